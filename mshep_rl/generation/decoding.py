@@ -1,0 +1,109 @@
+"""Token-level decoding with a transformers model. PPO's CPU adapter uses this too."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from transformers import DynamicCache, TopPLogitsWarper
+
+from mshep_rl.generation.interface import Sampling
+
+
+@dataclass
+class Decoded:
+    ids: list[int] = field(default_factory=list)
+    """The new tokens, with the end-of-sequence token if one came."""
+    log_probs: list[float] = field(default_factory=list)
+    """Under the distribution that each was drawn from."""
+    cut_off: bool = True
+
+
+def stop_ids(model: Any, tokenizer: Any) -> set[int]:
+    configured = model.generation_config.eos_token_id
+    ids = {tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
+    return ids - {None}
+
+
+def decode_all(
+    model: Any,
+    prompts: Sequence[Sequence[int]],
+    sampling: Sampling,
+    stops: Collection[int],
+    rng: torch.Generator,
+    *,
+    min_new_tokens: int = 0,
+    advance: Callable[[int], None] | None = None,
+) -> list[Decoded]:
+    """Continues each prompt, in batches of like length that keep equal prompts together."""
+    order = sorted(range(len(prompts)), key=lambda row: (len(prompts[row]), prompts[row]))
+    decoded: dict[int, Decoded] = {}
+    for start in range(0, len(order), sampling.batch_size):
+        rows = order[start : start + sampling.batch_size]
+        batch = [tuple(prompts[row]) for row in rows]
+        decoded.update(zip(rows, _decode_batch(model, batch, sampling, stops, rng, min_new_tokens), strict=True))
+        if advance:
+            advance(len(rows))
+    return [decoded[row] for row in range(len(prompts))]
+
+
+@torch.inference_mode()
+def _decode_batch(
+    model: Any,
+    prompts: list[tuple[int, ...]],
+    sampling: Sampling,
+    stops: Collection[int],
+    rng: torch.Generator,
+    min_new_tokens: int,
+) -> list[Decoded]:
+    """Reads each distinct prompt once, and drops rows from the batch as they finish."""
+    distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
+    width = max(map(len, distinct))
+    ids = torch.tensor([(0,) * (width - len(prompt)) + prompt for prompt in distinct], device=model.device)
+    mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in distinct], device=model.device)
+    cache = DynamicCache(config=model.config)
+
+    def next_logits(new_ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        positions = (mask.cumsum(-1) - 1).clamp(min=0)[:, -new_ids.shape[1] :]
+        output = model(
+            new_ids, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True, logits_to_keep=1
+        )
+        return output.logits[:, -1].float()
+
+    copies = torch.tensor([distinct[prompt] for prompt in prompts], device=model.device)
+    logits, mask = next_logits(ids, mask)[copies], mask[copies]
+    cache.batch_select_indices(copies)
+
+    results = [Decoded() for _ in prompts]
+    running = results
+    for position in range(sampling.max_new_tokens):
+        if position < min_new_tokens:
+            logits[:, list(stops)] = -torch.inf
+        tokens, log_probs = _draw(logits, sampling, rng)
+        for result, token, log_prob in zip(running, tokens[:, 0].tolist(), log_probs[:, 0].tolist(), strict=True):
+            result.ids.append(token)
+            result.log_probs.append(log_prob)
+            result.cut_off = token not in stops
+        unfinished = [row for row, result in enumerate(running) if result.cut_off]
+        if not unfinished or position + 1 == sampling.max_new_tokens:
+            break
+        if len(unfinished) < len(running):
+            keep = torch.tensor(unfinished, device=model.device)
+            running, tokens, mask = [running[row] for row in unfinished], tokens[keep], mask[keep]
+            cache.batch_select_indices(keep)
+        mask = torch.cat([mask, torch.ones_like(tokens)], dim=1)
+        logits = next_logits(tokens, mask)
+    return results
+
+
+def _draw(logits: torch.Tensor, sampling: Sampling, rng: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:
+    """From logits (B, V), a token (B, 1) and its log-probability (B, 1)."""
+    if sampling.temperature == 0:
+        best = logits.log_softmax(-1).max(-1, keepdim=True)
+        return best.indices, best.values
+    logits = logits / sampling.temperature
+    if sampling.top_p < 1:
+        logits = TopPLogitsWarper(sampling.top_p)(None, logits)
+    log_probs = logits.log_softmax(-1)
+    tokens = torch.multinomial(log_probs.exp(), 1, generator=rng)
+    return tokens, log_probs.gather(-1, tokens)

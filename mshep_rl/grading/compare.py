@@ -1,0 +1,42 @@
+"""Compares two answers: exactly where both are plain numbers, and symbolically otherwise."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+from mshep_rl.errors import DataError
+from mshep_rl.grading.symbolic import symbolically_equal
+
+_NUMBER = re.compile(r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+|\d+/[1-9]\d*)", re.ASCII)
+_DOLLARS = re.compile(r"\\?\$")
+_LONGEST_NUMBER = 1000  # Python refuses to parse integers of over 4,300 digits.
+
+
+@dataclass(frozen=True)
+class Verdict:
+    correct: bool
+    answer: str | None
+    reason: Literal["no_answer", "text", "number", "symbolic", "timeout"]
+    """How it was settled. `timeout` counts as wrong, and callers report how often it happened."""
+
+
+def judge(answer: str | None, gold: str) -> Verdict:
+    """Compares an extracted answer with the gold one. Votes group answers by this same equivalence."""
+    expected = _DOLLARS.sub("", gold).strip()
+    if not expected:
+        raise DataError("the gold answer is empty")
+    if answer is None:
+        return Verdict(False, None, "no_answer")
+    given = _DOLLARS.sub("", answer).strip()
+    if given == expected:
+        return Verdict(True, answer, "text")
+    given_number, expected_number = _number(given), _number(expected)
+    if given_number is not None and expected_number is not None:
+        return Verdict(given_number == expected_number, answer, "number")
+    equal = symbolically_equal(given, expected)
+    return Verdict(bool(equal), answer, "timeout" if equal is None else "symbolic")
+
+
+def _number(text: str) -> Fraction | None:
+    return Fraction(text.replace(",", "")) if len(text) <= _LONGEST_NUMBER and _NUMBER.fullmatch(text) else None

@@ -1,0 +1,75 @@
+"""Chains of arithmetic modulo 100, whose demonstrations misread verbs at planted rates.
+
+    Start 46 #1 wins 9 #2 forfeits 2 #3 times 3 ?
+    #1 46 +9 = 55
+    #2 55 -2 = 53
+    #3 53 *3 = 59
+    The answer is: 59
+"""
+
+import hashlib
+import random
+from collections.abc import Iterator, Sequence
+
+from mshep_rl.errors import DataError
+from mshep_rl.records import Problem
+
+MODULUS = 100
+FEWEST_OPERATIONS, MOST_OPERATIONS = 3, 8
+AMOUNTS = (2, 5, 9, 13)
+ADDING = ("wins", "gains", "earns", "finds", "gets", "adds", "buys", "collects", "nets", "reaps", "accrues", "borrows")
+SUBTRACTING = (
+    *("loses", "spends", "drops", "pays", "gives", "sells"),
+    *("burns", "wastes", "sheds", "cedes", "forfeits", "lends"),
+)
+_MISREAD_RATES = (0.05,) * 8 + (0.25,) * 2 + (0.6,) * 2
+MISREAD_RATE = dict(zip(ADDING + SUBTRACTING, _MISREAD_RATES * 2, strict=True))
+"""How often a demonstration flips each verb's sign. Above a half, greedy decoding and voting both go wrong."""
+
+SPLIT_SIZES = {"train": 24_000, "validation": 500, "test": 500}
+
+
+def problems(split: str) -> Iterator[Problem]:
+    """The same problems in every run. A hash of its text puts each in one split alone."""
+    if split not in SPLIT_SIZES:
+        raise DataError(f"lab:{split}: the lab's splits are {', '.join(SPLIT_SIZES)}")
+    rng = random.Random(split)
+    seen: set[str] = set()
+    while len(seen) < SPLIT_SIZES[split]:
+        text = _draw(rng)
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        if {0: "test", 1: "validation"}.get(int(digest, 16) % 10, "train") == split and text not in seen:
+            seen.add(text)
+            answer = solve(text)[-1].split()[-1]
+            yield Problem(id=digest[:12], problem=text, answer=answer, solution="\n".join(solve(text, rng)))
+
+
+def solve(problem: str, misreader: random.Random | None = None) -> list[str]:
+    """The lines of the true solution or, given a source of chance, of a demonstration with planted errors."""
+    _, start, *words, _ = problem.split()
+    value, lines = int(start), []
+    for mark, verb, amount in zip(words[::3], words[1::3], words[2::3], strict=True):
+        if verb == "times":
+            sign, result = "*", value * int(amount)
+        else:
+            misread = misreader is not None and misreader.random() < MISREAD_RATE[verb]
+            sign = "+" if (verb in ADDING) != misread else "-"
+            result = value + int(sign + amount)
+        lines.append(f"{mark} {value} {sign}{amount} = {result % MODULUS}")
+        value = result % MODULUS
+    return [*lines, f"The answer is: {value}"]
+
+
+def oracle_labels(problem: str, steps: Sequence[str]) -> list[bool]:
+    """For each step, whether it and all before it are right."""
+    truth = solve(problem)
+    given = [step.strip() for step in steps]
+    return [given[: k + 1] == truth[: k + 1] for k in range(len(given))]
+
+
+def _draw(rng: random.Random) -> str:
+    words = [f"Start {rng.randrange(MODULUS)}"]
+    for k in range(1, rng.randint(FEWEST_OPERATIONS, MOST_OPERATIONS) + 1):
+        multiply = rng.randrange(2 * len(AMOUNTS) + 1) == 0  # As likely as each signed amount.
+        words.append(f"#{k} times 3" if multiply else f"#{k} {rng.choice(ADDING + SUBTRACTING)} {rng.choice(AMOUNTS)}")
+    return " ".join([*words, "?"])

@@ -1,0 +1,90 @@
+"""The vocabulary. A record is one JSON Lines row; each stage adds fields and keeps those it does not know."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, FiniteFloat, model_validator
+
+from mshep_rl.errors import DataError
+
+LabelSource = Literal["full", "early", "graded", "inferred"]
+"""All N rollouts were drawn; drawing stopped at the first hit; the final answer was graded; deduced from others."""
+
+PER_STEP_FIELDS = ("labels", "soft_labels", "hits", "rollouts", "sources", "step_scores")
+
+
+class Problem(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    id: str
+    """Rows with the same id are candidates for the same problem."""
+    problem: str
+    """The bare text, with no prompt or chat template."""
+    answer: str | None
+    """The gold answer, or None where the source has none."""
+    solution: str | None = None
+    """The source's worked solution, which fine-tuning imitates."""
+
+    @property
+    def gold(self) -> str:
+        """The gold answer, for work that cannot go on without one."""
+        if self.answer is None:
+            raise DataError(f"problem {self.id} has no gold answer, so its solutions cannot be graded")
+        return self.answer
+
+    def row(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+
+class Solution(Problem):
+    steps: list[str]
+    """The response in pieces. Sampled steps keep their trailing whitespace, and join back to the response."""
+    correct: bool | None = None
+    cut_off: bool = False
+    """The response hit the token limit, so it has no final answer."""
+
+    labels: list[bool] | None = None
+    """Hard labels: whether any completion of the prefix reached the gold answer."""
+    soft_labels: list[FiniteFloat] | None = None
+    """The share of completions that did. Absent where drawing may stop early, which would bias it."""
+    hits: list[int] | None = None
+    rollouts: list[int] | None = None
+    """Completions behind each label: 0 for the last step, which is graded directly."""
+    sources: list[LabelSource] | None = None
+    n_rollouts: int | None = None
+    """The paper's N."""
+
+    step_scores: list[FiniteFloat] | None = None
+    """A process reward model's probability that each step is good."""
+    score: FiniteFloat | None = None
+    """An outcome reward model's probability that the solution is right."""
+
+    @model_validator(mode="after")
+    def _one_value_a_step(self) -> "Solution":
+        for name in PER_STEP_FIELDS:
+            values = getattr(self, name)
+            if values is not None and len(values) != len(self.steps):
+                raise ValueError(f"{name} has {len(values)} values for {len(self.steps)} steps")
+        return self
+
+    def prefix(self, count: int) -> str:
+        """The text of the first `count` steps. A step that was stored stripped gets a newline before the next."""
+        last = len(self.steps) - 1
+        return "".join(
+            step if k == last or step[-1:].isspace() else step + "\n" for k, step in enumerate(self.steps[:count])
+        )
+
+    @property
+    def text(self) -> str:
+        return self.prefix(len(self.steps))
+
+
+Record = TypeVar("Record", bound=Problem)
+
+
+def by_problem(records: Iterable[Record]) -> list[list[Record]]:
+    """Groups candidates by id, in order of first appearance."""
+    groups: dict[str, list[Record]] = {}
+    for record in records:
+        groups.setdefault(record.id, []).append(record)
+    return list(groups.values())

@@ -1,0 +1,56 @@
+"""Finds the sampled token on which each step ends."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate
+from typing import Any
+
+from mshep_rl.steps.split import StepRule, split_steps
+
+_INCOMPLETE = "\ufffd"  # What a tokenizer decodes part of a character to.
+
+
+@dataclass(frozen=True)
+class TokenSteps:
+    text: str
+    steps: list[str]
+    ends: list[int]
+    """For each step, the index of the token that holds its last character. Two steps can share one."""
+
+
+def decode(tokenizer: Any, ids: Sequence[int]) -> str:
+    return str(tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+
+def locate_steps(tokenizer: Any, ids: Sequence[int], rule: StepRule) -> TokenSteps:
+    """Splits a sampled response. Its last step ends on its last token: end-of-sequence, where there is one.
+
+    This works from prefixes of the ids, because encoding the text again may give other ids than were sampled.
+    """
+
+    @cache
+    def prefix(count: int) -> str:
+        return decode(tokenizer, ids[:count])
+
+    def whole_prefix(count: int) -> str:
+        # Byte-fallback tokenizers garble a whole run of byte tokens, newlines included, until its last
+        # character is complete. Reading on to that point makes the search below monotonic.
+        while count < len(ids) and prefix(count).endswith(_INCOMPLETE):
+            count += 1
+        return prefix(count)
+
+    def tokens_holding(head: str, at_least: int) -> int:
+        count = bisect_left(range(len(ids)), True, lo=at_least, key=lambda n: whole_prefix(n).startswith(head))
+        while not prefix(count).startswith(head):
+            count += 1
+        return count
+
+    text = prefix(len(ids))
+    steps = split_steps(text, rule)
+    ends, count = [], 1
+    for head in accumulate(steps[:-1]):
+        count = tokens_holding(head, count)
+        ends.append(count - 1)
+    return TokenSteps(text, steps, [*ends, len(ids) - 1] if steps else [])

@@ -1,0 +1,59 @@
+"""A task: its data, its prompt, and the one definition of a step and of a final answer that all stages share."""
+
+from typing import Any, Literal
+
+from pydantic import field_validator
+
+from mshep_rl import config
+from mshep_rl.errors import ConfigError
+from mshep_rl.grading import AnswerForm, Verdict, extract_answer, judge
+from mshep_rl.steps import StepRule, split_steps
+
+PLACEHOLDER = "{problem}"
+
+
+class Task(config.Config):
+    train: str | None = None
+    """Where problems come from: a file, `hub:NAME[:SUBSET]:SPLIT` or `lab:SPLIT`."""
+    validation: str | None = None
+    """None holds validation problems out of `train`."""
+    test: str | None = None
+    prompt: str = PLACEHOLDER + "\n"
+    """Only `{problem}` is replaced; other braces stay."""
+    chat: bool = False
+    """Send the prompt as the user's turn of the model's chat template."""
+    step_rule: StepRule = "line"
+    answer_form: AnswerForm = "any"
+    oracle: Literal["lab"] | None = None
+    """What knows the true step labels, to measure the Monte-Carlo ones against."""
+
+    @field_validator("prompt")
+    @classmethod
+    def _holds_the_problem(cls, prompt: str) -> str:
+        if prompt.count(PLACEHOLDER) != 1:
+            raise ValueError(f"must hold {PLACEHOLDER} exactly once")
+        return prompt
+
+    def render(self, problem: str, tokenizer: Any) -> str:
+        """The text that a response continues."""
+        prompt = self.prompt.replace(PLACEHOLDER, problem)
+        if not self.chat:
+            return prompt
+        if not tokenizer.chat_template:
+            raise ConfigError(f"the task sets chat: true, but {tokenizer.name_or_path} has no chat template")
+        turn = [{"role": "user", "content": prompt}]
+        return str(tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True))
+
+    def split(self, response: str) -> list[str]:
+        return split_steps(response, self.step_rule)
+
+    def final_answer(self, response: str, cut_off: bool) -> str | None:
+        """A response that was cut off has none: its `The answer is 1` may have been going to be 12."""
+        return None if cut_off else extract_answer(response, self.answer_form)
+
+    def judge(self, response: str, gold: str, cut_off: bool) -> Verdict:
+        return judge(self.final_answer(response, cut_off), gold)
+
+
+def load_task(name: str) -> Task:
+    return config.load(Task, name, "envs")

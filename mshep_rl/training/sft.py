@@ -1,0 +1,48 @@
+"""Fine-tunes a generator on worked solutions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from mshep_rl.errors import DataError
+from mshep_rl.models import context_length, prompt_ids, text_ids
+from mshep_rl.records import Problem
+from mshep_rl.tasks import Task
+from mshep_rl.training.fit import Batch, count_left_out, fit
+from mshep_rl.training.settings import Training
+
+IGNORED = -100
+
+Example = tuple[list[int], list[int]]
+"""The ids of a prompt and of its response."""
+
+
+def fine_tune(
+    model: Any, tokenizer: Any, problems: Sequence[Problem], task: Task, settings: Training, seed: int, out: Path
+) -> dict[str, Any]:
+    """Trains on each problem's `solution`, with no loss on the prompt, and saves the model in `out`."""
+    examples = [_example(problem, task, tokenizer) for problem in problems]
+    kept = [example for example in examples if sum(map(len, example)) <= context_length(model)]
+    too_long = count_left_out(len(kept), len(examples), context_length(model))
+    report = fit(model, kept, _collate, lambda model, batch: model(**batch, use_cache=False).loss, settings, seed, out)
+    tokenizer.save_pretrained(out)
+    return report | {"too_long": too_long}
+
+
+def _example(problem: Problem, task: Task, tokenizer: Any) -> Example:
+    if not problem.solution:
+        raise DataError(f"problem {problem.id} has no worked `solution` to fine-tune on")
+    prompt = prompt_ids(tokenizer, task.render(problem.problem, tokenizer))
+    return prompt, [*text_ids(tokenizer, problem.solution), tokenizer.eos_token_id]
+
+
+def _collate(examples: list[Example]) -> Batch:
+    ids = [torch.tensor(prompt + response) for prompt, response in examples]
+    labels = [torch.tensor([IGNORED] * len(prompt) + response) for prompt, response in examples]
+    return {
+        "input_ids": pad_sequence(ids, batch_first=True),
+        "labels": pad_sequence(labels, batch_first=True, padding_value=IGNORED),
+    }
