@@ -1,12 +1,13 @@
 """Finds YAML configs by name or path, applies KEY=VALUE overrides, and validates them."""
 
+import copy
 import difflib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import yaml
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -36,23 +37,42 @@ def find(name: str, folder: str) -> Path:
     raise ConfigError(f"{name}: no such file, and no such name in {folder}/ (which has {names})")
 
 
-def read_yaml(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """The file's mapping, with `a.b=value` overrides applied. `${...}` stays text, since prompts hold LaTeX."""
+def read_yaml(path: Path) -> dict[str, Any]:
+    """The file's mapping. `${...}` stays text, since prompts hold LaTeX."""
     try:
-        tree = OmegaConf.load(path)
+        tree = OmegaConf.to_container(OmegaConf.load(path))
     except (OSError, UnicodeError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise ConfigError(f"{path} is not valid UTF-8 YAML: {error}") from error
-    if not isinstance(tree, DictConfig):
+    if not isinstance(tree, dict):
         raise ConfigError(f"{path} must hold keys and values, not a list")
-    for override in overrides:
-        key, equals, _ = override.partition("=")
+    return {str(key): value for key, value in tree.items()}
+
+
+def override(tree: dict[str, Any], *settings: str) -> dict[str, Any]:
+    """A copy with each `a.b=value` applied. The value is YAML, and replaces all that the key held."""
+    tree = copy.deepcopy(tree)
+    for setting in settings:
+        key, equals, value = setting.partition("=")
         if not (key and equals):
-            raise ConfigError(f"{override}: an override has the form KEY=VALUE")
+            raise ConfigError(f"{setting}: a setting has the form KEY=VALUE")
         try:
-            tree.merge_with_dotlist([override])
-        except (ValueError, TypeError, yaml.YAMLError, OmegaConfBaseException) as error:
-            raise ConfigError(f"{override}: {str(error).splitlines()[0]}") from error
-    return {str(key): value for key, value in OmegaConf.to_container(tree).items()}  # type: ignore[union-attr]
+            parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={value}"]))
+        except (yaml.YAMLError, OmegaConfBaseException) as error:
+            raise ConfigError(f"{setting}: the value is not valid YAML, so put it in quotes") from error
+        assign(tree, key, parsed["value"])
+    return tree
+
+
+def assign(tree: dict[str, Any], key: str, value: Any) -> None:
+    """Sets a dotted key."""
+    *parents, leaf = key.split(".")
+    for parent in parents:
+        if tree.get(parent) is None:
+            tree[parent] = {}
+        tree = tree[parent]
+        if not isinstance(tree, dict):
+            raise ConfigError(f"{key}: {parent} has no keys, so set it whole")
+    tree[leaf] = value
 
 
 def validate(kind: type[Model], values: Any, source: object) -> Model:
@@ -63,7 +83,14 @@ def validate(kind: type[Model], values: Any, source: object) -> Model:
 
 
 def load(kind: type[Model], name: str, folder: str, overrides: Sequence[str] = ()) -> Model:
-    return validate(kind, read_yaml(find(name, folder), overrides), name)
+    return validate(kind, override(read_yaml(find(name, folder)), *overrides), name)
+
+
+def save(settings: BaseModel, path: Path) -> None:
+    """Writes YAML that `read_yaml` reads back the same: OmegaConf quotes text such as "1e-4" for its own loader."""
+    partial = path.with_name(f".{path.name}.partial")
+    OmegaConf.save(OmegaConf.create(settings.model_dump(mode="json", by_alias=True)), partial)
+    partial.replace(path)
 
 
 def explain(error: ValidationError, kind: type[BaseModel]) -> str:

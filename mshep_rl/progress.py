@@ -6,8 +6,13 @@ from collections.abc import Callable
 LOGGER = logging.getLogger("mshep_rl.progress")
 
 
-def report(what: str, done: int, total: int) -> None:
-    LOGGER.debug("%s: %d of %d", what, done, total, extra={"progress": (what, done, total)})
+def report(what: str, done: int, total: int, lane: str = "") -> None:
+    """Work that runs side by side reports in different lanes. New work in a lane replaces the old."""
+    LOGGER.debug("%s: %d of %d", what, done, total, extra={"progress": (what, done, total, lane)})
+
+
+def close(lane: str) -> None:
+    report("", 0, 0, lane)
 
 
 def counter(what: str, total: int) -> Callable[[int], None]:

@@ -1,7 +1,7 @@
 """Rows in and out of JSON and JSON Lines files. A file that is written appears whole or not at all."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -52,3 +52,20 @@ def write_jsonl(path: Path, rows: Iterable[Any]) -> None:
 
 def write_records(path: Path, records: Iterable[Problem]) -> None:
     write_jsonl(path, (record.row() for record in records))
+
+
+def follow_jsonl(path: Path) -> Callable[[], list[Any]]:
+    """For a file that another process appends to: each call returns the rows that have become whole since the last."""
+    offset = 0
+
+    def new_rows() -> list[Any]:
+        nonlocal offset
+        if not path.exists():
+            return []
+        with path.open("rb") as file:
+            file.seek(offset)
+            *lines, unfinished = file.read().split(b"\n")
+            offset = file.tell() - len(unfinished)
+        return [json.loads(line) for line in lines]
+
+    return new_rows

@@ -9,6 +9,7 @@ from mshep_rl.grading import extract_answer
 from mshep_rl.records import Solution
 
 _KNOWN_KEYS = {*Solution.model_fields, "question", "final_answer"}
+_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 
 
@@ -27,7 +28,9 @@ def to_record(row: Any) -> dict[str, Any]:
     answer = answer_text(record.pop("answer" if "answer" in record else "final_answer", None))
     if answer is not None and "####" in answer:  # GSM8K keeps its worked solution under `answer`.
         record.setdefault("solution", _CALCULATOR_NOTE.sub("", answer).replace("\r\n", "\n"))
-        answer = answer.rpartition("####")[2].strip().replace(",", "")
+        answer = answer.rpartition("####")[2].strip()
+        if _THOUSANDS.fullmatch(answer):
+            answer = answer.replace(",", "")
     elif answer is None and isinstance(record.get("solution"), str):
         answer = extract_answer(record["solution"], "boxed")
 

@@ -1,10 +1,10 @@
 """Chains of arithmetic modulo 100, whose demonstrations misread verbs at planted rates.
 
-    Start 46 #1 wins 9 #2 forfeits 2 #3 times 3 ?
-    #1 46 +9 = 55
-    #2 55 -2 = 53
-    #3 53 *3 = 59
-    The answer is: 59
+Start 46 #1 wins 9 #2 forfeits 2 #3 times 3 ?
+#1 46 +9 = 55
+#2 55 -2 = 53
+#3 53 *3 = 59
+The answer is: 59
 """
 
 import hashlib

@@ -11,6 +11,7 @@ from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import text_ids
 from mshep_rl.steps import StepRule
+from mshep_rl.tasks import PLACEHOLDER
 
 CARD_FILE = "reward_model.json"
 
@@ -35,6 +36,14 @@ class Card(config.Config):
     kind: Kind
     encoding: Encoding
     step_rule: StepRule
+    prompt: str = PLACEHOLDER
+    """The task's prompt, chat template included. Stock OpenRLHF sends only prompts, and this finds their problem."""
+
+    def problem_in(self, prompt: str) -> str | None:
+        before, _, after = self.prompt.strip().partition(PLACEHOLDER)
+        prompt = prompt.strip()
+        fits = prompt.startswith(before) and prompt.endswith(after)
+        return prompt.removeprefix(before).removesuffix(after) if fits else None
 
     def save(self, folder: Path) -> None:
         write_json(folder / CARD_FILE, self.model_dump())

@@ -12,7 +12,7 @@ from mshep_rl.models import context_length, load_model
 from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Card, Encoded, Encoder
 from mshep_rl.scoring.model import collate, step_logits
-from mshep_rl.steps import StepRule
+from mshep_rl.tasks import PLACEHOLDER, Task
 from mshep_rl.training.fit import Batch, count_left_out, fit
 from mshep_rl.training.settings import OrmTraining, PrmTraining
 
@@ -47,7 +47,7 @@ def orm_example(solution: Solution, settings: OrmTraining, encode: Encoder) -> E
 def train_reward_model(
     base: str | Path,
     solutions: Sequence[Solution],
-    step_rule: StepRule,
+    task: Task,
     settings: PrmTraining | OrmTraining,
     seed: int,
     out: Path,
@@ -55,12 +55,16 @@ def train_reward_model(
     """Starts from the language model `base`, and saves a reward model's folder in `out`."""
     model, tokenizer = load_model(base, training=True)
     encode = Encoder(settings.encoding, tokenizer)
+    card = Card(
+        kind="prm" if isinstance(settings, PrmTraining) else "orm",
+        encoding=settings.encoding,
+        step_rule=task.step_rule,
+        prompt=task.render(PLACEHOLDER, tokenizer),
+    )
     usable = [solution for solution in solutions if solution.steps]
     if isinstance(settings, PrmTraining):
-        card = Card(kind="prm", encoding=settings.encoding, step_rule=step_rule)
         examples = [prm_example(solution, settings, encode) for solution in usable]
     else:
-        card = Card(kind="orm", encoding=settings.encoding, step_rule=step_rule)
         examples = [orm_example(solution, settings, encode) for solution in usable]
         warn_if_lopsided([bool(solution.correct) for solution in usable], "outcome labels", usable)
     kept = [example for example in examples if len(example[0].ids) <= context_length(model)]

@@ -1,5 +1,5 @@
 """Choosing one answer from many candidates."""
 
-from mshep_rl.verification.accuracy import Verifier, greedy_accuracy, verify
+from mshep_rl.verification.metrics import Verifier, accuracy, verify
 
-__all__ = ["Verifier", "greedy_accuracy", "verify"]
+__all__ = ["Verifier", "accuracy", "verify"]

@@ -18,7 +18,7 @@ def verify(candidates: Sequence[Solution], task: Task, by: Verifier | None) -> d
     return {key: fmean(row[key] for row in rows) for key in rows[0]}
 
 
-def greedy_accuracy(solutions: Sequence[Solution]) -> float:
+def accuracy(solutions: Sequence[Solution]) -> float:
     return fmean(bool(solution.correct) for solution in solutions)
 
 
@@ -32,7 +32,10 @@ def _verify_problem(group: list[Solution], task: Task, by: Verifier | None) -> d
     row = {"pass_at_1": fmean(correct), "self_consistency": credit(self_consistency(answers))}
     if by:
         scores = [_score(solution, by) for solution in group]
-        row |= {"best_of_n": credit(best_of_n(answers, scores)), "weighted_vote": credit(weighted_vote(answers, scores))}
+        row |= {
+            "best_of_n": credit(best_of_n(answers, scores)),
+            "weighted_vote": credit(weighted_vote(answers, scores)),
+        }
     return row | {"pass_at_n": float(any(correct))}
 
 

@@ -1,0 +1,155 @@
+"""One stage at a time, on files."""
+
+from dataclasses import asdict
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mshep_rl import config, verification
+from mshep_rl.cli.console import AsJson, print_figures
+from mshep_rl.data import read_problems, read_solutions, write_records
+from mshep_rl.errors import ConfigError
+from mshep_rl.generation import Sampling, deduplicate, load_generator, sample_solutions
+from mshep_rl.labeling import Labeling, label_solutions
+from mshep_rl.pipeline.recipe import Evaluate, Sample
+from mshep_rl.tasks import Task, load_task
+from mshep_rl.training import OrmTraining, PrmTraining
+
+ModelName = Annotated[str, typer.Argument(help="A language model: a folder or a hub name.")]
+Problems = Annotated[str, typer.Argument(help="A file, hub:NAME[:SUBSET]:SPLIT or lab:SPLIT.")]
+Solutions = Annotated[Path, typer.Argument(help="A file of records with `steps`.")]
+Settings = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Keys of this stage in a recipe.")]
+TaskName = Annotated[str, typer.Option(help="A name in envs/, or a YAML file.")]
+OutFile = Annotated[Path, typer.Option(help="The JSON Lines file to write.")]
+
+
+class Kind(str, Enum):
+    prm = "prm"
+    orm = "orm"
+
+
+def sample(
+    model: ModelName,
+    problems: Problems,
+    task: TaskName,
+    out: OutFile,
+    settings: Settings = None,
+    keep_duplicates: Annotated[bool, typer.Option("--keep-duplicates", help="As voting needs.")] = False,
+    seed: int = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Sample solutions, cut them into steps and grade them.
+
+    Example: mshep sample runs/lab/sft lab:validation n=4 max_new_tokens=64 --task lab --out solutions.jsonl
+    """
+    chosen = _settings(Sample, settings)
+    _check_out_file(out)
+    rows = read_problems(problems)[: chosen.problems]
+    sampled = sample_solutions(load_generator(model, load_task(task), seed), rows, chosen.n, chosen)
+    kept = sampled if keep_duplicates else deduplicate(sampled)
+    write_records(out, kept)
+    print_figures({"sampled": len(sampled), "written": len(kept), "cut_off": sum(s.cut_off for s in kept)}, as_json)
+
+
+def label(
+    model: ModelName,
+    solutions: Solutions,
+    task: TaskName,
+    out: OutFile,
+    settings: Settings = None,
+    seed: int = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Label each step by having MODEL complete the solution from there.
+
+    Example: mshep label runs/lab/sft solutions.jsonl strategy=paper max_new_tokens=64 --task lab --out labels.jsonl
+    """
+    chosen = _settings(Labeling, settings)
+    _check_out_file(out)
+    rows = read_solutions(solutions, need_answers=True)
+    labelled, ledger = label_solutions(load_generator(model, load_task(task), seed), rows, chosen)
+    write_records(out, labelled)
+    print_figures(asdict(ledger), as_json)
+
+
+def train_rm(
+    model: ModelName,
+    solutions: Solutions,
+    task: TaskName,
+    out: Annotated[Path, typer.Option(help="The new folder for the reward model.")],
+    settings: Settings = None,
+    kind: Kind = Kind.prm,
+    seed: int = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Train a process or an outcome reward model, starting from MODEL.
+
+    Example: mshep train-rm runs/gsm8k/sft runs/gsm8k/label/labels.jsonl lr=5e-5 --task gsm8k --out my-prm
+    """
+    chosen = _settings(PrmTraining, settings) if kind is Kind.prm else _settings(OrmTraining, settings)
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise ConfigError(f"--out {out} exists already")
+    rows, loaded = read_solutions(solutions), load_task(task)
+    from mshep_rl.training.reward_model import train_reward_model
+
+    print_figures(train_reward_model(model, rows, loaded, chosen, seed, out), as_json)
+
+
+def score(
+    model: Annotated[Path, typer.Argument(help="A reward model's folder.")], solutions: Solutions, out: OutFile
+) -> None:
+    """Add a PRM's `step_scores`, or an ORM's `score`, to each solution.
+
+    Example: mshep score runs/lab/prm solutions.jsonl --out scored.jsonl
+    """
+    _check_out_file(out)
+    rows = read_solutions(solutions)
+    from mshep_rl.scoring.model import RewardModel
+
+    write_records(out, RewardModel(model).score_solutions(rows))
+
+
+def verify(
+    solutions: Solutions,
+    task: Annotated[str | None, typer.Option(help="Accept only this task's form of final answer.")] = None,
+    by: Annotated[Kind | None, typer.Option(help="Whose scores to use. Default: the PRM's, else the ORM's.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Report how often voting and best-of-N choose a right answer. Rows with one id are one problem's candidates.
+
+    Example: mshep verify runs/lab/verify/test.jsonl --json
+    """
+    rows = read_solutions(solutions, need_answers=True)
+    verifier: verification.Verifier | None = None
+    if by is Kind.prm or (by is None and any(row.step_scores is not None for row in rows)):
+        verifier = "prm"
+    elif by is Kind.orm or any(row.score is not None for row in rows):
+        verifier = "orm"
+    print_figures(verification.verify(rows, load_task(task) if task else Task(), verifier), as_json)
+
+
+def evaluate(
+    model: ModelName, problems: Problems, task: TaskName, settings: Settings = None, as_json: AsJson = False
+) -> None:
+    """Report a policy's greedy accuracy.
+
+    Example: mshep evaluate runs/lab/ppo lab:test max_new_tokens=64 --task lab
+    """
+    greedy = Sampling(temperature=0, **_settings(Evaluate, settings).model_dump())
+    rows = read_problems(problems, need_answers=True)
+    answers = sample_solutions(load_generator(model, load_task(task), seed=0), rows, 1, greedy)
+    cut_off = sum(answer.cut_off for answer in answers)
+    print_figures({"problems": len(answers), "accuracy": verification.accuracy(answers), "cut_off": cut_off}, as_json)
+
+
+def _settings(kind: type[config.Model], settings: list[str] | None) -> config.Model:
+    return config.validate(kind, config.override({}, *settings or []), "settings")
+
+
+def _check_out_file(out: Path) -> None:
+    """Before the work, so that its result is not lost."""
+    if out.is_dir():
+        raise ConfigError(f"--out {out} is a folder")
+    out.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,44 @@
+"""Reads the task's problems, and fixes the three splits that every later stage uses."""
+
+import hashlib
+import logging
+
+from mshep_rl.data import read_problems, write_records
+from mshep_rl.errors import DataError
+from mshep_rl.pipeline.job import Job, Report
+from mshep_rl.records import Problem, by_problem
+
+logger = logging.getLogger(__name__)
+
+
+def run(job: Job) -> Report:
+    task, sizes = job.recipe.task, job.recipe.data
+    train, test = _read(str(task.train)), _distinct(_read(str(task.test)))
+    if task.validation:
+        validation = _distinct(_read(task.validation))[: sizes.validation_problems]
+    else:  # By a hash, so that the choice does not depend on the order of the file.
+        shuffled = sorted(_distinct(train), key=lambda row: hashlib.sha256(row.problem.encode()).digest())
+        validation = shuffled[: sizes.validation_problems]
+        held_out = {row.problem for row in validation}
+        train = [row for row in train if row.problem not in held_out]
+        if not train:
+            raise DataError(
+                f"data.validation_problems={sizes.validation_problems} leaves none of {task.train} to train on"
+            )
+    splits = {"train": train[: sizes.train_problems], "validation": validation, "test": test[: sizes.test_problems]}
+
+    trained_on = {row.problem for row in splits["train"]}
+    for split, problems in splits.items():
+        if split != "train" and (overlap := sum(row.problem in trained_on for row in problems)):
+            logger.warning("%d of the %d %s problems are also training problems.", overlap, len(problems), split)
+        write_records(job.out / f"{split}.jsonl", problems)
+    return {split: len(problems) for split, problems in splits.items()}
+
+
+def _read(source: str) -> list[Problem]:
+    return read_problems(source, need_answers=True)
+
+
+def _distinct(problems: list[Problem]) -> list[Problem]:
+    """A training problem may come with several solutions, but a problem is tested once."""
+    return [group[0] for group in by_problem(problems)]

@@ -1,0 +1,53 @@
+"""What a stage is, and what it is handed."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mshep_rl.data import read_problems
+from mshep_rl.generation import Generator, load_generator
+from mshep_rl.pipeline.recipe import Recipe
+from mshep_rl.records import Problem
+
+Report = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    recipe: Recipe
+    root: Path
+    """The run folder, which holds the finished stages."""
+    out: Path
+    """Where this stage writes. It takes its final name once the stage is whole."""
+
+    @property
+    def seed(self) -> int:
+        """Each stage has its own, so that a resumed run draws what an unbroken one does."""
+        return zlib.crc32(f"{self.recipe.seed}/{self.name}".encode()) >> 1
+
+    def problems(self, split: str) -> list[Problem]:
+        return read_problems(self.root / "data" / f"{split}.jsonl")
+
+    def generator(self, stage: str) -> Generator:
+        return load_generator(self.root / stage, self.recipe.task, self.seed)
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    run: Callable[[Job], Report]
+    inputs: tuple[str, ...]
+    """The files and folders of earlier stages that it reads."""
+    settings: Any
+    """All else that its result depends on."""
+    outside_inputs: tuple[Path, ...] = ()
+    """The user's files and folders that it reads."""
+    after: tuple[str, ...] = ()
+    """Stages that it waits for without reading them."""
+
+    @property
+    def needs(self) -> set[str]:
+        return {path.partition("/")[0] for path in self.inputs}

@@ -1,0 +1,74 @@
+"""A recipe's stages in order, each with all that it depends on; and the checks made before any of them starts."""
+
+from pathlib import Path
+
+from mshep_rl.data import local_file
+from mshep_rl.errors import ConfigError
+from mshep_rl.models import check_model, load_tokenizer
+from mshep_rl.pipeline import data_stage, ppo_stage, stages
+from mshep_rl.pipeline.job import Stage
+from mshep_rl.pipeline.recipe import LAB_MODEL, Recipe
+from mshep_rl.scoring.card import Encoder
+
+SPLITS = ("train", "validation", "test")
+_TRAIN, _HELD_OUT = "data/train.jsonl", ("data/validation.jsonl", "data/test.jsonl")
+
+
+def plan(recipe: Recipe) -> list[Stage]:
+    files = _data_files(recipe)
+    # A file or folder counts by its content, so that moving it reruns nothing.
+    sources = [None if split in files else getattr(recipe.task, split) for split in SPLITS]
+    folder = (Path(recipe.model),) if recipe.model != LAB_MODEL and Path(recipe.model).is_dir() else ()
+    common = recipe.seed, recipe.task.model_dump(exclude=set(SPLITS))
+    judges = ppo_stage.reward_models(recipe)
+    return [
+        Stage("data", data_stage.run, (), (sources, list(files), recipe.data), tuple(files.values())),
+        Stage("sft", stages.sft, (_TRAIN,), (common, recipe.sft, None if folder else recipe.model), folder),
+        Stage("sample", stages.sample, (_TRAIN, "sft"), (common, recipe.sample)),
+        Stage("label", stages.label, ("sft", "sample"), (common, recipe.label)),
+        Stage("prm", stages.prm, ("sft", "label"), (common, recipe.prm)),
+        Stage("orm", stages.orm, ("sft", "sample"), (common, recipe.orm)),
+        Stage("verify", stages.verify, (*_HELD_OUT, "sft", "prm", "orm"), (common, recipe.verify)),
+        # After `verify`, so that its warning of a useless reward model comes before PPO is paid for.
+        Stage("ppo", ppo_stage.run, (_TRAIN, "sft", *judges), (common, recipe.ppo), after=("verify",)),
+        Stage("evaluate", stages.evaluate, (*_HELD_OUT, "sft", "ppo"), (common, recipe.evaluate)),
+    ]
+
+
+def until(planned: list[Stage], last: str | None) -> list[Stage]:
+    names = [stage.name for stage in planned]
+    if last is not None and last not in names:
+        raise ConfigError(f"--until {last}: the stages are {', '.join(names)}")
+    return planned[: names.index(last) + 1] if last else planned
+
+
+def check_files(recipe: Recipe) -> None:
+    for split, path in _data_files(recipe).items():
+        if not path.is_file():
+            raise ConfigError(f"task.{split}: no such file: {path}")
+
+
+def check_stages(recipe: Recipe, names: set[str]) -> None:
+    """Refuses now what would otherwise stop one of the named stages hours in."""
+    if "ppo" in names:
+        ppo_stage.check(recipe)
+    if "sft" not in names:
+        return
+    if recipe.model == LAB_MODEL:
+        from mshep_rl.lab.model import new_tokenizer
+
+        tokenizer = new_tokenizer()
+    else:
+        check_model(recipe.model)
+        tokenizer = load_tokenizer(recipe.model)
+    recipe.task.render("", tokenizer)
+    for name in sorted({"prm", "orm"} & names):
+        try:
+            Encoder(getattr(recipe, name).encoding, tokenizer)
+        except ConfigError as error:
+            raise ConfigError(f"{name}.{error}") from None
+
+
+def _data_files(recipe: Recipe) -> dict[str, Path]:
+    sources = {split: getattr(recipe.task, split) for split in SPLITS}
+    return {split: path for split, source in sources.items() if source and (path := local_file(source))}

@@ -1,0 +1,164 @@
+"""Serves the reward models, and runs `python -m mshep_rl.train_ppo_ray` against them."""
+
+import logging
+import math
+import shlex
+import time
+from contextlib import ExitStack
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+from mshep_rl import config, progress
+from mshep_rl.data import write_jsonl
+from mshep_rl.data.files import follow_jsonl
+from mshep_rl.errors import ConfigError, RunError
+from mshep_rl.models import load_tokenizer, prompt_ids
+from mshep_rl.pipeline.job import Job, Report
+from mshep_rl.pipeline.recipe import Recipe
+from mshep_rl.ppo import launcher
+from mshep_rl.ppo.flags import Plan, make_parser, read_flags
+from mshep_rl.ppo.rollout import METRICS_FILE
+from mshep_rl.processes import last_words, supervised
+from mshep_rl.scoring.local_server import served
+
+logger = logging.getLogger(__name__)
+
+# The launcher runs in the stage's folder: OpenRLHF would split an absolute dataset path at any comma or @ in it.
+_FIXED_FLAGS = {
+    "mshep.env": "task.yaml",
+    "mshep.shaping": "shaping.yaml",
+    "data.prompt_dataset": "prompts.jsonl",
+    "data.input_key": "prompt",
+    "data.label_key": "answer",
+    "data.input_template": None,
+    "data.apply_chat_template": False,
+    "train.num_episodes": 1,
+}
+_SET_BY_THE_STAGE = {
+    *_FIXED_FLAGS,
+    *("mshep.prm", "mshep.orm", "actor.model_name_or_path", "ckpt.output_dir"),
+    *("data.max_samples", "data.max_len", "train.seed"),
+}
+
+
+def reward_models(recipe: Recipe) -> list[str]:
+    shaping = recipe.ppo.shaping
+    return [name for name, needed in (("prm", shaping.needs_prm), ("orm", shaping.needs_orm)) if needed]
+
+
+def check(recipe: Recipe) -> Plan:
+    """Puts the recipe's flags through OpenRLHF's real parser and through every refusal of the launcher."""
+    known = make_parser().parse_args([])
+    for group in ("flags", "gpu_flags"):
+        for name in config.flatten(getattr(recipe.ppo, group)):
+            if name in _SET_BY_THE_STAGE:
+                raise ConfigError(f"ppo.{group}.{name} cannot be set: the recipe works it out")
+            if name not in known:
+                raise ConfigError(f"unknown key ppo.{group}.{name}{config.suggest(name, vars(known))}")
+    unwritten = {"actor.model_name_or_path": "sft", **{f"mshep.{name}": name for name in reward_models(recipe)}}
+    try:
+        plan = read_flags(_arguments(recipe, unwritten), lambda _: recipe.task, lambda _: recipe.ppo.shaping)
+        launcher.prepare(plan)
+    except ConfigError as error:
+        raise ConfigError(f"ppo: {error}") from None
+    if not plan.flags["rollout.max_new_tokens"]:
+        raise ConfigError("ppo.flags.rollout.max_new_tokens is required")
+    return plan
+
+
+def run(job: Job) -> Report:
+    recipe, logs = job.recipe, job.root / "logs"
+    resolved = check(recipe).flags
+    count = recipe.ppo.iterations * resolved["rollout.batch_size"]
+    longest_prompt = _write_inputs(job, count)
+    flags = {
+        "actor.model_name_or_path": job.root / "sft",
+        "ckpt.output_dir": job.out,
+        "data.max_samples": count,
+        "data.max_len": longest_prompt + resolved["rollout.max_new_tokens"],
+        "train.seed": job.seed,
+    }
+    with ExitStack() as stack:
+        progress.report("starting the reward server and OpenRLHF", 0, 1)
+        for name in reward_models(recipe):
+            flags[f"mshep.{name}"] = stack.enter_context(served(job.root / name, logs / f"serve-{name}.log"))
+        command = ["-m", "mshep_rl.train_ppo_ray", *_arguments(recipe, flags)]
+        rows = _train(command, job, logs / "openrlhf.log")
+    report = {
+        "iterations": len(rows),
+        "rollouts": int(sum(row["rollout/num_samples"] for row in rows)),
+        "steps_paid": sum(row["mshep/steps_paid"] for row in rows),
+        "grader_timeouts": sum(row["mshep/grader_timeouts"] for row in rows),
+        "weight_change": weight_change(job.root / "sft", job.out),
+        "command": shlex.join(["python", *command]),
+    }
+    if not report["weight_change"]:
+        logger.warning("PPO left the weights as they were. Raise ppo.iterations or ppo.flags.actor.adam.lr.")
+    if recipe.ppo.shaping.needs_prm and not report["steps_paid"]:
+        logger.warning("Every step reward was 0: the PRM's scores never reached the range that ppo.shaping pays for.")
+    return report
+
+
+def weight_change(before: Path, after: Path) -> float:
+    """‖after − before‖ / ‖before‖ over all weights, at the precision that `after` was saved in."""
+    from safetensors import safe_open
+
+    def tensors(folder: Path) -> dict[str, Any]:
+        shards = [safe_open(path, "pt") for path in folder.glob("*.safetensors")]
+        return {name: shard for shard in shards for name in shard.keys()}  # noqa: SIM118
+
+    old, new = tensors(before), tensors(after)
+    moved = size = 0.0
+    for name in sorted(old.keys() & new.keys()):
+        trained = new[name].get_tensor(name)
+        start = old[name].get_tensor(name).to(trained.dtype).float()
+        moved += (trained.float() - start).square().sum().item()
+        size += start.square().sum().item()
+    if not (size and math.isfinite(moved)):
+        raise RunError(f"PPO saved no usable weights in {after}: they are missing, NaN or infinite")
+    return math.sqrt(moved / size)
+
+
+def _arguments(recipe: Recipe, stage_flags: dict[str, Any]) -> list[str]:
+    flags = config.flatten(recipe.ppo.flags) | (config.flatten(recipe.ppo.gpu_flags) if launcher.has_gpu() else {})
+    arguments = []
+    for name, value in (flags | _FIXED_FLAGS | stage_flags).items():
+        if isinstance(value, list):
+            arguments += [f"--{name}", *map(str, value)]
+        elif value is not None and value is not False:
+            arguments.append(f"--{name}" if value is True else f"--{name}={value}")
+    return arguments
+
+
+def _write_inputs(job: Job, count: int) -> int:
+    """Writes the launcher's three files, and returns the length of the longest prompt."""
+    task, tokenizer = job.recipe.task, load_tokenizer(job.root / "sft")
+    # From the end, since the reward models were trained on the first problems. They repeat if there are too few.
+    problems = islice(cycle(reversed(job.problems("train"))), count)
+    rows = [{"prompt": task.render(p.problem, tokenizer), "problem": p.problem, "answer": p.gold} for p in problems]
+    write_jsonl(job.out / "prompts.jsonl", rows)
+    config.save(task, job.out / "task.yaml")
+    config.save(job.recipe.ppo.shaping, job.out / "shaping.yaml")
+    return max(len(prompt_ids(tokenizer, row["prompt"])) for row in rows)
+
+
+def _train(command: list[str], job: Job, log: Path) -> list[dict[str, Any]]:
+    """Runs the launcher to its end, and returns its metrics."""
+    if not launcher.has_gpu():
+        logger.info("No GPU, so the CPU adapter is on: OpenRLHF's own trainer, with transformers in place of vLLM.")
+    # The reward server is on loopback, so the cluster must be on this machine; and every input is on its disk.
+    env = {"RAY_ADDRESS": "local", "HF_HUB_OFFLINE": "1"}
+    rows: list[dict[str, Any]] = []
+    new_rows = follow_jsonl(job.out / METRICS_FILE)
+    with supervised(command, log, env=env, cwd=job.out) as process:
+        running = True
+        while running:
+            time.sleep(0.2)
+            running = process.poll() is None
+            for row in new_rows():
+                rows.append(row)
+                progress.report("iterations", len(rows), job.recipe.ppo.iterations)
+    if process.returncode:
+        raise RunError(f"OpenRLHF ended with status {process.returncode}:\n{last_words(log)}")
+    return rows

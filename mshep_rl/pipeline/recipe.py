@@ -1,0 +1,105 @@
+"""A recipe: the settings of every stage of one run."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import Field, PositiveInt, model_validator
+
+from mshep_rl import config
+from mshep_rl.generation import Sampling
+from mshep_rl.labeling import Labeling
+from mshep_rl.shaping import Shaping
+from mshep_rl.tasks import Task
+from mshep_rl.training import OrmTraining, PrmTraining, Training
+
+LAB_MODEL = "lab"
+
+
+class Data(config.Config):
+    """How many problems of each split to use. None is all of them."""
+
+    train_problems: PositiveInt | None = None
+    validation_problems: PositiveInt = 500
+    test_problems: PositiveInt | None = None
+
+
+class Sample(Sampling):
+    problems: PositiveInt | None = None
+    n: PositiveInt = 15
+
+
+class Label(Labeling):
+    problems: PositiveInt | None = None
+    """Label the solutions of only the first so many problems. The ORM, which needs no step labels, gets all."""
+
+
+class Verify(Sampling):
+    n: PositiveInt = 16
+
+
+class Ppo(config.Config):
+    iterations: PositiveInt
+    shaping: Shaping
+    flags: dict[str, Any] = Field(default_factory=dict)
+    """OpenRLHF's own flags, nested at their dots."""
+    gpu_flags: dict[str, Any] = Field(default_factory=dict)
+    """More of them, passed only where there is a GPU."""
+
+
+class Evaluate(config.Config):
+    max_new_tokens: PositiveInt = 512
+    batch_size: PositiveInt = 64
+
+
+class Recipe(config.Config):
+    format_version: Literal[1] = 1
+    libraries: dict[str, str] = Field(default_factory=dict)
+    """What a run folder's config.yaml records. It is not an input, and lets that file be used as a recipe."""
+    note: str = ""
+    """What a reader must know about the figures. It is printed under the table."""
+    seed: int = 0
+    jobs: PositiveInt = 1
+    """How many stages may run side by side. Only the ORM ever can, beside labelling and the PRM."""
+    threads: PositiveInt | None = None
+    """CPU threads for each process. None leaves it to torch and Ray."""
+    task: Task
+    model: str
+    """A folder, a hub name, or `lab` for the lab's untrained model."""
+    data: Data = Data()
+    sft: Training = Training()
+    sample: Sample = Sample()
+    label: Label = Label()
+    prm: PrmTraining = PrmTraining()
+    orm: OrmTraining = OrmTraining()
+    verify: Verify = Verify()
+    ppo: Ppo
+    evaluate: Evaluate = Evaluate()
+
+    @model_validator(mode="after")
+    def _stages_fit_together(self) -> "Recipe":
+        if not (self.task.train and self.task.test):
+            raise ValueError("a recipe needs task.train and task.test")
+        if self.prm.labels == "soft" and self.label.strategy != "paper":
+            raise ValueError("prm.labels=soft needs label.strategy=paper: a count that stops early is not a soft label")
+        return self
+
+
+def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
+    tree = _expand(config.read_yaml(config.find(name, "recipes")))
+    for setting in overrides:
+        tree = _expand(config.override(tree, setting))
+    return config.validate(Recipe, tree, name)
+
+
+def _expand(tree: dict[str, Any]) -> dict[str, Any]:
+    """Replaces the names of a task and of a shaping config by their contents, so that overrides reach inside."""
+    if isinstance(tree.get("task"), str):
+        tree["task"] = config.read_yaml(config.find(tree["task"], "envs"))
+    if isinstance(ppo := tree.get("ppo"), dict):
+        if isinstance(ppo.get("shaping"), str):
+            ppo["shaping"] = config.read_yaml(config.find(ppo["shaping"], "recipes/shaping"))
+        for key in ("flags", "gpu_flags"):
+            if isinstance(ppo.get(key), dict):  # A file may spell a flag with its dots.
+                for flag, value in config.flatten(ppo.pop(key)).items():
+                    config.assign(ppo, f"{key}.{flag}", value)
+    return tree

@@ -1,0 +1,138 @@
+"""A run folder. A stage counts as done only when it is whole and was made from today's settings and inputs."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import metadata
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic_core import to_jsonable_python
+
+from mshep_rl import config
+from mshep_rl.data import write_json
+from mshep_rl.errors import ConfigError
+from mshep_rl.pipeline.job import Stage
+from mshep_rl.pipeline.recipe import Recipe
+
+CONFIG_FILE, RECEIPT_FILE, _LOCK_FILE = "config.yaml", "stage.json", ".lock"
+_LIBRARIES = ("mshep-rl", "torch", "transformers", "math-verify", "openrlhf", "ray", "deepspeed", "vllm")
+
+Receipt = dict[str, Any]
+"""A stage's `fingerprint`, `files`, `report`, `warnings` and `seconds`."""
+
+
+class RunFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = root.expanduser().resolve()
+
+    def check(self) -> None:
+        """Refuses a folder that holds something else, since a run moves and replaces what has its stages' names."""
+        if self.root.exists() and not self.root.is_dir():
+            raise ConfigError(f"--out {self.root} is a file")
+        path = self.root / CONFIG_FILE
+        saved = config.read_yaml(path) if path.is_file() else {}
+        if "libraries" in saved and saved.get("format_version") != 1:
+            raise ConfigError(f"{self.root} has the format version {saved.get('format_version')}; this release reads 1")
+        if "libraries" not in saved and any(self.root.glob("[!.]*")):
+            raise ConfigError(f"--out {self.root} is not empty, and is not a run folder")
+
+    @contextmanager
+    def opened(self, recipe: Recipe) -> Iterator[None]:
+        """Holds the folder for one run, and saves its resolved recipe."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.root / _LOCK_FILE).acquire(timeout=0)
+        except Timeout:
+            raise ConfigError(f"another `mshep run` is using {self.root}") from None
+        with lock:
+            config.save(recipe.model_copy(update={"libraries": _versions()}), self.root / CONFIG_FILE)
+            (self.root / "logs").mkdir(exist_ok=True)
+            yield
+
+    def partial(self, name: str) -> Path:
+        return self.root / f"{name}.partial"
+
+    def fingerprint(self, stage: Stage) -> str:
+        inputs = [_digest(path) for path in (*(self.root / name for name in stage.inputs), *stage.outside_inputs)]
+        return hashlib.sha256(
+            json.dumps(to_jsonable_python([stage.settings, inputs]), sort_keys=True).encode()
+        ).hexdigest()
+
+    def current(self, planned: list[Stage]) -> dict[str, Receipt]:
+        """The receipts of the stages that need not run again."""
+        receipts: dict[str, Receipt] = {}
+        for stage in planned:
+            if stage.needs <= receipts.keys() and (found := _receipt(self.root / stage.name, self.fingerprint(stage))):
+                receipts[stage.name] = found
+        return receipts
+
+    def reuse(self, name: str, fingerprint: str) -> Receipt | None:
+        """Finds the stage already made this way, bringing it back from `superseded/` if that is where it is."""
+        for folder in (self.root / name, *sorted(self.root.glob(f"superseded/{name}-*"))):
+            if receipt := _receipt(folder, fingerprint):
+                if folder != self.root / name:
+                    self._install(folder, name)
+                return receipt
+        return None
+
+    def begin(self, name: str) -> None:
+        shutil.rmtree(self.partial(name), ignore_errors=True)
+        self.partial(name).mkdir()
+
+    def finish(self, name: str, receipt: Receipt) -> Path | None:
+        """Gives the stage its final name. Returns where an earlier version of it was moved to."""
+        partial = self.partial(name)
+        write_json(partial / RECEIPT_FILE, receipt | {"files": [str(p.relative_to(partial)) for p in _files(partial)]})
+        return self._install(partial, name)
+
+    def _install(self, folder: Path, name: str) -> Path | None:
+        target, aside = self.root / name, None
+        if target.exists():
+            aside = next(path for n in count(1) if not (path := self.root / "superseded" / f"{name}-{n}").exists())
+            aside.parent.mkdir(exist_ok=True)
+            target.rename(aside)
+        folder.rename(target)
+        return aside
+
+
+def _receipt(folder: Path, fingerprint: str) -> Receipt | None:
+    try:
+        receipt: Receipt = json.loads((folder / RECEIPT_FILE).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    whole = all((folder / name).is_file() for name in receipt["files"])
+    return receipt if whole and receipt["fingerprint"] == fingerprint else None
+
+
+def _files(folder: Path) -> list[Path]:
+    """Less the receipt, and hidden files such as a file manager leaves."""
+    names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+    return [folder / n for n in names if n.name != RECEIPT_FILE and not any(part.startswith(".") for part in n.parts)]
+
+
+def _digest(path: Path) -> list[str]:
+    """Of a file, or of the files that a folder was finished with: what a user adds beside them changes nothing."""
+    if (path / RECEIPT_FILE).is_file():
+        files = [path / name for name in json.loads((path / RECEIPT_FILE).read_bytes())["files"]]
+    else:
+        files = _files(path) if path.is_dir() else [path]
+    return [_file_digest(file, (stat := file.stat()).st_ino, stat.st_size, stat.st_mtime_ns) for file in files]
+
+
+@cache
+def _file_digest(path: Path, *_version: int) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _versions() -> dict[str, str]:
+    return {name: found.version for name in _LIBRARIES for found in islice(metadata.distributions(name=name), 1)}

@@ -1,0 +1,116 @@
+"""Runs a recipe's stages that are not done yet."""
+
+import logging
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from mshep_rl import progress
+from mshep_rl.data import write_json
+from mshep_rl.data.files import follow_jsonl
+from mshep_rl.errors import RunError
+from mshep_rl.pipeline import plan
+from mshep_rl.pipeline.job import Stage
+from mshep_rl.pipeline.recipe import Recipe
+from mshep_rl.pipeline.results import collect
+from mshep_rl.pipeline.run_folder import Receipt, RunFolder
+from mshep_rl.pipeline.worker import EVENTS_FILE
+from mshep_rl.processes import last_words, supervised
+
+logger = logging.getLogger(__name__)
+
+
+def preview(recipe: Recipe, out: Path, until: str | None = None) -> dict[str, bool]:
+    """Makes every check and writes nothing. Returns, for each stage, whether it is done."""
+    planned, folder = plan.plan(recipe), RunFolder(out)
+    wanted = plan.until(planned, until)
+    plan.check_files(recipe)
+    folder.check()
+    current = folder.current(planned)
+    plan.check_stages(recipe, {stage.name for stage in wanted} - current.keys())
+    return {stage.name: stage.name in current for stage in wanted}
+
+
+def run(recipe: Recipe, out: Path, until: str | None = None) -> dict[str, Any]:
+    """Returns what it writes to results.json."""
+    wanted = preview(recipe, out, until)
+    planned, folder = plan.plan(recipe), RunFolder(out)
+    waiting = [stage for stage in planned if stage.name in wanted]
+    titles = {stage.name: f"[{number}/{len(waiting)}] {stage.name}" for number, stage in enumerate(waiting, 1)}
+    running: list[_Running] = []
+    done: set[str] = set()
+
+    def save_results() -> dict[str, Any]:
+        results = collect(folder.current(planned))
+        write_json(folder.root / "results.json", results)
+        return results
+
+    with folder.opened(recipe), ExitStack() as stack:
+        save_results()  # Figures from other settings must not stand beside the new config.yaml.
+        while waiting or running:
+            ready = [stage for stage in waiting if {*stage.needs, *stage.after} <= done]
+            if ready and len(running) < recipe.jobs:
+                waiting.remove(stage := ready[0])
+                if folder.reuse(stage.name, folder.fingerprint(stage)):
+                    logger.info("%s: already done", titles[stage.name])
+                    done.add(stage.name)
+                else:
+                    running.append(_Running(stage, titles[stage.name], recipe, folder, stack))
+                continue
+            time.sleep(0.1)
+            for finished in [job for job in running if job.poll()]:
+                running.remove(finished)
+                done.add(finished.name)
+                save_results()
+        return save_results()
+
+
+class _Running:
+    """A stage's worker process, whose events become our log records."""
+
+    def __init__(self, stage: Stage, title: str, recipe: Recipe, folder: RunFolder, owner: ExitStack) -> None:
+        self.name, self._title, self._folder = stage.name, title, folder
+        self._started = time.monotonic()
+        self._receipt: Receipt = {"fingerprint": folder.fingerprint(stage), "warnings": []}
+        self._error: str | None = None
+        self._log = folder.root / "logs" / f"{stage.name}.log"
+        folder.begin(stage.name)
+        self._new_events = follow_jsonl(folder.partial(stage.name) / EVENTS_FILE)
+        env = {"OMP_NUM_THREADS": str(recipe.threads), "TOKENIZERS_PARALLELISM": "false"} if recipe.threads else {}
+        self._stack = owner.enter_context(ExitStack())
+        command = ["-m", "mshep_rl.pipeline.worker", str(folder.root), stage.name]
+        self._process = self._stack.enter_context(supervised(command, self._log, env=env))
+        progress.report("loading", 0, 1, title)
+
+    def poll(self) -> bool:
+        """Passes new events on. True once the stage is finished and saved."""
+        status = self._process.poll()
+        for event in self._new_events():
+            self._handle(event)
+        if status is None:
+            return False
+        self._stack.close()
+        progress.close(self._title)
+        if status or "report" not in self._receipt:
+            cause = self._error or f"its process ended with status {status}:\n{last_words(self._log)}"
+            raise RunError(f"the stage {self.name} failed: {cause}")
+        seconds = round(time.monotonic() - self._started, 1)
+        (self._folder.partial(self.name) / EVENTS_FILE).unlink()
+        aside = self._folder.finish(self.name, self._receipt | {"seconds": seconds})
+        logger.info("%s: done in %.0f s%s", self._title, seconds, f"; the earlier one is in {aside}" if aside else "")
+        return True
+
+    def _handle(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"progress": [what, done, total, _]}:
+                progress.report(what, done, total, self._title)
+            case {"info": message}:
+                logger.info("%s: %s", self._title, message)
+            case {"warning": message}:
+                logger.warning("%s: %s", self.name, message)
+                self._receipt["warnings"].append(message)
+            case {"error": message}:
+                self._error = message
+            case {"report": report}:
+                self._receipt["report"] = report

@@ -1,0 +1,127 @@
+"""The stages between reading the data and PPO, and the one after. Each imports torch only when it runs."""
+
+import logging
+from dataclasses import asdict
+from statistics import fmean
+
+from mshep_rl import lab, verification
+from mshep_rl.data import read_solutions, write_records
+from mshep_rl.generation import Sampling, deduplicate, sample_solutions
+from mshep_rl.labeling import label_solutions
+from mshep_rl.models import load_model
+from mshep_rl.pipeline.job import Job, Report
+from mshep_rl.pipeline.recipe import LAB_MODEL
+from mshep_rl.records import Solution, by_problem
+from mshep_rl.tasks import Task
+
+logger = logging.getLogger(__name__)
+
+HELD_OUT = ("validation", "test")
+SOLUTIONS, LABELS = "solutions.jsonl", "labels.jsonl"
+
+
+def sft(job: Job) -> Report:
+    from mshep_rl.lab.model import new_model
+    from mshep_rl.training.sft import fine_tune
+
+    recipe = job.recipe
+    model, tokenizer = new_model(job.seed) if recipe.model == LAB_MODEL else load_model(recipe.model, training=True)
+    return fine_tune(model, tokenizer, job.problems("train"), recipe.task, recipe.sft, job.seed, job.out)
+
+
+def sample(job: Job) -> Report:
+    settings = job.recipe.sample
+    problems = [group[0] for group in by_problem(job.problems("train"))][: settings.problems]
+    sampled = sample_solutions(job.generator("sft"), problems, settings.n, settings)
+    distinct = deduplicate(sampled)
+    write_records(job.out / SOLUTIONS, distinct)
+    return {
+        "problems": len(problems),
+        "sampled": len(sampled),
+        "distinct": len(distinct),
+        "accuracy": verification.accuracy(sampled),
+        "cut_off": sum(solution.cut_off for solution in sampled),
+    }
+
+
+def label(job: Job) -> Report:
+    groups = by_problem(read_solutions(job.root / "sample" / SOLUTIONS))[: job.recipe.label.problems]
+    labelled, ledger = label_solutions(
+        job.generator("sft"), [row for group in groups for row in group], job.recipe.label
+    )
+    write_records(job.out / LABELS, labelled)
+    labels = [label for solution in labelled for label in solution.labels or []]
+    agreement = None
+    if job.recipe.task.oracle and labels:
+        truth = [label for solution in labelled for label in lab.oracle_labels(solution.problem, solution.steps)]
+        agreement = fmean(given == true for given, true in zip(labels, truth, strict=True))
+    return asdict(ledger) | {"good_labels": sum(labels), "oracle_agreement": agreement}
+
+
+def prm(job: Job) -> Report:
+    from mshep_rl.training.reward_model import train_reward_model
+
+    solutions = read_solutions(job.root / "label" / LABELS)
+    return train_reward_model(job.root / "sft", solutions, job.recipe.task, job.recipe.prm, job.seed, job.out)
+
+
+def orm(job: Job) -> Report:
+    from mshep_rl.training.reward_model import train_reward_model
+
+    solutions = read_solutions(job.root / "sample" / SOLUTIONS)
+    return train_reward_model(job.root / "sft", solutions, job.recipe.task, job.recipe.orm, job.seed, job.out)
+
+
+def verify(job: Job) -> Report:
+    from mshep_rl.scoring.model import RewardModel
+
+    settings, generator = job.recipe.verify, job.generator("sft")
+    judges = {name: RewardModel(job.root / name) for name in ("prm", "orm")}
+    report = {}
+    for split in HELD_OUT:
+        candidates = sample_solutions(generator, job.problems(split), settings.n, settings, f"{split} candidates")
+        for name, judge in judges.items():
+            candidates = judge.score_solutions(candidates, f"{split} {name.upper()} scores")
+        write_records(job.out / f"{split}.jsonl", candidates)
+        report[split] = {"n": settings.n, **_compare_verifiers(candidates, job.recipe.task)}
+    warn_of_weak_judges(report["validation"])
+    return report
+
+
+def warn_of_weak_judges(validation: dict[str, float]) -> None:
+    for name in ("prm", "orm"):
+        if validation[name] <= validation["self_consistency"]:
+            logger.warning(
+                f"The {name.upper()} has not beaten majority voting on the validation problems (best of "
+                f"{validation['n']}: {validation[name]:.1%}, vote: {validation['self_consistency']:.1%}), so do not "
+                f"trust its scores or a reward made from them. Give it more data or more {name}.steps."
+            )
+
+
+def _compare_verifiers(candidates: list[Solution], task: Task) -> dict[str, float]:
+    by_prm, by_orm = verification.verify(candidates, task, "prm"), verification.verify(candidates, task, "orm")
+    return {
+        **{key: by_prm[key] for key in ("pass_at_1", "self_consistency", "pass_at_n")},
+        "orm": by_orm["best_of_n"],
+        "orm_vote": by_orm["weighted_vote"],
+        "prm": by_prm["best_of_n"],
+        "prm_vote": by_prm["weighted_vote"],
+    }
+
+
+def evaluate(job: Job) -> Report:
+    greedy = Sampling(temperature=0, **job.recipe.evaluate.model_dump())
+    report: Report = {split: {} for split in HELD_OUT}
+    for stage, name in (("sft", "sft"), ("ppo", policy_name(job))):
+        generator = job.generator(stage)
+        for split in HELD_OUT:
+            solutions = sample_solutions(generator, job.problems(split), 1, greedy, f"{split} answers of {name}")
+            write_records(job.out / f"{name}_{split}.jsonl", solutions)
+            report[split][name] = verification.accuracy(solutions)
+    return report
+
+
+def policy_name(job: Job) -> str:
+    """A policy that no step reward has touched must not be reported as step-PPO."""
+    shaping = job.recipe.ppo.shaping
+    return "step_ppo" if shaping.needs_prm else "orm_ppo" if shaping.needs_orm else "outcome_ppo"

@@ -1,0 +1,1 @@
+"""Step rewards inside OpenRLHF's own PPO. No other package imports openrlhf."""

@@ -1,0 +1,53 @@
+"""The CPU adapter: runs OpenRLHF's real trainer, on real Ray and DeepSpeed, where there is no GPU.
+
+With a GPU, nothing imports this package.
+"""
+
+import logging
+import os
+from typing import Any
+
+from mshep_rl.errors import ConfigError
+from mshep_rl.ppo.cpu import stand_ins
+
+logger = logging.getLogger(__name__)
+
+SETUP_HOOK = "mshep_rl.ppo.cpu.stand_ins.install"
+VARIABLES = {"DS_ACCELERATOR": "cpu"}
+
+_DEFAULTS = {
+    "ds.attn_implementation": "sdpa",
+    "vllm.sync_backend": "gloo",
+    **{f"{model}.num_gpus_per_node": 1 for model in ("actor", "ref", "critic", "reward")},
+}
+_NEED_A_GPU = (
+    *("ds.packing_samples", "train.dynamic_batch_enable", "ds.enable_sleep", "ds.adam_offload", "ds.load_in_4bit"),
+    *("ds.use_liger_kernel", "vllm.enable_sleep", "vllm.sync_with_ray", "train.enable_ema", "ds.lora.rank"),
+    "train.partial_rollout_enable",
+)
+
+
+def adapt_flags(flags: dict[str, Any], explicit: frozenset[str]) -> dict[str, Any]:
+    """Replaces the defaults that assume GPUs, and refuses explicit flags that need one."""
+    flags = flags | {name: value for name, value in _DEFAULTS.items() if name not in explicit}
+    refused = [name for name in _NEED_A_GPU if flags[name]]
+    refused += [f"{part}_size" for part in ("ds.ring_attn", "ds.tensor_parallel", "vllm.tensor_parallel")
+                if flags[f"{part}_size"] > 1]  # fmt: skip
+    if "flash" in flags["ds.attn_implementation"]:
+        refused.append("ds.attn_implementation")
+    if refused:
+        raise ConfigError(f"there is no GPU, and the CPU adapter cannot run this --{', --'.join(refused)}")
+    # OpenRLHF's parser offers only bf16 and fp16.
+    return flags | {"ds.param_dtype": "fp32", "vllm.sync_backend": "gloo"}
+
+
+def turn_on() -> None:
+    """In the driver, before OpenRLHF's trainer is imported. Workers run `SETUP_HOOK`."""
+    logger.warning("No GPU: the CPU adapter is on. OpenRLHF trains in fp32, and transformers stands in for vLLM.")
+    os.environ.update(VARIABLES)
+    stand_ins.install()
+    from openrlhf.utils import deepspeed
+
+    from mshep_rl.ppo.cpu.strategy import CpuStrategy
+
+    deepspeed.DeepspeedStrategy = CpuStrategy  # `get_strategy` imports it by name when it is called.

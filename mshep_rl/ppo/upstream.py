@@ -1,0 +1,63 @@
+"""Reaches the parts of `openrlhf.cli.train_ppo_ray` that live under `if __name__ == "__main__"`.
+
+That block builds the parser, parses, checks the result and calls `train`. Running its pieces apart lets us refuse bad
+flags before Ray starts, and list the flags without importing torch.
+"""
+
+import argparse
+import ast
+import os
+from datetime import datetime
+from importlib import metadata, util
+from pathlib import Path
+from typing import Any
+
+from mshep_rl.errors import ConfigError
+
+TESTED_VERSION = "0.11.2"
+INSTALL_FOR_CPU = f"pip install '.[ppo-cpu]' && pip install --no-deps openrlhf=={TESTED_VERSION}"
+INSTALL_FOR_CUDA = "make install-cuda"
+
+
+def stock_parser() -> argparse.ArgumentParser:
+    build, _ = _main_block()
+    names: dict[str, Any] = {"argparse": argparse, "datetime": datetime, "os": os}
+    _run(build, names)
+    parser: argparse.ArgumentParser = names["parser"]
+    return parser
+
+
+def finish_arguments(parsed: argparse.Namespace) -> Any:
+    """Runs OpenRLHF's own checks and defaults, and returns the nested arguments that its `train` takes."""
+    _, check = _main_block()
+    names: dict[str, Any] = {"args": parsed}
+    try:
+        _run(check, names)
+    except AssertionError as error:
+        raise ConfigError(f"OpenRLHF refuses these flags: {error}") from None
+    return names["args"]
+
+
+def _script() -> Path:
+    spec = util.find_spec("openrlhf")
+    if spec is None or spec.origin is None:
+        raise ConfigError(
+            f"PPO needs OpenRLHF. In mshep-rl's folder, run `{INSTALL_FOR_CUDA}` on a CUDA machine, "
+            f"or `{INSTALL_FOR_CPU}` with no GPU"
+        )
+    if (version := metadata.version("openrlhf")) != TESTED_VERSION:
+        raise ConfigError(f"OpenRLHF {version} is installed, but step rewards are tested only on {TESTED_VERSION}")
+    return Path(spec.origin).parent / "cli" / "train_ppo_ray.py"
+
+
+def _main_block() -> tuple[list[ast.stmt], list[ast.stmt]]:
+    """The statements before `args = parser.parse_args()`, and those between it and `train(args)`."""
+    block = ast.parse(_script().read_bytes()).body[-1]
+    assert isinstance(block, ast.If)
+    lines = [ast.unparse(statement) for statement in block.body]
+    parse, train = lines.index("args = parser.parse_args()"), lines.index("train(args)")
+    return block.body[:parse], block.body[parse + 1 : train]
+
+
+def _run(statements: list[ast.stmt], names: dict[str, Any]) -> None:
+    exec(compile(ast.Module(statements, type_ignores=[]), str(_script()), "exec"), names)

@@ -1,0 +1,84 @@
+"""Starts child processes so that none outlives its owner, whether that ends by success, error or signal."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+GRACE_S = 10
+_PR_SET_PDEATHSIG = 1
+
+
+@contextmanager
+def supervised(
+    arguments: Sequence[str], log: Path, *, env: Mapping[str, str] | None = None, cwd: Path | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs `python ARGUMENTS` with its output appended to `log`. On leaving, it and all that it started have ended.
+
+    The child gets a session of its own. That marks its descendants even once they are orphans, and keeps the
+    terminal's Ctrl-C for the owner, who then ends things in order.
+    """
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            [sys.executable, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
+            cwd=cwd,
+            start_new_session=True,
+            preexec_fn=_terminate_with_parent if sys.platform == "linux" else None,
+        )
+    try:
+        yield process
+    finally:
+        family = _family(process.pid)
+        try:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(GRACE_S)
+        finally:  # A second Ctrl-C only skips the wait.
+            kill([*family, *_family(process.pid)])
+            process.wait()
+
+
+def kill(processes: Sequence[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    # Orphans stay zombies where no init reaps them, as in many containers, so this wait must be short.
+    psutil.wait_procs([process for process in processes if process.pid != os.getpid()], timeout=1)
+
+
+def interrupt_on_termination() -> None:
+    """Makes SIGTERM and SIGHUP unwind the stack as Ctrl-C does, so that clean-up runs. `nohup` keeps its effect."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+
+
+def last_words(log: Path, lines: int = 12) -> str:
+    """The end of a log, to quote in an error."""
+    text = log.read_text(encoding="utf-8", errors="replace")
+    return "\n".join([line for line in text.splitlines() if line.strip()][-lines:]) + f"\n(all of it is in {log})"
+
+
+def _family(session: int) -> list[psutil.Process]:
+    """The members of a session that we opened, and their descendants in sessions of their own."""
+    found = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if os.getsid(process.pid) == session:
+                found.update([process, *process.children(recursive=True)])
+    return list(found)
+
+
+def _terminate_with_parent() -> None:
+    """Has the kernel send SIGTERM if the owner is killed outright."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))

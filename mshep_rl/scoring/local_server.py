@@ -1,0 +1,37 @@
+"""Runs `mshep serve` on loopback for the length of a `with` block."""
+
+import socket
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+from mshep_rl.errors import RunError
+from mshep_rl.processes import last_words, supervised
+
+START_LIMIT_S = 900
+
+
+@contextmanager
+def served(folder: Path, log: Path, env: Mapping[str, str] | None = None) -> Iterator[str]:
+    """Yields the server's URL once it answers."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    with supervised(["-m", "mshep_rl", "serve", str(folder), "--port", str(port)], log, env=env) as process:
+        deadline = time.monotonic() + START_LIMIT_S
+        with httpx.Client(trust_env=False) as http:
+            while not _answers(http, url):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RunError(f"the reward server for {folder} did not start:\n{last_words(log)}")
+                time.sleep(0.2)
+        yield url
+
+
+def _answers(http: httpx.Client, url: str) -> bool:
+    try:
+        return http.get(f"{url}/health").is_success
+    except httpx.TransportError:
+        return False

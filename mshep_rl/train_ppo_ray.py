@@ -1,0 +1,10 @@
+"""`python -m mshep_rl.train_ppo_ray`: `openrlhf.cli.train_ppo_ray` with all its flags, plus `--mshep.*`."""
+
+import sys
+
+from mshep_rl.cli.console import reported
+from mshep_rl.ppo.launcher import launch
+
+if __name__ == "__main__":
+    with reported():
+        launch(sys.argv[1:])

@@ -1,0 +1,66 @@
+# The whole method from nothing, on two CPU cores, with no download. `make demo` runs this.
+# Every value is ours unless marked, and was chosen on the validation problems.
+note: >
+  The lab's errors are planted, and voting is handicapped by design: these margins show
+  that the machinery works, and say nothing about large models.
+seed: 0
+jobs: 2
+threads: 1  # A model this small gains nothing from more.
+task: lab
+model: lab
+
+sft: {lr: 4e-3, batch_size: 16, steps: 1500, warmup_steps: 50}
+
+sample: {problems: 6000, n: 4, temperature: 0.7, max_new_tokens: 64, batch_size: 256}
+
+label:
+  problems: 1600
+  n: 8  # The paper's.
+  strategy: exact
+  temperature: 0.7
+  max_new_tokens: 64
+  batch_size: 256
+
+prm:
+  lr: 1e-3
+  batch_size: 16
+  steps: 2400
+  warmup_steps: 50
+  labels: hard  # The paper's.
+  until_first_bad: true  # Trained on all steps, a PRM this small can memorise them instead.
+  encoding: {tag: "\n", separator: ""}  # The lab's vocabulary has no other tag.
+
+orm:
+  lr: 1e-3
+  batch_size: 16
+  steps: 3600
+  warmup_steps: 50
+  every_step: true
+  encoding: {tag: "\n", separator: ""}
+
+verify: {n: 16, temperature: 0.7, max_new_tokens: 64, batch_size: 256}
+
+ppo:
+  iterations: 40
+  shaping:
+    step:
+      weight: 1.0
+      transforms: [{type: clip, at: 0.5}]
+    # No outcome term, so that any gain comes from the step rewards. With one, even a useless PRM does well.
+    terminal: {outcome_weight: 0}
+    kl: {coef: 0.04, placement: reward, estimator: k1}  # The coefficient is the paper's.
+    advantage: {estimator: gae, gamma: 1.0, lambda: 1.0}
+  flags:
+    rollout: {batch_size: 64, n_samples_per_prompt: 1, micro_batch_size: 32, max_new_tokens: 64, temperature: 1.0}
+    train: {batch_size: 16, micro_batch_size: 16, max_epochs: 1}
+    actor: {adam: {lr: 5e-4}, eps_clip: 0.2, loss_agg_mode: token-mean, num_gpus_per_node: 1}
+    # The critic starts from the SFT model with a fresh value head, and has no warm-up alone.
+    critic: {adam: {lr: 1e-3}, value_clip: 0.5, freezing_steps: -1, num_gpus_per_node: 1}
+    ref: {num_gpus_per_node: 1}
+    vllm: {num_engines: 1}
+    ds: {zero_stage: 2}
+  gpu_flags:  # Everything shares one GPU, with room left for the reward server.
+    train: {colocate_all: true}
+    vllm: {gpu_memory_utilization: 0.3, enforce_eager: true}
+
+evaluate: {max_new_tokens: 64, batch_size: 256}

@@ -1,0 +1,2 @@
+# ORM-PPO, the paper's baseline: the outcome model's score, once, at the end.
+terminal: {orm_weight: 1.0}
