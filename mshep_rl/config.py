@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from mshep_rl.errors import ConfigError
 
@@ -20,6 +20,15 @@ class Config(BaseModel):
     """Settings that refuse unknown keys, NaN and infinity."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_boolean_for_a_number(cls, values: Any) -> Any:
+        """YAML reads `no` and `off` as false, which pydantic would take for 0."""
+        for name, field in cls.model_fields.items() if isinstance(values, dict) else ():
+            if isinstance(values.get(key := field.alias or name), bool) and field.annotation is not bool:
+                raise ValueError(f"{key} cannot be true or false")
+        return values
 
 
 def shipped(folder: str) -> Path:

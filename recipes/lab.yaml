@@ -14,7 +14,7 @@ sft: {lr: 4e-3, batch_size: 16, steps: 1500, warmup_steps: 50}
 sample: {problems: 6000, n: 4, temperature: 0.7, max_new_tokens: 64, batch_size: 256}
 
 label:
-  problems: 1600
+  problems: 2000
   n: 8  # The paper's.
   strategy: exact
   temperature: 0.7
@@ -24,16 +24,16 @@ label:
 prm:
   lr: 1e-3
   batch_size: 16
-  steps: 2400
+  steps: 1600
   warmup_steps: 50
   labels: hard  # The paper's.
   until_first_bad: true  # Trained on all steps, a PRM this small can memorise them instead.
   encoding: {tag: "\n", separator: ""}  # The lab's vocabulary has no other tag.
 
 orm:
-  lr: 1e-3
+  lr: 5e-4  # At the PRM's rate, it can stay at chance.
   batch_size: 16
-  steps: 3600
+  steps: 5500
   warmup_steps: 50
   every_step: true
   encoding: {tag: "\n", separator: ""}

@@ -3,11 +3,11 @@
 import json
 import logging
 import sys
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from time import monotonic
 from typing import Annotated, Any
 
 import typer
@@ -62,7 +62,7 @@ class _Display(logging.Handler):
         super().close()
 
     def _advance(self, what: str, done: int, total: int, name: str) -> None:
-        now, lane = time.monotonic(), self._lanes.get(name)
+        now, lane = monotonic(), self._lanes.get(name)
         title = f"{name}: {what}" if name else what
         if lane and lane.what != what:
             self._bars.remove_task(self._lanes.pop(name).bar)

@@ -13,12 +13,14 @@ def read_rows(path: Path) -> Iterator[tuple[str, Any]]:
     """Each row with its place, for messages. The file is JSON Lines, or one JSON list."""
     try:
         with path.open(encoding="utf-8-sig") as file:
+            rows_seen = False
             for number, line in enumerate(file, 1):
-                if line.lstrip().startswith("[") and path.suffix.lower() == ".json":
+                if line.lstrip().startswith("[") and not rows_seen:
                     rows = _parse(line + file.read(), path, number)
                     yield from ((f"{path}, row {index}", row) for index, row in enumerate(rows, 1))
                     return
                 if line.strip():
+                    rows_seen = True
                     yield f"{path}, line {number}", _parse(line.rstrip(), path, number)
     except UnicodeError as error:
         raise DataError(f"{path} is not UTF-8 text: save it as UTF-8 JSON Lines") from error

@@ -6,13 +6,24 @@ import logging
 from mshep_rl.data import read_problems, write_records
 from mshep_rl.errors import DataError
 from mshep_rl.pipeline.job import Job, Report
+from mshep_rl.pipeline.recipe import Recipe
 from mshep_rl.records import Problem, by_problem
 
 logger = logging.getLogger(__name__)
 
 
 def run(job: Job) -> Report:
-    task, sizes = job.recipe.task, job.recipe.data
+    splits = read_splits(job.recipe)
+    trained_on = {row.problem for row in splits["train"]}
+    for split, problems in splits.items():
+        if split != "train" and (overlap := sum(row.problem in trained_on for row in problems)):
+            logger.warning("%d of the %d %s problems are also training problems.", overlap, len(problems), split)
+        write_records(job.out / f"{split}.jsonl", problems)
+    return {split: len(problems) for split, problems in splits.items()}
+
+
+def read_splits(recipe: Recipe) -> dict[str, list[Problem]]:
+    task, sizes = recipe.task, recipe.data
     train, test = _read(str(task.train)), _distinct(_read(str(task.test)))
     if task.validation:
         validation = _distinct(_read(task.validation))[: sizes.validation_problems]
@@ -21,18 +32,15 @@ def run(job: Job) -> Report:
         validation = shuffled[: sizes.validation_problems]
         held_out = {row.problem for row in validation}
         train = [row for row in train if row.problem not in held_out]
-        if not train:
-            raise DataError(
-                f"data.validation_problems={sizes.validation_problems} leaves none of {task.train} to train on"
-            )
-    splits = {"train": train[: sizes.train_problems], "validation": validation, "test": test[: sizes.test_problems]}
-
-    trained_on = {row.problem for row in splits["train"]}
-    for split, problems in splits.items():
-        if split != "train" and (overlap := sum(row.problem in trained_on for row in problems)):
-            logger.warning("%d of the %d %s problems are also training problems.", overlap, len(problems), split)
-        write_records(job.out / f"{split}.jsonl", problems)
-    return {split: len(problems) for split, problems in splits.items()}
+    train = train[: sizes.train_problems]
+    if not train:
+        raise DataError(f"data.validation_problems={sizes.validation_problems} leaves none of {task.train} to train on")
+    if unsolved := [row for row in train if not row.solution]:
+        raise DataError(
+            f"{task.train}: {len(unsolved)} training problems have no worked `solution` to fine-tune on, "
+            f"such as {unsolved[0].problem[:60]!r}"
+        )
+    return {"train": train, "validation": validation, "test": test[: sizes.test_problems]}
 
 
 def _read(source: str) -> list[Problem]:

@@ -52,8 +52,13 @@ def check_stages(recipe: Recipe, names: set[str]) -> None:
     """Refuses now what would otherwise stop one of the named stages hours in."""
     if "ppo" in names:
         ppo_stage.check(recipe)
-    if "sft" not in names:
-        return
+    if names & {"sft", "prm", "orm"}:
+        _check_tokenizer(recipe, sorted(names & {"prm", "orm"}))
+    if "data" in names:
+        data_stage.read_splits(recipe)
+
+
+def _check_tokenizer(recipe: Recipe, reward_models: list[str]) -> None:
     if recipe.model == LAB_MODEL:
         from mshep_rl.lab.model import new_tokenizer
 
@@ -62,7 +67,7 @@ def check_stages(recipe: Recipe, names: set[str]) -> None:
         check_model(recipe.model)
         tokenizer = load_tokenizer(recipe.model)
     recipe.task.render("", tokenizer)
-    for name in sorted({"prm", "orm"} & names):
+    for name in reward_models:
         try:
             Encoder(getattr(recipe, name).encoding, tokenizer)
         except ConfigError as error:

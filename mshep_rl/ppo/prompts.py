@@ -19,7 +19,8 @@ class ProblemDataset(PromptDataset):
             # Stock would cut the prompt's start, and the PRM would judge a problem that the policy never saw.
             if (length := len(prompt_ids(tokenizer, self.prompts[index]))) > room:
                 raise DataError(
-                    f"prompt {index + 1} has {length} tokens, but --data.max_len less --rollout.max_new_tokens is {room}"
+                    f"prompt {index + 1} has {length} tokens, "
+                    f"but --data.max_len less --rollout.max_new_tokens leaves {room}"
                 )
             if (answer := answer_text(self.labels[index])) is None:
                 raise DataError(f"prompt {index + 1} has no gold answer under `{args.data.label_key}`")

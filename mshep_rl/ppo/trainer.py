@@ -12,7 +12,7 @@ from mshep_rl.ppo.prompts import ProblemDataset
 from mshep_rl.ppo.rollout import METRICS_FILE
 
 
-class StepTrainer(ppo_trainer.PPOTrainer.__ray_actor_class__):  # type: ignore[misc]
+class StepTrainer(ppo_trainer.PPOTrainer.__ray_actor_class__):
     experience_maker_class = StepExperienceMaker
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

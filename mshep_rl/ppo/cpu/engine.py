@@ -58,7 +58,7 @@ class Engine:
         yield SimpleNamespace(outputs=[output])
 
     async def collective_rpc(self, method: str, args: tuple[Any, ...]) -> None:
-        handler = {"init_process_group": self._join_group, "update_weight": self._receive_weight}[method]
+        handler: Any = {"init_process_group": self._join_group, "update_weight": self._receive_weight}[method]
         await asyncio.to_thread(handler, *args)
 
     async def is_sleeping(self) -> bool:

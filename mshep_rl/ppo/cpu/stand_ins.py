@@ -1,4 +1,4 @@
-"""Modules that OpenRLHF imports unconditionally, and that need CUDA. Every Ray worker runs this, so it loads no torch."""
+"""Modules that OpenRLHF always imports, and that need CUDA. Every Ray worker runs this, so it loads no torch."""
 
 import sys
 import uuid

@@ -31,7 +31,7 @@ class CpuStrategy(stock.DeepspeedStrategy):
         # DeepSpeed would compile a shared-memory all-reduce. Its `comm` package shadows the name of this module.
         sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # type: ignore[attr-defined]
         rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        store = open_store(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), rank, world_size)
+        store = open_store("ranks", os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), rank, world_size)
         dist.init_process_group("gloo", store=store, rank=rank, world_size=world_size, timeout=TIMEOUT)
         super().setup_distributed(*args, **kwargs)
 

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+# The demo and the tests take the no-GPU path on every machine: it needs no CUDA toolchain.
+NO_GPU := CUDA_VISIBLE_DEVICES=
+
+.PHONY: demo test test-unit lint install install-cuda
+
+demo: install
+	$(NO_GPU) $(BIN)/mshep run lab --out runs/lab
+
+test: install
+	$(NO_GPU) $(BIN)/pytest
+
+test-unit: install
+	$(NO_GPU) $(BIN)/pytest tests/unit
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(INSTALLED)
+
+# OpenRLHF requires flash-attn, which cannot be built without CUDA, so its other requirements are listed in `ppo-cpu`.
+$(INSTALLED): pyproject.toml setup.py | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[ppo-cpu,dev]'
+	$(BIN)/pip install --quiet --no-deps openrlhf==0.11.2
+	touch $@
+
+# flash-attn builds against the torch that vLLM brings, so vLLM goes first.
+install-cuda: | $(BIN)/pip
+	$(BIN)/pip install vllm==0.29.0 setuptools wheel packaging ninja psutil
+	$(BIN)/pip install --no-build-isolation flash-attn==2.8.3
+	$(BIN)/pip install --editable '.[ppo]'
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 10) <= sys.version_info[:2] <= (3, 12) else \
+	"mshep-rl needs Python 3.10, 3.11 or 3.12. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip

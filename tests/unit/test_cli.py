@@ -1,0 +1,99 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from mshep_rl import progress
+from mshep_rl.cli import app, console
+from mshep_rl.data import read_solutions
+from mshep_rl.pipeline import runner
+
+
+def mshep(line):
+    return CliRunner().invoke(app, line.split(), catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("labb", "labb: no such file, and no such name in recipes/ (which has lab, smollm2-gsm8k)"),
+        ("lab sft.stpes=1", "unknown key sft.stpes (did you mean sft.steps?)"),
+        ("lab prn.lr=1", "unknown key prn.lr (did you mean prm.lr?)"),
+        ("lab ppo.shaping.terminal.outcom_weight=1", "unknown key ppo.shaping.terminal.outcom_weight"),
+        ("lab ppo.flags.actor.adam.rl=1", "unknown key ppo.flags.actor.adam.rl (did you mean actor.adam.lr?)"),
+        ("lab ppo.flags.actor.adam.lr=fast", "--actor.adam.lr: invalid float value"),
+        ("lab ppo.flags.data.max_samples=1", "ppo.flags.data.max_samples cannot be set"),
+        ("lab ppo.flags.algo.dynamic_filtering_enable=true", "OpenRLHF refuses these flags"),
+        ("lab sft.lr=-1", "sft.lr: Input should be greater than 0"),
+        ("lab sft.steps=true", "sft: steps cannot be true or false"),
+        ("lab seed", "KEY=VALUE"),
+        ("lab seed.x=1", "seed has no keys"),
+        ("lab task.test=missing.jsonl", "task.test: no such file: missing.jsonl"),
+        ("lab task.test=lab:tset", "lab:tset"),
+        ("lab task=missing.yaml", "missing.yaml: no such file"),
+        ("lab model=./missing/model", "./missing/model: no such model folder"),
+        ("lab task.chat=true", "has no chat template"),
+        ("lab prm.encoding.tag=ки", "prm.encoding.tag"),
+        ("lab prm.labels=soft", "needs label.strategy=paper"),
+        ("lab --until prn", "--until prn: the stages are data, sft"),
+    ],
+)
+def test_a_bad_run_is_refused_by_name_before_any_work(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.setattr(runner, "supervised", lambda *_, **__: pytest.fail("a stage started"))
+    result = mshep(f"run {arguments} --out {tmp_path}/run")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert message in result.stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_dry_run_lists_the_stages_and_writes_nothing(tmp_path):
+    result = mshep(f"run lab --until sft --dry-run --json --out {tmp_path}/run")
+    assert json.loads(result.stdout) == {"data": "to run", "sft": "to run"}
+    assert not (tmp_path / "run").exists()
+
+
+def test_shape():
+    paid = json.loads(mshep("shape clip --scores 0.9,0.8,0.25 --correct --json").stdout)
+    assert paid == {"step_rewards": [0, 0, -0.25], "terminal_reward": 1}
+
+
+def test_the_stages_chain_on_files(lab_model, tmp_path):
+    short = "max_new_tokens=24 --task lab --json"
+    mshep(f"sample {lab_model} lab:validation problems=10 n=4 {short} --out {tmp_path}/s.jsonl")
+    ledger = mshep(f"label {lab_model} {tmp_path}/s.jsonl n=2 strategy=paper {short} --out {tmp_path}/l.jsonl")
+    encoding = r'encoding.tag="\n" encoding.separator=""'
+    mshep(f"train-rm {lab_model} {tmp_path}/l.jsonl steps=3 lr=0.01 {encoding} --task lab --out {tmp_path}/prm")
+    mshep(f"score {tmp_path}/prm {tmp_path}/l.jsonl --out {tmp_path}/scored.jsonl")
+
+    rows = read_solutions(tmp_path / "scored.jsonl")
+    assert json.loads(ledger.stdout)["completions"] == sum(sum(row.rollouts) for row in rows) > 0
+    # An untrained model is never right, so every label is bad, and the PRM learns that.
+    assert "step labels are bad" in ledger.stderr
+    assert max(score for row in rows for score in row.step_scores) < 0.5
+    keys = ("pass_at_1", "self_consistency", "best_of_n", "weighted_vote", "pass_at_n")
+    assert json.loads(mshep(f"verify {tmp_path}/scored.jsonl --json").stdout) == dict.fromkeys(keys, 0)
+    assert json.loads(mshep(f"evaluate {lab_model} lab:validation {short}").stdout)["problems"] == 500
+
+
+def test_progress_shows_the_time_left_in_a_plain_log(capsys, monkeypatch):
+    clock = [0]
+    monkeypatch.setattr(console, "monotonic", lambda: clock[0])
+    with console.reported():
+        advance = progress.counter("[bold]rows", 100)
+        clock[0] = 30
+        advance(25)
+    assert capsys.readouterr().err == "[bold]rows 25/100, 0:01:30 left\n"
+
+
+@pytest.mark.parametrize(
+    "command", [command.callback.__name__.replace("_", "-") for command in app.registered_commands]
+)
+def test_help_has_an_example(command):
+    assert f"Example: mshep {command}" in mshep(f"{command} --help").stdout
+
+
+def test_the_command_loads_neither_torch_nor_ray():
+    code = "import sys, mshep_rl.cli; print({'torch', 'ray', 'transformers'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -1,0 +1,33 @@
+import pytest
+
+from mshep_rl.data import read_problems, write_jsonl
+from mshep_rl.errors import DataError
+from mshep_rl.pipeline import data_stage
+from mshep_rl.pipeline.job import Job
+from mshep_rl.pipeline.recipe import load_recipe
+
+
+def run(tmp_path, train, test, held_out):
+    for name, numbers in (("a", train), ("b", test)):
+        write_jsonl(tmp_path / f"{name}.jsonl", [{"question": f"q{n}", "answer": f"#### {n}"} for n in numbers])
+    overrides = [f"task.train={tmp_path}/a.jsonl", f"task.test={tmp_path}/b.jsonl"]
+    recipe = load_recipe("smollm2-gsm8k", [*overrides, f"data.validation_problems={held_out}"])
+    data_stage.run(Job("data", recipe, tmp_path, tmp_path))
+    return [{int(row.answer) for row in read_problems(tmp_path / f"{name}.jsonl")} for name in ("train", "validation")]
+
+
+def test_validation_is_held_out_of_training_whatever_the_order(tmp_path, caplog):
+    train, validation = run(tmp_path, [*range(10), *range(10)], [20], held_out=3)
+    assert (len(validation), train) == (3, set(range(10)) - validation)
+    assert run(tmp_path, reversed(range(10)), [20], held_out=3) == [train, validation]
+    assert not caplog.records
+
+
+def test_test_problems_in_the_training_set_get_a_warning(tmp_path, caplog):
+    run(tmp_path, range(10), range(12), held_out=1)
+    assert "9 of the 12 test problems are also training problems" in caplog.text
+
+
+def test_holding_out_everything_is_refused(tmp_path):
+    with pytest.raises(DataError, match="validation_problems=5 leaves none"):
+        run(tmp_path, range(5), [20], held_out=5)

@@ -1,0 +1,64 @@
+import pytest
+import torch
+
+from mshep_rl.errors import DataError
+from mshep_rl.generation import Request, Sampling, load_generator
+from mshep_rl.generation.decoding import decode_all
+from mshep_rl.models import load_model
+from mshep_rl.tasks import Task, load_task
+
+PROMPTS = [[4, 60, 9], [4, 70, 8, 20, 5, 3], [4, 60, 9], [30], [90, 91, 92, 93]]
+STOPS = set(range(1, 153, 3))  # Many, so that an untrained model's rows finish at different times.
+
+
+@pytest.fixture(scope="module")
+def model(lab_model):
+    return load_model(lab_model)[0]
+
+
+def run(model, prompts=PROMPTS, seed=0, stops=STOPS, min_new_tokens=0, **sampling):
+    rng = torch.Generator().manual_seed(seed)
+    sampling = Sampling(**{"max_new_tokens": 12, "batch_size": 4} | sampling)
+    return decode_all(model, prompts, sampling, stops, rng, min_new_tokens=min_new_tokens)
+
+
+def test_greedy_batches_equal_plain_generate_row_by_row(model):
+    results = run(model, temperature=0)
+    assert len({len(result.ids) for result in results}) > 1
+    for prompt, result in zip(PROMPTS, results, strict=True):
+        plain = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=12, eos_token_id=list(STOPS))
+        assert result.ids == plain[0, len(prompt) :].tolist()
+        assert result.cut_off == (result.ids[-1] not in STOPS)
+
+
+def test_log_probs_are_those_of_the_tempered_model(model):
+    for prompt, result in zip(PROMPTS, run(model, temperature=0.7), strict=True):
+        logits = model(torch.tensor([prompt + result.ids])).logits[0, len(prompt) - 1 : -1]
+        expected = (logits / 0.7).log_softmax(-1)[range(len(result.ids)), result.ids]
+        assert result.log_probs == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+def test_a_seed_repeats_and_equal_prompts_draw_apart(model):
+    first = run(model)
+    assert run(model) == first != run(model, seed=1)
+    assert first[0].ids != first[2].ids
+
+
+def test_a_tiny_top_p_is_greedy(model):
+    assert [row.ids for row in run(model, top_p=1e-6)] == [row.ids for row in run(model, temperature=0)]
+
+
+def test_min_new_tokens_holds_back_the_stop(model):
+    results = run(model, stops=set(range(150)), min_new_tokens=2)
+    assert all(min(result.ids[:2]) >= 150 and len(result.ids) > 2 for result in results)
+
+
+def test_a_prompt_past_the_context_is_an_error_not_a_miss(lab_model):
+    generator = load_generator(lab_model, load_task("lab"), seed=0)
+    with pytest.raises(DataError, match="pass the model's limit of 256"):
+        generator.generate([Request("Start 1 ?", "1 " * 250)], Sampling(max_new_tokens=8))
+
+
+def test_a_chat_prompt_ends_inside_the_assistants_turn(smollm2_tokenizer):
+    prompt = Task(prompt=r"{problem} Use \boxed{}.", chat=True).render("1+{1}?", smollm2_tokenizer)
+    assert prompt.endswith("<|im_start|>user\n1+{1}? Use \\boxed{}.<|im_end|>\n<|im_start|>assistant\n")

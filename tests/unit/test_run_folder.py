@@ -1,0 +1,89 @@
+import shutil
+
+import pytest
+
+from mshep_rl.errors import ConfigError
+from mshep_rl.pipeline.plan import plan
+from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.pipeline.run_folder import RunFolder
+
+STAGES = ["data", "sft", "sample", "label", "prm", "orm", "verify", "ppo", "evaluate"]
+
+
+def make(folder, stage, content="made"):
+    folder.begin(stage.name)
+    for name in ("train.jsonl", "validation.jsonl", "test.jsonl"):
+        (folder.partial(stage.name) / name).write_text(content)
+    return folder.finish(stage.name, {"fingerprint": folder.fingerprint(stage)})
+
+
+def finished(root, *overrides):
+    folder, recipe = RunFolder(root), load_recipe("lab", overrides)
+    with folder.opened(recipe):
+        for stage in plan(recipe):
+            make(folder, stage)
+    return folder
+
+
+def stale(folder, *overrides):
+    current = folder.current(plan(load_recipe("lab", overrides)))
+    return [name for name in STAGES if name not in current]
+
+
+@pytest.mark.parametrize(
+    ("override", "again"),
+    [
+        ("jobs=1", []),
+        ("seed=1", STAGES[1:]),
+        ("task.step_rule=paragraph", STAGES[1:]),
+        ("label.n=4", ["label", "prm", "verify", "ppo", "evaluate"]),
+        ("orm.lr=0.1", ["orm", "verify"]),
+        ("ppo.shaping=paper", ["ppo", "evaluate"]),
+        ("ppo.flags.actor.adam.lr=0.1", ["ppo", "evaluate"]),
+    ],
+)
+def test_a_changed_setting_reruns_only_what_depends_on_it(tmp_path, override, again):
+    assert stale(finished(tmp_path), override) == again
+
+
+def test_an_edited_or_missing_file_reruns_what_it_touches(tmp_path):
+    folder = finished(tmp_path)
+    (tmp_path / "sft" / "notes.txt").write_text("mine")
+    assert stale(folder) == []
+    (tmp_path / "data" / "test.jsonl").write_text("edited")
+    assert stale(folder) == ["verify", "evaluate"]
+    (tmp_path / "prm" / "train.jsonl").unlink()
+    assert stale(folder) == ["prm", "verify", "ppo", "evaluate"]
+
+
+def test_a_users_file_and_the_run_folder_count_by_content_not_place(tmp_path):
+    (tmp_path / "a.jsonl").write_text("1")
+    finished(tmp_path / "run", f"task.train={tmp_path}/a.jsonl")
+    moved = RunFolder(shutil.copytree(tmp_path / "run", tmp_path / "moved"))
+    (tmp_path / "a.jsonl").rename(tmp_path / "b.jsonl")
+    assert stale(moved, f"task.train={tmp_path}/b.jsonl") == []
+    (tmp_path / "b.jsonl").write_text("22")
+    assert stale(moved, f"task.train={tmp_path}/b.jsonl") == STAGES
+
+
+def test_finished_work_is_moved_aside_and_comes_back(tmp_path):
+    folder = finished(tmp_path)
+    old, new = (plan(load_recipe("lab", overrides))[1] for overrides in ([], ["sft.lr=0.1"]))
+    assert not folder.reuse("sft", folder.fingerprint(new))
+    assert (make(folder, new, "remade") / "train.jsonl").read_text() == "made"
+    assert folder.reuse("sft", folder.fingerprint(old))
+    assert stale(folder) == []
+    assert [path.read_text() for path in tmp_path.glob("superseded/*/train.jsonl")] == ["remade"]
+
+
+def test_a_second_run_in_the_same_folder_is_refused(tmp_path):
+    recipe = load_recipe("lab")
+    second = RunFolder(tmp_path).opened(recipe)
+    with RunFolder(tmp_path).opened(recipe), pytest.raises(ConfigError, match="another `mshep run`"):
+        second.__enter__()
+
+
+def test_a_folder_that_holds_something_else_is_refused(tmp_path):
+    (tmp_path / "data").mkdir()
+    with pytest.raises(ConfigError, match="not a run folder"):
+        RunFolder(tmp_path).check()
