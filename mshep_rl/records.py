@@ -1,14 +1,17 @@
 """The vocabulary. A record is one JSON Lines row; each stage adds fields and keeps those it does not know."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, FiniteFloat, model_validator
+from pydantic import BaseModel, ConfigDict, FiniteFloat, StringConstraints, model_validator
 
 from mshep_rl.errors import DataError
 
 LabelSource = Literal["full", "early", "graded", "inferred"]
 """All N rollouts were drawn; drawing stopped at the first hit; the final answer was graded; deduced from others."""
+
+Text = Annotated[str, StringConstraints(min_length=0)]
+"""Any constraint makes pydantic refuse half a surrogate pair, which JSON can hold and no tokenizer takes."""
 
 PER_STEP_FIELDS = ("labels", "soft_labels", "hits", "rollouts", "sources", "step_scores")
 
@@ -18,11 +21,11 @@ class Problem(BaseModel):
 
     id: str
     """Rows with the same id are candidates for the same problem."""
-    problem: str
+    problem: Text
     """The bare text, with no prompt or chat template."""
-    answer: str | None
+    answer: Text | None
     """The gold answer, or None where the source has none."""
-    solution: str | None = None
+    solution: Text | None = None
     """The source's worked solution, which fine-tuning imitates."""
 
     @property
@@ -37,7 +40,7 @@ class Problem(BaseModel):
 
 
 class Solution(Problem):
-    steps: list[str]
+    steps: list[Text]
     """The response in pieces. Sampled steps keep their trailing whitespace, and join back to the response."""
     correct: bool | None = None
     cut_off: bool = False

@@ -63,10 +63,12 @@ class RewardModel:
 
     def score_solutions(self, solutions: Sequence[Solution], what: str = "scores") -> list[Solution]:
         """Adds `step_scores` or, from an ORM, `score`."""
-        scores = self.score([(s.problem, s.steps) for s in solutions], progress.counter(what, len(solutions)))
+        items = [(solution.problem, tuple(solution.steps)) for solution in solutions]
+        distinct = list(dict.fromkeys(items))
+        scores = dict(zip(distinct, self.score(distinct, progress.counter(what, len(distinct))), strict=True))
         return [
             solution.model_copy(update={"step_scores": row} if self.card.kind == "prm" else {"score": row[0]})
-            for solution, row in zip(solutions, scores, strict=True)
+            for solution, row in zip(solutions, map(scores.__getitem__, items), strict=True)
         ]
 
     def _row(self, problem: str, steps: Sequence[str]) -> Encoded:

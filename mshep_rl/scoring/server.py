@@ -11,14 +11,15 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, H
 from pydantic import BaseModel
 
 from mshep_rl.errors import DataError, MshepError
+from mshep_rl.records import Text
 from mshep_rl.scoring.model import RewardModel
 from mshep_rl.steps import split_steps
 from mshep_rl.verification.selection import solution_score
 
 
 class Item(BaseModel):
-    problem: str
-    steps: list[str]
+    problem: Text
+    steps: list[Text]
 
 
 class ScoreRequest(BaseModel):
@@ -28,8 +29,8 @@ class ScoreRequest(BaseModel):
 class StockRequest(BaseModel):
     """What stock OpenRLHF posts to `--reward.remote_url`. Each query is its prompt, then the response."""
 
-    query: list[str]
-    prompts: list[str]
+    query: list[Text]
+    prompts: list[Text]
 
 
 def create_app(folder: Path) -> FastAPI:

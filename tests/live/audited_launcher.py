@@ -1,0 +1,16 @@
+import sys
+
+from mshep_rl.cli.console import reported
+from mshep_rl.ppo.launcher import launch
+
+
+def install():
+    from mshep_rl.ppo import trainer
+    from tests.live.audit import AuditedTrainer
+
+    trainer.install(AuditedTrainer)
+
+
+if __name__ == "__main__":
+    with reported():
+        launch(sys.argv[1:], before_training=install)

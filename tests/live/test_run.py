@@ -1,0 +1,161 @@
+"""`mshep run` as a user runs it, at a tiny size: to its end, interrupted, and with its reward server killed."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address
+
+import psutil
+import pytest
+from transformers import LlamaConfig, LlamaForCausalLM
+
+from mshep_rl.data import read_solutions, write_jsonl
+from mshep_rl.processes import kill
+from tests.helpers import alive, wait_until
+
+TINY = "data.train_problems=400 data.validation_problems=8 data.test_problems=8 sft.steps=40 sample.problems=8"
+TINY += " label.n=2 prm.steps=5 orm.steps=5 verify.n=2 ppo.flags.rollout.batch_size=16"
+UPSTREAM = ("data", "sft", "sample", "label", "prm", "orm", "verify")
+
+
+class Run:
+    """A running command, and every process that it has been seen to start."""
+
+    def __init__(self, process, logs):
+        self.process, self.seen, self._logs = process, set(), logs
+
+    def running(self):
+        with suppress(psutil.NoSuchProcess):
+            self.seen.update(psutil.Process(self.process.pid).children(recursive=True))
+        return self.process.poll() is None
+
+    def wait_for(self, path):
+        wait_until(lambda: not self.running() or path.exists(), 600)
+        assert self.running(), self.stderr
+
+    def finish(self):
+        """The exit status, once nothing of the run is left."""
+        wait_until(lambda: not self.running(), 600)
+        assert [process for process in self.seen if alive(process)] == []
+        return self.process.returncode
+
+    stdout = property(lambda self: (self._logs / "stdout").read_text())
+    stderr = property(lambda self: (self._logs / "stderr").read_text())
+
+
+@contextmanager
+def mshep_run(line, out):
+    command = [sys.executable, "-m", "mshep_rl", "run", *line.split(), "--out", out]
+    with (out.parent / "stdout").open("w") as stdout, (out.parent / "stderr").open("w") as stderr:
+        process = subprocess.Popen(
+            command, stdout=stdout, stderr=stderr, start_new_session=True, preexec_fn=hear_sigint
+        )
+    run = Run(process, out.parent)
+    try:
+        yield run
+    finally:
+        process.kill()
+        process.wait()
+        kill(list(run.seen))
+
+
+def hear_sigint():
+    """As in a terminal, even if a shell started the tests in the background and so with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def finish_times(out):
+    return {path.parent.name: path.stat().st_mtime_ns for path in out.glob("*/stage.json")}
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    """A lab run that has stopped before PPO, in a folder whose name OpenRLHF would split."""
+    out = tmp_path_factory.mktemp("run") / "a, b@c"
+    with mshep_run(f"lab {TINY} --until verify", out) as run:
+        assert run.finish() == 0, run.stderr
+    assert finish_times(out).keys() == set(UPSTREAM)
+    return out
+
+
+def test_ppo_stays_on_loopback_and_ctrl_c_leaves_no_process(out):
+    with mshep_run(f"lab {TINY} ppo.iterations=1000", out) as run:
+        run.wait_for(out / "ppo.partial" / "metrics.jsonl")
+        commands, addresses = [], set()
+        for process in filter(alive, run.seen):
+            with suppress(psutil.NoSuchProcess):
+                commands.append(" ".join(process.cmdline()))
+                addresses.update(
+                    end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end
+                )
+        os.killpg(run.process.pid, signal.SIGINT)
+        assert run.finish() == 130
+    for name in ("raylet", "PolicyModelActor", "CriticModelActor", "ReferenceModelActor", "mshep_rl serve"):
+        assert any(name in command for command in commands), name
+    assert not any("dashboard.py" in command for command in commands)  # It asks cloud metadata addresses.
+    assert addresses
+    assert all(ip_address(address.removeprefix("::ffff:")).is_loopback for address in addresses), addresses
+    assert "Traceback" not in run.stderr
+
+
+def test_a_reward_server_that_stays_down_stops_the_run_and_leaves_no_process(out):
+    (out / "ppo.partial" / "metrics.jsonl").unlink(missing_ok=True)
+    with mshep_run(f"lab {TINY} ppo.iterations=1000", out) as run:
+        run.wait_for(out / "ppo.partial" / "metrics.jsonl")
+        kill([process for process in filter(alive, run.seen) if "serve" in process.cmdline()])
+        assert run.finish() == 1
+    assert "the stage ppo failed" in run.stderr
+    assert "did not answer in 7 tries" in run.stderr
+    assert "ppo" not in json.loads((out / "results.json").read_text())
+
+
+def test_the_run_resumes_to_its_end_and_then_has_nothing_to_do(out):
+    before = finish_times(out)
+    with mshep_run(f"lab {TINY} ppo.iterations=2", out) as run:
+        assert run.finish() == 0, run.stderr
+    after, results = finish_times(out), json.loads((out / "results.json").read_text())
+    assert after.items() > before.items()
+    assert "CPU adapter is on" in run.stderr
+    assert "Step-PPO, greedy" in run.stdout
+
+    answers = read_solutions(out / "evaluate" / "step_ppo_test.jsonl")
+    assert results["greedy"]["step_ppo"] == sum(row.correct for row in answers) / 8
+    assert results["verification"].keys() >= {"n", "self_consistency", "orm", "prm", "pass_at_n"}
+    labelled = read_solutions(out / "label" / "labels.jsonl")
+    assert results["labeling"]["paper_completions"] == 2 * sum(len(row.steps[:-1]) for row in labelled)
+    assert 0.5 < results["labeling"]["oracle_agreement"] <= 1
+    assert (results["ppo"]["iterations"], results["ppo"]["rollouts"]) == (2, 32)
+    assert results["ppo"]["weight_change"] > 0
+
+    with mshep_run(f"lab {TINY} ppo.iterations=2 --json", out) as again:
+        assert again.finish() == 0
+    assert (json.loads(again.stdout), finish_times(out)) == (results, after)
+
+
+def test_the_gsm8k_recipe_runs_on_a_real_tokenizer_and_chat_template(smollm2_tokenizer, tmp_path):
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = LlamaConfig(vocab_size=len(smollm2_tokenizer), eos_token_id=smollm2_tokenizer.eos_token_id, **sizes)
+    for part in (LlamaForCausalLM(config), smollm2_tokenizer):
+        part.save_pretrained(tmp_path / "model")
+    for name, numbers in (("train", range(20)), ("test", range(20, 24))):
+        rows = [
+            {"question": f"Zoë doubles {n}€.", "answer": f"It’s <<{n}*2={n * 2}>>{n * 2}.\n#### {n * 2}"}
+            for n in numbers
+        ]
+        write_jsonl(tmp_path / f"{name}.jsonl", rows)
+    line = f"smollm2-gsm8k model={tmp_path}/model task.train={tmp_path}/train.jsonl task.test={tmp_path}/test.jsonl"
+    line += " data.validation_problems=4 sft.steps=20 sft.lr=0.03 sample.problems=4 label.n=2 prm.labels=soft jobs=2"
+    line += " ppo.iterations=2 ppo.flags.rollout.max_new_tokens=16"
+    line += "".join(f" {stage}.max_new_tokens=16" for stage in ("sample", "label", "verify", "evaluate"))
+    with mshep_run(line, tmp_path / "run") as run:
+        assert run.finish() == 0, run.stderr
+
+    results = json.loads((tmp_path / "run" / "results.json").read_text())
+    assert results["ppo"]["steps_paid"] > 0 and results["ppo"]["weight_change"] > 0
+    assert any("labels are bad, because" in warning for warning in results["warnings"])
+    assert "not that accuracy rises" in run.stdout
+    prompt = json.loads((tmp_path / "run" / "ppo" / "prompts.jsonl").read_text().splitlines()[0])
+    assert prompt["prompt"].endswith(f"user\n{prompt['problem']}<|im_end|>\n<|im_start|>assistant\n")

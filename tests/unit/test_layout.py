@@ -1,0 +1,57 @@
+"""Holds the code to docs/architecture.md, and the docs' Python examples to the code."""
+
+import ast
+import doctest
+from pathlib import Path
+
+import pytest
+
+import mshep_rl
+
+ROOT = Path(__file__).parents[2]
+LAYERS = [
+    "errors",
+    "records config models processes progress",
+    "steps grading shaping",
+    "tasks lab",
+    "data",
+    "generation",
+    "labeling verification",
+    "scoring",
+    "training",
+    "ppo",
+    "pipeline",
+    "cli",
+    "train_ppo_ray __main__ __init__",
+]
+LAYER = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
+
+
+def imports():
+    """(the importing part of the package, the dotted name that it imports)"""
+    for path in (ROOT / "mshep_rl").rglob("*.py"):
+        part = path.relative_to(ROOT / "mshep_rl").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((part, prefix + alias.name) for alias in node.names)
+
+
+def test_imports_run_one_way():
+    ours = {(part, name.split(".")[1]) for part, name in imports() if name.startswith("mshep_rl.")}
+    assert [(part, other) for part, other in ours if part != other and LAYER[other] >= LAYER[part]] == []
+
+
+def test_only_ppo_imports_openrlhf():
+    assert {part for part, name in imports() if name.startswith("openrlhf")} == {"ppo"}
+
+
+@pytest.mark.parametrize("module", [mshep_rl.grading, mshep_rl.steps.split])
+def test_docstring_examples(module):
+    failed, attempted = doctest.testmod(module)
+    assert attempted > failed == 0
+
+
+def test_the_references_examples():
+    failed, attempted = doctest.testfile(str(ROOT / "docs" / "reference.md"), module_relative=False, encoding="utf-8")
+    assert attempted > failed == 0
