@@ -1,15 +1,12 @@
 """Finds YAML configs by name or path, applies KEY=VALUE overrides, and validates them."""
 
-import copy
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from ruamel.yaml import YAML, YAMLError
 
 from mshep_rl.errors import ConfigError
 
@@ -24,7 +21,7 @@ class Config(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _no_boolean_for_a_number(cls, values: Any) -> Any:
-        """YAML reads `no` and `off` as false, which pydantic would take for 0."""
+        """pydantic would take false for 0."""
         for name, field in cls.model_fields.items() if isinstance(values, dict) else ():
             if isinstance(values.get(key := field.alias or name), bool) and field.annotation is not bool:
                 raise ValueError(f"{key} cannot be true or false")
@@ -46,30 +43,43 @@ def find(name: str, folder: str) -> Path:
     raise ConfigError(f"{name}: no such file, and no such name in {folder}/ (which has {names})")
 
 
+def _yaml() -> YAML:
+    """YAML 1.2, in which 1e-4 is a number and a repeated key is an error."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    yaml.width = 120
+    yaml.representer.sort_base_mapping_type_on_output = False
+    return yaml
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
-    """The file's mapping. `${...}` stays text, since prompts hold LaTeX."""
     try:
-        tree = OmegaConf.to_container(OmegaConf.load(path))
-    except (OSError, UnicodeError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise ConfigError(f"{path} is not valid UTF-8 YAML: {error}") from error
+        tree = _yaml().load(path)
+    except (OSError, TypeError, ValueError, YAMLError) as error:
+        raise ConfigError(f"{path} is not valid YAML: {str(error).partition('To suppress')[0].strip()}") from error
     if not isinstance(tree, dict):
-        raise ConfigError(f"{path} must hold keys and values, not a list")
+        raise ConfigError(f"{path} must hold keys and values")
     return {str(key): value for key, value in tree.items()}
 
 
 def override(tree: dict[str, Any], *settings: str) -> dict[str, Any]:
     """A copy with each `a.b=value` applied. The value is YAML, and replaces all that the key held."""
-    tree = copy.deepcopy(tree)
+    tree = _unshared(tree)
     for setting in settings:
-        key, equals, value = setting.partition("=")
-        if not (key and equals):
-            raise ConfigError(f"{setting}: a setting has the form KEY=VALUE")
+        key, _, value = setting.partition("=")
+        if not (key and value):
+            raise ConfigError(f"{setting}: a setting has the form KEY=VALUE; for no value, write null")
         try:
-            parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={value}"]))
-        except (yaml.YAMLError, OmegaConfBaseException) as error:
+            parsed = _yaml().load(value)
+        except (TypeError, ValueError, YAMLError) as error:
             raise ConfigError(f"{setting}: the value is not valid YAML, so put it in quotes") from error
-        assign(tree, key, parsed["value"])
+        assign(tree, key, parsed)
     return tree
+
+
+def _unshared(value: Any) -> Any:
+    """Unlike a deep copy, this parts the mappings that a YAML anchor shares, so an override changes only one."""
+    return {key: _unshared(inner) for key, inner in value.items()} if isinstance(value, dict) else value
 
 
 def assign(tree: dict[str, Any], key: str, value: Any) -> None:
@@ -91,14 +101,13 @@ def validate(kind: type[Model], values: Any, source: object) -> Model:
         raise ConfigError(f"{source}: {explain(error, kind)}") from None
 
 
-def load(kind: type[Model], name: str, folder: str, overrides: Sequence[str] = ()) -> Model:
-    return validate(kind, override(read_yaml(find(name, folder)), *overrides), name)
+def load(kind: type[Model], name: str, folder: str) -> Model:
+    return validate(kind, read_yaml(find(name, folder)), name)
 
 
 def save(settings: BaseModel, path: Path) -> None:
-    """Writes YAML that `read_yaml` reads back the same: OmegaConf quotes text such as "1e-4" for its own loader."""
     partial = path.with_name(f".{path.name}.partial")
-    OmegaConf.save(OmegaConf.create(settings.model_dump(mode="json", by_alias=True)), partial)
+    _yaml().dump(settings.model_dump(mode="json", by_alias=True), partial)
     partial.replace(path)
 
 

@@ -6,25 +6,16 @@ from typing import Any
 from mshep_rl.errors import ConfigError
 
 
-def check_model(name: str) -> None:
-    """Refuses what is neither a model folder nor on the hub, without loading any weights."""
-    from huggingface_hub import hf_hub_download
+def load_config(name: str | Path) -> Any:
+    from transformers import AutoConfig
 
-    if Path(name).is_dir():
-        if not (Path(name) / "config.json").is_file():
-            raise ConfigError(f"{name} is not a model folder: it has no config.json")
-        return
-    try:
-        hf_hub_download(name, "config.json")
-    except Exception as error:  # The hub's client raises OSError, ValueError and httpx's errors alike.
-        reason = str(error).strip().splitlines()[0]
-        raise ConfigError(f"{name}: no such model folder, and the hub did not give it ({reason})") from error
+    return _from_pretrained(AutoConfig, name, "config")
 
 
 def load_tokenizer(name: str | Path) -> Any:
     from transformers import AutoTokenizer
 
-    return AutoTokenizer.from_pretrained(name)
+    return _from_pretrained(AutoTokenizer, name, "tokenizer")
 
 
 def load_model(name: str | Path, *, training: bool = False) -> tuple[Any, Any]:
@@ -32,14 +23,24 @@ def load_model(name: str | Path, *, training: bool = False) -> tuple[Any, Any]:
     import torch
     from transformers import AutoModelForCausalLM
 
-    check_model(str(name))
     gpu = torch.cuda.is_available()
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16 if gpu and not training else torch.float32)
+    dtype = torch.bfloat16 if gpu and not training else torch.float32
+    model = _from_pretrained(AutoModelForCausalLM, name, "weights", dtype=dtype)
     return model.to("cuda" if gpu else "cpu").train(training), load_tokenizer(name)
 
 
-def context_length(model: Any) -> int:
-    return int(model.config.max_position_embeddings)
+def _from_pretrained(auto: Any, name: str | Path, part: str, **options: Any) -> Any:
+    try:
+        return auto.from_pretrained(name, **options)
+    except (OSError, ValueError) as error:
+        fault = (
+            f"its {part} did not load" if Path(name).is_dir() else "no such model folder, and the hub did not give it"
+        )
+        raise ConfigError(f"{name}: {fault} ({str(error).strip().splitlines()[0]})") from error
+
+
+def context_length(model_config: Any) -> int:
+    return int(model_config.max_position_embeddings)
 
 
 def prompt_ids(tokenizer: Any, prompt: str) -> list[int]:

@@ -15,9 +15,9 @@ sample: {problems: 32, n: 4, temperature: 0.7, max_new_tokens: 160, batch_size: 
 
 label: {problems: 24, n: 4, strategy: paper, temperature: 0.7, max_new_tokens: 128, batch_size: 64}
 
-prm: {lr: 5e-5, batch_size: 4, epochs: 1, warmup_steps: 2}
+prm: {lr: 5e-5, batch_size: 4, warmup_steps: 2}  # One epoch.
 
-orm: {lr: 5e-5, batch_size: 4, epochs: 1, warmup_steps: 2}
+orm: {lr: 5e-5, batch_size: 4, warmup_steps: 2}  # One epoch.
 
 verify: {n: 4, temperature: 0.7, max_new_tokens: 160, batch_size: 64}
 

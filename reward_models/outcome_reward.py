@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from mshep_rl import grade
-from mshep_rl.data.formats import answer_text
+from mshep_rl.data.formats import gold_answer
 from mshep_rl.errors import DataError
 
 _END_OF_SEQUENCE = re.compile(r"\s*<[^<>\s]+>$")
@@ -15,5 +15,5 @@ def reward_func(queries: list[str], prompts: list[str], labels: list[Any]) -> di
     (query,), (prompt,), (label,) = queries, prompts, labels
     if not query.startswith(prompt):
         raise DataError("the query does not start with its prompt, so the response cannot be found")
-    reward = float(grade(_END_OF_SEQUENCE.sub("", query.removeprefix(prompt)), answer_text(label) or ""))
+    reward = float(grade(_END_OF_SEQUENCE.sub("", query.removeprefix(prompt)), gold_answer(label) or ""))
     return {"rewards": reward, "scores": reward, "extra_logs": {}}

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import socket
 from pathlib import Path
 from typing import Annotated
 
@@ -29,12 +30,13 @@ def serve(
 
     from mshep_rl.scoring.server import create_app
 
-    app = create_app(model)
+    server = uvicorn.Server(uvicorn.Config(create_app(model), log_level="warning"))
+    listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     logger.info("Serving the %s in %s at http://%s:%d", card.kind.upper(), model, host, port)
     logger.info(
         "Stock OpenRLHF takes one reward at the end from /get_reward. Step rewards need mshep_rl.train_ppo_ray."
     )
-    uvicorn.run(app, host=host, port=port, log_level="warning")
+    server.run([listener])
 
 
 def shape(

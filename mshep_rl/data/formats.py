@@ -25,26 +25,26 @@ def to_record(row: Any) -> dict[str, Any]:
     if not isinstance(problem, str) or not problem.strip():
         raise ValueError(f"no text under `problem` or `question` (the row's keys: {', '.join(row)})")
 
-    answer = answer_text(record.pop("answer" if "answer" in record else "final_answer", None))
-    if answer is not None and "####" in answer:  # GSM8K keeps its worked solution under `answer`.
-        record.setdefault("solution", _CALCULATOR_NOTE.sub("", answer).replace("\r\n", "\n"))
-        answer = answer.rpartition("####")[2].strip()
-        if _THOUSANDS.fullmatch(answer):
-            answer = answer.replace(",", "")
+    stored = record.pop("answer" if "answer" in record else "final_answer", None)
+    answer = gold_answer(stored)
+    if isinstance(stored, str) and "####" in stored:
+        record.setdefault("solution", _CALCULATOR_NOTE.sub("", stored.strip()).replace("\r\n", "\n"))
     elif answer is None and isinstance(record.get("solution"), str):
         answer = extract_answer(record["solution"], "boxed")
 
     given_id = record.pop("id", None)
     problem_id = hashlib.sha256(problem.encode()).hexdigest()[:12] if given_id in (None, "") else str(given_id)
-    return {"id": problem_id, "problem": problem, "answer": answer or None, **record}
+    return {"id": problem_id, "problem": problem, "answer": answer, **record}
 
 
-def answer_text(answer: Any) -> str | None:
-    """A gold answer as text, however it was stored: 72, 72.0 and " 72" all give "72"."""
+def gold_answer(answer: Any) -> str | None:
+    """A gold answer as text, however it was stored: 72, 72.0 and GSM8K's "... #### 72" all give "72"."""
     if answer is None:
         return None
     if isinstance(answer, str):
-        return answer.strip() or None
+        _, hashes, text = answer.rpartition("####")
+        text = text.strip()
+        return text.replace(",", "") if hashes and _THOUSANDS.fullmatch(text) else text or None
     if isinstance(answer, bool) or not isinstance(answer, int | float) or not Decimal(str(answer)).is_finite():
         raise ValueError(f"the gold answer must be text or a number, not {answer!r}")
     return format(Decimal(str(answer)), "f").removesuffix(".0")

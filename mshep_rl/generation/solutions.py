@@ -1,13 +1,11 @@
 """Samples whole solutions, cuts them into steps and grades them."""
 
-import logging
 from collections.abc import Iterable, Sequence
 
 from mshep_rl import progress
 from mshep_rl.generation.interface import Generator, Request, Sampling
+from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.records import PER_STEP_FIELDS, Problem, Solution
-
-logger = logging.getLogger(__name__)
 
 # A problem may come from a file of solutions; what was known of those does not hold for the new ones.
 _OF_ANOTHER_SOLUTION = {"solution", "steps", "correct", "cut_off", "score", "n_rollouts", *PER_STEP_FIELDS}
@@ -32,8 +30,7 @@ def sample_solutions(
                 cut_off=completion.cut_off,
             )
         )
-    if timeouts:
-        logger.warning("The grader timed out on %d of %d answers, which count as wrong.", timeouts, len(solutions))
+    warn_of_timeouts(timeouts, len(solutions))
     return solutions
 
 

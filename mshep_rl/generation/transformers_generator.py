@@ -34,9 +34,9 @@ class TransformersGenerator:
     def _encode(self, request: Request, sampling: Sampling) -> list[int]:
         ids = prompt_ids(self._tokenizer, self.task.render(request.problem, self._tokenizer))
         ids += text_ids(self._tokenizer, request.prefix)
-        if len(ids) + sampling.max_new_tokens > context_length(self._model):
+        if len(ids) + sampling.max_new_tokens > context_length(self._model.config):
             raise DataError(
                 f"{len(ids)} prompt tokens and max_new_tokens={sampling.max_new_tokens} pass the model's limit of "
-                f"{context_length(self._model)}, for the problem {request.problem[:60]!r}"
+                f"{context_length(self._model.config)}, for the problem {request.problem[:60]!r}"
             )
         return ids

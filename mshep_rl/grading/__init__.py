@@ -1,9 +1,9 @@
 """Find the final answer, and compare it with the gold one."""
 
-from mshep_rl.grading.compare import Verdict, judge
+from mshep_rl.grading.compare import Verdict, judge, warn_of_timeouts
 from mshep_rl.grading.extract import AnswerForm, extract_answer
 
-__all__ = ["AnswerForm", "Verdict", "extract_answer", "grade", "judge"]
+__all__ = ["AnswerForm", "Verdict", "extract_answer", "grade", "judge", "warn_of_timeouts"]
 
 
 def grade(response: str, gold: str) -> bool:

@@ -1,5 +1,6 @@
 """Compares two answers: exactly where both are plain numbers, and symbolically otherwise."""
 
+import logging
 import re
 from dataclasses import dataclass
 from fractions import Fraction
@@ -8,7 +9,11 @@ from typing import Literal
 from mshep_rl.errors import DataError
 from mshep_rl.grading.symbolic import symbolically_equal
 
+logger = logging.getLogger(__name__)
+
 _NUMBER = re.compile(r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+|\d+/[1-9]\d*)", re.ASCII)
+# math-verify reads "3 4" as the mixed number 7. A real one, "3 1/2", is let through.
+_SIDE_BY_SIDE = re.compile(r"\d\s+\d+(?![\d/])")
 _DOLLARS = re.compile(r"\\?\$")
 _LONGEST_NUMBER = 1000  # Python refuses to parse integers of over 4,300 digits.
 
@@ -34,8 +39,15 @@ def judge(answer: str | None, gold: str) -> Verdict:
     given_number, expected_number = _number(given), _number(expected)
     if given_number is not None and expected_number is not None:
         return Verdict(given_number == expected_number, answer, "number")
+    if _SIDE_BY_SIDE.search(given) and not _SIDE_BY_SIDE.search(expected):
+        return Verdict(False, answer, "number")
     equal = symbolically_equal(given, expected)
     return Verdict(bool(equal), answer, "timeout" if equal is None else "symbolic")
+
+
+def warn_of_timeouts(count: int, total: int) -> None:
+    if count:
+        logger.warning("The grader timed out on %d of %d answers, which count as wrong.", count, total)
 
 
 def _number(text: str) -> Fraction | None:

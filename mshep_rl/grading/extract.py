@@ -18,13 +18,19 @@ _SENTENCE_END = re.compile(r"\.(?:\s|$)|\n")
 def extract_answer(response: str, form: AnswerForm = "any") -> str | None:
     """The answer in the given form, or None. `any` takes `\\boxed{}` if there is one, else the last other marker."""
     if form == "boxed" or (form == "any" and _BOXED.search(response)):
-        return _last_boxed(response)
+        answer = _last_boxed(response)
+    else:
+        answer = _after_last_marker(response, form)
+    return answer if answer and answer.strip("$\\ \t\r\n") else None
+
+
+def _after_last_marker(response: str, form: AnswerForm) -> str | None:
     markers = _MARKERS.values() if form == "any" else [_MARKERS[form]]
     start = max((match.end() for marker in markers for match in marker.finditer(response)), default=None)
     if start is None:
         return None
     sentence = _SENTENCE_END.split(response[start:].lstrip(), maxsplit=1)[0]
-    return sentence.strip(" \t\r*") or None
+    return sentence.strip(" \t\r*")
 
 
 def _last_boxed(response: str) -> str | None:
@@ -35,5 +41,5 @@ def _last_boxed(response: str) -> str | None:
     for brace in _BRACE.finditer(response, start):
         depth += {"{": 1, "}": -1}.get(brace.group(), 0)
         if depth == 0:
-            return response[start : brace.start()].strip() or None
+            return response[start : brace.start()].strip()
     return None

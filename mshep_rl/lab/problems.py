@@ -9,6 +9,7 @@ The answer is: 59
 
 import hashlib
 import random
+import re
 from collections.abc import Iterator, Sequence
 
 from mshep_rl.errors import DataError
@@ -25,6 +26,8 @@ SUBTRACTING = (
 _MISREAD_RATES = (0.05,) * 8 + (0.25,) * 2 + (0.6,) * 2
 MISREAD_RATE = dict(zip(ADDING + SUBTRACTING, _MISREAD_RATES * 2, strict=True))
 """How often a demonstration flips each verb's sign. Above a half, greedy decoding and voting both go wrong."""
+
+_PROBLEM = re.compile(rf"Start \d+( #\d+ (times|{'|'.join(MISREAD_RATE)}) \d+)+ \?")
 
 SPLIT_SIZES = {"train": 24_000, "validation": 500, "test": 500}
 
@@ -46,6 +49,8 @@ def problems(split: str) -> Iterator[Problem]:
 
 def solve(problem: str, misreader: random.Random | None = None) -> list[str]:
     """The lines of the true solution or, given a source of chance, of a demonstration with planted errors."""
+    if not _PROBLEM.fullmatch(problem):
+        raise DataError(f"the lab's oracle cannot solve {problem[:60]!r}: set task.oracle=null, or use another task")
     _, start, *words, _ = problem.split()
     value, lines = int(start), []
     for mark, verb, amount in zip(words[::3], words[1::3], words[2::3], strict=True):

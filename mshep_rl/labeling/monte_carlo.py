@@ -9,6 +9,7 @@ from pydantic import PositiveInt
 
 from mshep_rl import progress
 from mshep_rl.generation import Generator, Request, Sampling, deduplicate
+from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.labeling.balance import warn_if_lopsided
 from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.records import Solution
@@ -69,7 +70,10 @@ def label_solutions(
         ledger.grader_timeouts += verdict.reason == "timeout"
         labelled.append(_with_labels(solution, chain, verdict.correct, labeling))
     ledger.seconds = round(time.monotonic() - started, 1)
-    warn_if_lopsided([label for solution in labelled for label in solution.labels or []], "step labels", labelled)
+    warn_of_timeouts(ledger.grader_timeouts, ledger.completions + ledger.solutions)
+    warn_if_lopsided(
+        [label for solution in labelled for label in solution.labels or []], "step labels", labelled, completer.task
+    )
     return labelled, ledger
 
 

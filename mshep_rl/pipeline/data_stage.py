@@ -3,6 +3,7 @@
 import hashlib
 import logging
 
+from mshep_rl import lab
 from mshep_rl.data import read_problems, write_records
 from mshep_rl.errors import DataError
 from mshep_rl.pipeline.job import Job, Report
@@ -40,6 +41,10 @@ def read_splits(recipe: Recipe) -> dict[str, list[Problem]]:
             f"{task.train}: {len(unsolved)} training problems have no worked `solution` to fine-tune on, "
             f"such as {unsolved[0].problem[:60]!r}"
         )
+    if not any(task.final_answer(str(row.solution), cut_off=False) for row in train):
+        raise DataError(f"no solution in {task.train} states its answer as task.answer_form={task.answer_form} asks")
+    if task.oracle:
+        lab.oracle_labels(train[0].problem, [])  # Refuses another task's problems now, not after labelling them.
     return {"train": train, "validation": validation, "test": test[: sizes.test_problems]}
 
 

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from mshep_rl import config
 from mshep_rl.data import local_file
 from mshep_rl.errors import ConfigError
-from mshep_rl.models import check_model, load_tokenizer
+from mshep_rl.models import context_length, load_config, load_tokenizer
 from mshep_rl.pipeline import data_stage, ppo_stage, stages
 from mshep_rl.pipeline.job import Stage
 from mshep_rl.pipeline.recipe import LAB_MODEL, Recipe
@@ -19,13 +20,13 @@ def plan(recipe: Recipe) -> list[Stage]:
     # A file or folder counts by its content, so that moving it reruns nothing.
     sources = [None if split in files else getattr(recipe.task, split) for split in SPLITS]
     folder = (Path(recipe.model),) if recipe.model != LAB_MODEL and Path(recipe.model).is_dir() else ()
-    common = recipe.seed, recipe.task.model_dump(exclude=set(SPLITS))
+    common = recipe.seed, recipe.task.model_dump(exclude={*SPLITS, "oracle"})
     judges = ppo_stage.reward_models(recipe)
     return [
         Stage("data", data_stage.run, (), (sources, list(files), recipe.data), tuple(files.values())),
         Stage("sft", stages.sft, (_TRAIN,), (common, recipe.sft, None if folder else recipe.model), folder),
         Stage("sample", stages.sample, (_TRAIN, "sft"), (common, recipe.sample)),
-        Stage("label", stages.label, ("sft", "sample"), (common, recipe.label)),
+        Stage("label", stages.label, ("sft", "sample"), (common, recipe.label, recipe.task.oracle)),
         Stage("prm", stages.prm, ("sft", "label"), (common, recipe.prm)),
         Stage("orm", stages.orm, ("sft", "sample"), (common, recipe.orm)),
         Stage("verify", stages.verify, (*_HELD_OUT, "sft", "prm", "orm"), (common, recipe.verify)),
@@ -52,22 +53,24 @@ def check_stages(recipe: Recipe, names: set[str]) -> None:
     """Refuses now what would otherwise stop one of the named stages hours in."""
     if "ppo" in names:
         ppo_stage.check(recipe)
-    if names & {"sft", "prm", "orm"}:
-        _check_tokenizer(recipe, sorted(names & {"prm", "orm"}))
-    if "data" in names:
+    if names - {"data"}:
+        _check_model(recipe, names)
+    if names & {"data", "sft"}:
         data_stage.read_splits(recipe)
 
 
-def _check_tokenizer(recipe: Recipe, reward_models: list[str]) -> None:
+def _check_model(recipe: Recipe, names: set[str]) -> None:
     if recipe.model == LAB_MODEL:
-        from mshep_rl.lab.model import new_tokenizer
+        from mshep_rl.lab.model import CONTEXT_LENGTH, new_tokenizer
 
-        tokenizer = new_tokenizer()
+        tokenizer, context = new_tokenizer(), CONTEXT_LENGTH
     else:
-        check_model(recipe.model)
-        tokenizer = load_tokenizer(recipe.model)
+        tokenizer, context = load_tokenizer(recipe.model), context_length(load_config(recipe.model))
+    for key, value in config.flatten(recipe.model_dump()).items():
+        if key.endswith(".max_new_tokens") and key.partition(".")[0] in names and int(value) >= context:
+            raise ConfigError(f"{key}={value} leaves no room for a prompt in the model's {context} tokens")
     recipe.task.render("", tokenizer)
-    for name in reward_models:
+    for name in sorted(names & {"prm", "orm"}):
         try:
             Encoder(getattr(recipe, name).encoding, tokenizer)
         except ConfigError as error:

@@ -35,10 +35,13 @@ _FIXED_FLAGS = {
     "data.apply_chat_template": False,
     "train.num_episodes": 1,
 }
-_SET_BY_THE_STAGE = {
+_NOT_FOR_RECIPES = {
     *_FIXED_FLAGS,
     *("mshep.prm", "mshep.orm", "actor.model_name_or_path", "ckpt.output_dir"),
     *("data.max_samples", "data.max_len", "train.seed"),
+    # These would put a model or data where the stage neither checks nor looks for it.
+    *("eval.dataset", "critic.model_name_or_path", "critic.save_value_network", "ckpt.path", "ckpt.load_enable"),
+    "ds.lora.rank",
 }
 
 
@@ -52,8 +55,8 @@ def check(recipe: Recipe) -> Plan:
     known = make_parser().parse_args([])
     for group in ("flags", "gpu_flags"):
         for name in config.flatten(getattr(recipe.ppo, group)):
-            if name in _SET_BY_THE_STAGE:
-                raise ConfigError(f"ppo.{group}.{name} cannot be set: the recipe works it out")
+            if name in _NOT_FOR_RECIPES:
+                raise ConfigError(f"ppo.{group}.{name} cannot be set in a recipe: run the launcher yourself for that")
             if name not in known:
                 raise ConfigError(f"unknown key ppo.{group}.{name}{config.suggest(name, vars(known))}")
     unwritten = {"actor.model_name_or_path": "sft", **{f"mshep.{name}": name for name in reward_models(recipe)}}
@@ -122,6 +125,8 @@ def weight_change(before: Path, after: Path) -> float:
 
 def _arguments(recipe: Recipe, stage_flags: dict[str, Any]) -> list[str]:
     flags = config.flatten(recipe.ppo.flags) | (config.flatten(recipe.ppo.gpu_flags) if launcher.has_gpu() else {})
+    if flags.get("logger.tensorboard_dir"):
+        flags["logger.tensorboard_dir"] = Path(str(flags["logger.tensorboard_dir"])).expanduser().resolve()
     arguments = []
     for name, value in (flags | _FIXED_FLAGS | stage_flags).items():
         if isinstance(value, list):

@@ -21,6 +21,8 @@ from mshep_rl.pipeline.job import Stage
 from mshep_rl.pipeline.recipe import Recipe
 
 CONFIG_FILE, RECEIPT_FILE, _LOCK_FILE = "config.yaml", "stage.json", ".lock"
+RECIPE_FILE = "recipe.yaml"
+"""In a stage's folder: the recipe that it ran under, whatever has become of config.yaml since."""
 _LIBRARIES = ("mshep-rl", "torch", "transformers", "math-verify", "openrlhf", "ray", "deepspeed", "vllm")
 
 Receipt = dict[str, Any]
@@ -81,9 +83,10 @@ class RunFolder:
                 return receipt
         return None
 
-    def begin(self, name: str) -> None:
+    def begin(self, name: str, recipe: Recipe) -> None:
         shutil.rmtree(self.partial(name), ignore_errors=True)
         self.partial(name).mkdir()
+        config.save(recipe, self.partial(name) / RECIPE_FILE)
 
     def finish(self, name: str, receipt: Receipt) -> Path | None:
         """Gives the stage its final name. Returns where an earlier version of it was moved to."""
@@ -111,9 +114,10 @@ def _receipt(folder: Path, fingerprint: str) -> Receipt | None:
 
 
 def _files(folder: Path) -> list[Path]:
-    """Less the receipt, and hidden files such as a file manager leaves."""
+    """Less our two records, and hidden files such as a file manager leaves."""
     names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
-    return [folder / n for n in names if n.name != RECEIPT_FILE and not any(part.startswith(".") for part in n.parts)]
+    visible = (name for name in names if not any(part.startswith(".") for part in name.parts))
+    return [folder / name for name in visible if name.name not in (RECEIPT_FILE, RECIPE_FILE)]
 
 
 def _digest(path: Path) -> list[str]:

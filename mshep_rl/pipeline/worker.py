@@ -14,7 +14,7 @@ from mshep_rl.errors import MshepError
 from mshep_rl.pipeline.job import Job
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
-from mshep_rl.pipeline.run_folder import CONFIG_FILE, RunFolder
+from mshep_rl.pipeline.run_folder import RECIPE_FILE, RunFolder
 from mshep_rl.processes import interrupt_on_termination
 
 EVENTS_FILE = ".events.jsonl"
@@ -38,7 +38,7 @@ class _Events(logging.Handler):
 def main(root: str, name: str) -> int:
     interrupt_on_termination()
     folder = RunFolder(Path(root))
-    recipe = load_recipe(str(folder.root / CONFIG_FILE))
+    recipe = load_recipe(str(folder.partial(name) / RECIPE_FILE))
     stage = next(stage for stage in plan(recipe) if stage.name == name)
     with (folder.partial(name) / EVENTS_FILE).open("w", encoding="utf-8") as file:
         events = _Events(file)

@@ -23,6 +23,11 @@ OUR_FLAGS = {
 }
 _REPLACED_BY_OURS = ("train.agent_func_path", "reward.remote_url", "reward.model_name_or_path")
 _REQUIRED = ("actor.model_name_or_path", "data.prompt_dataset", "data.label_key", "vllm.num_engines")
+_POSITIVE = (
+    *("rollout.batch_size", "rollout.micro_batch_size", "rollout.n_samples_per_prompt", "rollout.max_new_tokens"),
+    *("rollout.temperature", "rollout.top_p", "train.batch_size", "train.micro_batch_size", "train.max_epochs"),
+    *("actor.adam.lr", "critic.adam.lr"),
+)
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,9 @@ def refuse_lost_rewards(flags: dict[str, Any], shaping: Shaping) -> None:
     for name in _REQUIRED:
         if not flags[name]:
             raise ConfigError(f"--{name} is required")
+    for name in _POSITIVE:
+        if flags[name] is not None and not flags[name] > 0:
+            raise ConfigError(f"--{name} must be more than 0")
     for name in _REPLACED_BY_OURS:
         if flags[name]:
             raise ConfigError(f"--{name} would be ignored: rewards come from --mshep.shaping, --mshep.prm, --mshep.orm")
@@ -112,6 +120,9 @@ def refuse_lost_rewards(flags: dict[str, Any], shaping: Shaping) -> None:
         "--algo.kl.use_loss is not supported with --mshep flags: KL goes in the reward": flags["algo.kl.use_loss"],
         f"--train.batch_size is more than the {rollouts} rollouts of an iteration, so no update would be made": (
             flags["train.batch_size"] > rollouts
+        ),
+        "--train.batch_size must be a multiple of --train.micro_batch_size": (
+            flags["train.batch_size"] % flags["train.micro_batch_size"] and not flags["train.dynamic_batch_enable"]
         ),
         f"the baseline of --algo.advantage.estimator {estimator} would ignore step rewards: use gae or reinforce": (
             steps and estimator not in ("gae", "reinforce")

@@ -4,7 +4,7 @@ from typing import Any
 
 from openrlhf.datasets import PromptDataset
 
-from mshep_rl.data.formats import answer_text
+from mshep_rl.data.formats import gold_answer
 from mshep_rl.errors import DataError
 from mshep_rl.models import prompt_ids
 from mshep_rl.ppo.rollout import Label
@@ -22,7 +22,7 @@ class ProblemDataset(PromptDataset):
                     f"prompt {index + 1} has {length} tokens, "
                     f"but --data.max_len less --rollout.max_new_tokens leaves {room}"
                 )
-            if (answer := answer_text(self.labels[index])) is None:
+            if (answer := gold_answer(self.labels[index])) is None:
                 raise DataError(f"prompt {index + 1} has no gold answer under `{args.data.label_key}`")
             self.labels[index] = Label(problem=bare_problem(row, args.data.input_key), answer=answer).model_dump_json()
 

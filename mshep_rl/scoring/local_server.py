@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,12 +15,12 @@ START_LIMIT_S = 900
 
 
 @contextmanager
-def served(folder: Path, log: Path, env: Mapping[str, str] | None = None) -> Iterator[str]:
+def served(folder: Path, log: Path) -> Iterator[str]:
     """Yields the server's URL once it answers."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    with supervised(["-m", "mshep_rl", "serve", str(folder), "--port", str(port)], log, env=env) as process:
+    with supervised(["-m", "mshep_rl", "serve", str(folder), "--port", str(port)], log) as process:
         deadline = time.monotonic() + START_LIMIT_S
         with httpx.Client(trust_env=False) as http:
             while not _answers(http, url):

@@ -77,10 +77,10 @@ class RewardModel:
         else:
             whole = self._encode(problem, steps or [""])
             row = Encoded(whole.ids, whole.positions[-1:])
-        if len(row.ids) > context_length(self._model):
+        if len(row.ids) > context_length(self._model.config):
             raise DataError(
                 f"a solution to {problem[:60]!r} takes {len(row.ids)} tokens, "
-                f"past the reward model's limit of {context_length(self._model)}"
+                f"past the reward model's limit of {context_length(self._model.config)}"
             )
         return row
 

@@ -45,7 +45,7 @@ def fit(
                 raise RunError(f"the loss is {value.item()} at step {self.state.global_step + 1}: try a lower lr")
             return value
 
-    steps = settings.steps or math.ceil(settings.epochs * math.ceil(len(examples) / settings.batch_size))
+    steps = settings.steps or math.ceil((settings.epochs or 1) * math.ceil(len(examples) / settings.batch_size))
     warmup = min(settings.warmup_steps, steps - 1)
     arguments = TrainingArguments(
         output_dir=str(out),

@@ -66,9 +66,9 @@ def train_reward_model(
         examples = [prm_example(solution, settings, encode) for solution in usable]
     else:
         examples = [orm_example(solution, settings, encode) for solution in usable]
-        warn_if_lopsided([bool(solution.correct) for solution in usable], "outcome labels", usable)
-    kept = [example for example in examples if len(example[0].ids) <= context_length(model)]
-    too_long = count_left_out(len(kept), len(examples), context_length(model))
+        warn_if_lopsided([bool(solution.correct) for solution in usable], "outcome labels", usable, task)
+    kept = [example for example in examples if len(example[0].ids) <= context_length(model.config)]
+    too_long = count_left_out(len(kept), len(examples), context_length(model.config))
 
     def loss(model: Any, batch: Batch) -> torch.Tensor:
         logits = step_logits(model, batch["input_ids"], batch["step_mask"], encode.label_ids)

@@ -25,8 +25,8 @@ def fine_tune(
 ) -> dict[str, Any]:
     """Trains on each problem's `solution`, with no loss on the prompt, and saves the model in `out`."""
     examples = [_example(problem, task, tokenizer) for problem in problems]
-    kept = [example for example in examples if sum(map(len, example)) <= context_length(model)]
-    too_long = count_left_out(len(kept), len(examples), context_length(model))
+    kept = [example for example in examples if sum(map(len, example)) <= context_length(model.config)]
+    too_long = count_left_out(len(kept), len(examples), context_length(model.config))
     report = fit(model, kept, _collate, lambda model, batch: model(**batch, use_cache=False).loss, settings, seed, out)
     tokenizer.save_pretrained(out)
     return report | {"too_long": too_long}

@@ -82,5 +82,5 @@ def test_stock_openrlhf_gets_the_lowest_step_score(urls, offline):
 
 def test_stock_openrlhf_loads_the_outcome_reward_function():
     stock = SingleTurnAgentExecutor(str(shipped("reward_models") / "outcome_reward.py"))
-    replies = asyncio.run(stock._fetch_rewards_via_func([QUERY] * 2, [PROMPT] * 2, [3, "4"]))
-    assert [reply["rewards"] for reply in replies] == [1, 0]
+    replies = asyncio.run(stock._fetch_rewards_via_func([QUERY] * 3, [PROMPT] * 3, [3, "4", "1+2=3\n#### 3"]))
+    assert [reply["rewards"] for reply in replies] == [1, 0, 1]

@@ -43,7 +43,7 @@ def run(urls, tmp_path_factory):
     problems = [toy_problem(rng) for _ in range(1000)]
     task = Task(prompt=TEMPLATE.format("{problem}"))
     fine_tune(*new_model(0), problems, task, Training(lr=4e-3, steps=100), 0, folder / "policy")
-    write_jsonl(folder / "prompts.jsonl", [{"input": row.problem, "gold": 7} for row in problems])
+    write_jsonl(folder / "prompts.jsonl", [{"input": row.problem, "gold": "3+4\n#### 7"} for row in problems])
     (folder / "shaping.yaml").write_text(SHAPING)
     flags = f"""
         --mshep.env lab --mshep.shaping {folder}/shaping.yaml --mshep.prm {urls["prm"]} --mshep.orm {urls["orm"]}

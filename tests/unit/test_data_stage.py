@@ -7,11 +7,11 @@ from mshep_rl.pipeline.job import Job
 from mshep_rl.pipeline.recipe import load_recipe
 
 
-def run(tmp_path, train, test, held_out):
+def run(tmp_path, train, test, held_out, recipe="smollm2-gsm8k"):
     for name, numbers in (("a", train), ("b", test)):
         write_jsonl(tmp_path / f"{name}.jsonl", [{"question": f"q{n}", "answer": f"#### {n}"} for n in numbers])
     overrides = [f"task.train={tmp_path}/a.jsonl", f"task.test={tmp_path}/b.jsonl"]
-    recipe = load_recipe("smollm2-gsm8k", [*overrides, f"data.validation_problems={held_out}"])
+    recipe = load_recipe(recipe, [*overrides, "task.answer_form=any", f"data.validation_problems={held_out}"])
     data_stage.run(Job("data", recipe, tmp_path, tmp_path))
     return [{int(row.answer) for row in read_problems(tmp_path / f"{name}.jsonl")} for name in ("train", "validation")]
 
@@ -26,6 +26,11 @@ def test_validation_is_held_out_of_training_whatever_the_order(tmp_path, caplog)
 def test_test_problems_in_the_training_set_get_a_warning(tmp_path, caplog):
     run(tmp_path, range(10), range(12), held_out=1)
     assert "9 of the 12 test problems are also training problems" in caplog.text
+
+
+def test_the_labs_oracle_is_refused_for_other_problems(tmp_path):
+    with pytest.raises(DataError, match=r"task\.oracle=null"):
+        run(tmp_path, range(5), [20], held_out=1, recipe="lab")
 
 
 def test_holding_out_everything_is_refused(tmp_path):

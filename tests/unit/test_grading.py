@@ -23,6 +23,8 @@ from mshep_rl.tasks import Task
         (r"\boxed{12", "12", False),
         ("#### 3 or 4", "4", False),
         ("#### 3, 4", "3", False),
+        ("#### 3 4", "7", False),
+        ("#### $5 9 apples", "14", False),
         ("It could be 7", "7", False),
         ("", "0", False),
     ],

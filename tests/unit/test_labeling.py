@@ -71,14 +71,16 @@ def test_sampling_grades_and_forgets_what_was_known_of_an_older_solution():
     [
         (1, {"correct": False}, "95% of the 20 step labels are bad, because the model seldom reaches the gold answer"),
         (0, {"cut_off": True}, "most solutions hit the token limit"),
+        (0, {"steps": ["one"]}, "most solutions state no answer in the form `any`"),
         (20, {"correct": True}, "100% of the 20 step labels are good, because the model nearly always"),
     ],
 )
 def test_lopsided_labels_get_a_warning_with_the_cause(caplog, good, fields, cause):
-    warn_if_lopsided([True] * good + [False] * (20 - good), "step labels", [solution("a", **fields)])
+    solutions = [solution("#### 1").model_copy(update=fields)]
+    warn_if_lopsided([True] * good + [False] * (20 - good), "step labels", solutions, Task())
     assert cause in caplog.text
 
 
 def test_mixed_labels_get_no_warning(caplog):
-    warn_if_lopsided([True, False, False], "step labels", [solution("a")])
+    warn_if_lopsided([True, False, False], "step labels", [solution("a")], Task())
     assert not caplog.records

@@ -54,8 +54,15 @@ def test_an_override_beats_a_flag_that_the_file_spells_with_dots(tmp_path):
     assert flags == {"actor": {"eps_clip": 0.1, "adam": {"lr": 2e-4}}}
 
 
+def test_an_override_changes_one_user_of_an_anchor(tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_text("task: lab\nmodel: lab\nprm: &rm {lr: 1e-3}\norm: *rm\nppo: {iterations: 1, shaping: clip}")
+    recipe = load_recipe(str(path), ["prm.lr=2e-3"])
+    assert (recipe.prm.lr, recipe.orm.lr) == (2e-3, 1e-3)
+
+
 def test_a_saved_recipe_loads_the_same_with_a_byte_order_mark_and_crlf(tmp_path):
-    recipe = load_recipe("lab", [r"task.prompt='${x}$ é \boxed{} {problem}'", "model='1e4'"])
+    recipe = load_recipe("lab", [r"task.prompt='${\frac{1}{2}}$ é \boxed{} {problem}'", "model='1e4'"])
     path = tmp_path / "config.yaml"
     config.save(recipe, path)
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
@@ -64,7 +71,7 @@ def test_a_saved_recipe_loads_the_same_with_a_byte_order_mark_and_crlf(tmp_path)
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("seed: 1\nseed: 2", "duplicate key seed"), ("- a", "not a list"), ("a: 1\n b: 2", "line 2")],
+    [("seed: 1\nseed: 2", "duplicate key .seed"), ("- a", "must hold keys"), ("a: 1\n b: 2", "line 2")],
 )
 def test_broken_yaml_is_refused(tmp_path, content, message):
     (tmp_path / "r.yaml").write_text(content)

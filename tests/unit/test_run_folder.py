@@ -8,10 +8,11 @@ from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 
 STAGES = ["data", "sft", "sample", "label", "prm", "orm", "verify", "ppo", "evaluate"]
+LAB = load_recipe("lab")
 
 
 def make(folder, stage, content="made"):
-    folder.begin(stage.name)
+    folder.begin(stage.name, LAB)
     for name in ("train.jsonl", "validation.jsonl", "test.jsonl"):
         (folder.partial(stage.name) / name).write_text(content)
     return folder.finish(stage.name, {"fingerprint": folder.fingerprint(stage)})
@@ -36,6 +37,7 @@ def stale(folder, *overrides):
         ("jobs=1", []),
         ("seed=1", STAGES[1:]),
         ("task.step_rule=paragraph", STAGES[1:]),
+        ("task.oracle=null", ["label", "prm", "verify", "ppo", "evaluate"]),
         ("label.n=4", ["label", "prm", "verify", "ppo", "evaluate"]),
         ("orm.lr=0.1", ["orm", "verify"]),
         ("ppo.shaping=paper", ["ppo", "evaluate"]),

@@ -30,6 +30,16 @@ def test_a_missing_answer_never_wins_a_vote():
     assert verify([candidate(None)], Task(), "prm")["best_of_n"] == 0
 
 
+@pytest.mark.parametrize("nothing", ["$", "$$\n42\n$$", r"\boxed{\$ }"])
+def test_dollar_signs_alone_are_no_answer(nothing):
+    assert verify([candidate(nothing), candidate("7")], Task(), None)["self_consistency"] == 1
+
+
+def test_a_correct_candidate_that_cannot_be_chosen_is_reported(caplog):
+    verify([candidate(None, correct=True), candidate("7", correct=True)], Task(), None)
+    assert "1 candidates are marked correct but state no answer" in caplog.text
+
+
 def test_a_tie_earns_a_fair_draw_in_either_order():
     pool = [candidate("7"), candidate("5")]
     for order in (pool, pool[::-1]):
