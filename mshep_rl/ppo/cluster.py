@@ -102,6 +102,9 @@ def _start(runtime_env: dict[str, Any], needed: dict[str, int], logical_gpus: bo
     Node.start_api_server = lambda *_, **__: None
     total = sum(needed.values())
     os.environ.pop("RAY_ADDRESS", None)  # Workers would inherit "local", and OpenRLHF hands it on to vLLM.
+    if logical_gpus:
+        # Ray wants an id for each, and shows it to the worker. No device has a negative id, so hidden GPUs stay hidden.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(str(-1 - index) for index in range(total))
     ray.init(
         address="local",
         include_dashboard=False,
