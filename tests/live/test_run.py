@@ -17,7 +17,7 @@ from mshep_rl.processes import kill
 from tests.helpers import alive, wait_until
 
 TINY = "data.train_problems=400 data.validation_problems=8 data.test_problems=8 sft.steps=40 sample.problems=8"
-TINY += " label.n=2 prm.steps=5 orm.steps=5 verify.n=2 ppo.flags.rollout.batch_size=16"
+TINY += " label.n=2 prm.steps=5 orm.steps=5 verify.n=2 ppo.flags.rollout.batch_size=32"
 UPSTREAM = ("data", "sft", "sample", "label", "prm", "orm", "verify")
 
 
@@ -127,7 +127,7 @@ def test_the_run_resumes_to_its_end_and_then_has_nothing_to_do(out):
     labelled = read_solutions(out / "label" / "labels.jsonl")
     assert results["labeling"]["paper_completions"] == 2 * sum(len(row.steps[:-1]) for row in labelled)
     assert 0.5 < results["labeling"]["oracle_agreement"] <= 1
-    assert (results["ppo"]["iterations"], results["ppo"]["rollouts"]) == (2, 32)
+    assert (results["ppo"]["iterations"], results["ppo"]["rollouts"]) == (2, 64)
     assert results["ppo"]["weight_change"] > 0
 
     with mshep_run(f"lab {TINY} ppo.iterations=2 --json", out) as again:
@@ -148,7 +148,7 @@ def test_the_gsm8k_recipe_runs_on_a_real_tokenizer_and_chat_template(smollm2_tok
         write_jsonl(tmp_path / f"{name}.jsonl", rows)
     line = f"smollm2-gsm8k model={tmp_path}/model task.train={tmp_path}/train.jsonl task.test={tmp_path}/test.jsonl"
     line += " data.validation_problems=4 sft.steps=20 sft.lr=0.03 sample.problems=4 label.n=2 prm.labels=soft jobs=2"
-    line += " ppo.iterations=2 ppo.flags.rollout.max_new_tokens=16"
+    line += " prm.lr=0.03 ppo.iterations=2 ppo.flags.rollout.max_new_tokens=16"
     line += "".join(f" {stage}.max_new_tokens=16" for stage in ("sample", "label", "verify", "evaluate"))
     with mshep_run(line, tmp_path / "run") as run:
         assert run.finish() == 0, run.stderr
