@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from transformers import DynamicCache, TopPLogitsWarper
+from transformers import TopPLogitsWarper
 
+from mshep_rl.generation.cache import fewest_moves, new_cache
 from mshep_rl.generation.interface import Sampling
 
 
@@ -61,7 +62,7 @@ def _decode_batch(
     width = max(map(len, distinct))
     ids = torch.tensor([(0,) * (width - len(prompt)) + prompt for prompt in distinct], device=model.device)
     mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in distinct], device=model.device)
-    cache = DynamicCache(config=model.config)
+    cache = new_cache(model.config)
 
     def next_logits(new_ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         positions = (mask.cumsum(-1) - 1).clamp(min=0)[:, -new_ids.shape[1] :]
@@ -93,6 +94,7 @@ def _decode_batch(
         if not unfinished or position + 1 == sampling.max_new_tokens:
             break
         if len(unfinished) < len(running):
+            unfinished = fewest_moves(unfinished)
             keep = torch.tensor(unfinished, device=model.device)
             running, tokens, mask = [running[row] for row in unfinished], tokens[keep], mask[keep]
             cache.batch_select_indices(keep)

@@ -1,8 +1,10 @@
 import pytest
 import torch
+from transformers import AutoModelForCausalLM, LlamaConfig, MistralConfig
 
 from mshep_rl.errors import DataError
 from mshep_rl.generation import Request, Sampling, load_generator
+from mshep_rl.generation.cache import SPARE_TOKENS
 from mshep_rl.generation.decoding import decode_all
 from mshep_rl.models import load_model
 from mshep_rl.tasks import Task, load_task
@@ -36,6 +38,21 @@ def test_log_probs_are_those_of_the_tempered_model(model):
         logits = model(torch.tensor([prompt + result.ids])).logits[0, len(prompt) - 1 : -1]
         expected = (logits / 0.7).log_softmax(-1)[range(len(result.ids)), result.ids]
         assert result.log_probs == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "options"), [(LlamaConfig, {}), (MistralConfig, {"sliding_window": 8})])
+def test_rows_keep_their_own_history_while_the_cache_grows_and_drops_rows(kind, options):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = kind(vocab_size=100, num_key_value_heads=2, initializer_range=0.5, **sizes, **options)
+    model, prompts = AutoModelForCausalLM.from_config(config).eval(), PROMPTS * 4
+    results = run(model, prompts, stops={1, 2, 3}, max_new_tokens=3 * SPARE_TOKENS, batch_size=20)
+    lengths = {len(result.ids) for result in results}
+    assert len(lengths) > 10 and max(lengths) > 2 * SPARE_TOKENS
+    for prompt, result in zip(prompts, results, strict=True):
+        logits = model(torch.tensor([prompt + result.ids])).logits[0, len(prompt) - 1 : -1]
+        expected = logits.log_softmax(-1)[range(len(result.ids)), result.ids]
+        assert result.log_probs == pytest.approx(expected.tolist(), abs=1e-3)
 
 
 def test_a_seed_repeats_and_equal_prompts_draw_apart(model):
