@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from transformers import TopPLogitsWarper
 
+from mshep_rl.generation.attention import use_grouped_attention
 from mshep_rl.generation.cache import fewest_moves, new_cache
 from mshep_rl.generation.interface import Sampling
 
@@ -37,6 +38,7 @@ def decode_all(
     advance: Callable[[int], None] | None = None,
 ) -> list[Decoded]:
     """Continues each prompt, in batches of like length that keep equal prompts together."""
+    use_grouped_attention(model)
     order = sorted(range(len(prompts)), key=lambda row: (len(prompts[row]), prompts[row]))
     decoded: dict[int, Decoded] = {}
     for start in range(0, len(order), sampling.batch_size):
@@ -112,5 +114,8 @@ def _draw(logits: torch.Tensor, sampling: Sampling, rng: torch.Generator) -> tup
     if sampling.top_p < 1:
         logits = TopPLogitsWarper(sampling.top_p)(None, logits)
     log_probs = logits.log_softmax(-1)
-    tokens = torch.multinomial(log_probs.exp(), 1, generator=rng)
+    # One random number a row. `torch.multinomial` draws one for every token of the vocabulary.
+    cumulative = log_probs.exp().cumsum(-1, dtype=torch.float64)
+    draws = torch.rand(len(logits), 1, dtype=torch.float64, device=logits.device, generator=rng)
+    tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:], right=True)
     return tokens, log_probs.gather(-1, tokens)

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig, MistralConfig
@@ -46,13 +48,22 @@ def test_rows_keep_their_own_history_while_the_cache_grows_and_drops_rows(kind, 
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
     config = kind(vocab_size=100, num_key_value_heads=2, initializer_range=0.5, **sizes, **options)
     model, prompts = AutoModelForCausalLM.from_config(config).eval(), PROMPTS * 4
-    results = run(model, prompts, stops={1, 2, 3}, max_new_tokens=3 * SPARE_TOKENS, batch_size=20)
+    results = run(copy.deepcopy(model), prompts, stops={1, 2, 3}, max_new_tokens=3 * SPARE_TOKENS, batch_size=20)
     lengths = {len(result.ids) for result in results}
     assert len(lengths) > 10 and max(lengths) > 2 * SPARE_TOKENS
     for prompt, result in zip(prompts, results, strict=True):
         logits = model(torch.tensor([prompt + result.ids])).logits[0, len(prompt) - 1 : -1]
         expected = logits.log_softmax(-1)[range(len(result.ids)), result.ids]
         assert result.log_probs == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+def test_tokens_are_drawn_as_often_as_the_model_says(model):
+    count, prompt = 20_000, PROMPTS[0]
+    results = run(model, [prompt] * count, temperature=0.2, max_new_tokens=1, batch_size=count)
+    expected = (model(torch.tensor([prompt])).logits[0, -1] / 0.2).softmax(-1)
+    drawn = torch.tensor([result.ids[0] for result in results]).bincount(minlength=len(expected)) / count
+    assert expected.max() > 0.05
+    assert drawn.tolist() == pytest.approx(expected.tolist(), abs=0.01)
 
 
 def test_a_seed_repeats_and_equal_prompts_draw_apart(model):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-import mshep_rl
+import mshep_rl.generation.cache
 
 ROOT = Path(__file__).parents[2]
 LAYERS = [
@@ -46,7 +46,7 @@ def test_only_ppo_imports_openrlhf():
     assert {part for part, name in imports() if name.startswith("openrlhf")} == {"ppo"}
 
 
-@pytest.mark.parametrize("module", [mshep_rl.grading, mshep_rl.steps.split])
+@pytest.mark.parametrize("module", [mshep_rl.generation.cache, mshep_rl.grading, mshep_rl.steps.split])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)
     assert attempted > failed == 0
