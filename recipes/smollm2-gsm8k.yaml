@@ -7,13 +7,13 @@ seed: 0
 task: gsm8k
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 
-data: {train_problems: 1000, validation_problems: 16, test_problems: 32}
+data: {train_problems: 1000, validation_problems: 8, test_problems: 16}
 
-sft: {lr: 1e-4, batch_size: 4, steps: 50, warmup_steps: 5}
+sft: {lr: 1e-4, batch_size: 4, steps: 40, warmup_steps: 5}
 
-sample: {problems: 32, n: 4, temperature: 0.7, max_new_tokens: 160, batch_size: 64}
+sample: {problems: 16, n: 4, temperature: 0.7, max_new_tokens: 160, batch_size: 64}
 
-label: {problems: 16, n: 4, strategy: paper, temperature: 0.7, max_new_tokens: 128, batch_size: 64}
+label: {problems: 12, n: 4, strategy: paper, temperature: 0.7, max_new_tokens: 128, batch_size: 64}
 
 prm: {lr: 5e-5, batch_size: 4, warmup_steps: 2}  # One epoch.
 
