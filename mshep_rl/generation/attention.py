@@ -1,6 +1,6 @@
 """Attention for decoding with grouped-query models.
 
-With a padding mask, transformers' `sdpa` copies the whole cache once for each query head that shares it, at every token.
+With a padding mask, transformers' `sdpa` copies the cache at every token, once for each query head that shares it.
 """
 
 from typing import Any
