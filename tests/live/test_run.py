@@ -10,14 +10,15 @@ from ipaddress import ip_address
 
 import psutil
 import pytest
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import LlamaConfig, LlamaForCausalLM, set_seed
 
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.processes import kill
 from tests.helpers import alive, wait_until
 
-TINY = "data.train_problems=400 data.validation_problems=8 data.test_problems=8 sft.steps=40 sample.problems=8"
-TINY += " label.n=2 prm.steps=5 orm.steps=5 verify.n=2 ppo.flags.rollout.batch_size=32"
+TINY = "data.validation_problems=4 sft.steps=20 sft.lr=0.03 sample.problems=4 label.n=2 prm.labels=soft prm.lr=0.03"
+TINY += " jobs=2 ppo.flags.rollout.max_new_tokens=16"
+TINY += "".join(f" {stage}.max_new_tokens=16" for stage in ("sample", "label", "verify", "evaluate"))
 UPSTREAM = ("data", "sft", "sample", "label", "prm", "orm", "verify")
 
 
@@ -72,17 +73,35 @@ def finish_times(out):
 
 
 @pytest.fixture(scope="module")
-def out(tmp_path_factory):
-    """A lab run that has stopped before PPO, in a folder whose name OpenRLHF would split."""
+def recipe(smollm2_tokenizer, tmp_path_factory):
+    """The GSM8K recipe, with SmolLM2's tokenizer and chat template on a tiny model, and a few made-up rows."""
+    folder = tmp_path_factory.mktemp("inputs")
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = LlamaConfig(vocab_size=len(smollm2_tokenizer), eos_token_id=smollm2_tokenizer.eos_token_id, **sizes)
+    set_seed(0)
+    for part in (LlamaForCausalLM(config), smollm2_tokenizer):
+        part.save_pretrained(folder / "model")
+    for name, numbers in (("train", range(20)), ("test", range(20, 24))):
+        rows = [
+            {"question": f"Zoë doubles {n}€.", "answer": f"It’s <<{n}*2={n * 2}>>{n * 2}.\n#### {n * 2}"}
+            for n in numbers
+        ]
+        write_jsonl(folder / f"{name}.jsonl", rows)
+    return f"smollm2-gsm8k model={folder}/model task.train={folder}/train.jsonl task.test={folder}/test.jsonl {TINY}"
+
+
+@pytest.fixture(scope="module")
+def out(recipe, tmp_path_factory):
+    """A run that has stopped before PPO, in a folder whose name OpenRLHF would split."""
     out = tmp_path_factory.mktemp("run") / "a, b@c"
-    with mshep_run(f"lab {TINY} --until verify", out) as run:
+    with mshep_run(f"{recipe} --until verify", out) as run:
         assert run.finish() == 0, run.stderr
     assert finish_times(out).keys() == set(UPSTREAM)
     return out
 
 
-def test_ppo_stays_on_loopback_and_ctrl_c_leaves_no_process(out):
-    with mshep_run(f"lab {TINY} ppo.iterations=1000", out) as run:
+def test_ppo_stays_on_loopback_and_ctrl_c_leaves_no_process(recipe, out):
+    with mshep_run(f"{recipe} ppo.iterations=1000", out) as run:
         run.wait_for(out / "ppo.partial" / "metrics.jsonl")
         commands, addresses = [], set()
         for process in filter(alive, run.seen):
@@ -101,9 +120,9 @@ def test_ppo_stays_on_loopback_and_ctrl_c_leaves_no_process(out):
     assert "Traceback" not in run.stderr
 
 
-def test_a_reward_server_that_stays_down_stops_the_run_and_leaves_no_process(out):
+def test_a_reward_server_that_stays_down_stops_the_run_and_leaves_no_process(recipe, out):
     (out / "ppo.partial" / "metrics.jsonl").unlink(missing_ok=True)
-    with mshep_run(f"lab {TINY} ppo.iterations=1000", out) as run:
+    with mshep_run(f"{recipe} ppo.iterations=1000", out) as run:
         run.wait_for(out / "ppo.partial" / "metrics.jsonl")
         kill([process for process in filter(alive, run.seen) if "serve" in process.cmdline()])
         assert run.finish() == 1
@@ -112,9 +131,9 @@ def test_a_reward_server_that_stays_down_stops_the_run_and_leaves_no_process(out
     assert "ppo" not in json.loads((out / "results.json").read_text())
 
 
-def test_the_run_resumes_to_its_end_and_then_has_nothing_to_do(out):
+def test_the_run_resumes_to_its_end_and_then_has_nothing_to_do(recipe, out):
     before = finish_times(out)
-    with mshep_run(f"lab {TINY} ppo.iterations=2", out) as run:
+    with mshep_run(f"{recipe} ppo.iterations=2", out) as run:
         assert run.finish() == 0, run.stderr
     after, results = finish_times(out), json.loads((out / "results.json").read_text())
     assert after.items() > before.items()
@@ -122,40 +141,24 @@ def test_the_run_resumes_to_its_end_and_then_has_nothing_to_do(out):
     assert "Step-PPO, greedy" in run.stdout
 
     answers = read_solutions(out / "evaluate" / "step_ppo_test.jsonl")
-    assert results["greedy"]["step_ppo"] == sum(row.correct for row in answers) / 8
+    assert results["greedy"]["step_ppo"] == sum(row.correct for row in answers) / 4
     assert results["verification"].keys() >= {"n", "self_consistency", "orm", "prm", "pass_at_n"}
     labelled = read_solutions(out / "label" / "labels.jsonl")
     assert results["labeling"]["paper_completions"] == 2 * sum(len(row.steps[:-1]) for row in labelled)
-    assert 0.5 < results["labeling"]["oracle_agreement"] <= 1
-    assert (results["ppo"]["iterations"], results["ppo"]["rollouts"]) == (2, 64)
-    assert results["ppo"]["weight_change"] > 0
+    assert (results["ppo"]["iterations"], results["ppo"]["rollouts"]) == (2, 16)
+    assert results["ppo"]["steps_paid"] > 0 and results["ppo"]["weight_change"] > 0
+    assert any("labels are bad, because" in warning for warning in results["warnings"])
+    assert "not that accuracy rises" in run.stdout
+    prompt = json.loads((out / "ppo" / "prompts.jsonl").read_text().splitlines()[0])
+    assert prompt["prompt"].endswith(f"user\n{prompt['problem']}<|im_end|>\n<|im_start|>assistant\n")
 
-    with mshep_run(f"lab {TINY} ppo.iterations=2 --json", out) as again:
+    with mshep_run(f"{recipe} ppo.iterations=2 --json", out) as again:
         assert again.finish() == 0
     assert (json.loads(again.stdout), finish_times(out)) == (results, after)
 
 
-def test_the_gsm8k_recipe_runs_on_a_real_tokenizer_and_chat_template(smollm2_tokenizer, tmp_path):
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = LlamaConfig(vocab_size=len(smollm2_tokenizer), eos_token_id=smollm2_tokenizer.eos_token_id, **sizes)
-    for part in (LlamaForCausalLM(config), smollm2_tokenizer):
-        part.save_pretrained(tmp_path / "model")
-    for name, numbers in (("train", range(20)), ("test", range(20, 24))):
-        rows = [
-            {"question": f"Zoë doubles {n}€.", "answer": f"It’s <<{n}*2={n * 2}>>{n * 2}.\n#### {n * 2}"}
-            for n in numbers
-        ]
-        write_jsonl(tmp_path / f"{name}.jsonl", rows)
-    line = f"smollm2-gsm8k model={tmp_path}/model task.train={tmp_path}/train.jsonl task.test={tmp_path}/test.jsonl"
-    line += " data.validation_problems=4 sft.steps=20 sft.lr=0.03 sample.problems=4 label.n=2 prm.labels=soft jobs=2"
-    line += " prm.lr=0.03 ppo.iterations=2 ppo.flags.rollout.max_new_tokens=16"
-    line += "".join(f" {stage}.max_new_tokens=16" for stage in ("sample", "label", "verify", "evaluate"))
-    with mshep_run(line, tmp_path / "run") as run:
+def test_the_lab_measures_its_labels_against_the_oracle(tmp_path):
+    line = "lab data.train_problems=400 data.validation_problems=8 data.test_problems=8 sft.steps=40 sample.problems=8"
+    with mshep_run(f"{line} label.n=2 --until label --json", tmp_path / "run") as run:
         assert run.finish() == 0, run.stderr
-
-    results = json.loads((tmp_path / "run" / "results.json").read_text())
-    assert results["ppo"]["steps_paid"] > 0 and results["ppo"]["weight_change"] > 0
-    assert any("labels are bad, because" in warning for warning in results["warnings"])
-    assert "not that accuracy rises" in run.stdout
-    prompt = json.loads((tmp_path / "run" / "ppo" / "prompts.jsonl").read_text().splitlines()[0])
-    assert prompt["prompt"].endswith(f"user\n{prompt['problem']}<|im_end|>\n<|im_start|>assistant\n")
+    assert 0.5 < json.loads(run.stdout)["labeling"]["oracle_agreement"] <= 1
