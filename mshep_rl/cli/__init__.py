@@ -2,34 +2,52 @@
 
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
+from typer.main import get_command
 
-from mshep_rl.cli import ablate, convert, doctor, evaluate, labeling, run, score, serve, shape, training, verify
-from mshep_rl.cli.console import reported
+COMMANDS = {
+    "run": ("run:run", "Run a recipe's stages, from data to PPO."),
+    "ablate": ("ablate:ablate", "Run and compare arms × seeds of a recipe."),
+    "report": ("ablate:report", "Write a folder's report.html again."),
+    "sample": ("labeling:sample", "Sample and grade solutions."),
+    "label": ("labeling:label", "Label steps by Monte-Carlo rollouts."),
+    "train-rm": ("training:train_rm", "Train a process or an outcome reward model."),
+    "score": ("score:score", "Score solutions with a reward model."),
+    "verify": ("verify:verify", "Compare voting and best-of-N."),
+    "evaluate": ("evaluate:evaluate", "Report a policy's accuracy, or a PRM's ProcessBench F1."),
+    "search": ("evaluate:search", "Solve problems by step-level beam search."),
+    "serve": ("serve:serve", "Serve a reward model over HTTP."),
+    "shape": ("shape:shape", "Show what a shaping config pays one response."),
+    "convert": ("convert:convert", "Convert other formats to records, and back."),
+    "doctor": ("doctor:doctor", "Say what is missing, and the line that mends it."),
+    "list": ("doctor:list_shipped", "List what is found by name."),
+}
+"""Each subcommand's module and function, and its line in `mshep --help`."""
+
+_PLAIN: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
+
+
+class _OnDemand(TyperGroup):
+    """Imports a subcommand once it is chosen: importing them all is most of a second."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        from mshep_rl.cli.console import reported
+
+        name, _, rest = super().resolve_command(ctx, args)
+        chosen = typer.Typer(**_PLAIN)
+        chosen.command(name)(reported()(resolve_name(f"{__name__}.{COMMANDS[str(name)][0]}")))
+        return name, get_command(chosen), rest
+
 
 app = typer.Typer(
-    help="Math-Shepherd for OpenRLHF. Try: mshep run lab --out runs/lab",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+    cls=_OnDemand, help="Math-Shepherd for OpenRLHF. Try: mshep run lab --out runs/lab", no_args_is_help=True, **_PLAIN
 )
-for command in (
-    *(run.run, ablate.ablate, ablate.report),
-    *(
-        labeling.sample,
-        labeling.label,
-        training.train_rm,
-        score.score,
-        verify.verify,
-        evaluate.evaluate,
-        evaluate.search,
-    ),
-    *(serve.serve, shape.shape, convert.convert, doctor.doctor),
-):
-    app.command()(reported()(command))
-app.command("list")(reported()(doctor.list_shipped))
+for command, (_, summary) in COMMANDS.items():
+    app.command(command, short_help=summary)(lambda: None)  # Only listed: the group swaps in the real one.
 
 
 def main() -> None:

@@ -1,11 +1,13 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from mshep_rl import progress
-from mshep_rl.cli import app, console
+from mshep_rl.cli import COMMANDS, console
 from mshep_rl.data import read_solutions
 from mshep_rl.pipeline import runner
 from tests.helpers import mshep
@@ -103,13 +105,26 @@ def test_a_narrow_terminal_folds_a_long_cell_and_cuts_none(capsys, monkeypatch):
     assert (shown.count("q"), shown.count("7")) == (40, 40)
 
 
-@pytest.mark.parametrize(
-    "command", [command.name or command.callback.__name__.replace("_", "-") for command in app.registered_commands]
-)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example(command):
     assert f"Example: mshep {command}" in mshep(f"{command} --help").stdout
 
 
-def test_the_command_loads_neither_torch_nor_ray():
-    code = "import sys, mshep_rl.cli; print({'torch', 'ray', 'transformers'} & sys.modules.keys())"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+def test_the_reference_names_every_command():
+    page = (Path(__file__).parents[2] / "docs/reference.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"`mshep ([a-z-]+)", page)) == set(COMMANDS)
+
+
+def loaded_by(lines):
+    calls = "".join(f"app({line.split()}, standalone_mode=False); " for line in lines)
+    code = f"import sys; from mshep_rl.cli import app; {calls}print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1].split())
+
+
+def test_the_list_of_commands_loads_none_of_them():
+    assert {name for name in loaded_by(["--help"]) if name.startswith("mshep_rl.cli")} == {"mshep_rl.cli"}
+
+
+def test_no_commands_help_loads_torch_or_ray():
+    loaded = loaded_by([f"{command} --help" for command in COMMANDS])
+    assert {"mshep_rl.cli.training", "torch", "ray", "transformers"} & loaded == {"mshep_rl.cli.training"}
