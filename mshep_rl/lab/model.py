@@ -1,14 +1,25 @@
 """The lab's word-level tokenizer and its untrained three-layer Llama."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
 from mshep_rl.lab.problems import ADDING, AMOUNTS, MODULUS, SUBTRACTING
+from mshep_rl.records import Problem
 
 CONTEXT_LENGTH = 256
 FEWEST_MARKS = 12
+
+
+def most_operations(problems: Iterable[Problem]) -> int:
+    return max(row.problem.count("#") for row in problems)
+
+
+def context_for(operations: int) -> int:
+    """Labelling needs room for a problem, a solution and a completion of it."""
+    return max(CONTEXT_LENGTH, 20 * operations)
 
 
 def new_tokenizer(operations: int = 0) -> Any:
@@ -41,8 +52,7 @@ def new_model(seed: int, operations: int = 0) -> tuple[Any, Any]:
         num_attention_heads=4,
         intermediate_size=128,
         initializer_range=0.05,
-        # Labelling needs room for a problem, a solution and a completion of it.
-        max_position_embeddings=max(CONTEXT_LENGTH, 20 * operations),
+        max_position_embeddings=context_for(operations),
         rope_parameters={"rope_type": "default", "rope_theta": 1000.0},
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,

@@ -1,8 +1,9 @@
 """Refuses, before any stage starts, what would otherwise stop a run hours in."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from mshep_rl import config
 from mshep_rl.cluster import users_cluster_exists
@@ -14,6 +15,7 @@ from mshep_rl.pipeline.recipe import LAB_MODEL, Recipe
 from mshep_rl.ppo import launcher
 from mshep_rl.ppo.flags import Plan
 from mshep_rl.ppo.placement import gpus_needed
+from mshep_rl.records import Problem
 from mshep_rl.scoring.card import load_card
 from mshep_rl.scoring.encoding import Encoder
 
@@ -38,6 +40,7 @@ def check_stages(recipe: Recipe, names: set[str], dry_run: bool = False) -> None
                 raise
             logger.warning("Not checked, and a real run would stop here: %s", error)
 
+    splits = cache(lambda: data_stage.read_splits(recipe))
     ppo = ppo_stage.check(recipe) if "ppo" in names else None
     if shortage := _gpu_shortage(recipe, names, ppo):
         if not dry_run:
@@ -45,7 +48,7 @@ def check_stages(recipe: Recipe, names: set[str], dry_run: bool = False) -> None
         logger.warning("A real run would stop here: %s", shortage)
     with from_the_hub():
         if names - {"data"}:
-            _check_models(recipe, names)
+            _check_models(recipe, names, splits)
     with from_the_hub():
         if names & {"verify", "verify_policy", "ppo"}:
             _check_given_judges(recipe)
@@ -54,9 +57,9 @@ def check_stages(recipe: Recipe, names: set[str], dry_run: bool = False) -> None
             next(given_labels.read(recipe))
     with from_the_hub():
         if names & {"data", "sft"}:
-            splits = data_stage.read_splits(recipe)
+            problems = splits()
             if dry_run:
-                data_stage.warn_of_overlap(splits)
+                data_stage.warn_of_overlap(problems)
 
 
 def _gpu_shortage(recipe: Recipe, names: set[str], ppo: Plan | None) -> str | None:
@@ -71,11 +74,11 @@ def _gpu_shortage(recipe: Recipe, names: set[str], ppo: Plan | None) -> str | No
     return f"this machine has {present} GPUs, and the recipe needs {over}" if over else None
 
 
-def _check_models(recipe: Recipe, names: set[str]) -> None:
+def _check_models(recipe: Recipe, names: set[str], splits: Callable[[], dict[str, list[Problem]]]) -> None:
     if recipe.model == LAB_MODEL:
-        from mshep_rl.lab.model import CONTEXT_LENGTH, new_tokenizer
+        from mshep_rl.lab.model import context_for, most_operations, new_tokenizer
 
-        tokenizer, context = new_tokenizer(), CONTEXT_LENGTH
+        tokenizer, context = new_tokenizer(), context_for(most_operations(splits()[recipe.split_for("sft")]))
     else:
         tokenizer, context = load_tokenizer(recipe.model), context_length(load_config(recipe.model))
     for key, value in config.flatten(recipe.model_dump()).items():

@@ -17,13 +17,13 @@ SOLUTIONS, LABELS = "solutions.jsonl", "labels.jsonl"
 
 
 def sft(job: Job) -> Report:
-    from mshep_rl.lab.model import new_model
+    from mshep_rl.lab.model import most_operations, new_model
     from mshep_rl.training.sft import fine_tune
 
     recipe = job.recipe
     problems = job.problems(recipe.split_for("sft"))
     if recipe.model == LAB_MODEL:
-        model, tokenizer = new_model(job.seed, operations=max(row.problem.count("#") for row in problems))
+        model, tokenizer = new_model(job.seed, most_operations(problems))
     else:
         model, tokenizer = load_model(recipe.model, training=True)
     return fine_tune(model, tokenizer, problems, recipe.task, recipe.sft, job.seed, job.out)

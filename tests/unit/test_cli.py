@@ -32,6 +32,8 @@ from tests.helpers import mshep
         ("lab ppo.flags.actor.adam.lr=", "for no value, write null"),
         ("lab sft.epochs=3", "sft: epochs and steps are both set"),
         ("lab verify.max_new_tokens=512", "verify.max_new_tokens=512 leaves no room"),
+        ("lab verify.max_new_tokens=256", "no room for a prompt in the model's 256 tokens"),
+        ("lab-long verify.max_new_tokens=400", "no room for a prompt in the model's 400 tokens"),
         ("lab task.answer_form=boxed", "task.answer_form=boxed"),
         ("lab model=.", ".: its tokenizer did not load"),
         ("lab seed", "KEY=VALUE"),
