@@ -31,7 +31,9 @@ def best_of_n(run: Path, recipe: Recipe, labelled: list[Solution], seed: int) ->
     return verify(pools_of(scored, recipe.task, ["prm"]))["prm"]
 
 
-def main(run: Path, problems: int = 1000, solutions: int = 15, prm_seeds: int = 3, prm: bool = True) -> None:
+def main(
+    run: Path, problems: int = 1000, solutions: int = 15, prm_seeds: int = 3, prm: bool = True, label_seed: int = 0
+) -> None:
     recipe = load_recipe(str(run / "config.yaml"))
     generator = load_generator(run / "sft", recipe.task, recipe.engine)
     training = read_problems(run / "data" / "train.jsonl")[:problems]
@@ -40,9 +42,9 @@ def main(run: Path, problems: int = 1000, solutions: int = 15, prm_seeds: int = 
     rows, paper_seconds = [], 0.0
     for strategy, share in ARMS:
         settings = recipe.label.model_copy(update={"strategy": strategy, "share": share})
-        labelled, ledger = label_solutions(generator, pool, settings)
+        labelled, ledger = label_solutions(generator, pool, settings, seed=label_seed)
         paper_seconds = paper_seconds or ledger.seconds
-        scores = [best_of_n(run, recipe, labelled, seed) for seed in range(prm_seeds * (prm and share))]
+        scores = [best_of_n(run, recipe, labelled, seed) for seed in range(prm_seeds * prm)]
         rows.append(
             (
                 strategy + ", no sharing" * (not share),

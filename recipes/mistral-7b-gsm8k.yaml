@@ -31,6 +31,7 @@ sample:
 label:
   n: 8             # The paper's.
   strategy: exact  # Ours. Its hard labels have the distribution of the paper's.
+  share: false     # The paper's: each solution has completions of its own.
   completer: null  # Ours: the SFT model. The paper's is LLemma-7B, tuned on MetaMathQA.
   <<: *sampling    # Ours.
 

@@ -72,6 +72,7 @@ def test_a_paper_recipe_has_the_papers_settings(name, sft_lr, ppo_lr):
     assert (recipe.sft.epochs, recipe.sft.lr, actor["adam"]["lr"]) == (3, sft_lr, ppo_lr)
     assert ppo_lr * actor["min_lr_ratio"] == pytest.approx(1e-8, abs=0)
     assert (recipe.sample.n, recipe.label.n, recipe.verify.n, recipe.prm.epochs, recipe.prm.lr) == (15, 8, 256, 1, 1e-6)
+    assert (recipe.label.strategy, recipe.label.share) == ("exact", False)
 
 
 def test_a_recipe_extends_a_file_beside_it_or_a_name_but_not_itself(tmp_path):
