@@ -1,9 +1,8 @@
 """Refuses, before any stage starts, what would otherwise stop a run hours in."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 
 from mshep_rl import config
 from mshep_rl.cluster import users_cluster_exists
@@ -15,7 +14,6 @@ from mshep_rl.pipeline.recipe import LAB_MODEL, Recipe
 from mshep_rl.ppo import launcher
 from mshep_rl.ppo.flags import Plan
 from mshep_rl.ppo.placement import gpus_needed
-from mshep_rl.records import Problem
 from mshep_rl.scoring.card import load_card
 from mshep_rl.scoring.encoding import Encoder
 
@@ -40,7 +38,6 @@ def check_stages(recipe: Recipe, names: set[str], dry_run: bool = False) -> None
                 raise
             logger.warning("Not checked, and a real run would stop here: %s", error)
 
-    splits = cache(lambda: data_stage.read_splits(recipe))
     ppo = ppo_stage.check(recipe) if "ppo" in names else None
     if shortage := _gpu_shortage(recipe, names, ppo):
         if not dry_run:
@@ -48,7 +45,7 @@ def check_stages(recipe: Recipe, names: set[str], dry_run: bool = False) -> None
         logger.warning("A real run would stop here: %s", shortage)
     with from_the_hub():
         if names - {"data"}:
-            _check_models(recipe, names, splits)
+            _check_models(recipe, names)
     with from_the_hub():
         if names & {"verify", "verify_policy", "ppo"}:
             _check_given_judges(recipe)
@@ -57,9 +54,9 @@ def check_stages(recipe: Recipe, names: set[str], dry_run: bool = False) -> None
             next(given_labels.read(recipe))
     with from_the_hub():
         if names & {"data", "sft"}:
-            problems = splits()
+            splits = data_stage.read_splits(recipe)
             if dry_run:
-                data_stage.warn_of_overlap(problems)
+                data_stage.warn_of_overlap(splits)
 
 
 def _gpu_shortage(recipe: Recipe, names: set[str], ppo: Plan | None) -> str | None:
@@ -74,15 +71,22 @@ def _gpu_shortage(recipe: Recipe, names: set[str], ppo: Plan | None) -> str | No
     return f"this machine has {present} GPUs, and the recipe needs {over}" if over else None
 
 
-def _check_models(recipe: Recipe, names: set[str], splits: Callable[[], dict[str, list[Problem]]]) -> None:
+def _check_models(recipe: Recipe, names: set[str]) -> None:
+    limits = {
+        key: int(value)
+        for key, value in config.flatten(recipe.model_dump()).items()
+        if key.endswith(".max_new_tokens") and key.partition(".")[0] in names
+    }
     if recipe.model == LAB_MODEL:
-        from mshep_rl.lab.model import context_for, most_operations, new_tokenizer
+        from mshep_rl.lab.model import CONTEXT_LENGTH, context_for, most_operations, new_tokenizer
 
-        tokenizer, context = new_tokenizer(), context_for(most_operations(splits()[recipe.split_for("sft")]))
+        tokenizer, context = new_tokenizer(), CONTEXT_LENGTH
+        if max(limits.values(), default=0) >= context:  # Long problems raise it, but take seconds to read.
+            context = context_for(most_operations(data_stage.read_splits(recipe)[recipe.split_for("sft")]))
     else:
         tokenizer, context = load_tokenizer(recipe.model), context_length(load_config(recipe.model))
-    for key, value in config.flatten(recipe.model_dump()).items():
-        if key.endswith(".max_new_tokens") and key.partition(".")[0] in names and int(value) >= context:
+    for key, value in limits.items():
+        if value >= context:
             raise ConfigError(f"{key}={value} leaves no room for a prompt in the model's {context} tokens")
     recipe.task.render("", tokenizer)
     others = [*recipe.sample.models] * ("sample" in names)
