@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from ruamel.yaml import YAML, YAMLError
 
 from mshep_rl.errors import ConfigError
@@ -27,6 +27,14 @@ class Config(BaseModel):
             if isinstance(values.get(key := field.alias or name), bool) and field.annotation is not bool:
                 raise ValueError(f"{key} cannot be true or false")
         return values
+
+
+def added_key(default: Any) -> Any:
+    """Declares a key that format version 1 lacked. At its default it is left out of every dump.
+
+    Fingerprints and journals are made from those dumps, so work that was saved without the key still counts as done.
+    """
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 def shipped(folder: str) -> Path:

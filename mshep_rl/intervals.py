@@ -23,3 +23,8 @@ def over_seeds(values: Sequence[float | None]) -> dict[str, Any]:
         return {"mean": known[0] if known else None, "interval": None}
     mean, margin = fmean(known), float(t.ppf(0.975, len(known) - 1)) * stdev(known) / math.sqrt(len(known))
     return {"mean": mean, "interval": [mean - margin, mean + margin]}
+
+
+def paired(after: Sequence[float], before: Sequence[float]) -> dict[str, Any]:
+    """Returns the `mean` gain from `before` to `after`, which are on the same problems, and Student's `interval`."""
+    return over_seeds([float(new) - float(old) for new, old in zip(after, before, strict=True)])

@@ -2,11 +2,23 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from mshep_rl.errors import ConfigError, Unreachable
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+
+CpuDtype = Literal["float32", "bfloat16", "auto"]
+"""What a model computes in where there is no GPU. `auto` is bfloat16 if the processor has instructions for it."""
+
+
+def uses_bfloat16(cpu_dtype: CpuDtype | None) -> bool:
+    """Says whether a CPU is to compute in bfloat16. Without the instructions, that is several times slower."""
+    if cpu_dtype != "auto":
+        return cpu_dtype == "bfloat16"
+    import torch
+
+    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def load_config(name: str | Path) -> Any:
@@ -22,14 +34,19 @@ def load_tokenizer(name: str | Path) -> Any:
 
 
 def load_model(
-    name: str | Path, *, training: bool = False, kind: Any = None, device: str | None = None
+    name: str | Path,
+    *,
+    training: bool = False,
+    kind: Any = None,
+    device: str | None = None,
+    cpu_dtype: CpuDtype | None = None,
 ) -> tuple[Any, Any]:
     """The model and its tokenizer. For inference it goes to the GPU, in bfloat16, where there is one."""
     import torch
     from transformers import AutoModelForCausalLM
 
     gpu = torch.cuda.is_available() and not training  # Trainer places a model itself, on its rank's GPU.
-    options = {"dtype": torch.bfloat16 if gpu else torch.float32, "output_loading_info": True}
+    options = {"dtype": torch.bfloat16 if gpu or uses_bfloat16(cpu_dtype) else torch.float32, "output_loading_info": True}
     model, loaded = _from_pretrained(kind or AutoModelForCausalLM, name, "weights", **options)
     if missing := sorted(loaded["missing_keys"]):
         raise ConfigError(f"{name} has no weights for {', '.join(missing[:3])}, which would be left random")

@@ -24,7 +24,7 @@ class Task(config.Config):
     """Send the prompt as the user's turn of the model's chat template."""
     step_rule: StepRule = "line"
     answer_form: AnswerForm = "any"
-    oracle: Literal["lab"] | None = None
+    oracle: Literal["lab", "counting"] | None = None
     """What knows the true step labels, to measure the Monte-Carlo ones against."""
 
     @field_validator("prompt")

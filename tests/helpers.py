@@ -24,3 +24,16 @@ def wait_until(condition, seconds=300):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
         time.sleep(0.05)
     return value
+
+
+def wide_model(architecture="llama", **options):
+    """The same untrained model each time, just wide enough to be packed."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 12, "hidden_size": 256, "intermediate_size": 32, "num_hidden_layers": 2, "head_dim": 64}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.1}
+    if architecture == "mistral":
+        sizes["sliding_window"] = None
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **sizes | options)).eval()

@@ -30,6 +30,17 @@ class Kind(str, Enum):
     orm = "orm"
 
 
+class Dtype(str, Enum):
+    float32 = "float32"
+    bfloat16 = "bfloat16"
+    auto = "auto"
+
+
+CpuDtypeFlag = Annotated[
+    Dtype, typer.Option(help="What the model computes in on a CPU. auto is bfloat16 where the processor has it.")
+]
+
+
 def settings_from(kind: type[config.Model], settings: list[str] | None) -> config.Model:
     return config.validate(kind, config.override({}, *settings or []), "settings")
 

@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from mshep_rl import progress
-from mshep_rl.cli.arguments import BatchTokens, RewardModelName, Solutions, Weights, check_records_file
+from mshep_rl.cli.arguments import BatchTokens, CpuDtypeFlag, Dtype, RewardModelName, Solutions, Weights, check_records_file
 from mshep_rl.cli.console import AsJson, print_figures, printable
 from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import iter_solutions, write_records
@@ -43,6 +43,7 @@ def score(
     batch_tokens: BatchTokens = None,
     column: ColumnFlags = None,
     as_json: AsJson = False,
+    cpu_dtype: CpuDtypeFlag = Dtype.float32,
 ) -> None:
     """Add a PRM's `step_scores`, or an ORM's `score`, to each solution.
 
@@ -60,7 +61,7 @@ def score(
     total = sum(1 for _ in iter_solutions(solutions, reading=reading)) if out and Path(solutions).is_file() else 0
     from mshep_rl.scoring.model import RewardModel, TooLong
 
-    judge, counts = RewardModel(card, batch_tokens), {"solutions": 0, "too_long": 0}
+    judge, counts = RewardModel(card, batch_tokens, cpu_dtype=cpu_dtype.value), {"solutions": 0, "too_long": 0}
 
     def scored() -> Iterator[Solution]:
         rows = islice(iter_solutions(solutions, reading=reading), None if out else shown)

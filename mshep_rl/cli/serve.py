@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mshep_rl.cli.arguments import BatchTokens, RewardModelName, Weights
+from mshep_rl.cli.arguments import BatchTokens, CpuDtypeFlag, Dtype, RewardModelName, Weights
 from mshep_rl.errors import ConfigError
 from mshep_rl.scoring.card import load_card
 from mshep_rl.scoring.client import TOKEN_VARIABLE
@@ -34,6 +34,7 @@ def serve(
         str | None,
         typer.Option(help="For stock OpenRLHF: the policy's whole prompt around {problem}, if not the model's own."),
     ] = None,
+    cpu_dtype: CpuDtypeFlag = Dtype.float32,
 ) -> None:
     """Serve a reward model: POST /score, POST /get_reward, GET /health, GET /metrics.
 
@@ -50,7 +51,7 @@ def serve(
 
     if 0 < (gpus := torch.cuda.device_count()) < replicas:
         raise ConfigError(f"--replicas {replicas} takes a GPU for each, and there are {gpus}")
-    models = [RewardModel(card, batch_tokens, f"cuda:{k}" if gpus else "cpu") for k in range(replicas)]
+    models = [RewardModel(card, batch_tokens, f"cuda:{k}" if gpus else "cpu", cpu_dtype.value) for k in range(replicas)]
     # A rollout batch arrives as thousands of connections, each of which is an open file.
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 2**20),) * 2)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

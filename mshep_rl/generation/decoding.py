@@ -28,6 +28,20 @@ def stop_ids(model: Any, tokenizer: Any) -> set[int]:
     return ids - {None}
 
 
+def uniform_draws(seed: int, sampling: Sampling) -> np.ndarray:
+    """Returns a row's random numbers, one for each token that it may draw."""
+    return np.random.default_rng(seed).random(sampling.max_new_tokens)
+
+
+def tempered_log_probs(logits: torch.Tensor, sampling: Sampling) -> torch.Tensor:
+    """Returns the distribution (B, V) that tokens are drawn from. For greedy decoding it is the model's own."""
+    if sampling.temperature > 0:
+        logits = logits / sampling.temperature
+        if sampling.top_p < 1:
+            logits = TopPLogitsWarper(sampling.top_p)(None, logits)
+    return logits.log_softmax(-1)
+
+
 def decode_all(
     model: Any,
     prompts: Sequence[Sequence[int]],
@@ -46,7 +60,7 @@ def decode_all(
     for start in range(0, len(order), sampling.batch_size):
         rows = order[start : start + sampling.batch_size]
         batch = [tuple(prompts[row]) for row in rows]
-        draws = np.stack([np.random.default_rng(seeds[row]).random(sampling.max_new_tokens) for row in rows])
+        draws = np.stack([uniform_draws(seeds[row], sampling) for row in rows])
         results = _decode_batch(model, batch, torch.from_numpy(draws), sampling, stops, min_new_tokens, has_stopped)
         decoded.update(zip(rows, results, strict=True))
         if advance:
@@ -112,13 +126,10 @@ def _decode_batch(
 
 def _draw(logits: torch.Tensor, sampling: Sampling, draws: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """From logits (B, V) and uniform draws (B, 1), a token (B, 1) and its log-probability (B, 1)."""
+    log_probs = tempered_log_probs(logits, sampling)
     if sampling.temperature == 0:
-        best = logits.log_softmax(-1).max(-1, keepdim=True)
+        best = log_probs.max(-1, keepdim=True)
         return best.indices, best.values
-    logits = logits / sampling.temperature
-    if sampling.top_p < 1:
-        logits = TopPLogitsWarper(sampling.top_p)(None, logits)
-    log_probs = logits.log_softmax(-1)
     # One random number a row. `torch.multinomial` draws one for every token of the vocabulary.
     cumulative = log_probs.exp().cumsum(-1, dtype=torch.float64)
     tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:], right=True)

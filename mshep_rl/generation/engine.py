@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import httpx
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from mshep_rl.config import Config
-from mshep_rl.generation.interface import Generator
+from mshep_rl.config import Config, added_key
+from mshep_rl.generation.interface import PREFIX_CACHE_GIB, Generator
+from mshep_rl.models import CpuDtype
 from mshep_rl.tasks import Task
 
 logger = logging.getLogger(__name__)
@@ -28,6 +29,10 @@ class Engine(Config):
     """The environment variable that holds the server's key. The key itself is never a setting."""
     concurrency: PositiveInt = 32
     retry_seconds: PositiveFloat = 300
+    cpu_dtype: CpuDtype | None = added_key(None)
+    """For transformers on a CPU. None is the recipe's, or else float32."""
+    prefix_cache_gib: NonNegativeFloat = added_key(PREFIX_CACHE_GIB)
+    """For transformers on a CPU: the memory for the keys and values of earlier prefixes. 0 decodes the plain way."""
 
     @model_validator(mode="after")
     def _a_url_goes_with_a_server(self) -> "Engine":
@@ -46,7 +51,10 @@ class Engine(Config):
     @property
     def precision(self) -> dict[str, Any]:
         """The part that changes what is generated, by more than rounding."""
-        return {key: self.vllm[key] for key in ("dtype", "kv_cache_dtype", "quantization") if key in self.vllm}
+        precision = {key: self.vllm[key] for key in ("dtype", "kv_cache_dtype", "quantization") if key in self.vllm}
+        if self.cpu_dtype not in (None, "float32"):
+            precision["cpu_dtype"] = self.cpu_dtype
+        return precision
 
     def with_gpu_share(self, share: float) -> "Engine":
         """vLLM would take nearly all of a GPU's memory, and leave none for a second model. The user's figure holds."""
@@ -68,7 +76,7 @@ def load_generator(model: str | Path, task: Task, engine: Engine | None = None) 
         return VllmGenerator(model, task, engine.vllm)
     from mshep_rl.generation.transformers_generator import TransformersGenerator
 
-    return TransformersGenerator(model, task)
+    return TransformersGenerator(model, task, engine.cpu_dtype, engine.prefix_cache_gib)
 
 
 def _vllm_suits() -> bool:

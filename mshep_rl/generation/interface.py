@@ -10,6 +10,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from mshep_rl.config import Config
 from mshep_rl.tasks import Task
 
+PREFIX_CACHE_GIB = 2.0
+
 
 class Sampling(Config):
     temperature: NonNegativeFloat = 1.0

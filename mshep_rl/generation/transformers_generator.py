@@ -2,21 +2,24 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from mshep_rl.generation.decoding import Decoded, decode_all, stop_ids
-from mshep_rl.generation.interface import Advance, Completion, Request, Sampling
+from mshep_rl.generation.decoding import Decoded, stop_ids
+from mshep_rl.generation.interface import PREFIX_CACHE_GIB, Advance, Completion, Request, Sampling
 from mshep_rl.generation.prompts import before_stop, continuation, fitting, request_ids
-from mshep_rl.models import context_length, load_model
+from mshep_rl.generation.tree_decoding import decoder_for
+from mshep_rl.models import CpuDtype, context_length, load_model
 from mshep_rl.steps import decode
 from mshep_rl.tasks import Task
 
 
 class TransformersGenerator:
-    def __init__(self, model: str | Path, task: Task) -> None:
+    def __init__(self, model: str | Path, task: Task, cpu_dtype: CpuDtype | None = None, cache_gib: float = PREFIX_CACHE_GIB) -> None:
         self.task = task
-        self._model, self._tokenizer = load_model(model)
+        self._model, self._tokenizer = load_model(model, cpu_dtype=cpu_dtype)
+        self._decode: Any = decoder_for(self._model, stop_ids(self._model, self._tokenizer), cache_gib)
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, advance: Advance = None
@@ -32,12 +35,10 @@ class TransformersGenerator:
         def has_stopped(ids: list[int]) -> bool:
             return before_stop(decode(self._tokenizer, ids[-tail:]), sampling.stop) is not None
 
-        results = decode_all(
-            self._model,
+        results = self._decode(
             [prompts[index] for index, _ in rows],
             [requests[index].seed + k for index, k in rows],
             sampling,
-            stop_ids(self._model, self._tokenizer),
             has_stopped=has_stopped if sampling.stop else None,
             advance=advance,
         )
@@ -47,7 +48,7 @@ class TransformersGenerator:
         return completions
 
     def close(self) -> None:
-        self._model = None
+        self._model = self._decode = None
         torch.cuda.empty_cache()
 
     def _completion(self, request: Request, prompt: list[int], result: Decoded, sampling: Sampling) -> Completion:

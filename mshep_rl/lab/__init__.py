@@ -1,5 +1,5 @@
-"""The built-in task: small enough to learn from nothing on two cores, with an oracle for every step."""
+"""The built-in tasks: small enough for two cores, with an oracle for every step."""
 
-from mshep_rl.lab.problems import oracle_agreement, oracle_labels, problems
+from mshep_rl.lab.problems import oracle_agreement, oracle_labels, oracle_verdicts, problems
 
-__all__ = ["oracle_agreement", "oracle_labels", "problems"]
+__all__ = ["oracle_agreement", "oracle_labels", "oracle_verdicts", "problems"]

@@ -13,8 +13,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import accumulate
 
 from mshep_rl.errors import DataError
+from mshep_rl.lab import counting
 from mshep_rl.records import Problem, Solution
 
 MODULUS = 100
@@ -33,14 +35,16 @@ MISREAD_RATE = dict(zip(ADDING + SUBTRACTING, _MISREAD_RATES * 2, strict=True))
 _PROBLEM = re.compile(rf"Start \d+( #\d+ (times|{'|'.join(MISREAD_RATE)}) \d+)+ \?")
 
 SPLIT_SIZES = {"train": 24_000, "validation": 500, "test": 500}
+COUNTING = "counting"
+"""The name of the other built-in task, as a subset and as an oracle."""
 
 
 def problems(split: str) -> Iterator[Problem]:
     """`SPLIT` or `SUBSET:SPLIT`: the same problems in every run. A hash of its text puts each in one split alone."""
     subset, _, name = split.rpartition(":")
-    if name not in SPLIT_SIZES or subset not in OPERATIONS:
+    if name not in SPLIT_SIZES or subset not in (*OPERATIONS, COUNTING):
         raise DataError(
-            f"lab:{split}: the lab's splits are {', '.join(SPLIT_SIZES)}, each also after `long:` or `mixed:`"
+            f"lab:{split}: the lab's splits are {', '.join(SPLIT_SIZES)}, each also after `long:`, `mixed:` or `counting:`"
         )
     return (problem.model_copy() for problem in _split(subset, name))
 
@@ -50,11 +54,12 @@ def _split(subset: str, split: str) -> list[Problem]:
     rng = random.Random(subset + split)
     seen: dict[str, Problem] = {}
     while len(seen) < SPLIT_SIZES[split]:
-        text = _draw(rng, *OPERATIONS[subset])
+        text = counting.draw(rng) if subset == COUNTING else _draw(rng, *OPERATIONS[subset])
         digest = hashlib.sha256(text.encode()).hexdigest()
         if {0: "test", 1: "validation"}.get(int(digest, 16) % 10, "train") == split and text not in seen:
-            answer = solve(text)[-1].split()[-1]
-            seen[text] = Problem(id=digest[:12], problem=text, answer=answer, solution="\n".join(solve(text, rng)))
+            truth = counting.solve(text) if subset == COUNTING else solve(text)
+            shown = truth if subset == COUNTING else solve(text, rng)
+            seen[text] = Problem(id=digest[:12], problem=text, answer=truth[-1].split()[-1], solution="\n".join(shown))
     return list(seen.values())
 
 
@@ -76,20 +81,27 @@ def solve(problem: str, misreader: random.Random | None = None) -> list[str]:
     return [*lines, f"The answer is: {value}"]
 
 
-def oracle_labels(problem: str, steps: Sequence[str]) -> list[bool]:
+def oracle_labels(problem: str, steps: Sequence[str], oracle: str = "lab") -> list[bool]:
     """For each step, whether it and all before it are right."""
+    return list(accumulate(oracle_verdicts(problem, steps, oracle), min))
+
+
+def oracle_verdicts(problem: str, steps: Sequence[str], oracle: str = "lab") -> list[bool]:
+    """Says whether each step is right. In counting, a step may rightly go on from a wrong one."""
+    if oracle == COUNTING:
+        return counting.verdicts(problem, steps)
     truth = solve(problem)
     given = [step.strip() for step in steps]
     return [given[: k + 1] == truth[: k + 1] for k in range(len(given))]
 
 
-def oracle_agreement(solutions: Iterable[Solution]) -> float | None:
+def oracle_agreement(solutions: Iterable[Solution], oracle: str = "lab") -> float | None:
     """The share of their step labels that the oracle gives too."""
     verdicts = Counter(
         given == true
         for solution in solutions
         if solution.labels
-        for given, true in zip(solution.labels, oracle_labels(solution.problem, solution.steps), strict=True)
+        for given, true in zip(solution.labels, oracle_labels(solution.problem, solution.steps, oracle), strict=True)
     )
     return verdicts[True] / verdicts.total() if verdicts else None
 

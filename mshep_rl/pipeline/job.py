@@ -39,7 +39,7 @@ class Job:
         return str(path.resolve() if (path := Path(given).expanduser()).exists() else given)
 
     def generator(self, stage: str) -> AbstractContextManager[Generator]:
-        return closing(load_generator(self.root / stage, self.recipe.task, self.recipe.engine))
+        return closing(load_generator(self.root / stage, self.recipe.task, self.recipe.on_cpu(self.recipe.engine)))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ _VALIDATION = "data/validation.jsonl"
 
 
 def plan(recipe: Recipe) -> list[Stage]:
-    common = recipe.seed, recipe.task.rules
+    common: tuple[object, ...] = recipe.seed, recipe.task.rules
+    if recipe.cpu_dtype != "float32":
+        common += (recipe.cpu_dtype,)
     tuning = f"data/{recipe.split_for('sft')}.jsonl"
     sources, files = _outside(*recipe.sources.values())
     sizes = recipe.data.model_dump(exclude={"sft_source", "ppo_source", "verify_source"})
@@ -78,7 +80,7 @@ def _making_the_policy(recipe: Recipe, common: object) -> list[Stage]:
         ]
     if recipe.method == "sft":
         return []
-    paying = recipe.ppo.shaping.reward_models
+    paying = recipe.ppo.reward_models
     given, folders = _given(*(getattr(recipe.given, kind) for kind in paying))
     code = [file for transform in recipe.ppo.shaping.step.user_transforms if (file := transform.source_file)]
     inputs = prompts, "sft", *(kind for kind in paying if kind in recipe.trained_judges)

@@ -22,9 +22,10 @@ from mshep_rl.pipeline.recipe import Recipe
 from mshep_rl.ppo import launcher
 from mshep_rl.ppo.flags import Plan, make_parser, read_flags
 from mshep_rl.ppo.journal import METRICS_FILE
+from mshep_rl.ppo.rollout import ORACLE
 from mshep_rl.processes import last_words, supervised
 from mshep_rl.scoring.card import Kind
-from mshep_rl.scoring.local_server import LOOPBACK, serve_command, served
+from mshep_rl.scoring.local_server import LOOPBACK, dtype_flags, serve_command, served
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ _NOT_FOR_RECIPES = {
         "mshep.prm",
         "mshep.orm",
         "mshep.reward_gpus",
+        "mshep.cpu_dtype",
         "reward.remote_url",
         "actor.model_name_or_path",
         "ckpt.output_dir",
@@ -72,7 +74,7 @@ def check(recipe: Recipe) -> Plan:
             if name not in known:
                 raise ConfigError(f"unknown key ppo.{group}.{name}{config.suggest(name, vars(known))}")
     job = Job("ppo", recipe, Path("run"), Path("run/ppo"))
-    arguments = _arguments(job, {kind: kind for kind in recipe.ppo.shaping.reward_models}, max_len=None)
+    arguments = _arguments(job, {kind: kind for kind in recipe.ppo.reward_models}, max_len=None)
     try:
         plan = read_flags(arguments, lambda _: recipe.task, lambda _: recipe.ppo.shaping)
         launcher.prepare(plan, launcher.has_gpu())
@@ -84,10 +86,11 @@ def check(recipe: Recipe) -> Plan:
 def commands(job: Job) -> list[str]:
     """What `run` starts, for a shell. Capitals stand for what is known only then."""
     models, lines = {}, []
-    for kind in job.recipe.ppo.shaping.reward_models:
+    for kind in job.recipe.ppo.reward_models:
         models[kind] = job.judge(kind)
         if not _reward_gpus(job.recipe):
-            lines.append(shlex.join(["python", *serve_command(models[kind], LOOPBACK, "PORT")]) + " &")
+            serve = [*serve_command(models[kind], LOOPBACK, "PORT"), *dtype_flags(job.recipe.cpu_dtype)]
+            lines.append(shlex.join(["python", *serve]) + " &")
             models[kind] = f"http://{LOOPBACK}:PORT"
     command = shlex.join(["python", *_LAUNCHER, *_arguments(job, models, "LONGEST_PROMPT_AND_RESPONSE")])
     return [*lines, f"cd {shlex.quote(str(job.out))} && {command}"]
@@ -98,11 +101,12 @@ def run(job: Job) -> Report:
     for warning in check(recipe).warnings:
         logger.warning("%s", warning)
     max_len = _write_inputs(job) + budget(recipe).max_new_tokens
-    models = {kind: job.judge(kind) for kind in recipe.ppo.shaping.reward_models}
+    models = {kind: job.judge(kind) for kind in recipe.ppo.reward_models}
     with ExitStack() as stack:
         progress.report("starting the reward server and OpenRLHF", 0, 1)
         for kind in () if _reward_gpus(recipe) else models:
-            models[kind] = stack.enter_context(served(models[kind], logs / f"serve-{kind}.log"))
+            server = served(models[kind], logs / f"serve-{kind}.log", flags=dtype_flags(recipe.cpu_dtype))
+            models[kind] = stack.enter_context(server)
         command = [*_LAUNCHER, *_arguments(job, models, max_len)]
         rows = _train(command, job, logs / "openrlhf.log")
     report = {
@@ -149,8 +153,10 @@ def _arguments(job: Job, models: Mapping[Kind, str], max_len: int | str | None) 
     """`max_len` holds where the recipe sets none."""
     recipe, allowed = job.recipe, budget(job.recipe)
     stage_flags = {
+        "mshep.prm": ORACLE if recipe.ppo.oracle else None,
         **{f"mshep.{kind}": model for kind, model in models.items()},
         "mshep.reward_gpus": _reward_gpus(recipe),
+        "mshep.cpu_dtype": None if recipe.cpu_dtype == "float32" else recipe.cpu_dtype,
         "actor.model_name_or_path": job.root / "sft",
         "ckpt.output_dir": job.out,
         "data.max_samples": allowed.prompts,

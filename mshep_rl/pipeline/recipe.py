@@ -1,7 +1,7 @@
 """A recipe: the settings of every stage of one run."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -9,12 +9,15 @@ from mshep_rl import config
 from mshep_rl.data import Columns
 from mshep_rl.generation import Engine, Sampling
 from mshep_rl.labeling import Labeling
+from mshep_rl.models import CpuDtype
 from mshep_rl.scoring.card import Kind
 from mshep_rl.shaping import Shaping
 from mshep_rl.tasks import Task
 from mshep_rl.training import OrmTraining, PrmTraining, Training
 
 LAB_MODEL = "lab"
+
+_HasDtype = TypeVar("_HasDtype", bound=Engine | Training)
 
 
 class Data(config.Config):
@@ -79,11 +82,20 @@ class Ppo(config.Config):
     """More of them, passed only where there is a GPU."""
     reward_gpus: PositiveInt | None = None
     """GPUs for the reward models alone. None has them share the first one."""
+    oracle: bool = config.added_key(False)
+    """Pay the verdicts of a built-in task's oracle in place of the PRM's scores, to see what a perfect PRM gains."""
+
+    @property
+    def reward_models(self) -> list[Kind]:
+        """The models that must be served."""
+        return [kind for kind in self.shaping.reward_models if not (kind == "prm" and self.oracle)]
 
 
 class Evaluate(config.Config):
     max_new_tokens: PositiveInt = 512
     batch_size: PositiveInt = 64
+    sft: bool = config.added_key(True)
+    """Whether the SFT model is evaluated beside the policy. In an ablation, one arm can do that for all."""
 
 
 class Recipe(config.Config):
@@ -101,6 +113,8 @@ class Recipe(config.Config):
     """Ray actors that share the sampling and the labelling."""
     ranks: PositiveInt = 1
     """Processes, one a GPU, that share the training of the SFT and reward models."""
+    cpu_dtype: CpuDtype = config.added_key("float32")
+    """What every model computes in where there is no GPU. An engine or a training may set its own."""
     engine: Engine = Engine()
     task: Task
     model: str
@@ -132,6 +146,8 @@ class Recipe(config.Config):
             getattr(self, name).passes(self.ranks, f"{name}.")
         if self.method == "ppo" and self.ppo.shaping.needs_orm and "orm" not in self.judges:
             raise ValueError("ppo.shaping pays an ORM's score, so it needs the keys of `orm`, or given.orm")
+        if self.method == "ppo" and self.ppo.oracle and not (self.task.oracle and self.ppo.shaping.needs_prm):
+            raise ValueError("ppo.oracle needs a built-in task, which has an `oracle`, and step rewards in ppo.shaping")
         if self.engine.url or (self.sample.engine and self.sample.engine.url):
             raise ValueError("a server cannot run the SFT model that this run makes: give it as label.engine.url")
         if self.label.engine and self.label.engine.url and not self.label.completer:
@@ -156,6 +172,12 @@ class Recipe(config.Config):
         named |= {f"data.{use}_source": getattr(self.data, f"{use}_source") for use in ("sft", "ppo", "verify")}
         return {key: source for key, source in named.items() if source}
 
+    def on_cpu(self, settings: _HasDtype) -> _HasDtype:
+        """Returns an engine's or a training's settings, with the recipe's `cpu_dtype` unless they have their own."""
+        if settings.cpu_dtype or self.cpu_dtype == "float32":
+            return settings
+        return settings.model_copy(update={"cpu_dtype": self.cpu_dtype})
+
     def split_for(self, use: str) -> str:
         """The data stage's file that `sft`, `ppo` or `verify` reads."""
         if getattr(self.data, f"{use}_source"):
@@ -167,6 +189,8 @@ class Recipe(config.Config):
         """A policy that no step reward has touched must not be reported as step-PPO."""
         if self.method != "ppo":
             return self.method
+        if self.ppo.oracle:
+            return "oracle_ppo"
         return "step_ppo" if self.ppo.shaping.needs_prm else "orm_ppo" if self.ppo.shaping.needs_orm else "outcome_ppo"
 
 

@@ -22,6 +22,7 @@ def collect(receipts: dict[str, Receipt], policy: str) -> dict[str, Any]:
     return {
         "policy": policy,
         **{key: report["test"] for key, report in held_out.items()},
+        "gain": reports.get("evaluate", {}).get("gain"),
         "validation": {key: report["validation"] for key, report in held_out.items()},
         **{key: reports[name] for key, name in others if name in reports},
         "reward_models": {name: reports[name].get("validation") for name in ("prm", "orm") if name in reports},

@@ -35,4 +35,4 @@ def rft(job: Job) -> Report:
     right = read_solutions(job.root / "rollouts" / RIGHT)
     problems = [Problem(id=row.id, problem=row.problem, answer=row.answer, solution=row.text) for row in right]
     model, tokenizer = load_model(job.root / "sft", training=True)
-    return fine_tune(model, tokenizer, problems, job.recipe.task, job.recipe.rft, job.seed, job.out)
+    return fine_tune(model, tokenizer, problems, job.recipe.task, job.recipe.on_cpu(job.recipe.rft), job.seed, job.out)

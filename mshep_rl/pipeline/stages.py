@@ -5,6 +5,7 @@ import logging
 from mshep_rl import verification
 from mshep_rl.data import iter_solutions, read_solutions, write_records
 from mshep_rl.generation import Sampling, sample_solutions
+from mshep_rl.intervals import paired
 from mshep_rl.models import load_model
 from mshep_rl.pipeline.job import Job, Report
 from mshep_rl.pipeline.recipe import LAB_MODEL
@@ -26,19 +27,20 @@ def sft(job: Job) -> Report:
         model, tokenizer = new_model(job.seed, most_operations(problems))
     else:
         model, tokenizer = load_model(recipe.model, training=True)
-    return fine_tune(model, tokenizer, problems, recipe.task, recipe.sft, job.seed, job.out)
+    return fine_tune(model, tokenizer, problems, recipe.task, recipe.on_cpu(recipe.sft), job.seed, job.out)
 
 
 def sample(job: Job) -> Report:
     recipe, settings = job.recipe, job.recipe.sample
-    crew = Crew([job.root / "sft", *settings.models], recipe.task, settings.engine or recipe.engine, recipe.workers)
+    engine = recipe.on_cpu(settings.engine or recipe.engine)
+    crew = Crew([job.root / "sft", *settings.models], recipe.task, engine, recipe.workers)
     counts = sample_to_file(crew, job.problems("train"), settings, job.seed, job.out / SOLUTIONS)
     return counts | {"distinct": counts["written"], "accuracy": counts["correct"] / counts["sampled"]}
 
 
 def label(job: Job) -> Report:
     recipe, settings = job.recipe, job.recipe.label
-    engine = settings.engine or recipe.engine
+    engine = recipe.on_cpu(settings.engine or recipe.engine)
     crew = Crew([settings.completer or job.root / "sft"], recipe.task, engine, 1 if engine.url else recipe.workers)
     return label_to_file(crew, iter_solutions(job.root / "sample" / SOLUTIONS), settings, job.seed, job.out / LABELS)
 
@@ -54,7 +56,7 @@ def orm(job: Job) -> Report:
 def _train_judge(job: Job, file: str) -> Report:
     from mshep_rl.training.reward_model import train_reward_model
 
-    base, settings = job.recipe.reward_base or job.root / "sft", getattr(job.recipe, job.name)
+    base, settings = job.recipe.reward_base or job.root / "sft", job.recipe.on_cpu(getattr(job.recipe, job.name))
     return train_reward_model(base, read_solutions(job.root / file), job.recipe.task, settings, job.seed, job.out)
 
 
@@ -78,7 +80,7 @@ def _compare_verifiers(job: Job, policy: str, splits: tuple[str, ...]) -> Report
             split: sample_solutions(generator, problems[split], settings.n, settings, job.seed, f"{split} candidates")
             for split in splits
         }
-    judges = {name: RewardModel(job.judge(name)) for name in kinds}
+    judges = {name: RewardModel(job.judge(name), cpu_dtype=job.recipe.cpu_dtype) for name in kinds}
     report = {}
     for split, candidates in pools.items():
         for name, judge in judges.items():
@@ -100,12 +102,20 @@ def warn_of_weak_judges(validation: dict[str, float]) -> None:
 
 
 def evaluate(job: Job) -> Report:
-    greedy = Sampling(temperature=0, **job.recipe.evaluate.model_dump())
+    """Reports each model's greedy accuracy, and the policy's gain over SFT, problem by problem."""
+    recipe = job.recipe
+    greedy = Sampling(temperature=0, **recipe.evaluate.model_dump(exclude={"sft"}))
+    models = {"sft": "sft"} if recipe.evaluate.sft else {}
+    models[recipe.method] = recipe.policy
     report: Report = {split: {} for split in HELD_OUT}
-    for stage, name in {"sft": "sft", job.recipe.method: job.recipe.policy}.items():
+    correct = {}
+    for stage, name in models.items():
         with job.generator(stage) as generator:
             for split in HELD_OUT:
                 answers = sample_solutions(generator, job.problems(split), 1, greedy, what=f"{split} answers of {name}")
                 write_records(job.out / f"{name}_{split}.jsonl", answers)
                 report[split][name] = verification.accuracy(answers)
+                correct[name, split] = [bool(answer.correct) for answer in answers]
+    if len(models) == 2:
+        report["gain"] = paired(correct[recipe.policy, "test"], correct["sft", "test"])
     return report

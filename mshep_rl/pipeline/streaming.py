@@ -107,7 +107,8 @@ def label_to_file(crew: Crew, solutions: Iterable[Solution], settings: Label, se
         return iter_solutions(out) if out.stat().st_size else ()
 
     warn_if_lopsided(written(), lambda solution: solution.labels or [], "step labels", crew.task)
-    return ledger.report() | {"oracle_agreement": lab.oracle_agreement(written()) if crew.task.oracle else None}
+    oracle = crew.task.oracle
+    return ledger.report() | {"oracle_agreement": lab.oracle_agreement(written(), oracle) if oracle else None}
 
 
 def estimate_labelling(crew: Crew, solutions: Iterable[Solution], settings: Label, seed: int) -> dict[str, Any]:

@@ -10,6 +10,7 @@ _RUN_ROWS = (
     ("greedy", "sft", "SFT, greedy"),
     ("greedy", "rft", "RFT, greedy"),
     ("greedy", "step_ppo", "Step-PPO, greedy"),
+    ("greedy", "oracle_ppo", "PPO on the oracle's scores, greedy"),
     ("greedy", "orm_ppo", "ORM-PPO, greedy"),
     ("greedy", "outcome_ppo", "Outcome-only PPO, greedy"),
     ("verification", "self_consistency", "SFT, majority vote of {n}"),

@@ -6,6 +6,7 @@ from typing import Any
 
 from openrlhf.utils.agent import SingleTurnAgentExecutor
 
+from mshep_rl import lab
 from mshep_rl.grading import Verdict, extract_answer
 from mshep_rl.models import text_tokenizer
 from mshep_rl.ppo.rollout import Assignment, Rollout, RolloutSettings
@@ -52,6 +53,8 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
             return output | {"extra_logs": {f"mshep/{name}": float(value) for name, value in logs.items()}}
         kinds, item = job.settings.urls, (job.problem, response.steps)
         scores = dict(zip(kinds, await asyncio.gather(*(self._ask(k, job.settings, item) for k in kinds)), strict=True))
+        if job.settings.oracle and (oracle := job.settings.task.oracle):
+            scores["prm"] = list(map(float, lab.oracle_verdicts(*item, oracle)))
         facts = Facts(response.steps, verdict.correct, answered, scores.get("prm"), *scores.get("orm", ()))
         return output | {
             "label": Rollout(job.problem, job.answer, facts, response.ends, output["truncated"], timed_out, other_form)

@@ -3,12 +3,13 @@
 import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from mshep_rl.config import shipped
 from mshep_rl.errors import ConfigError
+from mshep_rl.models import CpuDtype
 from mshep_rl.ppo import refusals, upstream
-from mshep_rl.ppo.rollout import RolloutSettings
+from mshep_rl.ppo.rollout import ORACLE, RolloutSettings
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import RETRY_S, is_url
 from mshep_rl.shaping import Resolved, Shaping, load_shaping, resolve
@@ -18,10 +19,11 @@ _MODEL = "a folder or hub name, which is served for you, or the URLs of `mshep s
 OUR_FLAGS: dict[str, tuple[type, Any, str]] = {
     "mshep.env": (str, None, "the task, which defines steps and final answers: a name in envs/, or a YAML file"),
     "mshep.shaping": (str, "default", "what each token is paid: a name in recipes/shaping/, or a YAML file"),
-    "mshep.prm": (str, None, f"the process reward model: {_MODEL}"),
+    "mshep.prm": (str, None, f"the process reward model: {_MODEL}; or {ORACLE}, for a built-in task's true labels"),
     "mshep.orm": (str, None, f"the outcome reward model: {_MODEL}"),
     "mshep.reward_gpus": (int, 1, "GPUs reserved for the models that are served for you; 0 serves them on the CPU"),
     "mshep.retry_seconds": (float, RETRY_S, "how long a reward server may be away before the run stops"),
+    "mshep.cpu_dtype": (str, "float32", "what models on a CPU compute in: float32, bfloat16, or auto for the quicker"),
 }
 
 
@@ -36,6 +38,7 @@ class Rewards:
     remote_url: str | None
     """Servers given by OpenRLHF's own flag, which must be asked for their kind."""
     gpus: int
+    cpu_dtype: CpuDtype = "float32"
 
     @property
     def kinds(self) -> list[Kind]:
@@ -90,6 +93,8 @@ def read_flags(
     for name in ("reward_gpus", "retry_seconds"):
         if not ours[name] >= 0:
             raise ConfigError(f"--mshep.{name} must be 0 or more")
+    if ours["cpu_dtype"] not in get_args(CpuDtype):
+        raise ConfigError(f"--mshep.cpu_dtype must be one of {', '.join(get_args(CpuDtype))}")
 
     resolved = resolve(find_shaping(ours["shaping"]), {name: flags[name] for name in explicit & flags.keys()})
     shaping, remote_url = resolved.shaping, flags["reward.remote_url"]
@@ -104,6 +109,9 @@ def read_flags(
     warnings = [f"{flag} is not used: the shaping config gives it no weight." for flag in unused]
 
     flags |= {"train.agent_func_path": str(shipped("envs") / "agent.py"), "reward.remote_url": None}
-    rollout = RolloutSettings(find_task(ours["env"]), retry_s=ours["retry_seconds"])
-    rewards = Rewards(resolved, rollout, models, remote_url, ours["reward_gpus"])
+    task, oracle = find_task(ours["env"]), models.get("prm") == ORACLE
+    if oracle and not task.oracle:
+        raise ConfigError(f"--mshep.prm {ORACLE} needs a built-in task, which has an `oracle`")
+    rollout = RolloutSettings(task, retry_s=ours["retry_seconds"], oracle=oracle)
+    rewards = Rewards(resolved, rollout, models, remote_url, ours["reward_gpus"], ours["cpu_dtype"])
     return Plan(flags, explicit, rewards, [*warnings, *resolved.warnings, *refusals.surprises(flags, shaping)])

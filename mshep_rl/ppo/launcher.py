@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import Any
 
 from mshep_rl.cluster import users_cluster_exists
 from mshep_rl.errors import ConfigError
+from mshep_rl.models import uses_bfloat16
 from mshep_rl.ppo import cluster, placement, refusals, reward_models, upstream
 from mshep_rl.ppo.flags import Plan, Rewards, read_flags
 
@@ -47,8 +49,11 @@ def prepare(plan: Plan, gpu: bool) -> tuple[Any, dict[str, Any]]:
     if not gpu:
         from mshep_rl.ppo import cpu
 
-        flags = cpu.adapt_flags(flags, plan.explicit)
-        options = {"variables": cpu.VARIABLES, "setup_hook": cpu.SETUP_HOOK, "logical_gpus": True}
+        flags = cpu.adapt_flags(flags, plan.explicit, uses_bfloat16(plan.rewards and plan.rewards.cpu_dtype))
+        variables = cpu.worker_variables(flags)
+        if "OMP_NUM_THREADS" not in os.environ and not users_cluster_exists():
+            variables["OMP_NUM_THREADS"] = str(cpu.threads_a_worker(flags))
+        options = {"variables": variables, "setup_hook": cpu.SETUP_HOOK, "logical_gpus": True}
     placement.check_colocation(flags)
     args = upstream.finish_arguments(argparse.Namespace(**flags))
     reward_gpus = plan.rewards.gpus if plan.rewards and reward_models.to_serve(plan.rewards) else 0
@@ -71,7 +76,7 @@ def launch(argv: Sequence[str], before_training: Callable[[], None] | None = Non
         if not gpu:
             from mshep_rl.ppo import cpu
 
-            cpu.turn_on()
+            cpu.turn_on(args.ds.param_dtype)
         if served:
             from mshep_rl.ppo import trainer
 

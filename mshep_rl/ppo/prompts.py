@@ -40,7 +40,7 @@ class ProblemDataset(PromptDataset):
 
     def grade_only(self) -> None:
         """Evaluation reads correctness alone, so it need not wait for a reward model."""
-        self._settings = replace(self._settings, urls={})
+        self._settings = replace(self._settings, urls={}, oracle=False)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         source, prompt, answer, images = super().__getitem__(index)

@@ -14,9 +14,10 @@ import httpx
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.ppo.flags import Rewards
+from mshep_rl.ppo.rollout import ORACLE
 from mshep_rl.scoring.card import Kind, load_card
 from mshep_rl.scoring.client import base_url, health, is_url, served_card
-from mshep_rl.scoring.local_server import served
+from mshep_rl.scoring.local_server import dtype_flags, served
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +26,8 @@ def check(rewards: Rewards) -> Rewards:
     """Refuses a model that is out of reach, of the wrong kind or trained on other steps. Adds the URLs known now."""
     models, urls = _with_remote_url(rewards), {}
     for kind, model in models.items():
+        if kind == "prm" and rewards.rollout.oracle:
+            continue
         if is_url(model):
             urls[kind] = tuple(map(base_url, model.split(",")))
             cards = {url: served_card(url) for url in urls[kind]}
@@ -73,7 +76,7 @@ def warn_of_short_contexts(rewards: Rewards, max_len: int) -> None:
 
 
 def to_serve(rewards: Rewards) -> dict[Kind, str]:
-    return {kind: model for kind, model in rewards.models.items() if not is_url(model)}
+    return {kind: model for kind, model in rewards.models.items() if not is_url(model) and model != ORACLE}
 
 
 @contextmanager
@@ -86,7 +89,8 @@ def serving(rewards: Rewards) -> Iterator[Callable[[], Rewards]]:
     models, gpus = to_serve(rewards), min(rewards.gpus, 1)
     actor = ray.remote(num_cpus=0, num_gpus=gpus)(_Host)
     hosts = [actor.remote() for _ in range(max(rewards.gpus, 1) if models else 0)]
-    starts = [host.start.remote(models, on_gpu=bool(gpus), alone=len(addresses) == 1) for host in hosts]
+    flags = dtype_flags(rewards.cpu_dtype)
+    starts = [host.start.remote(models, flags, on_gpu=bool(gpus), alone=len(addresses) == 1) for host in hosts]
 
     def ready() -> Rewards:
         replicas = ray.get(starts)
@@ -105,7 +109,7 @@ def serving(rewards: Rewards) -> Iterator[Callable[[], Rewards]]:
 class _Host:
     """A Ray actor that holds one GPU. Its servers end when it does."""
 
-    def start(self, models: dict[Kind, str], on_gpu: bool, alone: bool) -> dict[Kind, str]:
+    def start(self, models: dict[Kind, str], flags: list[str], on_gpu: bool, alone: bool) -> dict[Kind, str]:
         import ray
 
         if not on_gpu:
@@ -116,6 +120,6 @@ class _Host:
         logs = Path(tempfile.mkdtemp(prefix="mshep-serve-"))
         self._servers = ExitStack()
         return {
-            kind: self._servers.enter_context(served(model, logs / f"{kind}.log", host))
+            kind: self._servers.enter_context(served(model, logs / f"{kind}.log", host, flags=flags))
             for kind, model in models.items()
         }

@@ -7,6 +7,9 @@ from mshep_rl.scoring.client import RETRY_S
 from mshep_rl.shaping import Facts
 from mshep_rl.tasks import Task
 
+ORACLE = "lab:oracle"
+"""In place of a PRM's name: the task's oracle scores each step 1 or 0."""
+
 
 @dataclass(frozen=True)
 class RolloutSettings:
@@ -14,6 +17,8 @@ class RolloutSettings:
     urls: dict[Kind, tuple[str, ...]] = field(default_factory=dict)
     """The replicas of each reward model to ask."""
     retry_s: float = RETRY_S
+    oracle: bool = False
+    """Whether the step scores come from the task's oracle."""
 
 
 @dataclass(frozen=True)

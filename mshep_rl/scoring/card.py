@@ -36,6 +36,8 @@ class Card(config.Config):
     def _reads_one_way(self) -> "Card":
         if (self.encoding is None) == (self.layout is None):
             raise ValueError("give either an encoding or a layout")
+        if self.encoding and self.encoding.readout == "likelihood" and (self.kind == "orm" or self.encoding.neutral):
+            raise ValueError("encoding.readout=likelihood is for a PRM with two classes")
         return self
 
     def problem_in(self, prompt: str) -> str | None:

@@ -1,8 +1,8 @@
 """How a reward model that we train reads a solution."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from mshep_rl import config
 from mshep_rl.errors import ConfigError
@@ -24,6 +24,8 @@ class Encoding(config.Config):
     """The third label token of a model with three classes."""
     neutral_is_good: bool = True
     """Whether its probability counts towards the score."""
+    readout: Literal["labels", "likelihood"] = config.added_key("labels")
+    """Ours, for a PRM: `likelihood` scores a step by the probability of its text and tag, and uses no label token."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,15 @@ class Encoded:
     ids: Sequence[int]
     positions: list[int]
     """Where each step's score is read."""
+    starts: list[int] = field(default_factory=list, repr=False)  # A checkpoint knows its examples by their repr.
+    """Where each of those steps starts, for a readout that needs it."""
 
 
 class Encoder:
     """Builds the ids piece by piece and records the positions, so text that looks like the tag never adds a step."""
 
     def __init__(self, encoding: Encoding, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+        self._tokenizer, self.reads_likelihood = tokenizer, encoding.readout == "likelihood"
         self._start = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
         self._after_problem, self._tag, self._separator = (
             _known_ids(tokenizer, getattr(encoding, key), f"encoding.{key}")
@@ -45,6 +49,8 @@ class Encoder:
         )
         if not self._tag:
             raise ConfigError("encoding.tag must be at least one token")
+        if self.reads_likelihood and not (self._start or self._after_problem):
+            raise ConfigError("encoding.readout=likelihood needs a token before the first step: set after_problem")
         self.label_ids = label_ids(
             tokenizer, "encoding", good=encoding.good, bad=encoding.bad, neutral=encoding.neutral
         )
@@ -53,10 +59,13 @@ class Encoder:
         texts = [text.strip() for text in (problem, *steps)]
         first, *pieces = self._tokenizer(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"]
         ids, positions = self._start + first + self._after_problem, list[int]()
+        starts = []
         for piece in pieces:
-            ids += (self._separator if positions else []) + piece + self._tag
+            ids += self._separator if positions else []
+            starts.append(len(ids))
+            ids += piece + self._tag
             positions.append(len(ids) - 1)
-        return Encoded(ids, positions)
+        return Encoded(ids, positions, starts if self.reads_likelihood else [])
 
 
 def label_ids(tokenizer: Any, section: str, **labels: str | None) -> list[int]:

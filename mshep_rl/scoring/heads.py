@@ -7,6 +7,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Qwen2Model, Qwen2PreTrainedModel
 
+from mshep_rl.packing import inputs_to_read
 from mshep_rl.scoring.encoding import Encoded
 
 
@@ -27,6 +28,7 @@ def label_logits(model: Any, head: Any, input_ids: torch.Tensor, places: torch.T
 
     The head is narrowed, not bypassed, so that DeepSpeed, DDP and LoRA still see an ordinary forward pass.
     """
+    inputs, places = inputs_to_read(model, input_ids, places)
 
     def narrowed(hidden: torch.Tensor) -> torch.Tensor:
         with torch.autocast(hidden.device.type, enabled=False):
@@ -35,7 +37,7 @@ def label_logits(model: Any, head: Any, input_ids: torch.Tensor, places: torch.T
 
     head.forward = narrowed
     try:
-        logits: torch.Tensor = model(input_ids=input_ids, use_cache=False).logits
+        logits: torch.Tensor = model(**inputs).logits
     finally:
         del head.forward
     return logits

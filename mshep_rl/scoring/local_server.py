@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx
 
 from mshep_rl.errors import RunError
+from mshep_rl.models import CpuDtype
 from mshep_rl.processes import free_port, last_words, supervised
 
 LOOPBACK = "127.0.0.1"
@@ -16,6 +17,10 @@ START_LIMIT_S = 900
 
 def serve_command(folder: str | Path, host: str, port: int | str) -> list[str]:
     return ["-m", "mshep_rl", "serve", str(folder), "--host", host, "--port", str(port)]
+
+
+def dtype_flags(cpu_dtype: CpuDtype) -> list[str]:
+    return [] if cpu_dtype == "float32" else ["--cpu-dtype", cpu_dtype]
 
 
 @contextmanager

@@ -1,19 +1,21 @@
 """A reward model, ours or a released one, that scores all of a solution's steps in one forward pass."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import torch
 
 from mshep_rl import progress
 from mshep_rl.errors import DataError, RewardError
-from mshep_rl.models import context_length, load_model
+from mshep_rl.models import CpuDtype, context_length, load_model
+from mshep_rl.packing import can_pack
 from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Card, load_card
 from mshep_rl.scoring.encoding import Encoded, Encoder
 from mshep_rl.scoring.heads import TwoWayQwen, collate, label_logits
 from mshep_rl.scoring.layout import LayoutEncoder
+from mshep_rl.scoring.likelihood import likelihood_logits, step_tokens
 
 logger = logging.getLogger(__name__)
 
@@ -27,11 +29,11 @@ class TooLong(DataError):
 
 
 class RewardModel:
-    def __init__(self, model: str | Path | Card, batch_tokens: int | None = None, device: str | None = None) -> None:
+    def __init__(self, model: str | Path | Card, batch_tokens: int | None = None, device: str | None = None, cpu_dtype: CpuDtype | None = None) -> None:
         """`model` is a folder, a name or a YAML file; or its card."""
         self.card = card = model if isinstance(model, Card) else load_card(model)
         two_way = card.layout is not None and card.layout.head == "two_way"
-        self._model, self.tokenizer = load_model(str(card.weights), kind=TwoWayQwen if two_way else None, device=device)
+        self._model, self.tokenizer = load_model(str(card.weights), kind=TwoWayQwen if two_way else None, device=device, cpu_dtype=cpu_dtype)
         self._encoder: Encoder | LayoutEncoder
         if card.layout:
             self._encoder = LayoutEncoder(card.layout, self.tokenizer)
@@ -41,6 +43,7 @@ class RewardModel:
         self.batch_tokens = batch_tokens or (CPU_BATCH_TOKENS if self._model.device.type == "cpu" else GPU_BATCH_TOKENS)
         """Padded tokens in one forward pass. It falls when memory runs out."""
         self.batches = 0
+        self._packs = can_pack(self._model) and not two_way
 
     def score(
         self, items: Sequence[tuple[str, Sequence[str]]], advance: Callable[[int], None] | None = None
@@ -82,15 +85,16 @@ class RewardModel:
         )
 
     def run(self, rows: Sequence[Encoded]) -> Iterator[dict[int, list[float] | RewardError]]:
-        """Scores rows of like length together. Yields each batch's results by index; a failed row fails alone."""
+        """Scores like rows together. Yields each batch's results by index; a failed row fails alone."""
         yield {index: [] for index, row in enumerate(rows) if not row.positions}
-        waiting = sorted((k for k, row in enumerate(rows) if row.positions), key=lambda k: -len(rows[k].ids))
+        waiting = [index for index, row in enumerate(rows) if row.positions]
+        if self._packs:  # Rows that start alike share the work, and padding costs nothing.
+            waiting.sort(key=lambda index: list(rows[index].ids))
+        else:
+            waiting.sort(key=lambda index: -len(rows[index].ids))
         while waiting:
-            width = len(rows[waiting[0]].ids)
-            batch = waiting[: max(1, self.batch_tokens // width)]
-            batch = [
-                index for index in batch if 4 * len(rows[index].ids) >= 3 * width - 32
-            ]  # Or padding would cost more.
+            batch = waiting[: self._batch_size(len(rows[index].ids) for index in waiting)]
+            width = max(len(rows[index].ids) for index in batch)
             if (scores := self._forward([rows[index] for index in batch])) is None and len(batch) > 1:
                 self.batch_tokens = len(batch) * width // 2
                 logger.warning(
@@ -101,6 +105,17 @@ class RewardModel:
             del waiting[: len(batch)]
             failure = RewardError(f"the reward model ran out of memory on one solution of {width} tokens")
             yield dict(zip(batch, scores or [failure], strict=True))
+
+    def _batch_size(self, lengths: Iterable[int]) -> int:
+        """Returns how many of the next rows, which have these lengths, go into one forward pass."""
+        count = width = 0
+        for length in lengths:
+            width = max(width, length)
+            too_much_padding = not self._packs and 4 * length < 3 * width - 32
+            if count and ((count + 1) * width > self.batch_tokens or too_much_padding):
+                break
+            count += 1
+        return count
 
     def _in_order(self, rows: Sequence[Encoded], advance: Callable[[int], None] | None) -> list[list[float]]:
         scores: dict[int, list[float]] = {}
@@ -118,7 +133,9 @@ class RewardModel:
         """None if memory ran out."""
         try:
             input_ids, places = (tensor.to(self._model.device) for tensor in collate(rows).values())
-            if ids := self._encoder.label_ids:
+            if rows[0].starts:
+                logits = likelihood_logits(self._model, input_ids, step_tokens(rows).to(self._model.device))
+            elif ids := self._encoder.label_ids:
                 logits = label_logits(self._model, self._model.get_output_embeddings(), input_ids, places, ids)
             else:
                 logits = self._model(input_ids, places)

@@ -14,7 +14,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from mshep_rl import progress
 from mshep_rl.data.digests import model_digest
 from mshep_rl.errors import DataError, RunError
-from mshep_rl.models import context_length
+from mshep_rl.models import context_length, uses_bfloat16
 from mshep_rl.processes import is_first_rank, ranks
 from mshep_rl.training.checkpoints import Checkpoints
 from mshep_rl.training.settings import Training
@@ -110,7 +110,7 @@ def _arguments(settings: Training, steps: int, seed: int, folder: Path) -> Any:
             "num_decay_steps": min(int(settings.decay_share * steps), steps - warmup),
             "decay_type": "linear",
         },
-        bf16=gpu,
+        bf16=gpu or uses_bfloat16(settings.cpu_dtype),
         use_cpu=not (gpu or settings.zero_stage),
         deepspeed=deepspeed_config(settings.zero_stage, gpu) if settings.zero_stage else None,
         gradient_checkpointing=settings.gradient_checkpointing,

@@ -25,8 +25,8 @@ mshep serve FOLDER --port 8000
 ```
 
 It loads with `AutoModelForCausalLM`. Its input is BOS (if the tokenizer has one), the problem, `after_problem`, then
-each stripped step with its `tag`, joined by `separator`. Encode each piece alone. A score is the softmax over the
-label tokens at a tag's last token. `{card_file}` holds:
+each stripped step with its `tag`, joined by `separator`. Encode each piece alone.
+{readout} `{card_file}` holds:
 
 ```json
 {card}
@@ -43,6 +43,10 @@ _MEANINGS = {
     "reach the right answer, not whether the step is logically right.",
     "orm": "It scores a whole solution, at its last tag, by how likely its final answer is to be right.",
 }
+_READOUTS = {
+    "labels": "A score is the softmax over the label tokens at a tag's last token.",
+    "likelihood": "A step's score is the product of the probabilities of its tokens and its tag's.",
+}
 
 
 def write_model_card(out: Path, card: Card, base: str | Path, settings: RewardTraining, report: dict[str, Any]) -> None:
@@ -51,6 +55,7 @@ def write_model_card(out: Path, card: Card, base: str | Path, settings: RewardTr
         title="Process" if card.kind == "prm" else "Outcome",
         base=f"`{Path(base).name if Path(base).is_dir() else base}`",
         meaning=_MEANINGS[card.kind],
+        readout=_READOUTS[settings.encoding.readout],
         card_file=CARD_FILE,
         card=card.model_dump_json(indent=2, exclude_none=True),
         report=json.dumps({"settings": settings.model_dump(exclude={"encoding"}), **report}, indent=2),

@@ -19,6 +19,7 @@ from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.encoding import Encoded, Encoder
 from mshep_rl.scoring.heads import collate, label_logits
+from mshep_rl.scoring.likelihood import likelihood_logits, step_tokens
 from mshep_rl.scoring.model import RewardModel
 from mshep_rl.tasks import PLACEHOLDER, Task
 from mshep_rl.training import validation
@@ -70,7 +71,8 @@ def make_examples(
         counts["shortened"] += len(steps) < len(targets)
         positions = [whole.positions[step] for step in steps]
         ids = array("i", whole.ids[: positions[-1] + 1])  # A tenth of a list's memory.
-        examples.append(Example(Encoded(ids, positions), [targets[step] for step in steps], solution.problem))
+        starts = [whole.starts[step] for step in steps] if whole.starts else []
+        examples.append(Example(Encoded(ids, positions, starts), [targets[step] for step in steps], solution.problem))
     if counts["too_long"] or counts["shortened"]:
         logger.warning(
             "Of %d solutions, %d are left out and %d lose their last steps, because they pass %d tokens.",
@@ -121,30 +123,40 @@ def _train(
     head, usual_steps = model.get_output_embeddings(), fmean([len(row.targets) for row in examples] or [1])
 
     def loss(wrapped: Any, batch: Batch) -> torch.Tensor:
-        logits = label_logits(wrapped, head, batch["input_ids"], batch["places"], encode.label_ids)
+        if encode.reads_likelihood:
+            logits = likelihood_logits(wrapped, batch["input_ids"], batch["step_tokens"])
+        else:
+            logits = label_logits(wrapped, head, batch["input_ids"], batch["places"], encode.label_ids)
         # A constant divisor gives every step one weight, however the batch is split among passes and ranks.
         return reward_model_loss(logits, batch["targets"].float()) / (len(batch["input_ids"]) * usual_steps)
 
-    order = None
-    if isinstance(settings, OrmTraining) and (share := settings.curriculum_share):
+    order, share = None, settings.curriculum_share if isinstance(settings, OrmTraining) else 0.0
+    if share or settings.by_problem:
         by_problem = defaultdict(list)
         for example in examples:
             by_problem[example.problem].append(example)
         order = partial(curriculum, list(by_problem.values()), lambda row: len(row.encoded.ids), share, seed)
-        if not settings.steps:  # The short problems come before the epochs, and take nothing from them.
+        if share and not settings.steps:  # The short problems come before the epochs, and take nothing from them.
             settings = settings.model_copy(update={"epochs": (settings.epochs or 1) / (1 - share)})
     return fit(model, examples, collate_examples, loss, settings, seed, out, order) | counts
 
 
 def collate_examples(examples: list[Example]) -> Batch:
     targets = torch.tensor([target for row in examples for target in row.targets])
-    return collate([row.encoded for row in examples]) | {"targets": targets}
+    rows = [row.encoded for row in examples]
+    batch = collate(rows) | {"targets": targets}
+    if rows[0].starts:
+        batch["step_tokens"] = step_tokens(rows)
+    return batch
 
 
 def _validate(card: Card, solutions: Sequence[Solution], task: Task, settings: Settings) -> dict[str, Any] | None:
     """With the weights as they were saved, on the steps that training would have supervised."""
     pairs, candidates = [], []
-    for row in RewardModel(card).score_solutions(solutions, "validation", skip_too_long=True) if solutions else ():
+    if solutions:
+        model = RewardModel(card, cpu_dtype=settings.cpu_dtype)
+        solutions = model.score_solutions(solutions, "validation", skip_too_long=True)
+    for row in solutions:
         if card.kind == "orm" and row.score is not None:
             pairs.append((row.score, bool(row.correct)))
             candidates.append((row, row.score))

@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from mshep_rl.config import Config
+from mshep_rl.config import Config, added_key
 from mshep_rl.errors import ConfigError
+from mshep_rl.models import CpuDtype
 from mshep_rl.scoring.encoding import Encoding
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -34,6 +35,8 @@ class Training(Config):
     """Above 0, only LoRA adapters on the linear layers are trained. They are merged into the saved weights."""
     gradient_checkpointing: bool = False
     checkpoint_steps: PositiveInt = 500
+    cpu_dtype: CpuDtype | None = added_key(None)
+    """For the forward pass on a CPU. The weights are kept in float32. None is the recipe's, or else float32."""
 
     @model_validator(mode="after")
     def _fit_together(self) -> "Training":
@@ -62,6 +65,8 @@ class RewardTraining(Training):
     encoding: Encoding = Encoding()
     validation_share: float = Field(0.05, ge=0, lt=1)
     """Of the problems, up to 1,000 of them."""
+    by_problem: bool = added_key(False)
+    """Ours: shuffle whole problems, so that a batch contrasts one problem's solutions and computes their start once."""
 
 
 class PrmTraining(RewardTraining):
@@ -76,6 +81,8 @@ class PrmTraining(RewardTraining):
     def _a_third_token_for_three_classes(self) -> "PrmTraining":
         if self.encoding.neutral and self.labels != "three":
             raise ValueError("encoding.neutral needs labels=three")
+        if self.encoding.readout == "likelihood" and self.labels == "three":
+            raise ValueError("encoding.readout=likelihood has two classes, so it cannot take labels=three")
         return self
 
 
@@ -84,3 +91,9 @@ class OrmTraining(RewardTraining):
     """Ours, not the paper's: train on the outcome at every step's end, not only the last."""
     curriculum_share: float = Field(0.0, ge=0, lt=1)
     """Ours: this share of the steps sees only the shortest problems. Above 0, a problem's solutions stay together."""
+
+    @model_validator(mode="after")
+    def _reads_label_tokens(self) -> "OrmTraining":
+        if self.encoding.readout != "labels":
+            raise ValueError("encoding.readout=likelihood scores steps, so it is for a PRM alone")
+        return self

@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mshep_rl.errors import DataError
 from mshep_rl.models import prompt_ids, text_ids
+from mshep_rl.packing import logits_at
 from mshep_rl.processes import is_first_rank
 from mshep_rl.records import Problem
 from mshep_rl.tasks import Task
@@ -35,11 +36,19 @@ def fine_tune(
         logger.warning(
             "Left out %d of %d examples, which pass %d tokens.", too_long, len(examples), length_limit(model, settings)
         )
-    report = fit(model, kept, _collate, lambda model, batch: model(**batch, use_cache=False).loss, settings, seed, out)
+    report = fit(model, kept, _collate, _loss, settings, seed, out)
     if is_first_rank():
         tokenizer.save_pretrained(out)
         remove_checkpoints(out)
     return report | {"too_long": too_long}
+
+
+def _loss(model: Any, batch: Batch) -> torch.Tensor:
+    """Returns the mean cross-entropy of the responses' tokens. No other place gets logits."""
+    next_tokens = batch["labels"][:, 1:]
+    supervised = next_tokens != IGNORED
+    logits, rows = logits_at(model, batch["input_ids"], supervised.nonzero().T)
+    return -logits.log_softmax(-1)[rows, next_tokens[supervised]].mean()
 
 
 def _example(problem: Problem, task: Task, tokenizer: Any) -> Example:

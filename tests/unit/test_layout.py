@@ -13,7 +13,7 @@ import mshep_rl.gym
 ROOT = Path(__file__).parents[2]
 LAYERS = [
     "errors",
-    "records config models processes progress retries intervals libraries",
+    "records config models packing processes progress retries intervals libraries",
     "cluster",
     "steps grading shaping",
     "tasks lab",

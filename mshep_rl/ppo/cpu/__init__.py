@@ -27,7 +27,7 @@ _NEED_A_GPU = (
 )
 
 
-def adapt_flags(flags: dict[str, Any], explicit: frozenset[str]) -> dict[str, Any]:
+def adapt_flags(flags: dict[str, Any], explicit: frozenset[str], bfloat16: bool = False) -> dict[str, Any]:
     """Replaces the defaults that assume GPUs, and refuses explicit flags that need one."""
     flags = flags | {name: value for name, value in _DEFAULTS.items() if name not in explicit}
     refused = [name for name in _NEED_A_GPU if flags[name]]
@@ -38,12 +38,27 @@ def adapt_flags(flags: dict[str, Any], explicit: frozenset[str]) -> dict[str, An
     if refused:
         raise ConfigError(f"there is no GPU, and the CPU adapter cannot run this --{', --'.join(refused)}")
     # OpenRLHF's parser offers only bf16 and fp16.
-    return flags | {"ds.param_dtype": "fp32", "vllm.sync_backend": "gloo"}
+    return flags | {"ds.param_dtype": "bf16" if bfloat16 else "fp32", "vllm.sync_backend": "gloo"}
 
 
-def turn_on() -> None:
+def worker_variables(flags: dict[str, Any]) -> dict[str, str]:
+    """Returns the environment of Ray's workers, for flags that have been adapted."""
+    return VARIABLES | {stand_ins.BFLOAT16_VARIABLE: "1" if flags["ds.param_dtype"] == "bf16" else ""}
+
+
+def threads_a_worker(flags: dict[str, Any]) -> int:
+    """Shares this machine's cores among the processes that compute at the same time. Ray would give each one."""
+    busy = flags["actor.num_nodes"] * flags["actor.num_gpus_per_node"]
+    if flags["algo.advantage.estimator"] == "gae":
+        busy += flags["critic.num_nodes"] * flags["critic.num_gpus_per_node"]
+    engines = flags["vllm.num_engines"] or 1
+    busy = busy + engines if flags["train.async_enable"] else max(busy, engines)
+    return max(1, len(os.sched_getaffinity(0)) // int(busy))
+
+
+def turn_on(dtype: str = "fp32") -> None:
     """In the driver, before OpenRLHF's trainer is imported. Workers run `SETUP_HOOK`."""
-    logger.warning("No GPU: the CPU adapter is on. OpenRLHF trains in fp32, and transformers stands in for vLLM.")
+    logger.warning("No GPU: the CPU adapter is on. OpenRLHF trains in %s, and transformers stands in for vLLM.", dtype)
     os.environ.update(VARIABLES)
     stand_ins.install()
     from openrlhf.utils import deepspeed

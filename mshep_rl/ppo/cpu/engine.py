@@ -11,8 +11,10 @@ from typing import Any
 import torch
 
 from mshep_rl.generation import Sampling
-from mshep_rl.generation.decoding import Decoded, decode_all, stop_ids
-from mshep_rl.models import load_model
+from mshep_rl.generation.decoding import Decoded, stop_ids
+from mshep_rl.generation.interface import PREFIX_CACHE_GIB
+from mshep_rl.generation.tree_decoding import decoder_for
+from mshep_rl.models import CpuDtype, load_model
 from mshep_rl.ppo.cpu.groups import WeightGroup
 from mshep_rl.ppo.cpu.stand_ins import SamplingParams
 
@@ -29,8 +31,8 @@ class _Request:
 
 
 class Engine:
-    def __init__(self, model: str, seed: int) -> None:
-        self._model, self._tokenizer = load_model(model)
+    def __init__(self, model: str, seed: int, cpu_dtype: CpuDtype | None = None) -> None:
+        self._model, self._tokenizer = load_model(model, cpu_dtype=cpu_dtype)
         self._stops = stop_ids(self._model, self._tokenizer)
         self._rng = random.Random(seed)
         self._waiting: list[_Request] = []
@@ -90,10 +92,9 @@ class Engine:
 
     async def _run_batch(self, requests: list[_Request], sampling: Sampling, min_new_tokens: int) -> None:
         prompts, seeds = [request.prompt for request in requests], [self._rng.getrandbits(64) for _ in requests]
+        decode = decoder_for(self._model, self._stops, PREFIX_CACHE_GIB)  # The weights may be new since the last batch.
         try:
-            results = await asyncio.to_thread(
-                decode_all, self._model, prompts, seeds, sampling, self._stops, min_new_tokens=min_new_tokens
-            )
+            results = await asyncio.to_thread(decode, prompts, seeds, sampling, min_new_tokens=min_new_tokens)
         except Exception as error:  # Each caller must hear of it, or the trainer waits for ever.
             for request in requests:
                 request.result.set_exception(error)

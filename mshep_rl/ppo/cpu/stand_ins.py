@@ -1,6 +1,7 @@
 """Modules that OpenRLHF always imports, and that need CUDA. Every Ray worker runs this, so it loads no torch."""
 
 import gc
+import os
 import sys
 import uuid
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 VLLM_VERSION = "0.29.0"  # The one that OpenRLHF pins, and whose interface these follow.
+BFLOAT16_VARIABLE = "MSHEP_ENGINE_BFLOAT16"
+"""OpenRLHF asks every engine for bfloat16, whatever the actor trains in, so ours learns its type from this."""
 
 
 @dataclass
@@ -64,7 +67,7 @@ def _no_gpu(*_: Any, **__: Any) -> NoReturn:
 def _engine(arguments: SimpleNamespace) -> Any:
     from mshep_rl.ppo.cpu.engine import Engine
 
-    return Engine(arguments.model, arguments.seed)
+    return Engine(arguments.model, arguments.seed, "bfloat16" if os.environ.get(BFLOAT16_VARIABLE) else None)
 
 
 def _weight_group(host: str, port: int, rank: int, world_size: int) -> Any:

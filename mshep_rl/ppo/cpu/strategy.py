@@ -11,6 +11,7 @@ from openrlhf.utils import utils
 from openrlhf.utils.deepspeed import deepspeed as stock
 from torch.distributed.device_mesh import init_device_mesh
 
+from mshep_rl.ppo.cpu import actor
 from mshep_rl.ppo.cpu.groups import TIMEOUT, open_store
 
 
@@ -26,6 +27,7 @@ class CpuStrategy(stock.DeepspeedStrategy):
         """The actor, critic and reference model each call this first, in their own process."""
         _redirect_cuda_calls()
         _allow_fp32()
+        actor.install()
         # `setup_distributed` asks for a mesh of "cuda" devices.
         stock.init_device_mesh = lambda _, *rest, **named: init_device_mesh("cpu", *rest, **named)
         # DeepSpeed would compile a shared-memory all-reduce. Its `comm` package shadows the name of this module.
@@ -38,7 +40,8 @@ class CpuStrategy(stock.DeepspeedStrategy):
     def get_ds_train_config(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         config: dict[str, Any] = super().get_ds_train_config(*args, **kwargs)
         if "optimizer" in config:
-            config["optimizer"]["params"]["torch_adam"] = True  # DeepSpeed's own Adam needs a compiler.
+            # DeepSpeed's own Adam needs a compiler. Unfused, torch's copies all the weights several times a step.
+            config["optimizer"]["params"] |= {"torch_adam": True, "fused": True}
         return config
 
 

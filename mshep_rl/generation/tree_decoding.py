@@ -1,0 +1,161 @@
+"""Decoding that does no work twice, within a call or from one call to the next. It draws what `decode_all` draws.
+
+Rows that are at the same prefix share one forward pass. A row whose random number picks a token that was drawn at its
+prefix before needs none. As rows finish, others take their place, so the batch stays full.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from mshep_rl.generation.decoding import Decoded, decode_all, tempered_log_probs, uniform_draws
+from mshep_rl.generation.interface import Advance, Sampling
+from mshep_rl.generation.prefix_cache import Draw, Node, Path, PrefixCache
+from mshep_rl.packing import can_pack
+
+
+@dataclass(eq=False)
+class _Rollout:
+    path: Path
+    uniforms: list[float]
+    """One for each token that it may draw."""
+    result: Decoded
+    finished: bool = False
+
+    @property
+    def uniform(self) -> float:
+        return self.uniforms[len(self.result.ids)]
+
+
+def decoder_for(model: Any, stops: Collection[int], cache_gib: float) -> Callable[..., list[Decoded]]:
+    """Returns `TreeDecoder.decode` where the model allows, and else `decode_all` with the same arguments."""
+    if cache_gib and can_pack(model):
+        return TreeDecoder(model, stops, int(cache_gib * 2**30)).decode
+    return partial(decode_all, model, stops=stops)
+
+
+class TreeDecoder:
+    """For a model that `can_pack`. Make a new one whenever its weights change."""
+
+    def __init__(self, model: Any, stops: Collection[int], cache_bytes: int) -> None:
+        self.cache, self._stops = PrefixCache(model, cache_bytes), stops
+
+    def decode(
+        self,
+        prompts: Sequence[Sequence[int]],
+        seeds: Sequence[int],
+        sampling: Sampling,
+        *,
+        min_new_tokens: int = 0,
+        has_stopped: Callable[[list[int]], bool] | None = None,
+        advance: Advance = None,
+    ) -> list[Decoded]:
+        """Continues each prompt by its own seed."""
+        call = _Call(self.cache, self._stops, sampling, min_new_tokens, has_stopped, advance)
+        results = [Decoded() for _ in prompts]
+
+        def rollouts() -> Iterator[_Rollout]:
+            for row in sorted(range(len(prompts)), key=lambda row: prompts[row]):  # Like prompts go together.
+                self.cache.extend(path := Path(), prompts[row])
+                yield _Rollout(path, uniform_draws(seeds[row], sampling).tolist(), results[row])
+
+        call.run(rollouts())
+        return results
+
+
+@dataclass(frozen=True)
+class _Call:
+    cache: PrefixCache
+    stops: Collection[int]
+    sampling: Sampling
+    min_new_tokens: int
+    has_stopped: Callable[[list[int]], bool] | None
+    advance: Advance
+
+    def run(self, waiting: Iterator[_Rollout]) -> None:
+        running: list[_Rollout] = []
+        try:
+            while batch := self._next_batch(running, waiting):
+                self._draw(batch)
+        finally:
+            for rollout in running:
+                self.cache.touch(rollout.path)
+            self.cache.trim([])
+
+    def _next_batch(self, running: list[_Rollout], waiting: Iterator[_Rollout]) -> list[list[_Rollout]]:
+        """Moves the rollouts on by what is known, and returns those that need the model, grouped by their prefix."""
+        batch: dict[tuple[Node, bool], list[_Rollout]] = defaultdict(list)
+        index = 0
+        while index < len(running) or len(batch) < self.sampling.batch_size:
+            if index == len(running):
+                if (admitted := next(waiting, None)) is None:
+                    break
+                running.append(admitted)
+            rollout, index = running[index], index + 1
+            self._follow_known_draws(rollout)
+            if not rollout.finished:
+                batch[rollout.path[-1], self._must_go_on(rollout)].append(rollout)
+        finished = sum(rollout.finished for rollout in running)
+        running[:] = [rollout for rollout in running if not rollout.finished]
+        self.cache.trim([rollout.path for rollout in running])
+        if self.advance and finished:
+            self.advance(finished)
+        return list(batch.values())[: self.sampling.batch_size]
+
+    def _follow_known_draws(self, rollout: _Rollout) -> None:
+        while not rollout.finished:
+            distribution, uniform = self._distribution(rollout), rollout.uniform
+            for draw in rollout.path[-1].draws:
+                if draw.low <= uniform < draw.high and draw.distribution == distribution:
+                    self._take(rollout, draw)
+                    break
+            else:
+                return
+
+    def _draw(self, batch: list[list[_Rollout]]) -> None:
+        with torch.inference_mode():
+            logits = self.cache.next_logits([group[0].path for group in batch])
+            for row, group in enumerate(batch):
+                if self._must_go_on(group[0]):
+                    logits[row, list(self.stops)] = -torch.inf
+            log_probs = tempered_log_probs(logits, self.sampling)
+        for group, row in zip(batch, log_probs, strict=True):
+            node, distribution = group[0].path[-1], self._distribution(group[0])
+            draws = self._draws(row, [rollout.uniform for rollout in group], distribution)
+            node.draws += {draw.token: draw for draw in draws}.values()
+            for rollout, draw in zip(group, draws, strict=True):
+                self._take(rollout, draw)
+
+    def _draws(self, log_probs: torch.Tensor, uniforms: list[float], distribution: object) -> list[Draw]:
+        """Inverts the cumulative distribution of `log_probs` (V,) at each of the uniform numbers."""
+        if self.sampling.temperature == 0:
+            best = int(log_probs.numpy().argmax())
+            return [Draw(distribution, 0.0, 1.0, best, float(log_probs[best]))] * len(uniforms)
+        cumulative = log_probs.exp().cumsum(0, dtype=torch.float64).numpy()
+        total, draws = cumulative[-1], []
+        for token in cumulative.searchsorted(np.array(uniforms) * total, side="right").tolist():
+            low, high = cumulative[token - 1] if token else 0.0, cumulative[token]
+            draws.append(Draw(distribution, float(low / total), float(high / total), token, float(log_probs[token])))
+        return draws
+
+    def _take(self, rollout: _Rollout, draw: Draw) -> None:
+        result = rollout.result
+        result.ids.append(draw.token)
+        result.log_probs.append(draw.log_prob)
+        result.cut_off = draw.token not in self.stops and not (self.has_stopped and self.has_stopped(result.ids))
+        rollout.finished = not result.cut_off or len(result.ids) == self.sampling.max_new_tokens
+        if rollout.finished:
+            self.cache.touch(rollout.path)
+        else:
+            self.cache.extend(rollout.path, [draw.token])
+
+    def _must_go_on(self, rollout: _Rollout) -> bool:
+        return len(rollout.result.ids) < self.min_new_tokens
+
+    def _distribution(self, rollout: _Rollout) -> object:
+        return self.sampling.temperature, self.sampling.top_p, self._must_go_on(rollout)

@@ -1,0 +1,98 @@
+"""Counting things of one kind, in English. Every demonstration is right, so a model's errors are its own.
+
+I have four violins, two bears, and a drum. How many musical instruments do I have?
+four violins are instruments: 4
+two bears are animals
+a drum is an instrument: 5
+#### 5
+"""
+
+import random
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mshep_rl.errors import DataError
+from mshep_rl.lab.nouns import CATEGORIES, article, plural
+
+FEWEST_ITEMS, MOST_ITEMS = 4, 6
+SHARE_COUNTED = 0.65
+"""The chance that an item is of the kind that is asked for."""
+NUMBER_WORDS = ("two", "three", "four", "five", "six", "seven", "eight", "nine")
+
+_PROBLEM = re.compile(rf"I have (.+), and (.+)\. How many ({'|'.join(CATEGORIES)}) do I have\?")
+_STATED_TOTAL = re.compile(r": (\d{1,9})$", re.ASCII)
+
+
+class Item(NamedTuple):
+    phrase: str
+    """As the problem has it: `a drum` or `four violins`."""
+    amount: int
+    category: str
+
+
+def _items_of(noun: str, category: str) -> list[Item]:
+    several = [Item(f"{word} {plural(noun)}", amount, category) for amount, word in enumerate(NUMBER_WORDS, 2)]
+    return [Item(f"{article(noun)} {noun}", 1, category), *several]
+
+
+_ITEMS = {noun: _items_of(noun, category) for category, nouns in CATEGORIES.items() for noun in nouns}
+_BY_PHRASE = {item.phrase: item for items in _ITEMS.values() for item in items}
+
+
+def draw(rng: random.Random) -> str:
+    """Returns a problem in which no noun comes twice, and at least one item counts."""
+    asked = rng.choice(list(CATEGORIES))
+    others = [noun for noun in _ITEMS if noun not in CATEGORIES[asked]]
+    size = rng.randint(FEWEST_ITEMS, MOST_ITEMS)
+    counted = max(1, sum(rng.random() < SHARE_COUNTED for _ in range(size)))
+    nouns = rng.sample(CATEGORIES[asked], counted) + rng.sample(others, size - counted)
+    rng.shuffle(nouns)
+    *phrases, last = (rng.choice(_ITEMS[noun]).phrase for noun in nouns)
+    return f"I have {', '.join(phrases)}, and {last}. How many {asked} do I have?"
+
+
+def solve(problem: str) -> list[str]:
+    """Returns the lines of the true solution."""
+    items, asked = _read(problem)
+    total, lines = 0, []
+    for item in items:
+        lines.append(_line(item, asked, total))
+        if item.category == asked:
+            total += item.amount
+    return [*lines, f"#### {total}"]
+
+
+def verdicts(problem: str, steps: Sequence[str]) -> list[bool]:
+    """Says for each step whether it rightly goes on from the steps before it, even if those were wrong.
+
+    It must take up the item after the last one named, and add to the last total stated.
+    """
+    items, asked = _read(problem)
+    place, total, answered, found = 0, 0, False, []
+    for step in map(str.strip, steps):
+        expected = _line(items[place], asked, total) if place < len(items) else f"#### {total}"
+        found.append(step == expected and not answered)
+        named = next((k for k, item in enumerate(items) if step.startswith(item.phrase + " ")), place)
+        place, answered = max(place, named + 1), answered or step.startswith("####")
+        if stated := _STATED_TOTAL.search(step):
+            total = int(stated[1])
+    return found
+
+
+def _read(problem: str) -> tuple[list[Item], str]:
+    """Returns a problem's items, and the category that it asks for."""
+    match = _PROBLEM.fullmatch(problem)
+    phrases = [*match[1].split(", "), match[2]] if match else []
+    if not match or not all(phrase in _BY_PHRASE for phrase in phrases):
+        raise DataError(f"the counting oracle cannot solve {problem[:60]!r}: set task.oracle=null, or use another task")
+    return [_BY_PHRASE[phrase] for phrase in phrases], match[3]
+
+
+def _line(item: Item, asked: str, total_before: int) -> str:
+    kind = item.category.split()[-1]
+    if item.amount == 1:
+        statement = f"{item.phrase} is {article(kind)} {kind.removesuffix('s')}"
+    else:
+        statement = f"{item.phrase} are {kind}"
+    return f"{statement}: {total_before + item.amount}" if item.category == asked else statement

@@ -1,0 +1,169 @@
+"""Runs a batch as one row of its distinct tokens: no padding, and a prefix that several rows share is computed once.
+
+Attention is the only layer that mixes tokens. So every other layer sees the packed row, and our attention function
+gives each token the keys and values of its own row. The results equal those of a padded batch, up to rounding.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
+"""Those that a test holds to their padded results."""
+NARROWEST = 256
+"""In a model with a smaller hidden size, the bookkeeping costs more than the tokens that it saves."""
+
+_ATTENTION = "mshep_packed_sdpa"
+
+Store = Callable[[int, torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
+"""Takes a layer's number and its new keys and values (N, heads, size). Returns all of that layer's, by slot."""
+
+
+class Row(NamedTuple):
+    slots: Sequence[int]
+    """Where the keys and values of each of the row's tokens are."""
+    new_ids: Sequence[int]
+    """Its last tokens: those that neither an earlier row nor the store has."""
+
+
+def can_pack(model: Any) -> bool:
+    """Says whether packing is both right and quicker for this model. It has never run on a GPU, so it is off there."""
+    config = model.config
+    return (
+        model.device.type == "cpu"
+        and config.model_type in ARCHITECTURES
+        and config._attn_implementation in ("sdpa", _ATTENTION)
+        and not getattr(config, "sliding_window", None)
+        and not config.attention_dropout
+        and config.hidden_size >= NARROWEST
+    )
+
+
+def packed_inputs(model: Any, rows: Sequence[Row], store: Store | None = None) -> dict[str, Any]:
+    """Returns the arguments of a forward pass over the rows' new tokens, in order.
+
+    With no `store`, a token's slot is its index in that order.
+    """
+    if model.config._attn_implementation != _ATTENTION:
+        AttentionInterface.register(_ATTENTION, _attend)
+        AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
+        model.set_attn_implementation(_ATTENTION)
+    positions = [place for row in rows for place in range(len(row.slots) - len(row.new_ids), len(row.slots))]
+    return {
+        "input_ids": torch.tensor([[token for row in rows for token in row.new_ids]]),
+        "position_ids": torch.tensor([positions]),
+        "attention_mask": torch.empty(1, 1, 0, 0),  # Given four dimensions, transformers builds no mask of its own.
+        "use_cache": False,
+        "packing": _Packing.of(rows, store),
+    }
+
+
+def inputs_to_read(model: Any, input_ids: torch.Tensor, places: torch.Tensor) -> tuple[dict[str, Any], torch.Tensor]:
+    """Returns the arguments of a forward pass, packed if the model allows, and where `places` are in its output.
+
+    `input_ids` (B, T) is padded on the right. `places` (2, S) holds the rows and positions that will be read.
+    """
+    inner = getattr(model, "module", model)  # DeepSpeed and DDP wrap it.
+    if not can_pack(inner):
+        return {"input_ids": input_ids, "use_cache": False}, places
+    lengths = torch.zeros(len(input_ids), dtype=torch.long).scatter_reduce(0, places[0], places[1] + 1, "amax")
+    slot_of: dict[tuple[int, int], int] = {}  # By the slot of the token before, and the token's own id.
+    rows = []
+    for ids, length in zip(input_ids.tolist(), lengths.tolist(), strict=True):
+        known, slots = len(slot_of), [-1]
+        for token in ids[:length]:
+            slots.append(slot_of.setdefault((slots[-1], token), len(slot_of)))
+        rows.append(Row(slots[1:], ids[length - (len(slot_of) - known) : length]))
+    packed_places = [(0, rows[row].slots[position]) for row, position in places.T.tolist()]
+    return packed_inputs(inner, rows), torch.tensor(packed_places).T
+
+
+def logits_at(model: Any, input_ids: torch.Tensor, places: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns the vocabulary's logits (D, V) at the distinct `places` alone, and for each place its row in them."""
+    inputs, places = inputs_to_read(model, input_ids, places)
+    distinct, index = places.unique(dim=1, return_inverse=True)
+    head = getattr(model, "module", model).get_output_embeddings()
+    with head.register_forward_pre_hook(lambda _, hidden: hidden[0][distinct[0], distinct[1]]):
+        return model(**inputs).logits.float(), index
+
+
+@dataclass(frozen=True)
+class _Group:
+    """R rows that attend together, padded to Q new tokens and T tokens in all."""
+
+    queries: torch.Tensor
+    """(R, Q): indices in the packed row."""
+    slots: torch.Tensor
+    """(R, T)."""
+    mask: torch.Tensor
+    """(R, 1, Q, T), to add to the attention scores."""
+
+    def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None) -> torch.Tensor:
+        """Takes tensors of (tokens, heads, size), and returns one of (R × Q, heads, size)."""
+        heads, size = query.shape[1:]
+        query, key, value = _gather(query, self.queries), _gather(key, self.slots), _gather(value, self.slots)
+        mask = self.mask.to(value.dtype)
+        if query.shape[2] == 1:  # The query heads that share a key head attend as that many tokens of one head.
+            grouped = query.reshape(len(query), key.shape[1], -1, size)
+            return scaled_dot_product_attention(grouped, key, value, mask, scale=scale).reshape(-1, heads, size)
+        output = scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)
+        return output.transpose(1, 2).reshape(-1, heads, size)
+
+
+@dataclass(frozen=True)
+class _Packing:
+    groups: list[_Group]
+    outputs: torch.Tensor
+    """(N,): where each packed token is among the groups' padded outputs."""
+    store: Store | None
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], store: Store | None) -> "_Packing":
+        """Rows with one new token attend apart from the others, which would pad them many times over."""
+        starts = [0, *accumulate(len(row.new_ids) for row in rows)]
+        decoding = [k for k, row in enumerate(rows) if len(row.new_ids) == 1]
+        reading = [k for k, row in enumerate(rows) if len(row.new_ids) > 1]
+        groups, outputs, made = [], np.empty(starts[-1], np.int64), 0
+        for members in filter(None, (decoding, reading)):
+            queries = _padded([range(starts[k], starts[k + 1]) for k in members])
+            slots = _padded([rows[k].slots for k in members])
+            positions = queries + np.array([[len(rows[k].slots) - starts[k + 1]] for k in members])
+            hidden = np.arange(slots.shape[1]) > positions[:, None, :, None]
+            mask = np.where(hidden, np.float32("-inf"), np.float32(0))
+            groups.append(_Group(*map(torch.from_numpy, (queries, slots, mask))))
+            tokens, firsts = np.unique(queries, return_index=True)
+            outputs[tokens] = made + firsts
+            made += queries.size
+        return cls(groups, torch.from_numpy(outputs), store)
+
+
+def _padded(rows: Sequence[Sequence[int]]) -> np.ndarray:
+    """Pads each row with its own last value, so that the padding points at something finite."""
+    table = np.empty((len(rows), max(map(len, rows))), np.int64)
+    for line, row in zip(table, rows, strict=True):
+        line[: len(row)] = row
+        line[len(row) :] = row[-1]
+    return table
+
+
+def _gather(tokens: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
+    """From (tokens, heads, size) and indices (R, T), makes (R, heads, T, size)."""
+    return tokens.index_select(0, table.flatten()).unflatten(0, table.shape).transpose(1, 2)
+
+
+def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, packing: Any = None, **options: Any) -> Any:
+    if packing is None:
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
+    if packing.store:
+        key, value = packing.store(module.layer_idx, key, value)
+    padded = torch.cat([group.attend(query, key, value, options.get("scaling")) for group in packing.groups])
+    return padded.index_select(0, packing.outputs)[None], None
