@@ -46,7 +46,10 @@ def load_model(
     from transformers import AutoModelForCausalLM
 
     gpu = torch.cuda.is_available() and not training  # Trainer places a model itself, on its rank's GPU.
-    options = {"dtype": torch.bfloat16 if gpu or uses_bfloat16(cpu_dtype) else torch.float32, "output_loading_info": True}
+    options = {
+        "dtype": torch.bfloat16 if gpu or uses_bfloat16(cpu_dtype) else torch.float32,
+        "output_loading_info": True,
+    }
     model, loaded = _from_pretrained(kind or AutoModelForCausalLM, name, "weights", **options)
     if missing := sorted(loaded["missing_keys"]):
         raise ConfigError(f"{name} has no weights for {', '.join(missing[:3])}, which would be left random")

@@ -15,14 +15,17 @@ def close(lane: str) -> None:
     report("", 0, 0, lane)
 
 
-def counter(what: str, total: int) -> Callable[[int], None]:
-    """Announces a piece of work, and returns the function that adds to its count."""
-    done = 0
+def counter(what: str, total: int, done: float = 0) -> Callable[[float], None]:
+    """Announces a piece of work, and returns the function that adds to its count. Only whole units are reported."""
+    reported = None
 
-    def advance(count: int) -> None:
-        nonlocal done
-        done += count
-        report(what, done, total)
+    def advance(amount: float) -> None:
+        nonlocal done, reported
+        done += amount
+        whole = min(int(done + 1e-6), total)  # Fractions may add up to just under their sum.
+        if whole != reported:
+            reported = whole
+            report(what, whole, total)
 
     advance(0)
     return advance

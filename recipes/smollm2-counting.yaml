@@ -6,11 +6,11 @@ engine: {backend: transformers}
 
 data: {validation_problems: 100}
 
-sft: {lr: 2e-4, batch_size: 4, steps: 24, warmup_steps: 2, decay_share: 0.5}
+sft: {lr: 2e-4, batch_size: 4, steps: 40, warmup_steps: 2, decay_share: 0.5}
 
-sample: {problems: 240, n: 4, temperature: 0.8, max_new_tokens: 72, batch_size: 128}
+sample: {problems: 400, n: 4, temperature: 0.8, max_new_tokens: 56, batch_size: 128}
 
-label: {n: 8, strategy: fast, temperature: 0.7, max_new_tokens: 72, batch_size: 128}
+label: {n: 8, strategy: fast, temperature: 0.7, max_new_tokens: 56, batch_size: 128}
 
 prm:
   lr: 1e-4
@@ -25,7 +25,7 @@ prm:
 
 orm: null
 
-verify: {n: 8, temperature: 0.7, max_new_tokens: 72, batch_size: 128}
+verify: {n: 8, temperature: 0.7, max_new_tokens: 56, batch_size: 128}
 
 ppo:
   iterations: 20
@@ -33,11 +33,11 @@ ppo:
     step:
       weight: 1.0
       transforms: [{type: clip, at: 0.5}]
-    terminal: {outcome_weight: 0}
+    terminal: {outcome_weight: 0, no_answer: -0.5}
     kl: {placement: none}
     advantage: {estimator: reinforce, gamma: 0.0, clock: step}
   flags:
-    rollout: {batch_size: 8, n_samples_per_prompt: 4, micro_batch_size: 32, max_new_tokens: 72, temperature: 1.0}
+    rollout: {batch_size: 8, n_samples_per_prompt: 4, micro_batch_size: 32, max_new_tokens: 56, temperature: 1.0}
     train: {batch_size: 32, micro_batch_size: 32, max_epochs: 1}
     actor: {adam: {lr: 3e-5}, eps_clip: 0.2, loss_agg_mode: token-mean, num_gpus_per_node: 1}
     ds: {zero_stage: 0}
@@ -47,4 +47,4 @@ ppo:
 
 rft: {lr: 5e-5, batch_size: 8, warmup_steps: 2}
 
-evaluate: {max_new_tokens: 72, batch_size: 128}
+evaluate: {max_new_tokens: 56, batch_size: 128}

@@ -70,7 +70,7 @@ def evaluate(
         chosen, loaded = settings_from(_Evaluate, settings), load_task(task)
         problems = distinct(read_problems(source, need_answers=True, reading=reading_from(column)))
         with closing(load_generator(model, loaded, chosen.engine)) as generator:
-            greedy = Sampling(temperature=0, **chosen.model_dump(exclude={"engine"}))
+            greedy = Sampling(temperature=0, **chosen.model_dump(exclude={"engine", "sft"}))
             rows = sample_solutions(generator, problems, 1, greedy, what="answers")
         figures = _accuracy(rows)
     else:

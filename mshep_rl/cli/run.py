@@ -62,7 +62,9 @@ def _print_results(results: dict[str, Any]) -> None:
     print_table(*run_table(results))
     if (gain := results.get("gain")) and gain["interval"]:
         low, high = (100 * bound for bound in gain["interval"])
-        print(f"Gain over SFT on test: {100 * gain['mean']:+.1f} points (paired 95% interval: {low:+.1f} to {high:+.1f}).")
+        print(
+            f"Gain over SFT on test: {100 * gain['mean']:+.1f} points (paired 95% interval: {low:+.1f} to {high:+.1f})."
+        )
     if "completions" in (ledger := results.get("labeling", {})):
         agreement = ledger["oracle_agreement"]
         print(

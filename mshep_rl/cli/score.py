@@ -13,7 +13,15 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from mshep_rl import progress
-from mshep_rl.cli.arguments import BatchTokens, CpuDtypeFlag, Dtype, RewardModelName, Solutions, Weights, check_records_file
+from mshep_rl.cli.arguments import (
+    BatchTokens,
+    CpuDtypeFlag,
+    Dtype,
+    RewardModelName,
+    Solutions,
+    Weights,
+    check_records_file,
+)
 from mshep_rl.cli.console import AsJson, print_figures, printable
 from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import iter_solutions, write_records

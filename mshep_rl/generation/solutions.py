@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from mshep_rl import progress
 from mshep_rl.errors import DataError
-from mshep_rl.generation.interface import Generator, Request, Sampling, seed_for
+from mshep_rl.generation.interface import Advance, Generator, Request, Sampling, seed_for
 from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.records import OF_ONE_SOLUTION, Problem, Solution
 
@@ -16,10 +16,14 @@ def sample_solutions(
     sampling: Sampling,
     seed: int = 0,
     what: str | None = None,
+    advance: Advance = None,
 ) -> list[Solution]:
-    """`n` solutions for each problem, duplicates kept. `what` names them in the progress display."""
+    """`n` solutions for each problem, duplicates kept. `what` names them in the progress display.
+
+    A caller with a display of its own gives `advance` in place of `what`.
+    """
     requests = [Request(problem.problem, n=n, seed=seed_for(seed, problem.id)) for problem in problems]
-    drawn = generator.generate(requests, sampling, progress.counter(what, n * len(requests)) if what else None)
+    drawn = generator.generate(requests, sampling, progress.counter(what, n * len(requests)) if what else advance)
     task, solutions, timeouts = generator.task, [], 0
     for problem, completions in zip(problems, drawn, strict=True):
         if not completions:

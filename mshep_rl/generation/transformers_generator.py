@@ -16,7 +16,9 @@ from mshep_rl.tasks import Task
 
 
 class TransformersGenerator:
-    def __init__(self, model: str | Path, task: Task, cpu_dtype: CpuDtype | None = None, cache_gib: float = PREFIX_CACHE_GIB) -> None:
+    def __init__(
+        self, model: str | Path, task: Task, cpu_dtype: CpuDtype | None = None, cache_gib: float = PREFIX_CACHE_GIB
+    ) -> None:
         self.task = task
         self._model, self._tokenizer = load_model(model, cpu_dtype=cpu_dtype)
         self._decode: Any = decoder_for(self._model, stop_ids(self._model, self._tokenizer), cache_gib)

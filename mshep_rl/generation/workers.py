@@ -12,17 +12,22 @@ from mshep_rl.errors import ConfigError
 
 RESTARTS = 3
 """Of each worker. One that dies more often would most likely do so for ever, as when it runs out of memory."""
+PROGRESS_INTERVAL_S = 1.0
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
 
 
 def on_workers(
-    count: int, start: Callable[[], Callable[[Shard], Iterable[Result]]], shards: Iterable[Shard]
+    count: int,
+    start: Callable[[], Callable[..., Iterable[Result]]],
+    shards: Iterable[Shard],
+    advance: Callable[[float], None] | None = None,
 ) -> Iterator[Result]:
     """The results of each shard, in order. Each worker calls `start` once, for the function that works on a shard.
 
     Ray starts a dead worker again and gives it the shard that it had, so `start` and the work must repeat exactly.
+    Given `advance`, that function gets an `advance` too, whose amounts are passed on while it works.
     """
     variables = {"TOKENIZERS_PARALLELISM": "false", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     # Ray prints its news on standard output, where our figures go.
@@ -32,7 +37,8 @@ def on_workers(
         threads = max(1, (os.cpu_count() or 1) // count) if ours else 1
         options = {"num_cpus": threads, "num_gpus": _gpus_each(count), "scheduling_strategy": "SPREAD"}
         actor = ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS, **options)(_Worker)
-        idle, busy = [actor.remote(start) for _ in range(count)], dict[Any, Any]()
+        tally = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Tally).remote() if advance else None
+        idle, busy = [actor.remote(start, tally) for _ in range(count)], dict[Any, Any]()
         pending: deque[Any] = deque()
         waiting = iter(shards)
         while True:
@@ -44,8 +50,10 @@ def on_workers(
             if not pending:
                 return
             if pending[0] in busy:
-                (done,), _ = ray.wait(list(busy))
-                idle.append(busy.pop(done))
+                finished, _ = ray.wait(list(busy), timeout=PROGRESS_INTERVAL_S)
+                idle += map(busy.pop, finished)
+                if advance and tally:
+                    advance(ray.get(tally.take.remote()))
             else:
                 yield from ray.get(pending.popleft())
 
@@ -60,11 +68,24 @@ def _gpus_each(count: int) -> int:
     return int(resource == "GPU")
 
 
+class _Tally:
+    """A Ray actor that adds up the workers' progress until the driver takes it."""
+
+    _amount = 0.0
+
+    def add(self, amount: float) -> None:
+        self._amount += amount
+
+    def take(self) -> float:
+        amount, self._amount = self._amount, 0.0
+        return amount
+
+
 class _Worker:
-    def __init__(self, start: Callable[[], Callable[[Any], Iterable[Any]]]) -> None:
-        self._start = start
-        self._work: Callable[[Any], Iterable[Any]] | None = None
+    def __init__(self, start: Callable[[], Callable[..., Iterable[Any]]], tally: Any) -> None:
+        self._start, self._tally = start, tally
+        self._work: Callable[..., Iterable[Any]] | None = None
 
     def work(self, shard: Any) -> list[Any]:
         self._work = self._work or self._start()  # Here, so that a model that fails to load is not taken for a crash.
-        return list(self._work(shard))
+        return list(self._work(shard, advance=self._tally.add.remote) if self._tally else self._work(shard))

@@ -2,7 +2,7 @@
 
 I have four violins, two bears, and a drum. How many musical instruments do I have?
 four violins are instruments: 4
-two bears are animals
+two bears are not instruments
 a drum is an instrument: 5
 #### 5
 """
@@ -15,10 +15,10 @@ from typing import NamedTuple
 from mshep_rl.errors import DataError
 from mshep_rl.lab.nouns import CATEGORIES, article, plural
 
-FEWEST_ITEMS, MOST_ITEMS = 4, 6
-SHARE_COUNTED = 0.65
+FEWEST_ITEMS, MOST_ITEMS = 3, 4
+SHARE_COUNTED = 0.55
 """The chance that an item is of the kind that is asked for."""
-NUMBER_WORDS = ("two", "three", "four", "five", "six", "seven", "eight", "nine")
+NUMBER_WORDS = ("two", "three", "four", "five", "six")
 
 _PROBLEM = re.compile(rf"I have (.+), and (.+)\. How many ({'|'.join(CATEGORIES)}) do I have\?")
 _STATED_TOTAL = re.compile(r": (\d{1,9})$", re.ASCII)
@@ -90,9 +90,10 @@ def _read(problem: str) -> tuple[list[Item], str]:
 
 
 def _line(item: Item, asked: str, total_before: int) -> str:
-    kind = item.category.split()[-1]
+    kind = asked.split()[-1]
+    verb = "are"
     if item.amount == 1:
-        statement = f"{item.phrase} is {article(kind)} {kind.removesuffix('s')}"
-    else:
-        statement = f"{item.phrase} are {kind}"
-    return f"{statement}: {total_before + item.amount}" if item.category == asked else statement
+        verb, kind = "is", f"{article(kind)} {kind.removesuffix('s')}"
+    if item.category == asked:
+        return f"{item.phrase} {verb} {kind}: {total_before + item.amount}"
+    return f"{item.phrase} {verb} not {kind}"

@@ -29,7 +29,14 @@ _NOUNS = {
 }
 CATEGORIES = {category: tuple(nouns.split()) for category, nouns in _NOUNS.items()}
 
-_IRREGULAR = {"deer": "deer", "goose": "geese", "mouse": "mice", "potato": "potatoes", "sheep": "sheep", "wolf": "wolves"}
+_IRREGULAR = {
+    "deer": "deer",
+    "goose": "geese",
+    "mouse": "mice",
+    "potato": "potatoes",
+    "sheep": "sheep",
+    "wolf": "wolves",
+}
 
 
 def plural(noun: str) -> str:

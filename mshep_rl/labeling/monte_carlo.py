@@ -2,10 +2,11 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from mshep_rl.generation import Generator, Request
 from mshep_rl.labeling.ledger import Ledger
+from mshep_rl.labeling.meter import Meter
 from mshep_rl.labeling.pool import Pool
 from mshep_rl.labeling.prefixes import Prefix
 from mshep_rl.labeling.settings import Labeling
@@ -16,15 +17,21 @@ BATCHES_A_ROUND = 8
 
 
 def label_problems(
-    completer: Generator, problems: Iterable[Sequence[Solution]], labeling: Labeling, seed: int = 0
+    completer: Generator,
+    problems: Iterable[Sequence[Solution]],
+    labeling: Labeling,
+    seed: int = 0,
+    advance: Callable[[float], None] | None = None,
 ) -> Iterator[tuple[list[Solution], Ledger]]:
     """For each problem's solutions, in order: the same with their labels, and what that cost.
 
     It works in rounds. As problems finish, new ones take their place, so stopping early leaves no batch short.
+    `advance` hears of the work as it is done, in steps. Its amounts add up to the steps of all the solutions.
     """
     waiting, size = iter(problems), BATCHES_A_ROUND * labeling.batch_size
     pools: deque[Pool] = deque()
     asked: dict[Pool, dict[Prefix, Request]] = {}
+    meter = Meter(advance)
     while True:
         count = sum(request.n for requests in asked.values() for request in requests.values())
         # The second bound is on the finished problems that wait their turn behind a slow one.
@@ -33,13 +40,22 @@ def label_problems(
             if requests := pool.requests():
                 asked[pool] = requests
                 count += sum(request.n for request in requests.values())
+            else:
+                meter.finish(pool)
         if not pools:
             return
         batch = [(pool, prefix, request) for pool, requests in asked.items() for prefix, request in requests.items()]
-        drawn = completer.generate([request for _, _, request in batch], labeling) if batch else []
+        drawn = (
+            completer.generate([request for *_, request in batch], labeling, meter.start_round(asked)) if batch else []
+        )
         for (pool, prefix, _), completions in zip(batch, drawn, strict=True):
             pool.hear(prefix, completions)
-        asked = {pool: requests for pool in asked if (requests := pool.requests())}
+        for pool in list(asked):
+            if requests := pool.requests():
+                asked[pool] = requests
+            else:
+                del asked[pool]
+                meter.finish(pool)
         while pools and pools[0] not in asked:
             pool = pools.popleft()
             yield pool.finish(), pool.ledger

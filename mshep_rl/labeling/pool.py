@@ -7,7 +7,7 @@ from mshep_rl.generation import Completion, Request, deduplicate, seed_for
 from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.labeling.prefixes import Chain, Prefix
 from mshep_rl.labeling.settings import Labeling
-from mshep_rl.labeling.strategies import STRATEGIES
+from mshep_rl.labeling.strategies import STRATEGIES, completions_left
 from mshep_rl.records import OF_A_LABELLING, LabelSource, Solution
 from mshep_rl.tasks import Task
 
@@ -48,13 +48,20 @@ class Pool:
 
     def requests(self) -> dict[Prefix, Request]:
         """Empty once every label is known."""
-        usable = [chain for chain in self._chains if not any(prefix.too_long for prefix in chain)]
         requests = {}
-        for prefix, count in STRATEGIES[self._settings.strategy](usable, self._settings.n).items():
+        for prefix, count in STRATEGIES[self._settings.strategy](self._usable_chains(), self._settings.n).items():
             solution = self._solutions[row := self._first_row[prefix]]
             seed = seed_for(self._seed, solution.id, row, len(prefix.text), prefix.rollouts)
             requests[prefix] = Request(solution.problem, prefix.text, count, seed)
         return requests
+
+    def expected_completions(self) -> float:
+        """Estimates how many completions the whole problem takes, those already drawn included."""
+        settings = self._settings
+        return self.ledger.completions + completions_left(settings.strategy, self._usable_chains(), settings.n)
+
+    def _usable_chains(self) -> list[Chain]:
+        return [chain for chain in self._chains if not any(prefix.too_long for prefix in chain)]
 
     def hear(self, prefix: Prefix, completions: Sequence[Completion]) -> None:
         prefix.too_long = not completions

@@ -1,5 +1,6 @@
 """Which prefixes need completions next. Each takes what is known so far, and returns nothing once it is enough."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from mshep_rl.labeling.prefixes import Chain, Prefix
@@ -25,9 +26,23 @@ def fast(chains: Sequence[Chain], n: int) -> Wanted:
     return {probe: 1 for chain in chains if (probe := _probe(chain, n))}
 
 
-def _probe(chain: Chain, n: int) -> Prefix | None:
+def completions_left(strategy: str, chains: Sequence[Chain], n: int) -> float:
+    """Estimates the completions that are still needed, as if each prefix that is being tried took all N."""
+    left = float(sum(n - prefix.rollouts for prefix in STRATEGIES[strategy](chains, n)))
+    if strategy == "fast":  # Each search then goes on by halves, and about half of its probes take all N.
+        searches = {tuple(chain[slice(*_undecided(chain, n))]) for chain in chains}
+        left += sum(n / 2 * math.log2(len(prefixes)) for prefixes in searches if prefixes)
+    return left
+
+
+def _undecided(chain: Chain, n: int) -> tuple[int, int]:
+    """Returns the range of the prefixes that `fast` takes for neither good nor bad."""
     good = sum(prefix.witnessed for prefix in chain)
-    bad = next((k for k in range(good, len(chain)) if chain[k].rollouts >= n), len(chain))
+    return good, next((k for k in range(good, len(chain)) if chain[k].rollouts >= n), len(chain))
+
+
+def _probe(chain: Chain, n: int) -> Prefix | None:
+    good, bad = _undecided(chain, n)
     if not (open_ones := chain[good:bad]):
         return None
     if begun := next((prefix for prefix in open_ones if prefix.rollouts), None):

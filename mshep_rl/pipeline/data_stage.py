@@ -85,7 +85,9 @@ def read_splits(recipe: Recipe) -> dict[str, list[Problem]]:
         splits["verify"] = distinct(read(sizes.verify_source, Columns()))[: sizes.test_problems]
     _check_solutions(splits[recipe.split_for("sft")], sizes.sft_source or str(task.train), task)
     if task.oracle:
-        lab.oracle_labels(train[0].problem, [], task.oracle)  # Refuses another task's problems now, not after labelling them.
+        lab.oracle_labels(
+            train[0].problem, [], task.oracle
+        )  # Refuses another task's problems now, not after labelling them.
     return splits
 
 

@@ -34,7 +34,9 @@ DRY_RUN_PROBLEMS = 16
 
 Outcome = tuple[list[Solution], dict[str, Any]]
 """One problem's rows, and its share of the counts."""
-Work = Callable[[Sequence[Generator], Iterable[list[Any]]], Iterator[Outcome]]
+Work = Callable[..., Iterator[Outcome]]
+"""Takes the generators, the problems' groups of rows and, if its progress is wanted, `advance`."""
+AddProgress = Callable[[float], None] | None
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,11 @@ class Crew:
         engine = self.engine.with_gpu_share(0.9 / len(self.models)) if self.models[1:] else self.engine
         return [load_generator(model, self.task, engine) for model in self.models]
 
-    def run(self, work: Work, problems: Iterator[list[Any]], count: int, shard_size: int) -> Iterator[Outcome]:
+    def run(
+        self, work: Work, problems: Iterator[list[Any]], count: int, shard_size: int, advance: AddProgress = None
+    ) -> Iterator[Outcome]:
         if count and self.workers == 1:
+            work = partial(work, advance=advance) if advance else work
             with ExitStack() as stack:
                 yield from work([stack.enter_context(closing(generator)) for generator in self.load()], problems)
         elif count:
@@ -64,7 +69,7 @@ class Crew:
             # A worker may have another working folder.
             placed = Crew([Path(m).resolve() if Path(m).is_dir() else m for m in self.models], self.task, self.engine)
             shards = _shards(problems, min(shard_size, math.ceil(count / self.workers / 4)))
-            yield from on_workers(self.workers, lambda: partial(work, placed.load()), shards)
+            yield from on_workers(self.workers, lambda: partial(work, placed.load()), shards, advance)
 
 
 def sample_to_file(
@@ -76,12 +81,16 @@ def sample_to_file(
     if len(set(names)) < len(names):  # As with runs/a/sft and runs/b/sft.
         names = list(map(str, crew.models))
 
-    def work(generators: Sequence[Generator], groups: Iterable[list[Problem]]) -> Iterator[Outcome]:
+    def work(
+        generators: Sequence[Generator], groups: Iterable[list[Problem]], advance: AddProgress
+    ) -> Iterator[Outcome]:
         for shard in _shards(iter(groups), size):
             firsts = [group[0] for group in shard]
             pools: dict[str, list[Solution]] = {problem.id: [] for problem in firsts}
             for number, generator in enumerate(generators):
-                for row in sample_solutions(generator, firsts, settings.n, settings, seed_for(seed, number)):
+                for row in sample_solutions(
+                    generator, firsts, settings.n, settings, seed_for(seed, number), advance=advance
+                ):
                     pools[row.id].append(row.model_copy(update={"generator": names[number]}) if names[1:] else row)
             for pool in pools.values():
                 kept = pool if keep_duplicates else deduplicate(pool)
@@ -93,14 +102,16 @@ def sample_to_file(
 
     with closing(Groups(problems, Problem, settings.problems)) as groups:
         identity = _identity(crew, groups, settings, seed) | {"keep_duplicates": keep_duplicates}
-        return _write(out, identity, groups, partial(crew.run, work, shard_size=size))
+        sizes = [settings.n * len(crew.models)] * len(groups)
+        return _write(out, identity, groups, partial(crew.run, work, shard_size=size), "solutions", sizes)
 
 
 def label_to_file(crew: Crew, solutions: Iterable[Solution], settings: Label, seed: int, out: Path) -> dict[str, Any]:
     """Returns the ledger of the whole file, earlier runs' work included."""
     with closing(Groups(solutions, Solution, settings.problems)) as groups:
         run = partial(crew.run, partial(_label, settings, seed), shard_size=BATCHES_A_ROUND * settings.batch_size)
-        ledger = Ledger(**_write(out, _identity(crew, groups, settings, seed), groups, run))
+        sizes = [sum(len(solution.steps) for solution in group) for group in groups.starting_at(0)]
+        ledger = Ledger(**_write(out, _identity(crew, groups, settings, seed), groups, run, "steps", sizes))
     _warn(ledger, settings)
 
     def written() -> Iterable[Solution]:
@@ -133,9 +144,9 @@ def estimate_labelling(crew: Crew, solutions: Iterable[Solution], settings: Labe
 
 
 def _label(
-    settings: Label, seed: int, generators: Sequence[Generator], groups: Iterable[list[Solution]]
+    settings: Label, seed: int, generators: Sequence[Generator], groups: Iterable[list[Solution]], advance: AddProgress
 ) -> Iterator[Outcome]:
-    return ((rows, vars(ledger)) for rows, ledger in label_problems(generators[0], groups, settings, seed))
+    return ((rows, vars(ledger)) for rows, ledger in label_problems(generators[0], groups, settings, seed, advance))
 
 
 def _identity(crew: Crew, groups: Groups[Any], settings: Sample | Label, seed: int) -> dict[str, Any]:
@@ -145,18 +156,27 @@ def _identity(crew: Crew, groups: Groups[Any], settings: Sample | Label, seed: i
 
 
 def _write(
-    out: Path, identity: dict[str, Any], groups: Groups[Any], run: Callable[[Iterator[Any], int], Iterator[Outcome]]
+    out: Path,
+    identity: dict[str, Any],
+    groups: Groups[Any],
+    run: Callable[..., Iterator[Outcome]],
+    unit: str,
+    sizes: Sequence[int],
 ) -> dict[str, Any]:
+    """Appends the problems that `out` lacks. Progress is counted in `unit`, of which `sizes` has each problem's."""
     with appending(out, identity) as output:
         if output.done:
             logger.info("%s has %d of its %d problems already.", out.name, output.done, len(groups))
         totals, last = Counter(output.totals), time.monotonic()
-        progress.report("problems", output.done, len(groups))
-        with closing(run(groups.starting_at(output.done), len(groups) - output.done)) as outcomes:  # type: ignore[type-var]
+        advance = progress.counter(unit, sum(sizes), done=sum(sizes[: output.done]))
+        outcomes = run(groups.starting_at(output.done), len(groups) - output.done, advance=advance)
+        with closing(outcomes):  # type: ignore[type-var]
             for rows, counts in outcomes:
-                totals.update(counts | {"seconds": -last + (last := time.monotonic())})
+                now = time.monotonic()
+                totals.update(counts | {"seconds": now - last})
+                last = now
                 output.add(rows, dict(totals))
-                progress.report("problems", output.done, len(groups))
+        advance(sum(sizes))  # A worker's last report may still be on its way.
     return dict(totals) | {"seconds": round(totals["seconds"], 1)}
 
 

@@ -29,11 +29,19 @@ class TooLong(DataError):
 
 
 class RewardModel:
-    def __init__(self, model: str | Path | Card, batch_tokens: int | None = None, device: str | None = None, cpu_dtype: CpuDtype | None = None) -> None:
+    def __init__(
+        self,
+        model: str | Path | Card,
+        batch_tokens: int | None = None,
+        device: str | None = None,
+        cpu_dtype: CpuDtype | None = None,
+    ) -> None:
         """`model` is a folder, a name or a YAML file; or its card."""
         self.card = card = model if isinstance(model, Card) else load_card(model)
         two_way = card.layout is not None and card.layout.head == "two_way"
-        self._model, self.tokenizer = load_model(str(card.weights), kind=TwoWayQwen if two_way else None, device=device, cpu_dtype=cpu_dtype)
+        self._model, self.tokenizer = load_model(
+            str(card.weights), kind=TwoWayQwen if two_way else None, device=device, cpu_dtype=cpu_dtype
+        )
         self._encoder: Encoder | LayoutEncoder
         if card.layout:
             self._encoder = LayoutEncoder(card.layout, self.tokenizer)

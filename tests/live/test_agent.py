@@ -221,3 +221,14 @@ def test_stock_gets_correctness_from_the_agent(in_process, tokenizer, said, monk
         reward("")
     monkeypatch.setenv("MSHEP_ENV", "gsm8k")  # It takes only `#### 3`.
     assert reward(3) == 0
+
+
+def test_the_oracle_scores_steps_in_a_prms_place_with_no_server(in_process, smollm2_tokenizer):
+    problem = "I have two owls, a drum, and three cats. How many animals do I have?"
+    response = "two owls are animals: 2\na drum is an animal: 3\nthree cats are animals: 6\n#### 6"
+    args = in_process.parse("clip", "--mshep.env counting --mshep.prm lab:oracle", check_models=True)
+    assert not reward_models.to_serve(args.mshep)
+    _, _, label, _ = dataset(args, smollm2_tokenizer, [{"input": problem, "gold": 5}])[0]
+    output = in_process.respond(in_process.agent(), smollm2_tokenizer, problem + "\n", label, response)
+    maker, _ = in_process.make("ours", args, [output], with_no_kl_or_value)
+    assert (maker.payments[0].steps, maker.payments[0].terminal) == ([0, -0.5, 0, 0], 0)

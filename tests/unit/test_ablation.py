@@ -9,7 +9,7 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline import ppo_stage
 from mshep_rl.pipeline.ablation import load_ablation
 from mshep_rl.pipeline.comparison import compare, rollouts_to_reach
-from mshep_rl.pipeline.plan import plan
+from mshep_rl.pipeline.plan import plan, until
 from mshep_rl.pipeline.report.figures import learning_curves
 from mshep_rl.pipeline.tables import arms_table
 from tests.helpers import mshep
@@ -21,11 +21,10 @@ SHIPPED = [path.stem for path in config.shipped("recipes/ablations").glob("*.yam
 def test_every_arm_of_a_shipped_ablation_has_the_same_upstream_stages_and_budget(name):
     ablation = load_ablation(name)
     recipes = [ablation.recipe_for(arm, 1) for arm in ablation.names]
-    assert all(
-        [s.settings for s in plan(recipe)[:7]] == [s.settings for s in plan(recipes[0])[:7]] for recipe in recipes
-    )
+    upstream = [[stage.settings for stage in until(plan(recipe), "verify")] for recipe in recipes]
+    assert all(own == upstream[0] for own in upstream)
     assert all((r.ppo.iterations, r.ppo.flags) == (recipes[0].ppo.iterations, recipes[0].ppo.flags) for r in recipes)
-    paid = [ppo_stage.check(recipe).rewards.resolved.shaping for recipe in recipes if recipe.method == "ppo"]
+    paid = [(ppo_stage.check(r).rewards.resolved.shaping, r.ppo.oracle) for r in recipes if r.method == "ppo"]
     assert len(set(paid)) == len(paid)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from mshep_rl import config
 from mshep_rl.errors import ConfigError
-from mshep_rl.ppo import cpu, placement, refusals, upstream
+from mshep_rl.ppo import cpu, launcher, placement, refusals, upstream
 from mshep_rl.ppo.flags import read_flags
 from mshep_rl.shaping import Shaping
 
@@ -206,3 +206,38 @@ def test_another_version_of_openrlhf_is_refused(monkeypatch):
     monkeypatch.setattr(upstream.metadata, "version", lambda _: "0.12.0")
     with pytest.raises(ConfigError, match=r"0\.12\.0 is installed.*only on 0\.11\.2"):
         read(OURS)
+
+
+@pytest.mark.parametrize(
+    ("flags", "dtype"), [("", "fp32"), ("--ds.param_dtype bf16", "fp32"), ("--mshep.cpu_dtype bfloat16", "bf16")]
+)
+def test_the_adapter_trains_and_generates_in_bfloat16_only_by_our_flag(flags, dtype):
+    args, options = launcher.prepare(read(f"{OURS} {flags}"), gpu=False)
+    assert args.ds.param_dtype == dtype
+    assert bool(options["variables"][cpu.stand_ins.BFLOAT16_VARIABLE]) == (dtype == "bf16")
+
+
+@pytest.mark.parametrize(
+    ("flags", "threads"),
+    [
+        ("--algo.advantage.estimator reinforce", "8"),
+        ("", "4"),  # The critic trains beside the actor.
+        ("--algo.advantage.estimator reinforce --actor.num_gpus_per_node 2", "4"),
+        ("--train.async_enable", "2"),
+    ],
+)
+def test_the_adapter_shares_the_cores_unless_the_user_has(flags, threads, monkeypatch):
+    monkeypatch.setattr(cpu.os, "sched_getaffinity", lambda _: range(8))
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    assert "OMP_NUM_THREADS" not in launcher.prepare(read(f"{OURS} {flags}"), gpu=False)[1]["variables"]
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert launcher.prepare(read(f"{OURS} {flags}"), gpu=False)[1]["variables"]["OMP_NUM_THREADS"] == threads
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("--mshep.cpu_dtype bf16", "one of float32"), ("--mshep.prm lab:oracle --mshep.env gsm8k", "a built-in task")],
+)
+def test_an_unknown_dtype_and_an_oracle_that_the_task_lacks_are_refused(flags, message):
+    with pytest.raises(ConfigError, match=message):
+        read(f"{OURS} {flags}")

@@ -36,7 +36,9 @@ def test_every_recipe_passes_openrlhfs_parser_and_checks(name, gpu, monkeypatch)
     assert flags["data.max_samples"] == recipe.ppo.iterations * flags["rollout.batch_size"]
     if gpu:
         assert sum(gpus_needed(flags, recipe.ppo.reward_gpus or 0).values()) == (8 if "-7b-" in name else 1)
-    assert (flags["algo.advantage.estimator"], flags["algo.kl.init_coef"]) == ("gae", 0.04)
+    assert (flags["algo.advantage.estimator"], flags["algo.kl.init_coef"]) == (
+        ("reinforce", 0) if name == "smollm2-counting" else ("gae", 0.04)
+    )
     assert (flags["algo.kl.use_loss"], flags["train.colocate_all"]) == (False, gpu)
 
 
@@ -149,3 +151,27 @@ def test_too_few_gpus_are_refused_before_any_stage(monkeypatch, tmp_path):
         runner.preview(load_recipe("mistral-7b-gsm8k", ["workers=4"]), tmp_path)
     with pytest.raises(ConfigError, match=r"would hide ppo\.flags\.vllm\.num_engines"):
         ppo_stage.check(load_recipe("mistral-7b-gsm8k", ["ppo.flags.vllm.num_engines=2"]))
+
+
+def test_the_counting_recipe_pays_the_prm_alone_and_never_the_answer_or_the_oracle():
+    recipe = load_recipe("smollm2-counting")
+    rewards = ppo_stage.check(recipe).rewards
+    assert (recipe.policy, rewards.resolved.shaping.terminal.outcome_weight) == ("step_ppo", 0)
+    assert list(rewards.models) == ["prm"] and not rewards.rollout.oracle
+
+
+def test_ppo_on_the_oracle_serves_no_model_and_has_its_own_name():
+    recipe = load_recipe("smollm2-counting", ["ppo.oracle=true"])
+    assert recipe.policy == "oracle_ppo" and ppo_stage.check(recipe).rewards.rollout.oracle
+    assert not any(" serve " in line for line in runner.commands(recipe, Path("run"))["ppo"])
+    for more in ("task.oracle=null", "ppo.shaping=outcome"):
+        with pytest.raises(ConfigError, match=r"ppo\.oracle needs"):
+            load_recipe("smollm2-counting", ["ppo.oracle=true", more])
+
+
+def test_a_recipes_cpu_dtype_reaches_every_model_that_has_none_of_its_own():
+    recipe = load_recipe("lab", ["cpu_dtype=bfloat16", "prm.cpu_dtype=float32"])
+    dtypes = [recipe.on_cpu(part).cpu_dtype for part in (recipe.engine, recipe.sft, recipe.prm)]
+    assert dtypes == ["bfloat16", "bfloat16", "float32"]
+    *_, serve, launch = runner.commands(recipe, Path("run"))["ppo"]
+    assert "--cpu-dtype bfloat16" in serve and "--mshep.cpu_dtype=bfloat16" in launch

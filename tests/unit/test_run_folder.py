@@ -1,6 +1,9 @@
+import hashlib
+import json
 import shutil
 
 import pytest
+from pydantic_core import to_jsonable_python
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.plan import plan
@@ -39,6 +42,12 @@ def stale(folder, *overrides):
         ("engine.vllm.gpu_memory_utilization=0.5", []),
         ("prm.gradient_checkpointing=true", []),
         ("label.engine.vllm.quantization=fp8", ["label", "prm", "verify", "ppo", "evaluate"]),
+        ("engine.prefix_cache_gib=0.5", []),
+        ("cpu_dtype=float32", []),
+        ("cpu_dtype=bfloat16", STAGES[1:]),
+        ("prm.cpu_dtype=bfloat16", ["prm", "verify", "ppo", "evaluate"]),
+        ("label.engine.cpu_dtype=auto", ["label", "prm", "verify", "ppo", "evaluate"]),
+        ("ppo.oracle=true", ["ppo", "evaluate"]),
         ("seed=1", STAGES[1:]),
         ("task.step_rule=paragraph", STAGES[1:]),
         ("task.oracle=null", ["label", "prm", "verify", "ppo", "evaluate"]),
@@ -123,3 +132,13 @@ def test_a_folder_that_holds_something_else_is_refused(tmp_path):
     (tmp_path / "data").mkdir()
     with pytest.raises(ConfigError, match="not a run folder"):
         RunFolder(tmp_path).check()
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "digest"),
+    [("lab", [], "645359e2d86c"), ("lab", ["method=rft"], "9789a8f41d93"), ("smollm2-gsm8k", [], "5c1bc3cc1dde")],
+)
+def test_a_folder_of_the_first_release_has_the_same_fingerprints(name, overrides, digest):
+    """The digests are those of 9e02065. A new key that reaches them would make every saved run start over."""
+    settings = to_jsonable_python([stage.settings for stage in plan(load_recipe(name, overrides))])
+    assert hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12] == digest

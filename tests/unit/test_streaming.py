@@ -1,16 +1,19 @@
 """Labelling from file to file. tests/live has `kill -9` and Ray workers."""
 
 import json
+import random
 import resource
 import shutil
 import signal
+from itertools import accumulate
 
 import pytest
 
 from mshep_rl.data import appending, read_solutions, write_jsonl
-from mshep_rl.generation import Engine
+from mshep_rl.generation import Completion, Engine
 from mshep_rl.pipeline import streaming
-from mshep_rl.records import Problem
+from mshep_rl.pipeline.recipe import Label
+from mshep_rl.records import Problem, Solution
 from mshep_rl.tasks import Task
 from tests.helpers import mshep
 
@@ -124,3 +127,50 @@ def test_models_in_folders_of_one_name_are_told_apart(lab_model, tmp_path):
     other = shutil.copytree(lab_model, tmp_path / lab_model.name)
     mshep(f"sample {lab_model} lab:test problems=1 models=[{other}] {SMALL} --out {tmp_path}/s.jsonl")
     assert {row.generator for row in read_solutions(tmp_path / "s.jsonl")} == {str(lab_model), str(other)}
+
+
+def progress_of(caplog):
+    return [record.progress[:3] for record in caplog.records if hasattr(record, "progress")]
+
+
+@pytest.mark.parametrize("strategy", ["paper", "exact", "fast"])
+def test_progress_follows_the_completions_though_no_problem_is_finished(strategy, tmp_path, monkeypatch, caplog):
+    class Completer:
+        """It is right a third of the time, from the prefixes before a problem's bad step."""
+
+        task = Task()
+
+        def generate(self, requests, sampling, advance=None):
+            drawn = []
+            for request in requests:
+                good = request.prefix.count("\n") <= int(request.problem) % 6
+                drawn.append(
+                    [Completion(f"#### {7 * (good and rng.random() < 1 / 3)}", "end", 1, 1) for _ in range(request.n)]
+                )
+                advance(request.n)
+                seen.append((request.n, progress_of(caplog)[-1][1]))
+            return drawn
+
+        def close(self):
+            pass
+
+    rng, seen, steps = random.Random(0), [], [*"abcde", "#### 0"]
+    monkeypatch.setattr(streaming, "load_generator", lambda *_: Completer())
+    caplog.set_level("DEBUG", "mshep_rl.progress")
+    solutions = [Solution(id=str(k), problem=str(k), answer="7", steps=steps) for k in range(60)]
+    ledger = streaming.label_to_file(
+        streaming.Crew(["m"], Task()), solutions, Label(strategy=strategy), 0, tmp_path / "o"
+    )
+    shown = progress_of(caplog)
+    assert shown == sorted(shown) and (shown[0], shown[-1]) == (("steps", 0, 360), ("steps", 360, 360))
+    for drawn, (_, done) in zip(accumulate(count for count, _ in seen), seen, strict=True):
+        assert done / 360 == pytest.approx(drawn / ledger["completions"], abs=0.15)
+
+
+def test_a_resumed_run_counts_on_from_what_is_written(label, tmp_path, monkeypatch):
+    label()
+    (out := tmp_path / "out.jsonl").write_bytes(out.read_bytes()[:-2])
+    shown = []
+    monkeypatch.setattr(streaming.progress, "report", lambda *counts: shown.append(counts))
+    label()
+    assert (shown[0], shown[-1]) == (("steps", 20, 24), ("steps", 24, 24))

@@ -38,7 +38,10 @@ def test_calls_with_changing_settings_under_any_bound(tokens):
     tree, plain, rng, prompts = decoder(tokens), wide_model(), random.Random(tokens), PROMPTS
     for _ in range(10):
         sampling = Sampling(
-            temperature=rng.choice([0, 0.4, 1]), top_p=rng.choice([0.7, 1]), max_new_tokens=6, batch_size=rng.randint(3, 9)
+            temperature=rng.choice([0, 0.4, 1]),
+            top_p=rng.choice([0.7, 1]),
+            max_new_tokens=6,
+            batch_size=rng.randint(3, 9),
         )
         options = {"min_new_tokens": rng.choice([0, 2]), "has_stopped": rng.choice([None, lambda ids: ids[-1] == 5])}
         seeds, counts = [rng.randrange(8) for _ in prompts], []
@@ -74,5 +77,7 @@ def test_the_least_recently_used_prefix_goes_first():
 def test_a_long_call_stays_near_its_bound():
     tree, sizes = decoder(tokens=60), []
     prompts = [[3 + k % 7, 3 + k // 7 % 7, 3 + k // 49, 5, 5, 5] for k in range(150)]
-    tree.decode(prompts, range(150), Sampling(max_new_tokens=4, batch_size=4), advance=lambda _: sizes.append(len(tree.cache)))
+    tree.decode(
+        prompts, range(150), Sampling(max_new_tokens=4, batch_size=4), advance=lambda _: sizes.append(len(tree.cache))
+    )
     assert tree.cache.computed_tokens > 600 and max(sizes) <= 60
