@@ -67,6 +67,11 @@ def _from_pretrained(auto: Any, name: str | Path, part: str, **options: Any) -> 
         raise kind(f"{name}: no such model folder, and the hub did not give it ({cause})") from error
 
 
+def unwrapped(model: Any) -> Any:
+    """Returns the transformers model inside DeepSpeed's or DDP's wrapper, if there is one."""
+    return getattr(model, "module", model)
+
+
 def context_length(model_config: Any) -> int:
     return int(model_config.max_position_embeddings)
 

@@ -16,10 +16,14 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from mshep_rl.models import unwrapped
+
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
 """Those that a test holds to their padded results."""
 NARROWEST = 256
 """In a model with a smaller hidden size, the bookkeeping costs more than the tokens that it saves."""
+LONGEST_ROW = 1024
+"""A batch with a longer row is padded, since packing's attention mask grows with the square of the length."""
 
 _ATTENTION = "mshep_packed_sdpa"
 
@@ -71,8 +75,7 @@ def inputs_to_read(model: Any, input_ids: torch.Tensor, places: torch.Tensor) ->
 
     `input_ids` (B, T) is padded on the right. `places` (2, S) holds the rows and positions that will be read.
     """
-    inner = getattr(model, "module", model)  # DeepSpeed and DDP wrap it.
-    if not can_pack(inner):
+    if not can_pack(unwrapped(model)) or input_ids.shape[1] > LONGEST_ROW:
         return {"input_ids": input_ids, "use_cache": False}, places
     lengths = torch.zeros(len(input_ids), dtype=torch.long).scatter_reduce(0, places[0], places[1] + 1, "amax")
     slot_of: dict[tuple[int, int], int] = {}  # By the slot of the token before, and the token's own id.
@@ -83,14 +86,14 @@ def inputs_to_read(model: Any, input_ids: torch.Tensor, places: torch.Tensor) ->
             slots.append(slot_of.setdefault((slots[-1], token), len(slot_of)))
         rows.append(Row(slots[1:], ids[length - (len(slot_of) - known) : length]))
     packed_places = [(0, rows[row].slots[position]) for row, position in places.T.tolist()]
-    return packed_inputs(inner, rows), torch.tensor(packed_places).T
+    return packed_inputs(unwrapped(model), rows), torch.tensor(packed_places).T
 
 
 def logits_at(model: Any, input_ids: torch.Tensor, places: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Returns the vocabulary's logits (D, V) at the distinct `places` alone, and for each place its row in them."""
     inputs, places = inputs_to_read(model, input_ids, places)
     distinct, index = places.unique(dim=1, return_inverse=True)
-    head = getattr(model, "module", model).get_output_embeddings()
+    head = unwrapped(model).get_output_embeddings()
     with head.register_forward_pre_hook(lambda _, hidden: hidden[0][distinct[0], distinct[1]]):
         return model(**inputs).logits.float(), index
 

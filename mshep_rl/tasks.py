@@ -39,6 +39,11 @@ class Task(config.Config):
         """All of the task that a response or its grade depends on."""
         return self.model_dump(exclude={"train", "validation", "test", "oracle"})
 
+    @property
+    def oracle_judges_steps(self) -> bool:
+        """Says whether there is an oracle, and the steps are the lines that it knows."""
+        return self.oracle is not None and self.step_rule == "line"
+
     def fill(self, problem: str) -> str:
         """The prompt, before any chat template."""
         return self.prompt.replace(PLACEHOLDER, problem)

@@ -28,12 +28,12 @@ orm: null
 verify: {n: 8, temperature: 0.7, max_new_tokens: 56, batch_size: 128}
 
 ppo:
-  iterations: 20
+  iterations: 24
   shaping:
     step:
       weight: 1.0
-      transforms: [{type: clip, at: 0.5}]
-    terminal: {outcome_weight: 0, no_answer: -0.5}
+      transforms: []
+    terminal: {outcome_weight: 0, no_answer: -1.0}
     kl: {placement: none}
     advantage: {estimator: reinforce, gamma: 0.0, clock: step}
   flags:

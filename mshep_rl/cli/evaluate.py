@@ -24,7 +24,7 @@ from mshep_rl.data.readers import Reader
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Engine, Sampling, load_generator, sample_solutions
 from mshep_rl.intervals import wilson
-from mshep_rl.pipeline.recipe import Evaluate
+from mshep_rl.pipeline.recipe import Greedy
 from mshep_rl.records import Problem, Solution, distinct
 from mshep_rl.scoring.card import load_card
 from mshep_rl.tasks import load_task
@@ -35,7 +35,7 @@ from mshep_rl.verification.search import Search, beam_search
 Answers = Annotated[Path | None, typer.Option(help="A JSON Lines file for the solutions.")]
 
 
-class _Evaluate(Evaluate):
+class _Evaluate(Greedy):
     engine: Engine = Engine()
 
 
@@ -70,7 +70,7 @@ def evaluate(
         chosen, loaded = settings_from(_Evaluate, settings), load_task(task)
         problems = distinct(read_problems(source, need_answers=True, reading=reading_from(column)))
         with closing(load_generator(model, loaded, chosen.engine)) as generator:
-            greedy = Sampling(temperature=0, **chosen.model_dump(exclude={"engine", "sft"}))
+            greedy = Sampling(temperature=0, **chosen.model_dump(exclude={"engine"}))
             rows = sample_solutions(generator, problems, 1, greedy, what="answers")
         figures = _accuracy(rows)
     else:

@@ -9,7 +9,7 @@ import torch
 from mshep_rl.generation.decoding import Decoded, stop_ids
 from mshep_rl.generation.interface import PREFIX_CACHE_GIB, Advance, Completion, Request, Sampling
 from mshep_rl.generation.prompts import before_stop, continuation, fitting, request_ids
-from mshep_rl.generation.tree_decoding import decoder_for
+from mshep_rl.generation.tree_decoding import decoder_for, uses_tree
 from mshep_rl.models import CpuDtype, context_length, load_model
 from mshep_rl.steps import decode
 from mshep_rl.tasks import Task
@@ -22,6 +22,8 @@ class TransformersGenerator:
         self.task = task
         self._model, self._tokenizer = load_model(model, cpu_dtype=cpu_dtype)
         self._decode: Any = decoder_for(self._model, stop_ids(self._model, self._tokenizer), cache_gib)
+        self.remembers = uses_tree(self._model, cache_gib)
+        """Whether a completion is cheap where it follows an earlier one."""
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, advance: Advance = None

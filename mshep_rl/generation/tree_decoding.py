@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,23 +19,30 @@ from mshep_rl.generation.interface import Advance, Sampling
 from mshep_rl.generation.prefix_cache import Draw, Node, Path, PrefixCache
 from mshep_rl.packing import can_pack
 
+ROLLOUTS_A_ROW = 8
+"""At most this many rollouts run for each row of the batch. Those that share a row now will soon part."""
+
 
 @dataclass(eq=False)
 class _Rollout:
     path: Path
-    uniforms: list[float]
+    uniforms: np.ndarray
     """One for each token that it may draw."""
     result: Decoded
     finished: bool = False
 
     @property
     def uniform(self) -> float:
-        return self.uniforms[len(self.result.ids)]
+        return float(self.uniforms[len(self.result.ids)])
+
+
+def uses_tree(model: Any, cache_gib: float) -> bool:
+    return cache_gib > 0 and can_pack(model)
 
 
 def decoder_for(model: Any, stops: Collection[int], cache_gib: float) -> Callable[..., list[Decoded]]:
     """Returns `TreeDecoder.decode` where the model allows, and else `decode_all` with the same arguments."""
-    if cache_gib and can_pack(model):
+    if uses_tree(model, cache_gib):
         return TreeDecoder(model, stops, int(cache_gib * 2**30)).decode
     return partial(decode_all, model, stops=stops)
 
@@ -62,7 +70,7 @@ class TreeDecoder:
         def rollouts() -> Iterator[_Rollout]:
             for row in sorted(range(len(prompts)), key=lambda row: prompts[row]):  # Like prompts go together.
                 self.cache.extend(path := Path(), prompts[row])
-                yield _Rollout(path, uniform_draws(seeds[row], sampling).tolist(), results[row])
+                yield _Rollout(path, uniform_draws(seeds[row], sampling), results[row])
 
         call.run(rollouts())
         return results
@@ -90,22 +98,21 @@ class _Call:
     def _next_batch(self, running: list[_Rollout], waiting: Iterator[_Rollout]) -> list[list[_Rollout]]:
         """Moves the rollouts on by what is known, and returns those that need the model, grouped by their prefix."""
         batch: dict[tuple[Node, bool], list[_Rollout]] = defaultdict(list)
-        index = 0
-        while index < len(running) or len(batch) < self.sampling.batch_size:
-            if index == len(running):
-                if (admitted := next(waiting, None)) is None:
-                    break
-                running.append(admitted)
-            rollout, index = running[index], index + 1
+        unfinished, finished, size = list[_Rollout](), 0, self.sampling.batch_size
+        for seen, rollout in enumerate(chain(running, waiting), 1):
             self._follow_known_draws(rollout)
-            if not rollout.finished:
+            if rollout.finished:
+                finished += 1
+            else:
+                unfinished.append(rollout)
                 batch[rollout.path[-1], self._must_go_on(rollout)].append(rollout)
-        finished = sum(rollout.finished for rollout in running)
-        running[:] = [rollout for rollout in running if not rollout.finished]
+            if seen >= len(running) and (len(batch) >= size or len(unfinished) >= ROLLOUTS_A_ROW * size):
+                break
+        running[:] = unfinished
         self.cache.trim([rollout.path for rollout in running])
         if self.advance and finished:
             self.advance(finished)
-        return list(batch.values())[: self.sampling.batch_size]
+        return list(batch.values())[:size]
 
     def _follow_known_draws(self, rollout: _Rollout) -> None:
         while not rollout.finished:

@@ -44,7 +44,8 @@ def problems(split: str) -> Iterator[Problem]:
     subset, _, name = split.rpartition(":")
     if name not in SPLIT_SIZES or subset not in (*OPERATIONS, COUNTING):
         raise DataError(
-            f"lab:{split}: the lab's splits are {', '.join(SPLIT_SIZES)}, each also after `long:`, `mixed:` or `counting:`"
+            f"lab:{split}: the lab's splits are {', '.join(SPLIT_SIZES)}, "
+            "each also after `long:`, `mixed:` or `counting:`"
         )
     return (problem.model_copy() for problem in _split(subset, name))
 

@@ -1,5 +1,6 @@
 """Measures labelling's progress by the completions drawn, since most problems finish together, near the end."""
 
+import math
 from collections.abc import Callable, Mapping
 
 from mshep_rl.generation import Request
@@ -9,13 +10,17 @@ from mshep_rl.labeling.prefixes import Prefix
 
 
 class Meter:
-    """Counts a problem's steps as done in proportion to the share of its completions that have been drawn."""
+    """Counts a problem's steps as done in proportion to the work that its completions have taken."""
 
-    def __init__(self, advance: Callable[[float], None] | None) -> None:
-        self._advance = advance
-        self._counted: dict[Pool, float] = {}
-        self._owed = 0.0
-        """Steps that are counted, and not yet reported."""
+    def __init__(self, advance: Callable[[float], None] | None, completer_remembers: bool) -> None:
+        """With a completer that remembers, a problem's first completions cost most, since later ones follow them.
+
+        The work is then taken to grow as the square root of the completions.
+        """
+        self._advance, self._completer_remembers = advance, completer_remembers
+        self._shares: dict[Pool, float] = {}
+        """For each unfinished problem, the share of its completions that has been counted."""
+        self._unreported = 0.0
 
     def start_round(self, asked: Mapping[Pool, Mapping[Prefix, Request]]) -> Advance:
         """Returns the function that reports the round's work, bit by bit, as its completions finish."""
@@ -23,25 +28,27 @@ class Meter:
             return None
         sizes = {pool: sum(request.n for request in requests.values()) for pool, requests in asked.items()}
         for pool, size in sizes.items():
-            counted = self._counted.get(pool, 0.0)
-            share_of_the_rest = size / (pool.expected_completions() - pool.ledger.completions)
-            self._count(pool, counted + share_of_the_rest * (pool.ledger.steps - counted))
-        each = self._owed / sum(sizes.values())
+            share = self._shares.get(pool, 0.0)
+            self._count(pool, share + (1 - share) * size / pool.completions_left())
+        each = self._unreported / sum(sizes.values())
 
         def on_completions(count: int) -> None:
-            self._owed -= each * count
+            self._unreported -= each * count
             advance(each * count)
 
         return on_completions
 
     def finish(self, pool: Pool) -> None:
         """Reports all that is left of a problem that needs no more completions."""
-        self._count(pool, pool.ledger.steps)
-        del self._counted[pool]
+        self._count(pool, 1.0)
+        del self._shares[pool]
         if self._advance:
-            self._advance(self._owed)
-        self._owed = 0.0
+            self._advance(self._unreported)
+        self._unreported = 0.0
 
-    def _count(self, pool: Pool, steps: float) -> None:
-        self._owed += steps - self._counted.get(pool, 0.0)
-        self._counted[pool] = steps
+    def _count(self, pool: Pool, share: float) -> None:
+        self._unreported += pool.ledger.steps * (self._work(share) - self._work(self._shares.get(pool, 0.0)))
+        self._shares[pool] = share
+
+    def _work(self, share: float) -> float:
+        return math.sqrt(share) if self._completer_remembers else share

@@ -31,7 +31,7 @@ def label_problems(
     waiting, size = iter(problems), BATCHES_A_ROUND * labeling.batch_size
     pools: deque[Pool] = deque()
     asked: dict[Pool, dict[Prefix, Request]] = {}
-    meter = Meter(advance)
+    meter = Meter(advance, getattr(completer, "remembers", False))
     while True:
         count = sum(request.n for requests in asked.values() for request in requests.values())
         # The second bound is on the finished problems that wait their turn behind a slow one.

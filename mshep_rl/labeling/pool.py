@@ -55,10 +55,9 @@ class Pool:
             requests[prefix] = Request(solution.problem, prefix.text, count, seed)
         return requests
 
-    def expected_completions(self) -> float:
-        """Estimates how many completions the whole problem takes, those already drawn included."""
-        settings = self._settings
-        return self.ledger.completions + completions_left(settings.strategy, self._usable_chains(), settings.n)
+    def completions_left(self) -> float:
+        """Estimates how many more completions the problem takes."""
+        return completions_left(self._settings.strategy, self._usable_chains(), self._settings.n)
 
     def _usable_chains(self) -> list[Chain]:
         return [chain for chain in self._chains if not any(prefix.too_long for prefix in chain)]

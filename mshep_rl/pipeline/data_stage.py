@@ -84,10 +84,9 @@ def read_splits(recipe: Recipe) -> dict[str, list[Problem]]:
     if sizes.verify_source:
         splits["verify"] = distinct(read(sizes.verify_source, Columns()))[: sizes.test_problems]
     _check_solutions(splits[recipe.split_for("sft")], sizes.sft_source or str(task.train), task)
-    if task.oracle:
-        lab.oracle_labels(
-            train[0].problem, [], task.oracle
-        )  # Refuses another task's problems now, not after labelling them.
+    if task.oracle:  # Another task's problems are refused now, not once the oracle is asked about them.
+        for row in [train[0], *splits[recipe.split_for("ppo")]] if recipe.ppo.oracle else train[:1]:
+            lab.oracle_labels(row.problem, [], task.oracle)
     return splits
 
 

@@ -91,9 +91,12 @@ class Ppo(config.Config):
         return [kind for kind in self.shaping.reward_models if not (kind == "prm" and self.oracle)]
 
 
-class Evaluate(config.Config):
+class Greedy(config.Config):
     max_new_tokens: PositiveInt = 512
     batch_size: PositiveInt = 64
+
+
+class Evaluate(Greedy):
     sft: bool = config.added_key(True)
     """Whether the SFT model is evaluated beside the policy. In an ablation, one arm can do that for all."""
 
@@ -146,8 +149,11 @@ class Recipe(config.Config):
             getattr(self, name).passes(self.ranks, f"{name}.")
         if self.method == "ppo" and self.ppo.shaping.needs_orm and "orm" not in self.judges:
             raise ValueError("ppo.shaping pays an ORM's score, so it needs the keys of `orm`, or given.orm")
-        if self.method == "ppo" and self.ppo.oracle and not (self.task.oracle and self.ppo.shaping.needs_prm):
-            raise ValueError("ppo.oracle needs a built-in task, which has an `oracle`, and step rewards in ppo.shaping")
+        if self.method == "ppo" and self.ppo.oracle:
+            if not self.task.oracle_judges_steps:
+                raise ValueError("ppo.oracle needs a built-in task, with its `oracle` and the step rule line")
+            if not self.ppo.shaping.needs_prm:
+                raise ValueError("ppo.oracle needs step rewards in ppo.shaping")
         if self.engine.url or (self.sample.engine and self.sample.engine.url):
             raise ValueError("a server cannot run the SFT model that this run makes: give it as label.engine.url")
         if self.label.engine and self.label.engine.url and not self.label.completer:

@@ -110,8 +110,8 @@ def read_flags(
 
     flags |= {"train.agent_func_path": str(shipped("envs") / "agent.py"), "reward.remote_url": None}
     task, oracle = find_task(ours["env"]), models.get("prm") == ORACLE
-    if oracle and not task.oracle:
-        raise ConfigError(f"--mshep.prm {ORACLE} needs a built-in task, which has an `oracle`")
+    if oracle and not task.oracle_judges_steps:
+        raise ConfigError(f"--mshep.prm {ORACLE} needs a built-in task, with its `oracle` and the step rule line")
     rollout = RolloutSettings(task, retry_s=ours["retry_seconds"], oracle=oracle)
     rewards = Rewards(resolved, rollout, models, remote_url, ours["reward_gpus"], ours["cpu_dtype"])
     return Plan(flags, explicit, rewards, [*warnings, *resolved.warnings, *refusals.surprises(flags, shaping)])

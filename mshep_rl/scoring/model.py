@@ -9,7 +9,7 @@ import torch
 from mshep_rl import progress
 from mshep_rl.errors import DataError, RewardError
 from mshep_rl.models import CpuDtype, context_length, load_model
-from mshep_rl.packing import can_pack
+from mshep_rl.packing import LONGEST_ROW, can_pack
 from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Card, load_card
 from mshep_rl.scoring.encoding import Encoded, Encoder
@@ -96,12 +96,13 @@ class RewardModel:
         """Scores like rows together. Yields each batch's results by index; a failed row fails alone."""
         yield {index: [] for index, row in enumerate(rows) if not row.positions}
         waiting = [index for index, row in enumerate(rows) if row.positions]
-        if self._packs:  # Rows that start alike share the work, and padding costs nothing.
+        packed = self._packs and all(len(row.ids) <= LONGEST_ROW for row in rows)
+        if packed:  # Rows that start alike share the work, and padding costs nothing.
             waiting.sort(key=lambda index: list(rows[index].ids))
         else:
             waiting.sort(key=lambda index: -len(rows[index].ids))
         while waiting:
-            batch = waiting[: self._batch_size(len(rows[index].ids) for index in waiting)]
+            batch = waiting[: self._batch_size((len(rows[index].ids) for index in waiting), packed)]
             width = max(len(rows[index].ids) for index in batch)
             if (scores := self._forward([rows[index] for index in batch])) is None and len(batch) > 1:
                 self.batch_tokens = len(batch) * width // 2
@@ -114,12 +115,12 @@ class RewardModel:
             failure = RewardError(f"the reward model ran out of memory on one solution of {width} tokens")
             yield dict(zip(batch, scores or [failure], strict=True))
 
-    def _batch_size(self, lengths: Iterable[int]) -> int:
+    def _batch_size(self, lengths: Iterable[int], packed: bool) -> int:
         """Returns how many of the next rows, which have these lengths, go into one forward pass."""
         count = width = 0
         for length in lengths:
             width = max(width, length)
-            too_much_padding = not self._packs and 4 * length < 3 * width - 32
+            too_much_padding = not packed and 4 * length < 3 * width - 32
             if count and ((count + 1) * width > self.batch_tokens or too_much_padding):
                 break
             count += 1
@@ -141,7 +142,7 @@ class RewardModel:
         """None if memory ran out."""
         try:
             input_ids, places = (tensor.to(self._model.device) for tensor in collate(rows).values())
-            if rows[0].starts:
+            if self.card.encoding and self.card.encoding.readout == "likelihood":
                 logits = likelihood_logits(self._model, input_ids, step_tokens(rows).to(self._model.device))
             elif ids := self._encoder.label_ids:
                 logits = label_logits(self._model, self._model.get_output_embeddings(), input_ids, places, ids)

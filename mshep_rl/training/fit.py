@@ -110,7 +110,7 @@ def _arguments(settings: Training, steps: int, seed: int, folder: Path) -> Any:
             "num_decay_steps": min(int(settings.decay_share * steps), steps - warmup),
             "decay_type": "linear",
         },
-        bf16=gpu or uses_bfloat16(settings.cpu_dtype),
+        bf16=gpu or (uses_bfloat16(settings.cpu_dtype) and not settings.zero_stage),  # Trainer has none under CPU ZeRO.
         use_cpu=not (gpu or settings.zero_stage),
         deepspeed=deepspeed_config(settings.zero_stage, gpu) if settings.zero_stage else None,
         gradient_checkpointing=settings.gradient_checkpointing,

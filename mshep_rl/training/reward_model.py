@@ -145,7 +145,7 @@ def collate_examples(examples: list[Example]) -> Batch:
     targets = torch.tensor([target for row in examples for target in row.targets])
     rows = [row.encoded for row in examples]
     batch = collate(rows) | {"targets": targets}
-    if rows[0].starts:
+    if rows[0].starts:  # Only the readout `likelihood` records them.
         batch["step_tokens"] = step_tokens(rows)
     return batch
 

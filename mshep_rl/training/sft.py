@@ -9,7 +9,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from mshep_rl.errors import DataError
-from mshep_rl.models import prompt_ids, text_ids
+from mshep_rl.models import prompt_ids, text_ids, unwrapped
 from mshep_rl.packing import logits_at
 from mshep_rl.processes import is_first_rank
 from mshep_rl.records import Problem
@@ -45,6 +45,9 @@ def fine_tune(
 
 def _loss(model: Any, batch: Batch) -> torch.Tensor:
     """Returns the mean cross-entropy of the responses' tokens. No other place gets logits."""
+    if getattr(unwrapped(model).config, "output_router_logits", False):  # A mixture of experts adds a loss of its own.
+        with_experts: torch.Tensor = model(**batch, use_cache=False).loss
+        return with_experts
     next_tokens = batch["labels"][:, 1:]
     supervised = next_tokens != IGNORED
     logits, rows = logits_at(model, batch["input_ids"], supervised.nonzero().T)

@@ -65,6 +65,22 @@ def test_sft_has_the_padded_losses_and_nearly_those_in_bfloat16(tmp_path, monkey
     assert {weights.dtype for weights in load_file(tmp_path / "b" / "model.safetensors").values()} == {torch.float32}
 
 
+def test_sft_keeps_the_balancing_loss_of_a_mixture_of_experts(tmp_path):
+    def first_loss(weight):
+        tokenizer, experts = new_tokenizer(), {"output_router_logits": True, "router_aux_loss_coef": weight}
+        model = wide_model("mixtral", vocab_size=len(tokenizer), num_local_experts=2, **experts).train()
+        return fine_tune(model, tokenizer, WORKED, TASK, Training(steps=1), 0, tmp_path / str(weight))["loss"][0]
+
+    assert first_loss(1.0) > first_loss(0.0) + 1
+
+
+def test_lora_trains_a_packed_model_as_it_does_a_padded_one(tmp_path, monkeypatch):
+    packed = tune(tmp_path / "a", steps=4, lora_rank=2, gradient_checkpointing=True)["loss"]
+    monkeypatch.setattr(packing, "ARCHITECTURES", ())
+    assert packed == pytest.approx(tune(tmp_path / "b", steps=4, lora_rank=2)["loss"], abs=2e-3)
+    assert packed[-1] < packed[0]
+
+
 @pytest.mark.parametrize("strategy", ["paper", "exact", "fast"])
 def test_labels_are_the_same_with_any_prefix_cache(policy, strategy):
     generators = [load_generator(policy, TASK, Engine(prefix_cache_gib=gib)) for gib in (0, 5e-5, 1)]

@@ -3,7 +3,7 @@ from itertools import cycle
 import pytest
 
 from mshep_rl.generation import Completion, Sampling, deduplicate, sample_solutions
-from mshep_rl.labeling import Labeling, label_solutions, warn_if_lopsided
+from mshep_rl.labeling import Labeling, label_problems, label_solutions, warn_if_lopsided
 from mshep_rl.records import Solution
 from mshep_rl.tasks import Task
 
@@ -160,3 +160,20 @@ def test_lopsided_labels_get_a_warning_with_the_cause(caplog, good, fields, caus
 def test_mixed_labels_get_no_warning(caplog):
     warn_if_lopsided([solution("a")], lambda _: [True, False, False], "step labels", Task())
     assert not caplog.records
+
+
+@pytest.mark.parametrize("strategy", ["paper", "exact", "fast"])
+def test_progress_adds_up_to_the_steps_and_weighs_early_rounds_more_if_the_completer_remembers(strategy):
+    class Reporting(Scripted):
+        def generate(self, requests, sampling, advance=None):
+            advance(sum(request.n for request in requests))
+            return super().generate(requests, sampling)
+
+    problems, firsts = [SOLUTIONS, [solution("too long\n", "#### 0", id="2")], [solution("#### 7", id="3")]], []
+    for remembers in (False, True):
+        completer, amounts = Reporting(ANSWERS), []
+        completer.remembers = remembers
+        list(label_problems(completer, problems, Labeling(n=4, strategy=strategy), advance=amounts.append))
+        assert sum(amounts) == pytest.approx(9) and min(amounts) > -1e-9
+        firsts.append(amounts[1])  # After the problem that needs no completion.
+    assert firsts[0] == firsts[1] == 8 if strategy == "paper" else firsts[0] < firsts[1] < 8

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from mshep_rl.packing import ARCHITECTURES, can_pack, inputs_to_read, logits_at
+from mshep_rl.packing import ARCHITECTURES, LONGEST_ROW, can_pack, inputs_to_read, logits_at
 from tests.helpers import wide_model
 
 ROWS = [[5, 6, 7, 8], [5, 6, 9], [5, 6, 7, 8], [4, 6, 7], [5], [5, 6, 7, 8, 0, 0, 3], [5, 6, 7, 2]]
@@ -65,3 +65,8 @@ def test_other_models_get_a_padded_batch_and_logits_at_the_places_alone(architec
     logits, rows = logits_at(model, ids, places)
     assert len(logits) == 6
     torch.testing.assert_close(logits[rows], model(ids).logits[places[0], places[1]], atol=1e-4, rtol=1e-4)
+
+
+def test_a_batch_with_a_long_row_is_padded():
+    inputs, _ = inputs_to_read(wide_model(), *batch([[1] * (LONGEST_ROW + 1), [1]]))
+    assert inputs["input_ids"].shape == (2, LONGEST_ROW + 1)

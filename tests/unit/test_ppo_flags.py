@@ -220,9 +220,10 @@ def test_the_adapter_trains_and_generates_in_bfloat16_only_by_our_flag(flags, dt
 @pytest.mark.parametrize(
     ("flags", "threads"),
     [
-        ("--algo.advantage.estimator reinforce", "8"),
-        ("", "4"),  # The critic trains beside the actor.
-        ("--algo.advantage.estimator reinforce --actor.num_gpus_per_node 2", "4"),
+        ("--algo.advantage.estimator reinforce --algo.kl.init_coef 0", "8"),
+        ("--algo.kl.init_coef 0", "4"),  # The critic trains beside the actor.
+        ("--algo.advantage.estimator reinforce", "4"),  # The reference model reads beside it.
+        ("--algo.advantage.estimator reinforce --algo.kl.init_coef 0 --actor.num_gpus_per_node 2", "4"),
         ("--train.async_enable", "2"),
     ],
 )

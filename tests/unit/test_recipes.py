@@ -164,7 +164,7 @@ def test_ppo_on_the_oracle_serves_no_model_and_has_its_own_name():
     recipe = load_recipe("smollm2-counting", ["ppo.oracle=true"])
     assert recipe.policy == "oracle_ppo" and ppo_stage.check(recipe).rewards.rollout.oracle
     assert not any(" serve " in line for line in runner.commands(recipe, Path("run"))["ppo"])
-    for more in ("task.oracle=null", "ppo.shaping=outcome"):
+    for more in ("task.oracle=null", "task.step_rule=paragraph", "ppo.shaping=outcome"):
         with pytest.raises(ConfigError, match=r"ppo\.oracle needs"):
             load_recipe("smollm2-counting", ["ppo.oracle=true", more])
 

@@ -142,3 +142,8 @@ def test_a_folder_of_the_first_release_has_the_same_fingerprints(name, overrides
     """The digests are those of 9e02065. A new key that reaches them would make every saved run start over."""
     settings = to_jsonable_python([stage.settings for stage in plan(load_recipe(name, overrides))])
     assert hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12] == digest
+
+
+def test_an_engine_that_leaves_the_recipes_dtype_reruns_its_stage(tmp_path):
+    folder = finished(tmp_path, "cpu_dtype=bfloat16")
+    assert stale(folder, "cpu_dtype=bfloat16", "label.engine.cpu_dtype=float32")[0] == "label"

@@ -48,9 +48,12 @@ def worker_variables(flags: dict[str, Any]) -> dict[str, str]:
 
 def threads_a_worker(flags: dict[str, Any]) -> int:
     """Shares this machine's cores among the processes that compute at the same time. Ray would give each one."""
-    busy = flags["actor.num_nodes"] * flags["actor.num_gpus_per_node"]
+    models = ["actor"]
     if flags["algo.advantage.estimator"] == "gae":
-        busy += flags["critic.num_nodes"] * flags["critic.num_gpus_per_node"]
+        models.append("critic")
+    if flags["algo.kl.init_coef"] > 0:
+        models.append("ref")
+    busy = sum(flags[f"{model}.num_nodes"] * flags[f"{model}.num_gpus_per_node"] for model in models)
     engines = flags["vllm.num_engines"] or 1
     busy = busy + engines if flags["train.async_enable"] else max(busy, engines)
     return max(1, len(os.sched_getaffinity(0)) // int(busy))

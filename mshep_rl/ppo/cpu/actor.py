@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from openrlhf.models import Actor
 
+from mshep_rl.models import unwrapped
 from mshep_rl.packing import can_pack, logits_at
 
 stock_forward = Actor.forward
@@ -18,7 +19,7 @@ def forward(
 ) -> Any:
     """Returns the log-probabilities of the actions, and 0 elsewhere. Any other request goes to stock."""
     only_log_probs = action_mask is not None and not options.get("return_entropy")
-    if not (only_log_probs and can_pack(getattr(actor.model, "module", actor.model)) and attention_mask[:, 0].all()):
+    if not (only_log_probs and can_pack(unwrapped(actor.model)) and attention_mask[:, 0].all()):
         return stock_forward(actor, sequences, action_mask, attention_mask, **options)
     rows, columns = action_mask.nonzero(as_tuple=True)
     positions = columns + sequences.shape[1] - 1 - action_mask.shape[1]  # The mask covers the last predictions.
