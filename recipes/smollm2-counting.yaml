@@ -8,9 +8,9 @@ data: {validation_problems: 100}
 
 sft: {lr: 2e-4, batch_size: 4, steps: 40, warmup_steps: 2, decay_share: 0.5}
 
-sample: {problems: 400, n: 4, temperature: 0.8, max_new_tokens: 56, batch_size: 128}
+sample: {problems: 680, n: 4, temperature: 1.0, max_new_tokens: 56, batch_size: 128}
 
-label: {n: 8, strategy: fast, temperature: 0.7, max_new_tokens: 56, batch_size: 128}
+label: {n: 8, strategy: fast, drop_unsolved: true, temperature: 0.7, max_new_tokens: 56, batch_size: 128}
 
 prm:
   lr: 1e-4
