@@ -1,3 +1,8 @@
+# The whole method on a pretrained model, with errors of its own, on two CPU cores. See docs/counting.md.
+# Every value is ours unless marked, and was chosen on the validation problems.
+note: >
+  The PRM learns from rollouts alone, and PPO is paid no outcome reward. The task is made up,
+  and each of its steps has one right wording, which the PRM's readout relies on.
 seed: 0
 task: counting
 model: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -6,11 +11,17 @@ engine: {backend: transformers}
 
 data: {validation_problems: 100}
 
-sft: {lr: 2e-4, batch_size: 4, steps: 40, warmup_steps: 2, decay_share: 0.5}
+sft: {lr: 2e-4, batch_size: 4, steps: 40, warmup_steps: 2, decay_share: 0.5}  # 160 demonstrations, once each.
 
 sample: {problems: 680, n: 4, temperature: 1.0, max_new_tokens: 56, batch_size: 128}
 
-label: {n: 8, strategy: fast, drop_unsolved: true, temperature: 0.7, max_new_tokens: 56, batch_size: 128}
+label:
+  n: 8  # The paper's.
+  strategy: fast
+  drop_unsolved: true  # In a problem that the model never solves, a right first step is labelled bad.
+  temperature: 0.7
+  max_new_tokens: 56
+  batch_size: 128
 
 prm:
   lr: 1e-4
@@ -19,24 +30,27 @@ prm:
   warmup_steps: 3
   decay_share: 0.7
   checkpoint_steps: 50
+  labels: hard  # The paper's.
   until_first_bad: true
   by_problem: true
+  # With the paper's readout, so few labels teach this model too little to beat the vote.
   encoding: {tag: "\n", separator: "", readout: likelihood}
 
 orm: null
 
-verify: {n: 8, temperature: 0.7, max_new_tokens: 56, batch_size: 128}
+verify: {n: 8, temperature: 1.0, max_new_tokens: 56, batch_size: 128}
 
 ppo:
-  iterations: 24
+  iterations: 30
   shaping:
-    step:
-      weight: 1.0
-      transforms: []
+    # Each step earns its PRM score, as in the paper. At gamma 0 it alone gets the credit, so extra steps do not pay.
+    step: {weight: 1.0, transforms: []}
+    # Nothing is paid for the right answer. Only stopping with no answer at all costs, since no step shows that.
     terminal: {outcome_weight: 0, no_answer: -1.0}
     kl: {placement: none}
     advantage: {estimator: reinforce, gamma: 0.0, clock: step}
   flags:
+    # One pass holds all the rollouts, so that the responses to a prompt share its work.
     rollout: {batch_size: 8, n_samples_per_prompt: 4, micro_batch_size: 32, max_new_tokens: 56, temperature: 1.0}
     train: {batch_size: 32, micro_batch_size: 32, max_epochs: 1}
     actor: {adam: {lr: 3e-5}, eps_clip: 0.2, loss_agg_mode: token-mean, num_gpus_per_node: 1}
@@ -45,6 +59,6 @@ ppo:
     train: {colocate_all: true}
     vllm: {gpu_memory_utilization: 0.3, enforce_eager: true}
 
-rft: {lr: 5e-5, batch_size: 8, warmup_steps: 2}
+rft: {lr: 5e-5, batch_size: 8, warmup_steps: 2}  # For method=rft: one epoch.
 
 evaluate: {max_new_tokens: 56, batch_size: 128}
