@@ -51,7 +51,8 @@ class Engine(Config):
     @property
     def precision(self) -> dict[str, Any]:
         """The part that changes what is generated, by more than rounding."""
-        precision = {key: self.vllm[key] for key in ("dtype", "kv_cache_dtype", "quantization") if key in self.vllm}
+        keys = ["dtype", "kv_cache_dtype", "quantization"]
+        precision = {key: self.vllm[key] for key in keys if key in self.vllm}
         if self.cpu_dtype:
             precision["cpu_dtype"] = self.cpu_dtype
         return precision

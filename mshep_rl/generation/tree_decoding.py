@@ -68,7 +68,7 @@ class TreeDecoder:
         results = [Decoded() for _ in prompts]
 
         def rollouts() -> Iterator[_Rollout]:
-            for row in sorted(range(len(prompts)), key=lambda row: prompts[row]):  # Like prompts go together.
+            for row in sorted(range(len(prompts)), key=lambda row: list(prompts[row])):  # Like ones go together.
                 self.cache.extend(path := Path(), prompts[row])
                 yield _Rollout(path, uniform_draws(seeds[row], sampling), results[row])
 

@@ -1,7 +1,7 @@
 """A recipe: the settings of every stage of one run."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -182,7 +182,7 @@ class Recipe(config.Config):
         """Returns an engine's or a training's settings, with the recipe's `cpu_dtype` unless they have their own."""
         if settings.cpu_dtype or self.cpu_dtype == "float32":
             return settings
-        return settings.model_copy(update={"cpu_dtype": self.cpu_dtype})
+        return cast(_HasDtype, settings.model_copy(update={"cpu_dtype": self.cpu_dtype}))
 
     def split_for(self, use: str) -> str:
         """The data stage's file that `sft`, `ppo` or `verify` reads."""

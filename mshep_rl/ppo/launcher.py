@@ -49,7 +49,8 @@ def prepare(plan: Plan, gpu: bool) -> tuple[Any, dict[str, Any]]:
     if not gpu:
         from mshep_rl.ppo import cpu
 
-        flags = cpu.adapt_flags(flags, plan.explicit, uses_bfloat16(plan.rewards and plan.rewards.cpu_dtype))
+        bfloat16 = plan.rewards is not None and uses_bfloat16(plan.rewards.cpu_dtype)
+        flags = cpu.adapt_flags(flags, plan.explicit, bfloat16)
         variables = cpu.worker_variables(flags)
         if "OMP_NUM_THREADS" not in os.environ and not users_cluster_exists():
             variables["OMP_NUM_THREADS"] = str(cpu.threads_a_worker(flags))

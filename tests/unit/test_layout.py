@@ -13,8 +13,8 @@ import mshep_rl.gym
 ROOT = Path(__file__).parents[2]
 LAYERS = [
     "errors",
-    "records config models packing processes progress retries intervals libraries",
-    "cluster",
+    "records config models processes progress retries intervals libraries",
+    "cluster packing",
     "steps grading shaping",
     "tasks lab",
     "data",

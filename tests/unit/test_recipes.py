@@ -28,7 +28,7 @@ def test_every_recipe_passes_openrlhfs_parser_and_checks(name, gpu, monkeypatch)
     monkeypatch.setattr(ppo_stage.launcher, "has_gpu", lambda: gpu)
     monkeypatch.setattr(ppo_stage.launcher, "check_install", lambda _: None)
     ppo_stage.check(recipe := load_recipe(name))
-    words = shlex.split(runner.commands(recipe, Path("run"))["ppo"][-1])
+    words = shlex.split(runner.commands(recipe, Path("run"))["ppo"][-1].replace("LONGEST_PROMPT_AND_RESPONSE", "512"))
     plan = read_flags(
         words[words.index("mshep_rl.train_ppo_ray") + 1 :], lambda _: recipe.task, lambda _: recipe.ppo.shaping
     )
