@@ -76,14 +76,18 @@ class TreeDecoder:
         return results
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Call:
+    """One call of `TreeDecoder.decode`."""
+
     cache: PrefixCache
     stops: Collection[int]
     sampling: Sampling
     min_new_tokens: int
     has_stopped: Callable[[list[int]], bool] | None
     advance: Advance
+    unreported: int = 0
+    """Rollouts that have finished since `advance` was last called."""
 
     def run(self, waiting: Iterator[_Rollout]) -> None:
         running: list[_Rollout] = []
@@ -98,11 +102,11 @@ class _Call:
     def _next_batch(self, running: list[_Rollout], waiting: Iterator[_Rollout]) -> list[list[_Rollout]]:
         """Moves the rollouts on by what is known, and returns those that need the model, grouped by their prefix."""
         batch: dict[tuple[Node, bool], list[_Rollout]] = defaultdict(list)
-        unfinished, finished, size = list[_Rollout](), 0, self.sampling.batch_size
+        unfinished, size = list[_Rollout](), self.sampling.batch_size
         for seen, rollout in enumerate(chain(running, waiting), 1):
             self._follow_known_draws(rollout)
             if rollout.finished:
-                finished += 1
+                self.unreported += 1
             else:
                 unfinished.append(rollout)
                 batch[rollout.path[-1], self._must_go_on(rollout)].append(rollout)
@@ -110,8 +114,10 @@ class _Call:
                 break
         running[:] = unfinished
         self.cache.trim([rollout.path for rollout in running])
-        if self.advance and finished:
-            self.advance(finished)
+        # The first few to finish would seem to have taken the whole batch's time, and make the time left far too long.
+        if self.advance and self.unreported >= (size if running else 1):
+            self.advance(self.unreported)
+            self.unreported = 0
         return list(batch.values())[:size]
 
     def _follow_known_draws(self, rollout: _Rollout) -> None:

@@ -48,6 +48,7 @@ def test_calls_with_changing_settings_under_any_bound(tokens):
         found = tree.decode(prompts, seeds, sampling, advance=counts.append, **options)
         assert_same(found, decode_all(plain, prompts, seeds, sampling, STOPS, **options))
         assert sum(counts) == len(prompts) and len(tree.cache) <= tokens
+        assert all(count >= sampling.batch_size for count in counts[:-1])
         # As in labelling, later prompts are prefixes of earlier responses.
         prompts = [prompt + row.ids[: rng.randrange(3)] for prompt, row in zip(PROMPTS, found, strict=True)]
 
