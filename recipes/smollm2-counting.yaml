@@ -13,7 +13,7 @@ data: {validation_problems: 100}
 
 sft: {lr: 2e-4, batch_size: 4, steps: 40, warmup_steps: 2, decay_share: 0.5}  # 160 demonstrations, once each.
 
-sample: {problems: 680, n: 4, temperature: 1.0, max_new_tokens: 56, batch_size: 128}
+sample: {problems: 900, n: 6, temperature: 1.0, max_new_tokens: 56, batch_size: 128}
 
 label:
   n: 8  # The paper's.
@@ -25,7 +25,7 @@ label:
 
 prm:
   lr: 1e-4
-  batch_size: 12
+  batch_size: 18
   epochs: 1
   warmup_steps: 3
   decay_share: 0.7
@@ -41,7 +41,7 @@ orm: null
 verify: {n: 8, temperature: 1.0, max_new_tokens: 56, batch_size: 128}
 
 ppo:
-  iterations: 30
+  iterations: 50
   shaping:
     # Each step earns its PRM score, as in the paper. At gamma 0 it alone gets the credit, so extra steps do not pay.
     step: {weight: 1.0, transforms: []}
@@ -53,7 +53,7 @@ ppo:
     # One pass holds all the rollouts, so that the responses to a prompt share its work.
     rollout: {batch_size: 8, n_samples_per_prompt: 4, micro_batch_size: 32, max_new_tokens: 56, temperature: 1.0}
     train: {batch_size: 32, micro_batch_size: 32, max_epochs: 1}
-    actor: {adam: {lr: 3e-5}, eps_clip: 0.2, loss_agg_mode: token-mean, num_gpus_per_node: 1}
+    actor: {adam: {lr: 4e-5}, eps_clip: 0.2, loss_agg_mode: token-mean, num_gpus_per_node: 1}
     ds: {zero_stage: 0}
   gpu_flags:  # Everything shares one GPU, with room left for the reward server.
     train: {colocate_all: true}
