@@ -17,6 +17,7 @@ from mshep_rl.labeling import label_solutions
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.records import Solution
 from mshep_rl.scoring.model import RewardModel
+from mshep_rl.training import PrmTraining
 from mshep_rl.training.reward_model import train_reward_model
 from mshep_rl.verification import pools_of, verify
 
@@ -26,7 +27,7 @@ ARMS = [("paper", True), ("exact", True), ("fast", True), ("exact", False), ("fa
 def best_of_n(run: Path, recipe: Recipe, labelled: list[Solution], seed: int) -> float:
     """Of a PRM trained as the recipe says, on the run's test candidates."""
     with tempfile.TemporaryDirectory() as folder:
-        train_reward_model(run / "sft", labelled, recipe.task, recipe.prm, seed, Path(folder))
+        train_reward_model(run / "sft", labelled, recipe.task, recipe.prm or PrmTraining(), seed, Path(folder))
         scored = RewardModel(Path(folder)).score_solutions(read_solutions(run / "verify" / "test.jsonl"))
     return verify(pools_of(scored, recipe.task, ["prm"]))["prm"]
 

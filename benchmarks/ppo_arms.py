@@ -17,7 +17,7 @@ from mshep_rl.ppo import trainer
 from mshep_rl.ppo.agent import StepAgentExecutor
 from mshep_rl.ppo.rollout import Assignment, RolloutSettings
 from mshep_rl.scoring.card import Kind
-from mshep_rl.scoring.client import Item
+from mshep_rl.scoring.scorer import Item
 
 ARMS = ("stock", "stock again", "our bookkeeping", "with the PRM")
 WARM_UP, ROUNDS = 2, 32
@@ -52,7 +52,8 @@ class TimedTrainer(trainer.StepTrainer):
                 relabelled = [(source, text, [_label(arm, label)], images) for source, text, (label,), images in batch]
                 started = time.perf_counter()
                 samples = self._iterate(arm, relabelled, turn)
-                seconds[arm] += [time.perf_counter() - started] * (turn >= WARM_UP)
+                if turn >= WARM_UP:
+                    seconds[arm].append(time.perf_counter() - started)
                 generated.append(sorted(sample.sequences[0].tolist() for sample in samples))
             if any(rollouts != generated[0] for rollouts in generated):
                 raise RuntimeError("the arms generated different rollouts")
@@ -69,7 +70,7 @@ class TimedTrainer(trainer.StepTrainer):
 def _label(arm: str, label: Assignment) -> Any:
     if arm == "our bookkeeping":
         return replace(label, settings=replace(label.settings, urls={"prm": ()}))
-    return label.answer if arm.startswith("stock") else label
+    return label.row.answer if arm.startswith("stock") else label
 
 
 def install() -> None:

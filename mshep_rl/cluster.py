@@ -52,7 +52,12 @@ def ray_session(
     before = set(psutil.Process().children(recursive=True))
     ours = not users_cluster_exists()
     if ours and any(os.environ.get(name) != value for name, value in LOOPBACK_ONLY.items()):
-        assert "ray" not in sys.modules
+        if "ray" in sys.modules:
+            raise ConfigError(
+                f"{what} cannot start a Ray cluster that stays on this host, because this process has already "
+                "imported Ray. Import Ray later, name your own cluster in RAY_ADDRESS, or first call "
+                "os.environ.update(mshep_rl.cluster.LOOPBACK_ONLY) before the import"
+            )
         os.environ.update(LOOPBACK_ONLY)
     import ray
 

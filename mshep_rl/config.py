@@ -1,17 +1,28 @@
 """Finds YAML configs by name or path, applies KEY=VALUE overrides, and validates them."""
 
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
-from ruamel.yaml import YAML, YAMLError
 
+from mshep_rl import yaml_text
+from mshep_rl.atomic import atomic_write
 from mshep_rl.errors import ConfigError
 
 Model = TypeVar("Model", bound=BaseModel)
 Rewrite = Callable[[dict[str, Any]], dict[str, Any]]
+
+# Each limit is far above any real use. Past it, a slip of the keyboard would fill the memory before any error came.
+Count = Annotated[int, Field(gt=0, le=1_000_000)]
+"""A number of rows in a batch, of tokens, of steps in a solution, or of iterations."""
+MOST_SAMPLES = 65_536
+SampleCount = Annotated[int, Field(gt=0, le=MOST_SAMPLES)]
+"""A number of completions of one prompt."""
+MOST_PROCESSES = 4096
+ProcessCount = Annotated[int, Field(gt=0, le=MOST_PROCESSES)]
+"""A number of processes, threads or GPUs."""
 
 
 class Config(BaseModel):
@@ -27,6 +38,11 @@ class Config(BaseModel):
             if isinstance(values.get(key := field.alias or name), bool) and field.annotation is not bool:
                 raise ValueError(f"{key} cannot be true or false")
         return values
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The settings that a result depends on. The others may change in the middle of a run."""
+        return self.model_dump(by_alias=True)
 
 
 def added_key(default: Any) -> Any:
@@ -52,53 +68,60 @@ def find(name: str, folder: str) -> Path:
     raise ConfigError(f"{name}: no such file, and no such name in {folder}/ (which has {names})")
 
 
-def _yaml() -> YAML:
-    """YAML 1.2, in which 1e-4 is a number and a repeated key is an error."""
-    yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style = False
-    yaml.width = 120
-    yaml.representer.sort_base_mapping_type_on_output = False
-    return yaml
-
-
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        tree = _yaml().load(path)
-    except (OSError, TypeError, ValueError, YAMLError) as error:
-        raise ConfigError(f"{path} is not valid YAML: {str(error).partition('To suppress')[0].strip()}") from error
+        with path.open("rb") as file:
+            tree = yaml_text.parse(file.read(yaml_text.MOST_BYTES + 1))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(tree, dict):
         raise ConfigError(f"{path} must hold keys and values")
     return {str(key): value for key, value in tree.items()}
 
 
 def read_extending(
-    name: str, folder: str, expand: Rewrite = dict, prepare: Rewrite = dict, chain: tuple[Path, ...] = ()
+    name: str | Path | Mapping[str, Any],
+    folder: str,
+    expand: Rewrite = dict,
+    prepare: Rewrite = dict,
+    chain: tuple[Path, ...] = (),
 ) -> dict[str, Any]:
-    """A config over the one that it `extends`: a file beside it, or a name.
+    """Returns a config's keys merged over those of the one that it `extends`: a file beside it, or a name.
 
     At each level, `prepare` is applied to the file's own keys, and `expand` to what they make with the base's.
     """
-    if (path := find(name, folder).resolve()) in chain:
-        raise ConfigError(f"{path} extends itself")
-    own = prepare(read_yaml(path))
+    if isinstance(name, Mapping):
+        own, home = prepare(_unshared(dict(name))), Path()
+    else:
+        path = find(str(name), folder).resolve()
+        if path in chain:
+            raise ConfigError(f"{path} extends itself")
+        own, home, chain = prepare(read_yaml(path)), path.parent, (*chain, path)
     if (base := own.pop("extends", None)) is None:
         return expand(own)
-    base = beside if (beside := path.parent / str(base)).is_file() else base
-    return expand(_merge(read_extending(str(base), folder, expand, prepare, (*chain, path)), own))
+    if (home / str(base)).is_file():
+        base = home / str(base)
+    return expand(_merge(read_extending(str(base), folder, expand, prepare, chain), own))
 
 
-def override(tree: dict[str, Any], *settings: str) -> dict[str, Any]:
-    """A copy with each `a.b=value` applied. The value is YAML, and replaces all that the key held."""
+def parse_setting(setting: str) -> tuple[str, Any]:
+    """Returns the key and the value of `a.b=value`. The value is YAML."""
+    key, _, value = setting.partition("=")
+    if not (key and value):
+        raise ConfigError(f"{setting:.200}: a setting has the form KEY=VALUE; for no value, write null")
+    try:
+        return key, yaml_text.parse(value)
+    except ValueError as error:
+        cause = str(error).partition("\n")[0]
+        raise ConfigError(f"{setting:.200}: the value is not valid YAML ({cause}). Put text in quotes") from error
+
+
+def override(tree: dict[str, Any], *settings: str | tuple[str, Any]) -> dict[str, Any]:
+    """Returns a copy with each `a.b=value`, or pair of the two, applied. A value replaces all that its key held."""
     tree = _unshared(tree)
     for setting in settings:
-        key, _, value = setting.partition("=")
-        if not (key and value):
-            raise ConfigError(f"{setting}: a setting has the form KEY=VALUE; for no value, write null")
-        try:
-            parsed = _yaml().load(value)
-        except (TypeError, ValueError, YAMLError) as error:
-            raise ConfigError(f"{setting}: the value is not valid YAML, so put it in quotes") from error
-        assign(tree, key, parsed)
+        key, value = parse_setting(setting) if isinstance(setting, str) else setting
+        assign(tree, key, _unshared(value))
     return tree
 
 
@@ -117,6 +140,8 @@ def _unshared(value: Any) -> Any:
 def assign(tree: dict[str, Any], key: str, value: Any) -> None:
     """Sets a dotted key."""
     *parents, leaf = key.split(".")
+    if len(parents) >= yaml_text.MOST_LEVELS:
+        raise ConfigError(f"{key:.200}: the key is nested past the limit of {yaml_text.MOST_LEVELS} levels")
     for parent in parents:
         if tree.get(parent) is None:
             tree[parent] = {}
@@ -133,14 +158,17 @@ def validate(kind: type[Model], values: Any, source: object) -> Model:
         raise ConfigError(f"{source}: {explain(error, kind)}") from None
 
 
-def load(kind: type[Model], name: str, folder: str) -> Model:
-    return validate(kind, read_yaml(find(name, folder)), name)
+def load(kind: type[Model], source: Model | str | Path | Mapping[str, Any], folder: str) -> Model:
+    """Returns the settings that a name in `folder`, a YAML file or a dict holds."""
+    if isinstance(source, str | Path):
+        return validate(kind, read_yaml(find(str(source), folder)), source)
+    return validate(kind, source, kind.__name__.lower())
 
 
-def save(settings: BaseModel, path: Path) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    _yaml().dump(settings.model_dump(mode="json", by_alias=True), partial)
-    partial.replace(path)
+def save(settings: BaseModel | dict[str, Any], path: Path) -> None:
+    tree = settings.model_dump(mode="json", by_alias=True) if isinstance(settings, BaseModel) else settings
+    with atomic_write(path) as partial:
+        yaml_text.write(tree, partial)
 
 
 def explain(error: ValidationError, kind: type[BaseModel]) -> str:

@@ -1,8 +1,16 @@
 """One root error. Each child is also the built-in that a caller would expect."""
 
 
+def printable(text: str) -> str:
+    """Returns the text with its control characters spelled out, so that a row or a model cannot steer a terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text.strip())
+
+
 class MshepError(Exception):
     """A failure whose message names its cause. Commands print it with no traceback."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class ConfigError(MshepError, ValueError):
@@ -15,6 +23,10 @@ class DataError(MshepError, ValueError):
 
 class RewardError(MshepError, RuntimeError):
     """A score or reward could not be computed. It never becomes 0 instead."""
+
+
+class UserCodeError(RewardError):
+    """A function of the user's raised an error, or returned something that cannot be used."""
 
 
 class RunError(MshepError, RuntimeError):

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ import psutil
 
 GRACE_S = 10
 _PR_SET_PDEATHSIG = 1
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 @contextmanager
@@ -84,9 +86,9 @@ def is_first_rank() -> bool:
     return int(os.environ.get("RANK", 0)) == 0
 
 
-def last_words(log: Path, lines: int = 12) -> str:
-    """The end of a log, to quote in an error."""
-    text = log.read_text(encoding="utf-8", errors="replace")
+def log_tail(log: Path, lines: int = 12) -> str:
+    """Returns the end of a log without its colours, to quote in an error."""
+    text = _COLOUR.sub("", log.read_text(encoding="utf-8", errors="replace"))
     return "\n".join([line for line in text.splitlines() if line.strip()][-lines:]) + f"\n(all of it is in {log})"
 
 

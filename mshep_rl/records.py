@@ -1,5 +1,6 @@
 """The vocabulary. A record is one JSON Lines row; each stage adds fields and keeps those it does not know."""
 
+import unicodedata
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -28,6 +29,10 @@ OF_ONE_SOLUTION = OF_A_LABELLING | {
     "generated_tokens",
 }
 """What does not hold for a new solution to the same problem."""
+ANSWER_AS_GIVEN = "answer_as_given"
+"""No reader applies the rules of maths to the gold answer of a record with this field. A checker needs that."""
+
+_STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 
 class Problem(BaseModel):
@@ -78,7 +83,7 @@ class Solution(Problem):
     """A prefix of it left the completer too little room, so it has no labels."""
 
     step_scores: list[FiniteFloat] | None = None
-    """A process reward model's probability that each step is good."""
+    """A scorer's number for each step. A PRM's is the probability that the step is good."""
     score: FiniteFloat | None = None
     """An outcome reward model's probability that the solution is right. In a source, it may be a logit."""
 
@@ -116,3 +121,14 @@ def by_problem(records: Iterable[Record]) -> list[list[Record]]:
 def distinct(problems: Iterable[Record]) -> list[Record]:
     """A training problem may come with several solutions, but a problem is tested once."""
     return [group[0] for group in by_problem(problems)]
+
+
+def wording(problem: str) -> str:
+    """Returns a key that is equal for copies of a problem which differ in spacing, case or quotation marks."""
+    return "".join(unicodedata.normalize("NFC", problem).casefold().translate(_STRAIGHT_QUOTES).split())
+
+
+def wordings(*rows: Problem) -> set[str]:
+    """Returns the rows' wordings, with those of the originals that MetaMathQA's rephrasings name."""
+    texts = [text for row in rows for text in (row.problem, (row.model_extra or {}).get("original_question"))]
+    return {wording(text) for text in texts if isinstance(text, str) and text.strip()}

@@ -12,11 +12,11 @@ logger = logging.getLogger(__name__)
 _BACK_OFF = wait_exponential(multiplier=0.25, max=5) + wait_random(0, 0.1)
 
 
-class StayedDown(Exception):
+class ServerUnavailable(Exception):
     """Its text is the last failure."""
 
 
-def post_patiently(
+def post_with_retries(
     http: httpx.Client, url: str, body: Any, patience_s: float, away: tuple[int, ...] | range
 ) -> httpx.Response:
     """Tries again, with back-off, after a failed connection, a 429 or a status in `away`. Honours Retry-After."""
@@ -41,6 +41,6 @@ def post_patiently(
     try:
         return Retrying(retry=retry_if_exception_type(httpx.HTTPError), wait=wait, stop=too_long, reraise=True)(attempt)
     except httpx.HTTPStatusError as error:
-        raise StayedDown(f"status {error.response.status_code}") from None
+        raise ServerUnavailable(f"status {error.response.status_code}") from None
     except httpx.HTTPError as error:
-        raise StayedDown(repr(error)) from None
+        raise ServerUnavailable(repr(error)) from None

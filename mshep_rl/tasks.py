@@ -1,13 +1,18 @@
 """A task: its data, its prompt, and the one definition of a step and of a final answer that all stages share."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import field_validator
 
-from mshep_rl import config
+from mshep_rl import config, user_code
 from mshep_rl.errors import ConfigError
 from mshep_rl.grading import AnswerForm, Verdict, extract_answer, judge
+from mshep_rl.grading.checker import run_checker, stated_answer
+from mshep_rl.records import Problem
 from mshep_rl.steps import StepRule, split_steps
+from mshep_rl.steps.split import is_function_rule
 
 PLACEHOLDER = "{problem}"
 
@@ -16,16 +21,40 @@ class Task(config.Config):
     train: str | None = None
     """Where problems come from: a file, `hub:NAME[:SUBSET]:SPLIT` or `lab:SPLIT`."""
     validation: str | None = None
-    """None holds validation problems out of `train`."""
+    """The problems on which settings are chosen. None holds them out of `train`."""
     test: str | None = None
+    """The problems on which final figures are measured."""
     prompt: str = PLACEHOLDER + "\n"
-    """Only `{problem}` is replaced; other braces stay."""
+    """The template of a prompt. Only `{problem}` is replaced, and other braces stay."""
     chat: bool = False
     """Send the prompt as the user's turn of the model's chat template."""
     step_rule: StepRule = "line"
+    """How a response is cut into steps: `line`, `paragraph`, `marker`, a regular expression or `module:name`."""
     answer_form: AnswerForm = "any"
+    """The form that a final answer must have."""
     oracle: Literal["lab", "counting"] | None = None
-    """What knows the true step labels, to measure the Monte-Carlo ones against."""
+    """The built-in task whose true step labels the Monte-Carlo ones are measured against."""
+    checker: str | None = config.added_key(None)
+    """The `module:name` of your `check(problem, response)`. None uses the grader for maths."""
+
+    @field_validator("train", "validation", "test", mode="before")
+    @classmethod
+    def _a_path_is_a_source(cls, source: Any) -> Any:
+        return str(source) if isinstance(source, Path) else source
+
+    @field_validator("checker", mode="before")
+    @classmethod
+    def _the_checker_can_be_called(cls, checker: Any) -> Any:
+        if isinstance(name := user_code.name_of(checker), str):
+            user_code.check_call(name, "problem", "response")
+        return name
+
+    @field_validator("step_rule")
+    @classmethod
+    def _the_step_rule_can_be_called(cls, rule: str) -> str:
+        if is_function_rule(rule):
+            user_code.check_call(rule, "text")
+        return rule
 
     @field_validator("prompt")
     @classmethod
@@ -38,6 +67,14 @@ class Task(config.Config):
     def rules(self) -> dict[str, Any]:
         """All of the task that a response or its grade depends on."""
         return self.model_dump(exclude={"train", "validation", "test", "oracle"})
+
+    @property
+    def functions(self) -> dict[str, str]:
+        """The names of the user's functions, by their keys."""
+        named = {"checker": self.checker} if self.checker else {}
+        if is_function_rule(self.step_rule):
+            named["step_rule"] = self.step_rule
+        return named
 
     @property
     def oracle_judges_steps(self) -> bool:
@@ -72,11 +109,29 @@ class Task(config.Config):
 
     def final_answer(self, response: str, cut_off: bool) -> str | None:
         """A response that was cut off has none: its `The answer is 1` may have been going to be 12."""
-        return None if cut_off else extract_answer(response, self.answer_form)
+        if cut_off:
+            return None
+        if self.checker:
+            return stated_answer(response, self.answer_form)
+        return extract_answer(response, self.answer_form)
+
+    def can_check(self, problem: Problem) -> bool:
+        """Says whether responses to this problem can be graded. A checker may need no gold answer."""
+        return bool(self.checker or problem.answer)
+
+    def check(self, problem: Problem, response: str, cut_off: bool = False) -> Verdict:
+        """Returns the verdict on a response, from the task's checker or else from the grader for maths."""
+        if not self.checker:
+            return judge(self.final_answer(response, cut_off), problem.gold)
+        if cut_off:
+            return Verdict(False, None, "no_answer")
+        return run_checker(self.checker, problem, response, self.answer_form)
 
     def judge(self, response: str, gold: str, cut_off: bool) -> Verdict:
-        return judge(self.final_answer(response, cut_off), gold)
+        """Returns the verdict where only the gold answer is known. `check` also shows a checker the problem."""
+        return self.check(Problem(id="", problem="", answer=gold), response, cut_off)
 
 
-def load_task(name: str) -> Task:
+def load_task(name: str | Path | Mapping[str, Any] | Task) -> Task:
+    """Returns the task that a name in `envs/`, a YAML file or a dict holds."""
     return config.load(Task, name, "envs")

@@ -39,7 +39,7 @@ def lab_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def untrained_judges(lab_model, tmp_path_factory):
+def untrained_reward_models(lab_model, tmp_path_factory):
     """The folders of a PRM and an ORM with random weights, whose scores differ from step to step."""
     from mshep_rl.scoring.card import Card
     from mshep_rl.scoring.encoding import Encoding

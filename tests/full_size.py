@@ -56,7 +56,7 @@ def overrides(name, folder):
         "given.prm": "prm.yaml",
     }
     keys |= {key: folder / file for key, file in stand_ins.items() if config.flatten(recipe.model_dump())[key]}
-    for stage in ("sft", *recipe.trained_judges):
+    for stage in ("sft", *recipe.trained_reward_models):
         keys |= {f"{stage}.batch_size": 4, f"{stage}.micro_batch_size": 2, f"{stage}.zero_stage": 0}
     keys |= {f"{stage}.max_new_tokens": 8 for stage in ("sample", "label", "verify", "evaluate", "ppo.flags.rollout")}
     keys |= {f"{stage}.n": 2 for stage in ("sample", "label", "verify")}

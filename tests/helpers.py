@@ -37,3 +37,9 @@ def wide_model(architecture="llama", **options):
     if architecture == "mistral":
         sizes["sliding_window"] = None
     return AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **sizes | options)).eval()
+
+
+def stage_of(recipe, name):
+    from mshep_rl.pipeline.plan import plan
+
+    return next(stage for stage in plan(recipe) if stage.name == name)

@@ -22,3 +22,14 @@ def not_a_number(x):
 
 def crash(x):
     return 1 / 0
+
+
+def per_character(x, steps):
+    return [value / len(step) for value, step in zip(x, steps, strict=True)]
+
+
+def logit(x):
+    return x
+
+
+logit.needs_probabilities = True

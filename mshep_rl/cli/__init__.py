@@ -1,7 +1,5 @@
 """The `mshep` command. Each subcommand is a thin call into the package, and loads torch only if it needs it."""
 
-import sys
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -51,5 +49,4 @@ for command, (_, summary) in COMMANDS.items():
 
 
 def main() -> None:
-    sys.path.append(str(Path.cwd()))  # A user's transform is then found as under `python -m`.
     app(prog_name="mshep")

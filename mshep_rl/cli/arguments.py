@@ -17,7 +17,9 @@ Problems = Annotated[str, typer.Argument(help=SOURCE)]
 Solutions = Annotated[str, typer.Argument(help="Records, or solutions in any format that `mshep convert` reads.")]
 Settings = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Keys of this stage in a recipe.")]
 TaskName = Annotated[str, typer.Option(help="A name in envs/, or a YAML file.")]
-RewardModelName = Annotated[str, typer.Argument(help="A folder, a hub name, a name in reward_models/, or a YAML file.")]
+ScorerName = Annotated[
+    str, typer.Argument(help="A folder, a hub name, a name in reward_models/, a YAML file, a URL or module:function.")
+]
 Weights = Annotated[str | None, typer.Option(help="A local copy of a released reward model's weights.")]
 BatchTokens = Annotated[
     int | None, typer.Option(min=1, help="Padded tokens in a batch. Default: 2048, or on a GPU 16384.")
@@ -28,6 +30,9 @@ OutFile = Annotated[Path, typer.Option(help="The JSON Lines file to write.")]
 class Kind(str, Enum):
     prm = "prm"
     orm = "orm"
+
+
+KindFlag = Annotated[Kind | None, typer.Option(help="What a function scores: each step, by default, or the whole.")]
 
 
 class Dtype(str, Enum):

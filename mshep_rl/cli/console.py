@@ -1,119 +1,35 @@
 """What a person sees: messages and progress on standard error, figures on standard output."""
 
 import json
-import logging
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import timedelta
-from time import monotonic
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TextColumn
 from rich.table import Table
 
-from mshep_rl.errors import MshepError
-from mshep_rl.processes import interrupt_on_termination, is_first_rank
+from mshep_rl.display import shown
+from mshep_rl.errors import MshepError, printable
+from mshep_rl.processes import interrupt_on_termination
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the table.")]
-
-PLAIN_INTERVAL_S = 20
-"""How often progress is printed where there is no terminal to draw in."""
-
-
-@dataclass
-class _Lane:
-    what: str
-    bar: TaskID
-    started: float
-    done_at_start: int
-    printed: float
-
-
-class _Display(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        self._bars = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=20),
-            TextColumn("{task.fields[status]}", markup=False),
-            console=self.console,
-            transient=True,
-            redirect_stdout=False,
-            disable=not self.console.is_terminal,
-        )
-        self._lanes: dict[str, _Lane] = {}
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if hasattr(record, "progress"):
-            self._advance(*record.progress)
-        elif record.levelno >= logging.WARNING:
-            self.console.print(f"warning: {record.getMessage()}", style="yellow")
-        else:
-            self.console.print(record.getMessage())
-
-    def close(self) -> None:
-        if self._bars.live.is_started:
-            self._bars.stop()
-        super().close()
-
-    def _advance(self, what: str, done: int, total: int, name: str) -> None:
-        now, lane = monotonic(), self._lanes.get(name)
-        title = f"{name}: {what}" if name else what
-        if lane and lane.what != what:
-            self._bars.remove_task(self._lanes.pop(name).bar)
-        if total and name not in self._lanes:
-            self._bars.start()
-            # A plain log hears of new work a few seconds in, once there is a rate to go by.
-            first_due = now - PLAIN_INTERVAL_S + 3
-            self._lanes[name] = _Lane(what, self._bars.add_task(title, status=""), now, done, first_due)
-        elif lane := self._lanes.get(name):
-            status = f"{done}/{total}"
-            made, spent = done - lane.done_at_start, now - lane.started
-            # Results come a batch at a time, so the first of them seems to have taken the whole batch's time.
-            if made >= total / 100 or (made > 1 and spent >= 60):
-                status += f", {timedelta(seconds=round(spent / made * (total - done)))} left"
-            self._bars.update(lane.bar, completed=done, total=total, status=status)
-            if not self.console.is_terminal and done < total and now - lane.printed >= PLAIN_INTERVAL_S:
-                lane.printed = now
-                self.console.print(f"{title} {status}")
-            if done >= total:
-                self._bars.remove_task(self._lanes.pop(name).bar)
-        if not self._lanes and self._bars.live.is_started:
-            self._bars.stop()
 
 
 @contextmanager
 def reported() -> Iterator[None]:
     """Shows the package's log and progress. Ends a known failure with one message and a non-zero status."""
-    logger, display = logging.getLogger("mshep_rl"), _Display()
-    level, propagate = logger.level, logger.propagate
-    logger.setLevel(logging.DEBUG if is_first_rank() else logging.ERROR)
-    logger.addHandler(display)
-    logger.propagate = False
     interrupt_on_termination()
-    try:
-        yield
-    except (MshepError, OSError) as error:
-        display.console.print(f"error: {error}", style="red")
-        sys.exit(1)
-    except KeyboardInterrupt:
-        display.console.print("Interrupted.")
-        sys.exit(130)
-    finally:
-        display.close()
-        logger.removeHandler(display)
-        logger.setLevel(level)
-        logger.propagate = propagate
-
-
-def printable(text: str) -> str:
-    """A model's text must not steer the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text.strip())
+    with shown() as console:
+        try:
+            yield
+        except (MshepError, OSError) as error:
+            console.print(f"error: {printable(str(error))}", style="red")
+            sys.exit(1)
+        except KeyboardInterrupt:
+            console.print("Interrupted.")
+            sys.exit(130)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -121,7 +37,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for number, column in enumerate(table.columns):
         column.justify, column.overflow = "right" if number else "left", "fold"  # By default, a long word is cut.
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     Console(markup=False, highlight=False, emoji=False).print(table)
 
 
@@ -131,3 +47,7 @@ def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
     else:
         rows = ((name, f"{value:.4g}" if isinstance(value, float) else str(value)) for name, value in figures.items())
         print_table(("figure", "value"), rows)
+
+
+def describe_size(size: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {unit.replace('_', ' ')}" for unit, count in size.items())

@@ -1,5 +1,6 @@
 """`mshep convert`."""
 
+from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -42,7 +43,8 @@ def convert(
     Example: mshep convert mine.csv problems.jsonl --column problem=Exercise --column answer=Key
     """
     loaded = load_task(task) if task else None
-    cutter = config.validate(Task, {"step_rule": step_rule}, "--step-rule") if step_rule else loaded
-    reading = reading_from(column, cutter.split if cutter else None, neutral, delimiter, skip_bad_rows)
+    reading = reading_from(column, loaded, neutral, delimiter, skip_bad_rows)
+    if step_rule:
+        reading = replace(reading, split=config.validate(Task, {"step_rule": step_rule}, "--step-rule").split)
     figures = convert_source(source, out.expanduser(), to.value, reading, task=loaded, need_answers=need_answers)
     print_figures(figures, as_json)

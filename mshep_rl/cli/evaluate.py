@@ -10,7 +10,7 @@ from mshep_rl import progress
 from mshep_rl.cli.arguments import (
     ModelName,
     Problems,
-    RewardModelName,
+    ScorerName,
     Settings,
     TaskName,
     Weights,
@@ -26,7 +26,7 @@ from mshep_rl.generation import Engine, Sampling, load_generator, sample_solutio
 from mshep_rl.intervals import wilson
 from mshep_rl.pipeline.recipe import Greedy
 from mshep_rl.records import Problem, Solution, distinct
-from mshep_rl.scoring.card import load_card
+from mshep_rl.scoring.loading import describe_scorer, load_scorer
 from mshep_rl.tasks import load_task
 from mshep_rl.verification import accuracy
 from mshep_rl.verification.first_errors import processbench_f1
@@ -48,9 +48,7 @@ def evaluate(
     source: Annotated[str, typer.Argument(help="Problems for a policy; solutions with labelled steps for a PRM.")],
     settings: Settings = None,
     task: Annotated[str | None, typer.Option(help="The policy's task: a name in envs/, or a YAML file.")] = None,
-    threshold: Annotated[
-        float | None, typer.Option(min=0, max=1, help="A step below it is wrong. Default: 0.5.")
-    ] = None,
+    threshold: Annotated[float | None, typer.Option(help="A step below it is wrong. Default: 0.5.")] = None,
     weights: Weights = None,
     out: Answers = None,
     column: ColumnFlags = None,
@@ -68,22 +66,21 @@ def evaluate(
         if weights or threshold is not None:
             raise ConfigError("--threshold and --weights are for a PRM, which takes no --task")
         chosen, loaded = settings_from(_Evaluate, settings), load_task(task)
-        problems = distinct(read_problems(source, need_answers=True, reading=reading_from(column)))
+        problems = distinct(read_problems(source, need_answers=True, reading=reading_from(column, loaded)))
         with closing(load_generator(model, loaded, chosen.engine)) as generator:
             greedy = Sampling(temperature=0, **chosen.model_dump(exclude={"engine"}))
             rows = sample_solutions(generator, problems, 1, greedy, what="answers")
         figures = _accuracy(rows)
     else:
         try:
-            card = load_card(model, weights)
+            card = describe_scorer(model, weights=weights)
         except ConfigError as error:
             raise ConfigError(f"{error}. To evaluate a policy, give its --task") from None
         if card.kind != "prm" or settings:
             raise ConfigError("with no --task, MODEL must be a PRM, and takes no KEY=VALUE")
         rows = list(Reader(source, "solutions", reading_from(column)).each(_labelled))
-        from mshep_rl.scoring.model import RewardModel
-
-        rows = RewardModel(card).score_solutions(rows, "solutions")
+        with closing(load_scorer(model, weights=weights)) as scorer:
+            rows = scorer.score_solutions(rows, "solutions")
         figures = processbench_f1(rows, 0.5 if threshold is None else threshold)
     if out:
         write_records(out, rows)
@@ -92,7 +89,7 @@ def evaluate(
 
 def search(
     model: ModelName,
-    prm: RewardModelName,
+    prm: ScorerName,
     problems: Problems,
     task: TaskName,
     settings: Settings = None,
@@ -106,18 +103,16 @@ def search(
 
     Example: mshep search runs/lab/sft runs/lab/prm lab:test beams=2 branches=4 max_new_tokens=64 --task lab
     """
-    chosen, loaded, card = settings_from(_Search, settings), load_task(task), load_card(prm, weights)
-    card.check(prm, "prm", loaded.step_rule)
+    chosen, loaded = settings_from(_Search, settings), load_task(task)
+    describe_scorer(prm, weights=weights).check(prm, "prm", loaded.step_rule)
     if out:
         check_records_file(out, problems)
-    rows = distinct(read_problems(problems, need_answers=not out, reading=reading_from(column)))
-    from mshep_rl.scoring.model import RewardModel
-
+    rows = distinct(read_problems(problems, need_answers=not out, reading=reading_from(column, loaded)))
     found, advance = list[Solution](), progress.counter("problems", len(rows))
     with closing(load_generator(model, loaded, chosen.engine.with_gpu_share(0.5))) as generator:
-        judge = RewardModel(card)
+        scorer = load_scorer(prm, weights=weights)
         for start in range(0, len(rows), chosen.batch_size):
-            found += beam_search(generator, judge.score, rows[start : start + chosen.batch_size], chosen, seed)
+            found += beam_search(generator, scorer.score, rows[start : start + chosen.batch_size], chosen, seed)
             advance(len(found) - start)
     if out:
         write_records(out, found)

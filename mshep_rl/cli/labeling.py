@@ -17,14 +17,19 @@ from mshep_rl.cli.arguments import (
 )
 from mshep_rl.cli.console import AsJson, print_figures
 from mshep_rl.cli.reading import ColumnFlags, reading_from
+from mshep_rl.config import MOST_PROCESSES
 from mshep_rl.data import iter_problems, iter_solutions
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Engine
-from mshep_rl.pipeline.recipe import Label, Sample
-from mshep_rl.pipeline.streaming import Crew, estimate_labelling, label_to_file, sample_to_file
+from mshep_rl.generation.generators import Generators
+from mshep_rl.generation.to_file import Sample, sample_to_file
+from mshep_rl.labeling.settings import MONTE_CARLO, Label
+from mshep_rl.labeling.to_file import estimate_labelling, label_to_file
 from mshep_rl.tasks import load_task
 
-Workers = Annotated[int, typer.Option(min=1, help="Ray actors, one generator each, here or on your cluster.")]
+Workers = Annotated[
+    int, typer.Option(min=1, max=MOST_PROCESSES, help="Ray actors, one generator each, here or on your cluster.")
+]
 
 
 def sample(
@@ -45,9 +50,9 @@ def sample(
     """
     chosen = settings_from(Sample, settings)
     check_records_file(out, problems)
-    crew = Crew([model, *chosen.models], load_task(task), chosen.engine or Engine(), workers)
-    rows = iter_problems(problems, reading=reading_from(column))
-    print_figures(sample_to_file(crew, rows, chosen, seed, out, keep_duplicates), as_json)
+    generators = Generators([model, *chosen.models], load_task(task), chosen.engine or Engine(), workers)
+    rows = iter_problems(problems, reading=reading_from(column, generators.task))
+    print_figures(sample_to_file(generators, rows, chosen, seed, out, keep_duplicates), as_json)
 
 
 def label(
@@ -66,17 +71,20 @@ def label(
 
     Example: mshep label runs/lab/sft solutions.jsonl strategy=fast max_new_tokens=64 --task lab --out labels.jsonl
 
+    Example: mshep label none solutions.jsonl method=my_labels:label --task lab --out labels.jsonl
+
     Example: mshep label NAME solutions.jsonl engine.url=http://localhost:8000/v1 --task gsm8k --dry-run
     """
     chosen = settings_from(Label, settings)
     if chosen.completer:
         raise ConfigError("completer is a key of recipes: here, MODEL is the completer")
-    crew = Crew([model], load_task(task), chosen.engine or Engine(), workers)
-    rows = iter_solutions(solutions, need_answers=True, reading=reading_from(column, crew.task.split))
+    generators = Generators([model], load_task(task), chosen.engine or Engine(), workers)
+    needs_answers = chosen.method in (MONTE_CARLO, "outcome")
+    rows = iter_solutions(solutions, need_answers=needs_answers, reading=reading_from(column, generators.task))
     if dry_run:
-        print_figures(estimate_labelling(crew, rows, chosen, seed), as_json)
+        print_figures(estimate_labelling(generators, rows, chosen, seed), as_json)
     elif out is None:
         raise ConfigError("give --out FILE, or --dry-run")
     else:
         check_records_file(out, solutions)
-        print_figures(label_to_file(crew, rows, chosen, seed, out), as_json)
+        print_figures(label_to_file(generators, rows, chosen, seed, out), as_json)

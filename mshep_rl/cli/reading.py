@@ -1,6 +1,5 @@
 """The flags that say how to read a source, shared by every command that takes one."""
 
-from collections.abc import Callable
 from enum import Enum
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import typer
 from mshep_rl import config
 from mshep_rl.data import Columns, Reading
 from mshep_rl.errors import ConfigError
+from mshep_rl.tasks import Task
 
 
 class Neutral(str, Enum):
@@ -31,7 +31,7 @@ NeutralFlag = Annotated[Neutral, typer.Option(help="The label for PRM800K's rati
 
 def reading_from(
     flags: list[str] | None,
-    split: Callable[[str], list[str]] | None = None,
+    task: Task | None = None,
     neutral: Neutral = Neutral.good,
     delimiter: str | None = None,
     skip_bad_rows: bool = False,
@@ -49,4 +49,4 @@ def reading_from(
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise ConfigError(f"--delimiter {delimiter}: give one character, such as ';', or \\t for a tab")
     columns = config.validate(Columns, named, "--column") if named else None
-    return Reading(columns, split, neutral.value, delimiter, skip_bad_rows)
+    return Reading(columns, None, neutral.value, delimiter, skip_bad_rows).for_task(task)

@@ -3,11 +3,15 @@
 import json
 import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mshep_rl.cli.console import AsJson, print_table
+from mshep_rl.cli.console import AsJson, describe_size, print_table
+from mshep_rl.errors import printable
+
+if TYPE_CHECKING:
+    from mshep_rl.pipeline.runner import StageState
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +21,7 @@ def run(
     out: Annotated[Path, typer.Option(help="The run folder. Give it again to resume.")],
     overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Recipe keys.")] = None,
     until: Annotated[str | None, typer.Option(metavar="STAGE", help="Stop after this stage.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and print the commands.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and print each stage's size.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run a recipe's stages: data, sft, sample, label, prm, orm, verify, ppo, evaluate.
@@ -29,10 +33,10 @@ def run(
 
     loaded = load_recipe(recipe, overrides or [])
     if dry_run:
-        _print_plan(runner.preview(loaded, out, until, dry_run=True), runner.commands(loaded, out), as_json)
+        _print_plan(runner.dry_run(loaded, out, until), as_json)
         return
     results = runner.run(loaded, out, until)
-    from mshep_rl.pipeline.report import write_report
+    from mshep_rl.experiments.report import write_report
 
     report = write_report(out.expanduser())
     if as_json:
@@ -46,34 +50,55 @@ def run(
     print(f"All figures are in {out / 'results.json'}, and curves and samples in {report}")
 
 
-def _print_plan(stages: dict[str, bool], commands: dict[str, list[str]], as_json: bool) -> None:
-    states = {name: "done" if done else "to run" for name, done in stages.items()}
+def _print_plan(stages: dict[str, "StageState"], as_json: bool) -> None:
+    states = {name: "done" if stage.done else "to run" for name, stage in stages.items()}
     if as_json:
-        print(json.dumps(states | {"commands": {name: commands[name] for name in stages}}))
+        details = {
+            "commands": {name: stage.commands for name, stage in stages.items()},
+            "sizes": {name: stage.size for name, stage in stages.items()},
+            "reasons": {name: stage.reason for name, stage in stages.items() if stage.reason},
+        }
+        print(json.dumps(states | details))
         return
-    for name, state in states.items():
-        own, *started = commands[name]
-        print(f"# {name}: {state}", own, *["# which starts:"] * bool(started), *started, sep="\n")
+    for name, stage in stages.items():
+        print(f"# {name}: {states[name]}" + (f" again, because {printable(stage.reason)}" if stage.reason else ""))
+        if stage.size:
+            print(f"# size: {describe_size(stage.size)}")
+        own, *started = stage.commands
+        print(own)
+        if started:
+            print("# which starts:", *started, sep="\n")
 
 
 def _print_results(results: dict[str, Any]) -> None:
-    from mshep_rl.pipeline.tables import run_table
+    from mshep_rl.experiments.tables import run_table
 
     print_table(*run_table(results))
     if (gain := results.get("gain")) and gain["interval"]:
         low, high = (100 * bound for bound in gain["interval"])
+        start = "SFT" if results.get("fine_tuned", True) else "the starting model"
         print(
-            f"Gain over SFT on test: {100 * gain['mean']:+.1f} points (paired 95% interval: {low:+.1f} to {high:+.1f})."
+            f"Gain over {start} on test: {100 * gain['mean']:+.1f} points "
+            f"(paired 95% interval: {low:+.1f} to {high:+.1f})."
         )
-    if "completions" in (ledger := results.get("labeling", {})):
+    for number, own in enumerate(results.get("rounds", [results]), 1):
+        _print_round(own, f"Round {number}. " if "rounds" in results else "")
+    for name, figures in results.get("stages", {}).items():
+        print(f"{name}: {json.dumps(figures)}")
+
+
+def _print_round(figures: dict[str, Any], title: str) -> None:
+    if (ledger := figures.get("labeling", {})).get("completions"):
         agreement = ledger["oracle_agreement"]
         print(
-            f"Labels: {ledger['steps']:,} steps from {ledger['completions']:,} completions "
+            f"{title}Labels: {ledger['steps']:,} steps from {ledger['completions']:,} completions "
             f"(the paper's way: {ledger['paper_completions']:,})"
             + ("." if agreement is None else f"; {agreement:.1%} agree with the oracle.")
         )
-    if ppo := results.get("ppo"):
+    if ppo := figures.get("ppo"):
+        moved = ppo["weight_change"]
         print(
-            f"PPO: {ppo['iterations']} iterations, {ppo['rollouts']:,} rollouts, {ppo['steps_paid']:,} non-zero step "
-            f"rewards; the weights moved by {ppo['weight_change']:.2g} of their norm."
+            f"{title}PPO: {ppo['iterations']} iterations, {ppo['rollouts']:,} rollouts, "
+            f"{ppo['steps_paid']:,} non-zero step rewards"
+            + ("." if moved is None else f"; the weights moved by {moved:.2g} of their norm.")
         )

@@ -1,8 +1,9 @@
 """`mshep score`."""
 
+import hashlib
 import logging
-from collections.abc import Iterator
-from functools import partial
+import uuid
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -12,32 +13,34 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from mshep_rl import progress
 from mshep_rl.cli.arguments import (
     BatchTokens,
     CpuDtypeFlag,
     Dtype,
-    RewardModelName,
+    KindFlag,
+    ScorerName,
     Solutions,
     Weights,
     check_records_file,
 )
-from mshep_rl.cli.console import AsJson, print_figures, printable
+from mshep_rl.cli.console import AsJson, print_figures
 from mshep_rl.cli.reading import ColumnFlags, reading_from
-from mshep_rl.data import iter_solutions, write_records
-from mshep_rl.errors import ConfigError, DataError
+from mshep_rl.data import Reading, iter_solutions, local_file
+from mshep_rl.data.files import json_line
+from mshep_rl.errors import ConfigError, DataError, printable
 from mshep_rl.records import Solution
-from mshep_rl.scoring.card import load_card
-from mshep_rl.steps import split_steps
+from mshep_rl.scoring.loading import describe_scorer, load_scorer
+from mshep_rl.scoring.scorer import TooLong
+from mshep_rl.scoring.to_file import score_to_file, scorer_identity
+from mshep_rl.tasks import load_task
 
 logger = logging.getLogger(__name__)
 
-ROWS_AT_ONCE = 2048
 SHOWN = 5
 
 
 def score(
-    model: RewardModelName,
+    model: ScorerName,
     solutions: Solutions,
     out: Annotated[Path | None, typer.Option(help="The JSON Lines file to write.")] = None,
     show: Annotated[
@@ -52,10 +55,14 @@ def score(
     column: ColumnFlags = None,
     as_json: AsJson = False,
     cpu_dtype: CpuDtypeFlag = Dtype.float32,
+    kind: KindFlag = None,
+    task: Annotated[str | None, typer.Option(help="Read the solutions with this task's step rule and checker.")] = None,
 ) -> None:
-    """Add a PRM's `step_scores`, or an ORM's `score`, to each solution.
+    """Add a PRM's `step_scores`, or an ORM's `score`, to each solution. Interrupted, the same command resumes.
 
     Example: mshep score runs/lab/prm runs/lab/sample/solutions.jsonl --out scored.jsonl
+
+    Example: mshep score my_scorer:score solutions.jsonl --out scored.jsonl
 
     Example: mshep score math-shepherd-mistral-7b-prm solutions.jsonl --show 3
     """
@@ -63,35 +70,46 @@ def score(
         check_records_file(out, solutions)
     if as_json and (show or not out):
         raise ConfigError("--json goes with --out, and without --show")
-    card, shown = load_card(model, weights), (0 if out else SHOWN) if show is None else show
-    reading = reading_from(column, partial(split_steps, rule=card.step_rule))
-    # A first pass finds a broken row before the model's time is spent. A pipe can be read only once.
-    total = sum(1 for _ in iter_solutions(solutions, reading=reading)) if out and Path(solutions).is_file() else 0
-    from mshep_rl.scoring.model import RewardModel, TooLong
-
-    judge, counts = RewardModel(card, batch_tokens, cpu_dtype=cpu_dtype.value), {"solutions": 0, "too_long": 0}
-
-    def scored() -> Iterator[Solution]:
-        rows = islice(iter_solutions(solutions, reading=reading), None if out else shown)
-        while chunk := list(islice(rows, ROWS_AT_ONCE)):
-            progress.report("solutions", counts["solutions"], total)
-            try:
-                chunk = judge.score_solutions(chunk, skip_too_long=skip_too_long)
-            except TooLong as error:
-                raise DataError(f"{error}. --skip-too-long leaves such solutions unscored") from None
-            for row in chunk:
-                counts["solutions"] += 1
-                counts["too_long"] += (row.step_scores if card.kind == "prm" else row.score) is None
-                if counts["solutions"] <= shown:
-                    _show(row, by_step=card.kind == "prm")
-                yield row
-        progress.report("solutions", total, total)
-
-    write_records(out, scored()) if out else list(scored())
-    if counts["too_long"]:
-        logger.warning("%(too_long)d of %(solutions)d solutions pass the model's context, and have no score.", counts)
+    if show is None:
+        show = 0 if out else SHOWN
+    card, loaded = describe_scorer(model, kind.value if kind else None, weights), load_task(task) if task else None
+    card.check(model, card.kind, loaded.step_rule if loaded else None)
+    reading = reading_from(column, loaded)
+    if card.step_rule and not loaded:
+        reading = replace(reading, split=card.split)
+    total, digest = _survey(solutions, reading) if out else (0, "")
+    scorer = load_scorer(model, card.kind, weights=weights, batch_tokens=batch_tokens, cpu_dtype=cpu_dtype.value)
+    rows = iter_solutions(solutions, reading=reading)
+    try:
+        if out:
+            identity = scorer_identity(model, card) | {"cpu_dtype": cpu_dtype.value, "input": digest}
+            counts = score_to_file(scorer, rows, out, identity, total, skip_too_long)
+            shown = list(islice(iter_solutions(out), show)) if show else []
+        else:
+            shown = scorer.score_solutions(list(islice(rows, show)), skip_too_long=skip_too_long)
+    except TooLong as error:
+        raise DataError(f"{error}. --skip-too-long leaves such solutions unscored") from None
+    finally:
+        scorer.close()
+    for row in shown:
+        _show(row, by_step=card.kind == "prm")
     if out:
+        if counts["too_long"]:
+            logger.warning(
+                "%(too_long)d of %(solutions)d solutions pass the model's context, and have no score.", counts
+            )
         print_figures(counts, as_json)
+
+
+def _survey(source: str, reading: Reading) -> tuple[int, str]:
+    """Returns the number of solutions and a digest of them. It finds a broken row before the scorer's time is spent."""
+    if (path := local_file(source)) and path.exists() and not path.is_file():
+        return 0, uuid.uuid4().hex  # A pipe can be read only once, so its work is never resumed.
+    count, digest = 0, hashlib.sha256()
+    for row in iter_solutions(source, reading=reading):
+        count += 1
+        digest.update(json_line(row.row()).encode())
+    return count, digest.hexdigest()[:16]
 
 
 def _show(row: Solution, by_step: bool) -> None:

@@ -9,11 +9,13 @@ from typing import Annotated
 
 import typer
 
-from mshep_rl.cli.arguments import BatchTokens, CpuDtypeFlag, Dtype, RewardModelName, Weights
+from mshep_rl.cli.arguments import BatchTokens, CpuDtypeFlag, Dtype, KindFlag, ScorerName, Weights
+from mshep_rl.config import MOST_PROCESSES
 from mshep_rl.errors import ConfigError
-from mshep_rl.scoring.card import load_card
-from mshep_rl.scoring.client import TOKEN_VARIABLE
-from mshep_rl.tasks import PLACEHOLDER
+from mshep_rl.scoring.card import Card
+from mshep_rl.scoring.client import TOKEN_VARIABLE, is_url
+from mshep_rl.scoring.loading import describe_scorer, load_scorer
+from mshep_rl.tasks import PLACEHOLDER, load_task
 
 logger = logging.getLogger(__name__)
 
@@ -21,12 +23,12 @@ _BACKLOG = 65_535
 
 
 def serve(
-    model: RewardModelName,
+    model: ScorerName,
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
     host: Annotated[
         str, typer.Option(help=f"Off loopback, set {TOKEN_VARIABLE} to require a bearer token.")
     ] = "127.0.0.1",
-    replicas: Annotated[int, typer.Option(min=1, help="Copies of the model, one a GPU.")] = 1,
+    replicas: Annotated[int, typer.Option(min=1, max=MOST_PROCESSES, help="Copies of the model, one a GPU.")] = 1,
     batch_tokens: BatchTokens = None,
     queue: Annotated[int, typer.Option(min=1, help="Solutions that may wait. Past it, the answer is 503.")] = 32_768,
     weights: Weights = None,
@@ -35,23 +37,31 @@ def serve(
         typer.Option(help="For stock OpenRLHF: the policy's whole prompt around {problem}, if not the model's own."),
     ] = None,
     cpu_dtype: CpuDtypeFlag = Dtype.float32,
+    kind: KindFlag = None,
+    task: Annotated[
+        str | None, typer.Option(help="For stock OpenRLHF: cut responses by this task's step rule.")
+    ] = None,
 ) -> None:
-    """Serve a reward model: POST /score, POST /get_reward, GET /health, GET /metrics.
+    """Serve a scorer: POST /score, POST /get_reward, GET /health, GET /metrics.
 
     Example: mshep serve runs/lab/prm --port 8000
     """
     if prompt is not None and prompt.count(PLACEHOLDER) != 1:
         raise ConfigError(f"--prompt must hold {PLACEHOLDER} exactly once")
-    card, token = load_card(model, weights), os.environ.get(TOKEN_VARIABLE, "").strip()
-    import torch
+    token, loaded = os.environ.get(TOKEN_VARIABLE, "").strip(), load_task(task) if task else None
+    card = describe_scorer(model, kind.value if kind else None, weights)
+    card.check(model, card.kind, loaded.step_rule if loaded else None)
     import uvicorn
 
-    from mshep_rl.scoring.model import RewardModel
     from mshep_rl.scoring.server import create_app
 
-    if 0 < (gpus := torch.cuda.device_count()) < replicas:
-        raise ConfigError(f"--replicas {replicas} takes a GPU for each, and there are {gpus}")
-    models = [RewardModel(card, batch_tokens, f"cuda:{k}" if gpus else "cpu", cpu_dtype.value) for k in range(replicas)]
+    devices = _devices(replicas) if isinstance(card, Card) and not is_url(model) else ["cpu"] * replicas
+    models = [
+        load_scorer(
+            model, card.kind, weights=weights, batch_tokens=batch_tokens, device=device, cpu_dtype=cpu_dtype.value
+        )
+        for device in devices
+    ]
     # A rollout batch arrives as thousands of connections, each of which is an open file.
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 2**20),) * 2)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -63,8 +73,16 @@ def serve(
     logger.info(
         "Stock OpenRLHF takes one reward at the end from /get_reward. Step rewards need mshep_rl.train_ppo_ray."
     )
-    app = create_app(models, prompt, token, queue)
+    app = create_app(models, prompt, token, queue, loaded.split if loaded else None)
     with suppress(KeyboardInterrupt):  # uvicorn passes the signal on once it has answered all that it had accepted.
         uvicorn.Server(uvicorn.Config(app, log_level="warning", backlog=_BACKLOG, timeout_keep_alive=75)).run(
             [listener]
         )
+
+
+def _devices(replicas: int) -> list[str]:
+    import torch
+
+    if 0 < (gpus := torch.cuda.device_count()) < replicas:
+        raise ConfigError(f"--replicas {replicas} takes a GPU for each, and there are {gpus}")
+    return [f"cuda:{k}" if gpus else "cpu" for k in range(replicas)]

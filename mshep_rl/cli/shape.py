@@ -2,15 +2,16 @@
 
 import json
 import logging
+import math
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 
-from mshep_rl.cli.console import AsJson, print_table, printable
+from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import Reading, read_solutions
-from mshep_rl.errors import ConfigError, DataError, RewardError
+from mshep_rl.errors import ConfigError, DataError, RewardError, printable
 from mshep_rl.records import Solution
 from mshep_rl.shaping import Facts, Payment, Resolved, advantages, load_shaping, pay, resolve
 from mshep_rl.tasks import Task, load_task
@@ -52,7 +53,7 @@ def shape(
         raise ConfigError("a record brings its own facts: leave out --scores, --correct, --no-answer and --orm-score")
     else:
         loaded = load_task(task) if task else Task()
-        reading = reading_from(column, loaded.split if task else None)
+        reading = reading_from(column, loaded if task else None)
         facts, payment = _from_records(resolved, records, row, loaded, reading)
 
     # A token clock's discount depends on the tokenizer, which a record does not name.
@@ -73,8 +74,8 @@ def _from_options(scores: str, correct: bool, no_answer: bool, orm_score: float 
         values = [float(score) for score in scores.split(",")] if scores.strip() else []
     except ValueError:
         raise ConfigError(f"--scores {scores}: give numbers separated by commas") from None
-    if not all(0 <= value <= 1 for value in values):
-        raise ConfigError(f"--scores {scores}: a score is not a probability")
+    if not all(map(math.isfinite, values)):
+        raise ConfigError(f"--scores {scores}: a score is not a probability or any other finite number")
     if correct and no_answer:
         raise ConfigError("--correct and --no-answer cannot both hold")
     return Facts([""] * len(values), correct, not no_answer, values, orm_score)
@@ -99,7 +100,7 @@ def _from_records(resolved: Resolved, source: str, row: int, task: Task, reading
 def _facts(solution: Solution, task: Task, must_grade: bool) -> Facts:
     correct = solution.correct
     if correct is None and must_grade:
-        correct = task.judge(solution.text, solution.gold, solution.cut_off).correct
+        correct = task.check(solution, solution.text, solution.cut_off).correct
     answered = solution.answered
     if answered is None:
         answered = correct or task.final_answer(solution.text, solution.cut_off) is not None

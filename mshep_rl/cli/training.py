@@ -1,6 +1,5 @@
 """`mshep train-rm`."""
 
-import logging
 import sys
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
@@ -9,21 +8,16 @@ from typing import Annotated
 import typer
 
 from mshep_rl import config
+from mshep_rl.atomic import locked
 from mshep_rl.cli.arguments import Kind, ModelName, Settings, Solutions, settings_from
 from mshep_rl.cli.console import AsJson, print_figures
 from mshep_rl.cli.reading import ColumnFlags, Neutral, NeutralFlag, reading_from
 from mshep_rl.data import read_solutions
-from mshep_rl.data.files import held
-from mshep_rl.data.formats.math_shepherd import NUMBERING
-from mshep_rl.errors import ConfigError
 from mshep_rl.processes import is_first_rank
-from mshep_rl.records import Solution
-from mshep_rl.scoring.card import CARD_FILE
-from mshep_rl.tasks import Task, load_task
+from mshep_rl.tasks import load_task
 from mshep_rl.training import OrmTraining, PrmTraining
-from mshep_rl.training.checkpoints import FOLDER
-
-logger = logging.getLogger(__name__)
+from mshep_rl.training.checkpoints import check_new_or_unfinished
+from mshep_rl.training.guess import guess_task
 
 
 def train_rm(
@@ -47,23 +41,13 @@ def train_rm(
     if neutral is Neutral.bad:  # Last, since `encoding={...}` replaces all that came before it.
         settings = [*(settings or []), "encoding.neutral_is_good=false"]
     chosen = settings_from(PrmTraining, settings) if kind is Kind.prm else settings_from(OrmTraining, settings)
-    unfinished = (out / FOLDER).is_dir() and not (out / CARD_FILE).exists()
-    if out.exists() and not unfinished and (out.is_file() or any(out.iterdir())):
-        raise ConfigError(f"--out {out} exists already")
+    check_new_or_unfinished(out)
     loaded = load_task(task) if task else None
-    rows = read_solutions(solutions, reading=reading_from(column, loaded.split if loaded else None, neutral))
+    rows = read_solutions(solutions, reading=reading_from(column, loaded, neutral))
     from mshep_rl.training.reward_model import train_reward_model
 
     # DeepSpeed logs to standard output, where our figures go.
-    with held(out.resolve()) if is_first_rank() else nullcontext(), redirect_stdout(sys.stderr):
-        report = train_reward_model(model, rows, loaded or _task_of(rows), chosen, seed, out)
+    with locked(out.resolve()) if is_first_rank() else nullcontext(), redirect_stdout(sys.stderr):
+        report = train_reward_model(model, rows, loaded or guess_task(rows), chosen, seed, out)
     if is_first_rank():
         print_figures(report if as_json else config.flatten(report), as_json)
-
-
-def _task_of(rows: list[Solution]) -> Task:
-    numbered = sum(bool(NUMBERING.match("".join(row.steps[:1]))) for row in rows)
-    by_paragraph = sum(any("\n" in step.strip() or step.endswith("\n\n") for step in row.steps) for row in rows)
-    rule = "marker" if 2 * numbered > len(rows) else "paragraph" if 2 * by_paragraph > len(rows) else "line"
-    logger.info("With no --task, the model records the step rule that its data looks like: %s.", rule)
-    return Task(step_rule=rule)

@@ -13,11 +13,11 @@ from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import read_solutions, write_records
 from mshep_rl.data.convert import check_out_file
-from mshep_rl.data.logits import as_probabilities
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.records import Solution, by_problem
 from mshep_rl.tasks import Task, load_task
 from mshep_rl.verification import Pool, Verifier, accuracy_against_n, pools_of
+from mshep_rl.verification.metrics import with_weights
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def verify(
         Kind | None, typer.Option(help="Use only these scores. Default: the PRM's first, and the ORM's.")
     ] = None,
     pooling: Annotated[Pooling, typer.Option(help="From a solution's step scores to its score.")] = Pooling.min,
-    draws: Annotated[int, typer.Option(min=1, help="Random subsets for each N below the whole pool.")] = 20,
+    draws: Annotated[int, typer.Option(min=1, max=10_000, help="Random subsets for each N below the whole pool.")] = 20,
     plot: Annotated[Path | None, typer.Option(help="Draw accuracy against N in this .png, .svg or .pdf.")] = None,
     out: Annotated[
         Path | None, typer.Option(help="Write each problem's chosen solution. No gold answer is needed.")
@@ -68,17 +68,14 @@ def verify(
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise ConfigError(f"--plot {plot}: name a .png, .svg or .pdf file")
     loaded = load_task(task) if task else Task()
-    rows = read_solutions(solutions, need_answers=regrade, reading=reading_from(column, loaded.split if task else None))
+    rows = read_solutions(solutions, need_answers=regrade, reading=reading_from(column, loaded if task else None))
     rows = [row.model_copy(update={"correct": None}) for row in rows] if regrade else rows
     present = {
         "prm": any(row.step_scores is not None for row in rows),
         "orm": any(row.score is not None for row in rows),
     }
     kinds: list[Verifier] = [kind.value for kind in Kind if kind is by or (by is None and present[kind.value])]
-    weighed = rows
-    for kind in kinds:
-        weighed = as_probabilities(weighed, "step_scores" if kind == "prm" else "score")
-    pools = pools_of(weighed, loaded, kinds, pooling.value)
+    pools = pools_of(with_weights(rows, kinds), loaded, kinds, pooling.value)
     figures: dict[str, Any] = {}
     if out:
         name = _verifier(choose or (Method.best_of_n if kinds else Method.self_consistency), kinds)

@@ -13,8 +13,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from mshep_rl.atomic import beside, locked
 from mshep_rl.config import changes
-from mshep_rl.data.files import beside, held, json_line
+from mshep_rl.data.files import json_line
 from mshep_rl.errors import ConfigError
 from mshep_rl.records import Problem
 
@@ -25,6 +26,25 @@ SYNC_INTERVAL_S = 1.0
 def is_unfinished(path: Path) -> bool:
     journal = beside(path, "journal")
     return journal.is_file() and b'"finished": true' not in journal.read_bytes()[-1000:]
+
+
+def can_resume(path: Path, settings: dict[str, Any]) -> bool:
+    """Says whether `appending` would take this file up."""
+    try:
+        _resume_point(path, beside(path, "journal"), json.loads(_header(settings)))
+    except (ConfigError, FileNotFoundError):
+        return False
+    return True
+
+
+def discard(path: Path) -> None:
+    """Removes the file, its journal and its lock."""
+    for file in (path, beside(path, "journal"), beside(path, "lock")):
+        file.unlink(missing_ok=True)
+
+
+def _header(settings: dict[str, Any]) -> bytes:
+    return json_line({"format_version": FORMAT_VERSION, **settings}).encode()
 
 
 class Appender:
@@ -57,12 +77,9 @@ def appending(path: Path, settings: dict[str, Any]) -> Iterator[Appender]:
     """Refuses other `settings` than the file was begun with, a second writer, and a file that is not ours."""
     journal_path = beside(path, "journal")
     with ExitStack() as stack:
-        stack.enter_context(held(path))
-        header, last, kept = (
-            json_line({"format_version": FORMAT_VERSION, **settings}).encode(),
-            dict[str, Any](),
-            0,
-        )
+        stack.enter_context(locked(path))
+        header, kept = _header(settings), 0
+        last: dict[str, Any] = {}
         if path.exists() and path.stat().st_size:
             last, kept = _resume_point(path, journal_path, json.loads(header))
         try:

@@ -10,8 +10,9 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from mshep_rl.atomic import atomic_write
 from mshep_rl.data import exports
-from mshep_rl.data.files import json_line, whole
+from mshep_rl.data.files import json_line
 from mshep_rl.data.options import Reading
 from mshep_rl.data.readers import Reader
 from mshep_rl.data.rows import DELIMITERS, PARQUET
@@ -64,7 +65,7 @@ def convert(
             counts["no_gold_answer"] += record.answer is None
             yield line
 
-    with closing(Seen()) as prompts, whole(out) as partial:
+    with closing(Seen()) as prompts, atomic_write(out) as partial:
         if suffix in PARQUET:
             _write_parquet(partial, lines(prompts), out)
         else:

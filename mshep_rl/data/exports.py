@@ -3,7 +3,7 @@
 from mshep_rl.data.formats import math_shepherd
 from mshep_rl.data.formats.cells import Row, set_aside
 from mshep_rl.data.formats.problems import problem_id
-from mshep_rl.records import Problem, Solution
+from mshep_rl.records import ANSWER_AS_GIVEN, Problem, Solution
 
 
 def to_math_shepherd(record: Problem) -> Row:
@@ -24,7 +24,7 @@ def to_openrlhf(record: Problem, prompt: str) -> Row:
     rest = _other_fields(record)
     del rest["answer"]
     if isinstance(record, Solution):
-        rest = {key: rest[key] for key in ("id", "solution") if key in rest}
+        rest = {key: rest[key] for key in ("id", "solution", ANSWER_AS_GIVEN) if key in rest}
     return row | set_aside(rest, row)
 
 

@@ -1,12 +1,13 @@
 """What a user may say about a source, where its keys do not say enough."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from pydantic import StringConstraints
 
 from mshep_rl import config
+from mshep_rl.tasks import Task
 
 _Name = Annotated[str, StringConstraints(min_length=1)] | None
 
@@ -15,7 +16,9 @@ class Columns(config.Config):
     """For each field, the column that holds it. `a.b` reaches inside an object."""
 
     id: _Name = None
+    """The problem's id. Rows with one id are candidates for one problem."""
     problem: _Name = None
+    """The problem's text."""
     answer: _Name = None
     """The gold answer, or a worked solution that ends in it."""
     solution: _Name = None
@@ -23,10 +26,15 @@ class Columns(config.Config):
     response: _Name = None
     """A model's solution as one text, or a list of such candidates. It is cut into steps."""
     steps: _Name = None
+    """A solution's steps, as a list."""
     labels: _Name = None
+    """One label a step."""
     correct: _Name = None
+    """Whether the solution's final answer is right."""
     score: _Name = None
+    """The solution's score."""
     step_scores: _Name = None
+    """One score a step."""
 
 
 @dataclass(frozen=True)
@@ -40,3 +48,11 @@ class Reading:
     """Between a table's cells. None is a comma, or a tab in a .tsv file."""
     skip_bad_rows: bool = False
     """Report each one, and go on."""
+    answers_as_given: bool = False
+    """Keep each gold answer as the file has it, for a checker. A row may then have none."""
+
+    def for_task(self, task: Task | None) -> "Reading":
+        """Returns these options with the task's step rule, and with the gold answers that its checker expects."""
+        if task is None:
+            return self
+        return replace(self, split=task.split, answers_as_given=task.checker is not None)

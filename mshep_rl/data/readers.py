@@ -16,7 +16,7 @@ from mshep_rl.data.options import Reading
 from mshep_rl.data.seen import Seen
 from mshep_rl.data.sources import source_rows
 from mshep_rl.errors import DataError
-from mshep_rl.records import Problem, Solution
+from mshep_rl.records import ANSWER_AS_GIVEN, Problem, Solution
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ class Reader:
         kind = Solution if self._want != "problems" and "steps" in fields[0] else Problem
         records = [kind.model_validate(record) for record in fields]
         first = records[0]  # The candidates in one row share their problem.
-        if first.answer is None:
+        if first.answer is None and ANSWER_AS_GIVEN not in fields[0]:
             if self._need_answers:
                 raise ValueError(_NO_GOLD)
             notes.append(_NO_GOLD)
@@ -121,7 +121,9 @@ class Reader:
         if self._notes[_NO_GOLD] == read and self._want != "problems" and not _WITH_GOLD & self.formats.keys():
             del self._notes[_NO_GOLD]
         for note, count in self._notes.items():
-            places = ", ".join(map(self._short, self._places[note])) + ", ..." * (count > _PLACES_SHOWN)
+            places = ", ".join(map(self._short, self._places[note]))
+            if count > _PLACES_SHOWN:
+                places += ", ..."
             logger.warning("%s: in %d of %d rows, %s (%s).", self._source, count, read, note, places)
         if len(self.formats) > 1:  # A row that has lost a key can look like another format.
             kinds = (

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import httpx
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from mshep_rl.config import Config, added_key
+from mshep_rl.config import Config, ProcessCount, added_key
 from mshep_rl.generation.interface import PREFIX_CACHE_GIB, Generator
 from mshep_rl.models import CpuDtype
 from mshep_rl.tasks import Task
@@ -22,15 +22,17 @@ class Engine(Config):
     vllm: dict[str, Any] = Field(default_factory=dict)
     """Further arguments of `vllm.LLM`."""
     url: str | None = None
-    """Of an OpenAI-compatible server, up to and with its `/v1`."""
+    """The URL of an OpenAI-compatible server, ending in `/v1`."""
     tokenizer: str | None = None
-    """A served model's, for its chat template. None takes the model's name."""
+    """The tokenizer of a served model, for its chat template. None takes the model's name."""
     key_variable: str = "OPENAI_API_KEY"
     """The environment variable that holds the server's key. The key itself is never a setting."""
-    concurrency: PositiveInt = 32
+    concurrency: ProcessCount = 32
+    """Requests that a server is sent at once."""
     retry_seconds: PositiveFloat = 300
+    """How long a server may be busy or away before the work stops."""
     cpu_dtype: CpuDtype | None = added_key(None)
-    """For transformers on a CPU. None is the recipe's, or else float32."""
+    """What transformers computes in on a CPU. None is the recipe's, or else float32."""
     prefix_cache_gib: NonNegativeFloat = added_key(PREFIX_CACHE_GIB)
     """For transformers on a CPU: the memory for the keys and values of earlier prefixes. 0 decodes the plain way."""
 
@@ -56,6 +58,10 @@ class Engine(Config):
         if self.cpu_dtype:
             precision["cpu_dtype"] = self.cpu_dtype
         return precision
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return self.precision
 
     def with_gpu_share(self, share: float) -> "Engine":
         """vLLM would take nearly all of a GPU's memory, and leave none for a second model. The user's figure holds."""

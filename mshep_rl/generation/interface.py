@@ -3,25 +3,36 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat
 
-from mshep_rl.config import Config
+from mshep_rl.config import Config, Count
 from mshep_rl.tasks import Task
 
 PREFIX_CACHE_GIB = 2.0
+BATCHES_A_ROUND = 8
+"""What a generator is handed at once: enough to sort its rows by length, and for one short batch not to matter."""
+
+StopTexts = tuple[Annotated[str, Field(min_length=1)], ...]
 
 
 class Sampling(Config):
     temperature: NonNegativeFloat = 1.0
-    """0 is greedy."""
+    """The sampling temperature. 0 is greedy."""
     top_p: float = Field(1.0, gt=0, le=1)
-    max_new_tokens: PositiveInt = 512
-    stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    """The share of the probability that nucleus sampling keeps."""
+    max_new_tokens: Count = 512
+    """The most tokens in a completion. One that reaches this limit is cut off, and has no answer."""
+    stop: StopTexts = ()
     """A completion ends before the first of these texts, and does not count as cut off."""
-    batch_size: PositiveInt = 64
+    batch_size: Count = 64
     """Rows that transformers decodes at once. Any generator is handed several times as many."""
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The batch size may change, as it must after running out of memory. So may a stage's own engine."""
+        return self.model_dump(exclude={"batch_size", "engine"})
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.generation.interface import Advance, Completion, Request, Sampling
 from mshep_rl.generation.prompts import request_ids
 from mshep_rl.models import load_tokenizer
-from mshep_rl.retries import StayedDown, post_patiently
+from mshep_rl.retries import ServerUnavailable, post_with_retries
 from mshep_rl.tasks import Task
 
 TIMEOUT_S = 600
@@ -69,15 +69,15 @@ class ServerGenerator:
         body |= {"temperature": sampling.temperature, "top_p": sampling.top_p, "max_tokens": sampling.max_new_tokens}
         body |= {"stop": list(sampling.stop)} if sampling.stop else {}
         try:
-            response = post_patiently(self._http, self._url, body, self._retry_s, away=range(500, 600))
-        except StayedDown as cause:
+            response = post_with_retries(self._http, self._url, body, self._retry_s, away=range(500, 600))
+        except ServerUnavailable as cause:
             raise RunError(f"{self._url} stayed down or busy for {self._retry_s:g} s ({cause})") from None
         if response.status_code in (400, 413, 422) and _TOO_LONG.search(response.text):
             return []
         try:
             drawn = _completions(response.raise_for_status().json())
         except (httpx.HTTPStatusError, ValueError, KeyError, TypeError, AttributeError):
-            hint = f" The key comes from {self._key_variable}." * (response.status_code in (401, 403))
+            hint = f" The key comes from {self._key_variable}." if response.status_code in (401, 403) else ""
             said = response.text.replace(self._key, "[the key]") if self._key else response.text
             raise RunError(f"{self._url} gave no completions: {response.status_code} {said[:300]}{hint}") from None
         if len(drawn) != n:

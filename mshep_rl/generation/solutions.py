@@ -1,12 +1,14 @@
 """Samples whole solutions, cuts them into steps and grades them."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from mshep_rl import progress
 from mshep_rl.errors import DataError
 from mshep_rl.generation.interface import Advance, Generator, Request, Sampling, seed_for
 from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.records import OF_ONE_SOLUTION, Problem, Solution
+from mshep_rl.tasks import Task
 
 
 def sample_solutions(
@@ -31,9 +33,9 @@ def sample_solutions(
                 f"problem {problem.id} ({problem.problem[:60]!r}) and max_new_tokens={sampling.max_new_tokens} "
                 "together pass the model's context"
             )
-        shared = problem.model_dump(exclude={"solution", *OF_ONE_SOLUTION})
+        shared = shared_fields(problem, task)
         for completion in completions:
-            verdict = task.judge(completion.text, problem.answer, completion.cut_off) if problem.answer else None
+            verdict = task.check(problem, completion.text, completion.cut_off) if task.can_check(problem) else None
             timeouts += verdict is not None and verdict.reason == "timeout"
             correct = verdict.correct if verdict else None
             solutions.append(
@@ -41,6 +43,12 @@ def sample_solutions(
             )
     warn_of_timeouts(timeouts, len(solutions))
     return solutions
+
+
+def shared_fields(problem: Problem, task: Task) -> dict[str, Any]:
+    """Returns the fields that a new solution takes from its problem. Only a checker may need the worked solution."""
+    left_out = set(OF_ONE_SOLUTION) if task.checker else {"solution", *OF_ONE_SOLUTION}
+    return problem.model_dump(exclude=left_out)
 
 
 def deduplicate(solutions: Iterable[Solution]) -> list[Solution]:

@@ -4,7 +4,7 @@ import re
 from fractions import Fraction
 from functools import lru_cache
 
-from mshep_rl.grading.exact import Beyond, Value
+from mshep_rl.grading.exact import NeedsSympy, Value
 
 _TOKEN = re.compile(
     r"(?P<whole>\d+) ?(?:\\frac\{(?P<top>\d+)\}\{(?P<bottom>\d+)\}| (?P<over>\d+/\d+))(?![\d.^])"
@@ -25,7 +25,7 @@ class Malformed(Exception):
 
 @lru_cache(maxsize=20_000)
 def evaluate(text: str) -> Value:
-    """Raises Malformed, or `exact`'s Beyond or TooCostly."""
+    """Raises Malformed, or `exact`'s NeedsSympy or TooCostly."""
     try:
         return _Parser(text).until("")
     except ZeroDivisionError:
@@ -94,7 +94,7 @@ class _Parser:
             return self._atom() / self._atom()
         if token[0] == "\\sqrt" and self._next() != "[":
             return self._atom().sqrt()
-        raise Beyond if token[0][1:] or token[0] in "|!_" else Malformed
+        raise NeedsSympy if token[0][1:] or token[0] in "|!_" else Malformed
 
     def _next(self) -> str:
         return self._tokens[-1][0] if self._tokens else ""

@@ -11,7 +11,7 @@ from typing import Literal
 from mshep_rl.errors import DataError
 from mshep_rl.grading.arithmetic import Malformed, evaluate
 from mshep_rl.grading.equivalence import LONGEST_ANSWER, Comparison
-from mshep_rl.grading.exact import Beyond, TooCostly
+from mshep_rl.grading.exact import NeedsSympy, TooCostly
 from mshep_rl.grading.notation import normalise
 from mshep_rl.grading.structure import members
 from mshep_rl.grading.symbolic import Symbolic
@@ -19,7 +19,9 @@ from mshep_rl.grading.units import conversion, quantity
 
 logger = logging.getLogger(__name__)
 
-Reason = Literal["no_answer", "several_answers", "text", "number", "exact", "symbolic", "timeout"]
+Reason = Literal[
+    "no_answer", "several_answers", "text", "number", "exact", "symbolic", "timeout", "checker", "yes_or_no"
+]
 
 _NUMBER = re.compile(r"-?\d{1,100}(?:\.\d{1,100})?", re.ASCII)
 
@@ -28,7 +30,8 @@ _NUMBER = re.compile(r"-?\d{1,100}(?:\.\d{1,100})?", re.ASCII)
 class Verdict:
     correct: bool
     answer: str | None
-    reason: Reason
+    """The answer that the response states, or None if it states none."""
+    reason: Reason = "checker"
     """How it was settled. `timeout` is any limit of time, memory or size: it counts as wrong, and callers report it."""
 
 
@@ -79,7 +82,7 @@ def converts(first: str, second: str) -> bool:
     try:
         amount, other_amount = (evaluate(side.amount.replace(",", "")).rough() for side in (given, other))
         return cmath.isclose(amount * factor, other_amount, rel_tol=0.08)
-    except (Beyond, Malformed, TooCostly, ArithmeticError, RecursionError):
+    except (NeedsSympy, Malformed, TooCostly, ArithmeticError, RecursionError):
         return False
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from mshep_rl.grading.arithmetic import Malformed, evaluate
-from mshep_rl.grading.exact import Beyond, TooCostly, Value
+from mshep_rl.grading.exact import NeedsSympy, TooCostly, Value
 from mshep_rl.grading.notation import depth, inside, normalise, split, unwrap
 from mshep_rl.grading.structure import (
     ORDER,
@@ -153,11 +153,11 @@ class Comparison:
                 values.append(evaluate(text))
             except Malformed:
                 return False
-            except Beyond:
+            except NeedsSympy:
                 continue
         try:
             return values[0].equals(values[1]) if len(values) == 2 else self._symbolic(answer, gold)
-        except Beyond:
+        except NeedsSympy:
             return self._symbolic(answer, gold)
 
 
@@ -197,14 +197,14 @@ def _multiple(given: list[str], wanted: list[str]) -> Fraction | None:
         return None
     try:
         return (first / second).rational()
-    except (Beyond, ZeroDivisionError):
+    except (NeedsSympy, ZeroDivisionError):
         return None
 
 
 def _exact(text: str) -> Value | None:
     try:
         return evaluate(_without_commas(text))
-    except (Beyond, Malformed):
+    except (NeedsSympy, Malformed):
         return None
 
 

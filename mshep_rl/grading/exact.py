@@ -21,7 +21,7 @@ _LARGEST_RADICAND = 10**8
 _HIGHEST_DEGREE = 256
 
 
-class Beyond(Exception):
+class NeedsSympy(Exception):
     """This arithmetic cannot express it, but SymPy may."""
 
 
@@ -65,14 +65,14 @@ class Value:
     def __pow__(self, exponent: "Value") -> "Value":
         power, base = exponent.rational(), self.rational()
         if power is None or power.denominator > 2:
-            raise Beyond
+            raise NeedsSympy
         if power.denominator == 2:
             return self.sqrt() ** Value.of(power.numerator)
         if base is not None:
             _check_size(abs(power) * (max(abs(base.numerator), base.denominator).bit_length() - 1))
             return Value.of(base**power.numerator)
         if abs(power) > _HIGHEST_DEGREE:
-            raise Beyond
+            raise NeedsSympy
         result = Value.of(1)
         for bit in bin(abs(power.numerator))[2:]:
             result = result * result * self if bit == "1" else result * result
@@ -80,12 +80,12 @@ class Value:
 
     def sqrt(self) -> "Value":
         if (number := self.rational()) is None:
-            raise Beyond
+            raise NeedsSympy
         radicand, outside = abs(number.numerator) * number.denominator, Fraction(1, number.denominator)
         if (root := math.isqrt(radicand)) ** 2 == radicand:
             radicand, outside = 1, outside * root
         if radicand > _LARGEST_RADICAND:
-            raise Beyond
+            raise NeedsSympy
         rest = radicand
         for factor in range(2, round(radicand ** (1 / 3)) + 2):
             while rest % factor**2 == 0:
@@ -99,7 +99,7 @@ class Value:
     def factorial(self) -> "Value":
         number = self.rational()
         if number is None or number.denominator != 1 or number < 0:
-            raise Beyond
+            raise NeedsSympy
         _check_size(number * number.numerator.bit_length())
         return Value.of(math.factorial(number.numerator))
 
@@ -130,7 +130,7 @@ class Value:
 
 def _check_size(bits: Fraction | int) -> None:
     if bits > _MOST_BITS:
-        raise TooCostly if bits > _HOPELESS_BITS else Beyond
+        raise TooCostly if bits > _HOPELESS_BITS else NeedsSympy
 
 
 def _sum(left: Polynomial, right: Polynomial) -> Polynomial:
@@ -141,7 +141,7 @@ def _product(left: Polynomial, right: Polynomial) -> Polynomial:
     if left is _ONE or right is _ONE:
         return right if left is _ONE else left
     if len(left) * len(right) > _MOST_PRODUCTS:
-        raise Beyond
+        raise NeedsSympy
     total: Polynomial = {}
     for (a, a_names), a_factor in left.items():
         for (b, b_names), b_factor in right.items():
@@ -155,5 +155,5 @@ def _tidy(terms: Polynomial) -> Polynomial:
     """Drops zeros, and bounds the work that the next operation can take."""
     bits = sum(factor.numerator.bit_length() + factor.denominator.bit_length() for factor in terms.values())
     if bits > 2 * _MOST_BITS or any(len(names) > _HIGHEST_DEGREE for _, names in terms):
-        raise Beyond
+        raise NeedsSympy
     return {term: factor for term, factor in terms.items() if factor}

@@ -79,7 +79,7 @@ class _Value:
             r"(?:[ap]\.m\.|and a (?:half|quarter)|(?:square |cubic )?[a-z]{2,}\b(?!-| graders))", self.after
         )
         plain = not unit or re.match(r"(?:or|and|not)$|[a-z]{2}$(?<![ckmpa]m)(?<!kg)(?<!ft)(?<!pi)", unit[0])
-        text = "-" * self.before.endswith(("negative", "minus")) + self.text
+        text = "-" + self.text if self.before.endswith(("negative", "minus")) else self.text
         return text if plain or not unit or not text.rstrip("$\\)]")[-1:].isdigit() else f"{text} {unit[0]}"
 
 

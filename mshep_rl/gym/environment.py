@@ -6,9 +6,11 @@ from typing import Any, ClassVar
 
 import gymnasium
 
-from mshep_rl.data import local_file, read_problems
+from mshep_rl.data import Reading, local_file, read_problems
 from mshep_rl.data.formats import to_record
 from mshep_rl.errors import ConfigError, DataError
+from mshep_rl.grading import Verdict
+from mshep_rl.grading.checker import has_marked_answer
 from mshep_rl.gym.spaces import UnicodeText, is_text
 from mshep_rl.records import Problem
 from mshep_rl.tasks import Task, load_task
@@ -35,7 +37,7 @@ class MathSteps(gymnasium.Env[str, str]):
 
     def __init__(
         self,
-        task: str | Path | Task = "lab",
+        task: str | Path | dict[str, Any] | Task = "lab",
         split: str = "train",
         problems: str | Path | None = None,
         max_steps: int = 64,
@@ -49,7 +51,7 @@ class MathSteps(gymnasium.Env[str, str]):
             raise ConfigError("max_steps and max_length must be at least 1")
         if render_mode not in (None, "ansi"):
             raise ConfigError(f"render_mode is {render_mode!r}: the only one is ansi")
-        self.task = task if isinstance(task, Task) else load_task(str(task))
+        self.task = load_task(task)
         # Any step could pass for a closing sentence, so only a marked answer ends an episode.
         self._marked = self.task.model_copy(update={"answer_form": "marked"} if self.task.answer_form == "any" else {})
         self.render_mode, self._max_steps, self._max_length = render_mode, max_steps, max_length
@@ -65,14 +67,18 @@ class MathSteps(gymnasium.Env[str, str]):
         if not self._source:
             raise ConfigError(f"the task has no {self._split} split: pass problems=FILE")
         source = str(self._source)
-        self._problems = self._problems or (_read(source) if local_file(source) else _read_once(source))
+        if not self._problems:
+            read = _read if local_file(source) else _read_once
+            self._problems = read(source, self.task)
         return self._problems
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
         """Draws a problem, unless `options` holds an `index` among `problems`, or a `problem` and its `answer`."""
         super().reset(seed=seed)
         problem = self._choose(options or {})
-        prompt = self.task.fill(problem.problem) + "\n" * self.task.chat  # In place of the chat template's own break.
+        prompt = self.task.fill(problem.problem)
+        if self.task.chat:
+            prompt += "\n"  # In place of the chat template's own break.
         if len(prompt) > LONGEST_PROMPT:
             raise DataError(f"the prompt of problem {problem.id} is past the limit of {LONGEST_PROMPT} characters")
         self.problem, self._prompt, self._response, self._actions, self._over = problem, prompt, "", 0, False
@@ -88,7 +94,7 @@ class MathSteps(gymnasium.Env[str, str]):
         steps = self.task.split(kept := written[: self._max_length])
         self._response = kept if len(steps) <= self._max_steps else "".join(steps[: self._max_steps])
         # As in PPO, a response that lost text to a limit has no answer.
-        verdict = self._marked.judge(self._response, self.problem.gold, cut_off=self._response != written)
+        verdict = self._verdict(cut_off=self._response != written)
         terminated = verdict.answer is not None
         if not terminated:
             self._response = self.task.end_step(self._response)[: self._max_length]
@@ -103,13 +109,21 @@ class MathSteps(gymnasium.Env[str, str]):
     def render(self) -> Any:
         return self._text() if self.render_mode else None
 
+    def _verdict(self, cut_off: bool) -> Verdict:
+        if not self.task.checker:
+            return self._marked.check(self.problem, self._response, cut_off)
+        verdict = self.task.check(self.problem, self._response, cut_off)
+        # A checker's plain "no" may only mean "not yet".
+        unfinished = not verdict.correct and not has_marked_answer(self._response, self.task.answer_form)
+        return Verdict(False, None, "no_answer") if verdict.reason == "yes_or_no" and unfinished else verdict
+
     def _choose(self, options: dict[str, Any]) -> Problem:
         if options.keys() - {"index"}:
             try:
-                problem = Problem.model_validate(to_record(options))
+                problem = Problem.model_validate(to_record(options, Reading().for_task(self.task)))
             except ValueError as error:
                 raise DataError(f"options must hold an `index`, or a `problem` and its `answer`: {error}") from None
-            return problem.model_copy(update={"answer": problem.gold})
+            return problem if self.task.checker else problem.model_copy(update={"answer": problem.gold})
         index = options["index"] if options else self.np_random.integers(len(self.problems))
         if index not in range(len(self.problems)):
             raise DataError(f"there is no problem with the index {index!r}: there are {len(self.problems)}")
@@ -122,8 +136,8 @@ class MathSteps(gymnasium.Env[str, str]):
         return {"id": self.problem.id, "problem": self.problem.problem, "steps": self.task.split(self._response)}
 
 
-def _read(source: str) -> list[Problem]:
-    return read_problems(source, need_answers=True)
+def _read(source: str, task: Task) -> list[Problem]:
+    return read_problems(source, need_answers=True, reading=Reading().for_task(task))
 
 
 _read_once = cache(_read)  # The lab and the hub do not change, and a vector asks for them many times.

@@ -8,8 +8,8 @@ import gymnasium
 from gymnasium.utils import RecordConstructorArgs
 
 from mshep_rl.errors import ConfigError
-from mshep_rl.scoring.card import Kind, load_card
-from mshep_rl.scoring.client import RewardClient, is_url, served_card
+from mshep_rl.scoring.card import Kind
+from mshep_rl.scoring.loading import ScorerSource, describe_scorer, load_scorer
 from mshep_rl.shaping import Facts, Shaping, load_shaping, pay
 from mshep_rl.shaping.settings import Terminal
 
@@ -35,22 +35,21 @@ class _Paying(gymnasium.Wrapper[str, str, str, str], RecordConstructorArgs):
 class _Scoring(_Paying):
     kind: Kind
 
-    def __init__(self, env: Env, model: str | Path) -> None:
-        """`model` is a folder, a name, or the URL of `mshep serve`."""
-        RecordConstructorArgs.__init__(self, model=str(model))
+    def __init__(self, env: Env, model: ScorerSource) -> None:
+        """`model` is a scorer of any kind: see `load_scorer`."""
+        RecordConstructorArgs.__init__(
+            self, model=str(model) if isinstance(model, Path) else model, _disable_deepcopy=True
+        )
         super().__init__(env)
-        card = served_card(str(model)) if is_url(model) else load_card(model)
-        card.check(model, self.kind, env.get_wrapper_attr("task").step_rule)
-        if not is_url(model):
-            from mshep_rl.scoring.model import RewardModel
-
-        self._model = RewardClient(str(model), self.kind) if is_url(model) else RewardModel(card)
+        describe_scorer(model, self.kind).check(model, self.kind, env.get_wrapper_attr("task").step_rule)
+        self._model = load_scorer(model, self.kind)
+        self._loaded_here = self._model is not model
 
     def _score(self, info: dict[str, Any]) -> list[float]:
         return self._model.score([(info["problem"], info["steps"])])[0]
 
     def close(self) -> None:
-        if isinstance(self._model, RewardClient):
+        if self._loaded_here:
             self._model.close()
         super().close()
 
@@ -83,7 +82,7 @@ class OrmReward(_Scoring):
 
 
 class ShapedReward(_Paying):
-    """Replaces the reward by what a shaping config pays in PPO, less the KL term, which needs a policy.
+    """Replaces the reward by what a shaping config gives in PPO, without the KL term, which needs a policy.
 
     The last `info` holds `step_rewards` and `terminal_reward`.
 
@@ -93,10 +92,10 @@ class ShapedReward(_Paying):
     2.0
     """
 
-    def __init__(self, env: Env, shaping: str | Path | Shaping = "default") -> None:
+    def __init__(self, env: Env, shaping: str | Path | dict[str, Any] | Shaping = "default") -> None:
         RecordConstructorArgs.__init__(self, shaping=shaping)
         super().__init__(env)
-        self.shaping = shaping if isinstance(shaping, Shaping) else load_shaping(str(shaping))
+        self.shaping = load_shaping(shaping)
         if names := self.shaping.step.needing("a group"):
             raise ConfigError(f"{names[0]} at group_mean needs a group of responses, and an episode is only one")
         for kind in self.shaping.reward_models:

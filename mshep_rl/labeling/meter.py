@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 
 from mshep_rl.generation import Request
 from mshep_rl.generation.interface import Advance
-from mshep_rl.labeling.pool import Pool
 from mshep_rl.labeling.prefixes import Prefix
+from mshep_rl.labeling.problem import ProblemState
 
 
 class Meter:
@@ -18,18 +18,18 @@ class Meter:
         The work is then taken to grow as the square root of the completions.
         """
         self._advance, self._completer_remembers = advance, completer_remembers
-        self._shares: dict[Pool, float] = {}
+        self._shares: dict[ProblemState, float] = {}
         """For each unfinished problem, the share of its completions that has been counted."""
         self._unreported = 0.0
 
-    def start_round(self, asked: Mapping[Pool, Mapping[Prefix, Request]]) -> Advance:
+    def start_round(self, asked: Mapping[ProblemState, Mapping[Prefix, Request]]) -> Advance:
         """Returns the function that reports the round's work, bit by bit, as its completions finish."""
         if (advance := self._advance) is None:
             return None
-        sizes = {pool: sum(request.n for request in requests.values()) for pool, requests in asked.items()}
-        for pool, size in sizes.items():
-            share = self._shares.get(pool, 0.0)
-            self._count(pool, share + (1 - share) * size / pool.completions_left())
+        sizes = {state: sum(request.n for request in requests.values()) for state, requests in asked.items()}
+        for state, size in sizes.items():
+            share = self._shares.get(state, 0.0)
+            self._count(state, share + (1 - share) * size / state.completions_left())
         each = self._unreported / sum(sizes.values())
 
         def on_completions(count: int) -> None:
@@ -38,17 +38,17 @@ class Meter:
 
         return on_completions
 
-    def finish(self, pool: Pool) -> None:
+    def finish(self, state: ProblemState) -> None:
         """Reports all that is left of a problem that needs no more completions."""
-        self._count(pool, 1.0)
-        del self._shares[pool]
+        self._count(state, 1.0)
+        del self._shares[state]
         if self._advance:
             self._advance(self._unreported)
         self._unreported = 0.0
 
-    def _count(self, pool: Pool, share: float) -> None:
-        self._unreported += pool.ledger.steps * (self._work(share) - self._work(self._shares.get(pool, 0.0)))
-        self._shares[pool] = share
+    def _count(self, state: ProblemState, share: float) -> None:
+        self._unreported += state.ledger.steps * (self._work(share) - self._work(self._shares.get(state, 0.0)))
+        self._shares[state] = share
 
     def _work(self, share: float) -> float:
         return math.sqrt(share) if self._completer_remembers else share

@@ -21,7 +21,8 @@ def exact(chains: Sequence[Chain], n: int) -> Wanted:
 def fast(chains: Sequence[Chain], n: int) -> Wanted:
     """One more for the prefix that each solution's search for its first bad step is at.
 
-    This takes all prefixes before a witnessed one to be good, and all after a bad one to be bad.
+    This assumes that a solution never recovers. If a prefix reached the right answer, the earlier steps are good.
+    If a prefix is bad, so are the later steps.
     """
     return {probe: 1 for chain in chains if (probe := _probe(chain, n))}
 

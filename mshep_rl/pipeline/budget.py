@@ -1,18 +1,22 @@
 """The prompts and rollouts that a recipe allows. PPO and RFT get the same."""
 
 import logging
+from collections.abc import Sequence
 from itertools import cycle, islice
+from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from mshep_rl import config
-from mshep_rl.errors import DataError
-from mshep_rl.models import load_tokenizer, prompt_ids
-from mshep_rl.pipeline.job import Job
-from mshep_rl.pipeline.recipe import Recipe
+from mshep_rl.errors import ConfigError, DataError
+from mshep_rl.models import prompt_ids
+from mshep_rl.pipeline.recipe import Ppo
 from mshep_rl.records import Problem
+from mshep_rl.tasks import Task
 
 logger = logging.getLogger(__name__)
+
+MOST_PROMPTS = 20_000_000
 
 
 class Budget(config.Config):
@@ -20,8 +24,8 @@ class Budget(config.Config):
 
     iterations: int
     batch_size: PositiveInt = Field(1024, alias="rollout.batch_size")
-    samples: PositiveInt = Field(1, alias="rollout.n_samples_per_prompt")
-    max_new_tokens: PositiveInt = Field(alias="rollout.max_new_tokens")
+    samples: config.SampleCount = Field(1, alias="rollout.n_samples_per_prompt")
+    max_new_tokens: config.Count = Field(alias="rollout.max_new_tokens")
     temperature: PositiveFloat = Field(1.0, alias="rollout.temperature")
     top_p: float = Field(1.0, gt=0, le=1, alias="rollout.top_p")
     max_len: PositiveInt | None = Field(None, alias="data.max_len")
@@ -34,23 +38,33 @@ class Budget(config.Config):
 BUDGET_FLAGS = {field.alias for field in Budget.model_fields.values() if field.alias}
 
 
-def budget(recipe: Recipe) -> Budget:
-    flags = config.flatten(recipe.ppo.flags)
+def budget(ppo: Ppo) -> Budget:
+    flags = config.flatten(ppo.flags)
     own = {name: flags[name] for name in BUDGET_FLAGS if flags.get(name) is not None}
-    return config.validate(Budget, own | {"iterations": recipe.ppo.iterations}, "ppo.flags")
+    allowed = config.validate(Budget, own | {"iterations": ppo.iterations}, "ppo.flags")
+    if allowed.prompts > MOST_PROMPTS:
+        raise ConfigError(
+            f"ppo.iterations × ppo.flags.rollout.batch_size is past the limit of {MOST_PROMPTS:,} prompts"
+        )
+    return allowed
 
 
-def prompts_for(job: Job) -> list[Problem]:
-    """From the end, since the reward models were trained on the first problems. They repeat if there are too few."""
-    allowed, tokenizer = budget(job.recipe), load_tokenizer(job.root / "sft")
+def choose_prompts(
+    problems: Sequence[Problem], allowed: Budget, task: Task, tokenizer: Any, earlier_rounds: int = 0
+) -> list[Problem]:
+    """Returns one round's prompts. Each round goes on where the last one stopped, and they repeat if there are too few.
+
+    They are taken from the end, since the reward models were trained on the first problems.
+    """
     room = allowed.max_len - allowed.max_new_tokens if allowed.max_len else None
+    start, end = earlier_rounds * allowed.prompts, (earlier_rounds + 1) * allowed.prompts
     fitting, too_long = list[Problem](), 0
-    for row in reversed(job.problems(job.recipe.split_for("ppo"))):
-        if room is not None and len(prompt_ids(tokenizer, job.recipe.task.render(row.problem, tokenizer))) > room:
+    for row in reversed(problems):
+        if room is not None and len(prompt_ids(tokenizer, task.render(row.problem, tokenizer))) > room:
             too_long += 1
             continue
         fitting.append(row)
-        if len(fitting) == allowed.prompts:
+        if len(fitting) == end:
             break
     if not fitting:
         raise DataError(f"ppo.flags.data.max_len leaves {room} tokens for a prompt, and every prompt is longer")
@@ -58,4 +72,4 @@ def prompts_for(job: Job) -> list[Problem]:
         logger.warning(
             "Left out %d prompts that pass the %d tokens which ppo.flags.data.max_len leaves.", too_long, room
         )
-    return list(islice(cycle(fitting), allowed.prompts))
+    return list(islice(cycle(fitting), start, end))

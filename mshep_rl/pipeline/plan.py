@@ -1,44 +1,44 @@
-"""A recipe's stages in order, each with all that it depends on."""
+"""Turns a recipe into its stages, in order. This is the only place that knows how they connect."""
 
+import inspect
+import re
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
-from mshep_rl.config import Config
-from mshep_rl.data import local_file
+from mshep_rl import config, user_code
+from mshep_rl.data import read_problems
 from mshep_rl.errors import ConfigError
-from mshep_rl.pipeline import data_stage, given_labels, ppo_stage, rft_stages, stages
 from mshep_rl.pipeline.budget import budget
-from mshep_rl.pipeline.job import Stage
-from mshep_rl.pipeline.recipe import LAB_MODEL, Recipe
-from mshep_rl.scoring.card import load_card
+from mshep_rl.pipeline.preview import Preview
+from mshep_rl.pipeline.recipe import Recipe
+from mshep_rl.pipeline.stage import Output, Source, Stage
+from mshep_rl.pipeline.stages.data import DataStage
+from mshep_rl.pipeline.stages.evaluate import EvaluateStage
+from mshep_rl.pipeline.stages.given_labels import GivenLabelsStage
+from mshep_rl.pipeline.stages.label import LABELS, LabelStage
+from mshep_rl.pipeline.stages.ppo import PpoStage
+from mshep_rl.pipeline.stages.reward_model import OrmStage, PrmStage
+from mshep_rl.pipeline.stages.rft import RIGHT, RftStage, RolloutsStage
+from mshep_rl.pipeline.stages.sample import SOLUTIONS, SampleStage
+from mshep_rl.pipeline.stages.sft import SftStage
+from mshep_rl.pipeline.stages.verify import VerifyStage
+from mshep_rl.records import Problem
+from mshep_rl.scoring.card import Kind
 
-_VALIDATION = "data/validation.jsonl"
+_RESERVED = ("logs", "superseded", "commands", "sizes", "reasons")
+"""The other folders of a run, and the other keys of a dry run's JSON."""
+
+AnyStage = TypeVar("AnyStage", bound=Stage)
 
 
 def plan(recipe: Recipe) -> list[Stage]:
-    common: tuple[object, ...] = recipe.seed, recipe.task.rules
-    if recipe.cpu_dtype != "float32":
-        common += (recipe.cpu_dtype,)
-    tuning = f"data/{recipe.split_for('sft')}.jsonl"
-    sources, files = _outside(*recipe.sources.values())
-    sizes = recipe.data.model_dump(exclude={"sft_source", "ppo_source", "verify_source"})
-    form = recipe.task.answer_form if recipe.data.sft_source or recipe.data.ppo_source else None
-    model, folder = ([LAB_MODEL], ()) if recipe.model == LAB_MODEL else _outside(recipe.model)
-    greedy = _VALIDATION, "data/test.jsonl", "sft", recipe.method
+    return Plan(recipe).stages
 
-    def verifying(name: str, policy: str) -> Stage:
-        given, folders = _given(recipe.given.prm, recipe.given.orm)
-        inputs = _VALIDATION, f"data/{recipe.split_for('verify')}.jsonl", policy, *recipe.trained_judges
-        return Stage(name, getattr(stages, name), inputs, (common, _drawing(recipe, recipe.verify), given), folders)
 
-    return [
-        Stage("data", data_stage.run, (), (list(recipe.sources), sources, sizes, form), files),
-        Stage("sft", stages.sft, (tuning,), (common, recipe.sft.identity, model), folder, resumes=True, trains=True),
-        *_making_judges(recipe, common),
-        verifying("verify", "sft"),
-        *_making_the_policy(recipe, common),
-        Stage("evaluate", stages.evaluate, greedy, (common, _drawing(recipe, recipe.evaluate))),
-        *[verifying("verify_policy", recipe.method)] * (recipe.verify_policy and recipe.method != "sft"),
-    ]
+def in_round(name: str, number: int) -> str:
+    """Returns a stage's name in a round: `ppo`, then `ppo_2`, and so on."""
+    return name if number == 1 else f"{name}_{number}"
 
 
 def until(planned: list[Stage], last: str | None) -> list[Stage]:
@@ -48,59 +48,192 @@ def until(planned: list[Stage], last: str | None) -> list[Stage]:
     return planned[: names.index(last) + 1] if last else planned
 
 
-def _making_judges(recipe: Recipe, common: object) -> list[Stage]:
-    """Only what the reward models that are trained here will read."""
-    if not (trained := recipe.trained_judges):
-        return []
-    if recipe.given.labels:
-        source, file = _outside(recipe.given.labels)
-        made = [Stage("label", given_labels.run, ("data",), (common, source, recipe.data.skip_bad_rows), file)]
-    else:
-        pool, completer = _outside(*recipe.sample.models)[1], _outside(recipe.label.completer)[1]
-        sampling = common, _drawing(recipe, recipe.sample)
-        labelling = common, _drawing(recipe, recipe.label), recipe.task.oracle
-        made = [
-            Stage("sample", stages.sample, ("data/train.jsonl", "sft"), sampling, pool, resumes=True),
-            *[Stage("label", stages.label, ("sft", "sample"), labelling, completer, resumes=True)] * ("prm" in trained),
-        ]
-    base, folder = _outside(recipe.reward_base)
-    for kind in trained:
-        inputs = *["sft"] * (not recipe.reward_base), "label" if kind == "prm" or recipe.given.labels else "sample"
-        settings = common, getattr(recipe, kind).identity, base
-        made.append(Stage(kind, getattr(stages, kind), inputs, settings, folder, resumes=True, trains=True))
-    return made
+class Plan:
+    """A recipe's stages, with the policy and the scorers that they end in."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self._round, self._engine = recipe, 1, recipe.on_cpu(recipe.engine)
+        self.stages: list[Stage] = []
+        self._data = self._add(DataStage, "data", data=recipe.data, answers_as_given=recipe.task.checker is not None)
+        start = self._fine_tune() if recipe.sft else recipe.model
+        self.policy: Source = start
+        self.scorers: dict[Kind, Source] = {
+            kind: name for kind in recipe.reward_models if (name := getattr(recipe.given, kind))
+        }
+        for self._round in range(1, recipe.rounds + 1):
+            trained = self._train_reward_models(self._kinds_to_train())
+            self.scorers = {
+                kind: source for kind in recipe.reward_models if (source := trained.get(kind) or self.scorers.get(kind))
+            }
+            verified = []
+            if trained or (self.scorers and self._round == 1):
+                verified.append(self._verify("verify", "validation", "test").name)
+            if recipe.method == "ppo":
+                self.policy = self._ppo(after=verified)
+            elif recipe.method == "rft":
+                self.policy = self._rft()
+        self._round = 1
+        self._evaluate(start)
+        if recipe.verify_policy and recipe.method != "sft":
+            self._verify("verify_policy", "test")
+        for name, keys in recipe.stages.items():
+            if keys is not None:
+                self._add_users_stage(name, dict(keys))
+
+    def preview(self, root: Path, finished: set[str], dry_run: bool = False) -> Preview:
+        """Returns what the stages may look at in their checks. Finished splits are read from the run folder."""
+        read = partial(_saved_splits, root / self._data.name) if self._data.name in finished else self._data.read_splits
+        return Preview(self._recipe.model, read, self._recipe.split_for("sft"), dry_run)
+
+    def _add(self, kind: type[AnyStage], name: str, **fields: Any) -> AnyStage:
+        stage = kind(name=in_round(name, self._round), task=self._recipe.task, seed=self._recipe.seed, **fields)
+        self.stages.append(stage)
+        return stage
+
+    def _problems(self, use: str) -> Output:
+        return self._data.file(self._recipe.split_for(use))
+
+    def _fine_tune(self) -> Output:
+        recipe = self._recipe
+        assert recipe.sft
+        settings = recipe.on_cpu(recipe.sft)
+        return self._add(
+            SftStage, "sft", model=recipe.model, problems=self._problems("sft"), sft=settings, ranks=recipe.ranks
+        ).output
+
+    def _kinds_to_train(self) -> list[Kind]:
+        """A later round trains anew only the reward models that PPO uses, and only if it has new labels for them."""
+        recipe = self._recipe
+        if self._round == 1:
+            return list(recipe.trained_reward_models)
+        if recipe.method != "ppo" or recipe.given.labels:
+            return []
+        return [kind for kind in recipe.trained_reward_models if kind in recipe.ppo.reward_models]
+
+    def _train_reward_models(self, kinds: list[Kind]) -> dict[Kind, Output]:
+        if not kinds:
+            return {}
+        recipe = self._recipe
+        solutions = self._given_labels() if recipe.given.labels else self._sample()
+        common = {"reward_base": recipe.reward_base or self.policy, "ranks": recipe.ranks}
+        trained: dict[Kind, Output] = {}
+        if "prm" in kinds and recipe.prm:
+            labelled = solutions if recipe.given.labels else self._label(solutions)
+            trained["prm"] = self._add(
+                PrmStage, "prm", solutions=labelled, prm=recipe.on_cpu(recipe.prm), **common
+            ).output
+        if "orm" in kinds and recipe.orm:
+            trained["orm"] = self._add(
+                OrmStage, "orm", solutions=solutions, orm=recipe.on_cpu(recipe.orm), **common
+            ).output
+        return trained
+
+    def _sample(self) -> Output:
+        recipe = self._recipe
+        stage = self._add(
+            SampleStage,
+            "sample",
+            model=self.policy,
+            problems=self._data.file("train"),
+            sample=recipe.sample,
+            engine=recipe.on_cpu(recipe.sample.engine or recipe.engine),
+            workers=recipe.workers,
+        )
+        return stage.output / SOLUTIONS
+
+    def _label(self, solutions: Output) -> Output:
+        recipe = self._recipe
+        stage = self._add(
+            LabelStage,
+            "label",
+            solutions=solutions,
+            completer=recipe.label.completer or self.policy,
+            label=recipe.label,
+            engine=recipe.on_cpu(recipe.label.engine or recipe.engine),
+            workers=recipe.workers,
+        )
+        return stage.output / LABELS
+
+    def _given_labels(self) -> Output:
+        recipe = self._recipe
+        held_out = self._data.file("validation"), self._data.file("test"), self._problems("verify")
+        stage = self._add(
+            GivenLabelsStage,
+            "label",
+            labels=recipe.given.labels,
+            held_out=held_out,
+            skip_bad_rows=recipe.data.skip_bad_rows,
+        )
+        return stage.output / LABELS
+
+    def _verify(self, name: str, *splits: str) -> Stage:
+        files = {"validation": self._data.file("validation"), "test": self._problems("verify")}
+        return self._add(
+            VerifyStage,
+            name,
+            model=self.policy,
+            scorers=self.scorers,
+            problems={split: files[split] for split in splits},
+            verify=self._recipe.verify,
+            engine=self._engine,
+            cpu_dtype=self._recipe.cpu_dtype,
+        )
+
+    def _ppo(self, after: list[str]) -> Output:
+        """PPO waits for verification, so that the warning of a useless reward model comes before its cost."""
+        recipe = self._recipe
+        return self._add(
+            PpoStage,
+            "ppo",
+            model=self.policy,
+            scorers={kind: self.scorers[kind] for kind in recipe.ppo.reward_models},
+            problems=self._problems("ppo"),
+            ppo=recipe.ppo,
+            earlier_rounds=self._round - 1,
+            cpu_dtype=recipe.cpu_dtype,
+            after=after,
+        ).output
+
+    def _rft(self) -> Output:
+        recipe = self._recipe
+        rollouts = self._add(
+            RolloutsStage,
+            "rollouts",
+            model=self.policy,
+            problems=self._problems("ppo"),
+            ppo=budget(recipe.ppo),
+            earlier_rounds=self._round - 1,
+            engine=self._engine,
+            batch_size=recipe.sample.batch_size,
+        )
+        right, settings = rollouts.output / RIGHT, recipe.on_cpu(recipe.rft)
+        return self._add(RftStage, "rft", model=self.policy, solutions=right, rft=settings, ranks=recipe.ranks).output
+
+    def _evaluate(self, start: Source) -> None:
+        recipe = self._recipe
+        models = {"sft": start} if recipe.evaluate.sft else {}
+        models[recipe.policy] = self.policy
+        problems = {split: self._data.file(split) for split in ("validation", "test")}
+        self._add(
+            EvaluateStage, "evaluate", models=models, problems=problems, evaluate=recipe.evaluate, engine=self._engine
+        )
+
+    def _add_users_stage(self, name: str, keys: dict[str, Any]) -> None:
+        earlier = [stage.name for stage in self.stages]
+        if not re.fullmatch(r"[a-z]\w*", name, re.ASCII) or name in (*earlier, *_RESERVED):
+            raise ConfigError(f"stages.{name}: a stage needs a new name, of letters, digits and underscores")
+        type_name = keys.pop("type", None)
+        kind = user_code.find(type_name) if user_code.is_function_name(type_name) else None
+        if not (inspect.isclass(kind) and issubclass(kind, Stage)) or kind.run is Stage.run:
+            raise ConfigError(f"stages.{name}.type must be the module:Class of a mshep_rl.Stage that has a `run`")
+        ours = {"name": name, "type": type_name, "task": self._recipe.task, "seed": self._recipe.seed}
+        stage = config.validate(kind, keys | ours, f"stages.{name}")
+        if unknown := sorted({*stage.needs, *stage.after} - set(earlier)):
+            raise ConfigError(
+                f"stages.{name} needs the stage {unknown[0]}, but those before it are {', '.join(earlier)}"
+            )
+        self.stages.append(stage)
 
 
-def _making_the_policy(recipe: Recipe, common: object) -> list[Stage]:
-    prompts = f"data/{recipe.split_for('ppo')}.jsonl"
-    if recipe.method == "rft":
-        return [
-            Stage("rollouts", rft_stages.rollouts, (prompts, "sft"), (common, budget(recipe), recipe.engine.precision)),
-            Stage("rft", rft_stages.rft, ("sft", "rollouts"), (common, recipe.rft.identity), resumes=True, trains=True),
-        ]
-    if recipe.method == "sft":
-        return []
-    paying = recipe.ppo.reward_models
-    given, folders = _given(*(getattr(recipe.given, kind) for kind in paying))
-    code = [file for transform in recipe.ppo.shaping.step.user_transforms if (file := transform.source_file)]
-    inputs = prompts, "sft", *(kind for kind in paying if kind in recipe.trained_judges)
-    # After `verify`, so that its warning of a useless reward model comes before PPO is paid for.
-    return [Stage("ppo", ppo_stage.run, inputs, (common, recipe.ppo, given), (*folders, *code), after=("verify",))]
-
-
-def _drawing(recipe: Recipe, settings: Config) -> object:
-    """The batch size and the engine may change, as they must after running out of memory, and rerun nothing."""
-    engine = getattr(settings, "engine", None) or recipe.engine
-    return settings.model_dump(exclude={"batch_size", "engine"}), engine.precision
-
-
-def _given(*judges: str | None) -> tuple[list[str | None], tuple[Path, ...]]:
-    """A YAML file counts with the weights that it names."""
-    names, paths = _outside(*judges)
-    return names, (*paths, *_outside(*(load_card(path).weights for path in paths if path.is_file()))[1])
-
-
-def _outside(*names: str | None) -> tuple[list[str | None], tuple[Path, ...]]:
-    """As settings, and as files. What is on the disk counts by its content, so that moving it reruns nothing."""
-    paths = {name: path for name in names if name and (path := local_file(name)) and path.exists()}
-    return ["on disk" if name in paths else name for name in names], tuple(paths[n] for n in names if n in paths)
+def _saved_splits(folder: Path) -> dict[str, list[Problem]]:
+    return {file.stem: read_problems(file) for file in sorted(folder.glob("*.jsonl"))}

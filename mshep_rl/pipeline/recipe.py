@@ -1,28 +1,28 @@
 """A recipe: the settings of every stage of one run."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args
 
 from pydantic import Field, PositiveInt, model_validator
 
 from mshep_rl import config
 from mshep_rl.data import Columns
 from mshep_rl.generation import Engine, Sampling
-from mshep_rl.labeling import Labeling
+from mshep_rl.generation.interface import StopTexts
+from mshep_rl.generation.to_file import Sample
+from mshep_rl.labeling.settings import Label
 from mshep_rl.models import CpuDtype
+from mshep_rl.pipeline.preview import LAB_MODEL
 from mshep_rl.scoring.card import Kind
 from mshep_rl.shaping import Shaping
 from mshep_rl.tasks import Task
 from mshep_rl.training import OrmTraining, PrmTraining, Training
 
-LAB_MODEL = "lab"
-
 _HasDtype = TypeVar("_HasDtype", bound=Engine | Training)
 
 
 class Data(config.Config):
-    """How many problems of each split to use (None is all of them), and which columns hold them."""
-
     sft_source: str | None = None
     """The worked solutions for SFT. None is `task.train`."""
     ppo_source: str | None = None
@@ -30,153 +30,185 @@ class Data(config.Config):
     verify_source: str | None = None
     """The test problems on which verifiers are compared. None is `task.test`."""
     train_problems: PositiveInt | None = None
+    """How many training problems to use. None is all of them."""
     validation_problems: PositiveInt = 500
+    """How many validation problems to use, or to hold out of the training problems."""
     test_problems: PositiveInt | None = None
+    """How many test problems to use. None is all of them."""
     columns: Columns | None = None
-    """For every source. None knows a row by its keys."""
+    """Which columns hold the fields, in the task's sources. None recognises each row by its keys."""
     validation_columns: Columns | None = None
+    """The columns of the validation source, if they differ. `{}` recognises its rows by their keys."""
     test_columns: Columns | None = None
-    """In place of `columns`, for a source that is laid out otherwise. `{}` knows its rows by their keys."""
+    """The columns of the test source, if they differ. `{}` recognises its rows by their keys."""
     skip_bad_rows: bool = False
     """Report a broken row, or one with no gold answer, and go on. MATH's training set has two."""
 
 
 class Given(config.Config):
-    """What others have made, in place of the stages that would make it."""
-
     labels: str | None = None
-    """A source of solutions with step labels."""
+    """A source of solutions with step labels, in place of sampling and labelling."""
     prm: str | None = None
+    """A scorer of any kind, in place of training a PRM."""
     orm: str | None = None
-
-
-class Sample(Sampling):
-    problems: PositiveInt | None = None
-    n: PositiveInt = 15
-    """From each model."""
-    models: tuple[str, ...] = ()
-    """Further models to sample from, for a mixed pool."""
-    engine: Engine | None = None
-    """In place of the recipe's."""
-
-
-class Label(Labeling):
-    problems: PositiveInt | None = None
-    """Label the solutions of only the first so many problems. The ORM, which needs no step labels, gets all."""
-    completer: str | None = None
-    """None is the SFT model."""
-    engine: Engine | None = None
-    """In place of the recipe's."""
+    """A scorer of any kind, in place of training an ORM."""
 
 
 class Verify(Sampling):
-    n: PositiveInt = 16
+    n: config.SampleCount = 16
+    """Candidates for each problem."""
 
 
 class Ppo(config.Config):
-    iterations: PositiveInt
+    iterations: config.Count
+    """Batches of rollouts to train on, in each round."""
     shaping: Shaping
+    """The rewards: a name in `recipes/shaping/`, a YAML file, or the keys themselves."""
     flags: dict[str, Any] = Field(default_factory=dict)
     """OpenRLHF's own flags, nested at their dots."""
     gpu_flags: dict[str, Any] = Field(default_factory=dict)
-    """More of them, passed only where there is a GPU."""
-    reward_gpus: PositiveInt | None = None
+    """Further flags, which are passed only where there is a GPU."""
+    reward_gpus: config.ProcessCount | None = None
     """GPUs for the reward models alone. None has them share the first one."""
     oracle: bool = config.added_key(False)
-    """Pay the verdicts of a built-in task's oracle in place of the PRM's scores, to see what a perfect PRM gains."""
+    """Use the verdicts of a built-in task's oracle in place of the PRM's scores, to see what a perfect PRM gains."""
 
     @property
     def reward_models(self) -> list[Kind]:
-        """The models that must be served."""
+        """The run's scorers that give rewards."""
         return [kind for kind in self.shaping.reward_models if not (kind == "prm" and self.oracle)]
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Where the run logs, and where its reward models are served, change nothing that it learns."""
+        return self.model_dump(
+            by_alias=True, exclude={"reward_gpus": True, "flags": {"logger"}, "gpu_flags": {"logger"}}
+        )
 
 
 class Greedy(config.Config):
-    max_new_tokens: PositiveInt = 512
-    batch_size: PositiveInt = 64
+    max_new_tokens: config.Count = 512
+    """The most tokens in an answer."""
+    batch_size: config.Count = 64
+    """Rows that transformers decodes at once."""
+    stop: StopTexts = config.added_key(())
+    """An answer ends before the first of these texts."""
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"batch_size"})
 
 
 class Evaluate(Greedy):
     sft: bool = config.added_key(True)
-    """Whether the SFT model is evaluated beside the policy. In an ablation, one arm can do that for all."""
+    """Whether the starting model is evaluated beside the policy. In an ablation, one arm can do that for all."""
 
 
 class Recipe(config.Config):
     format_version: Literal[1] = 1
+    """The version of this format."""
     libraries: dict[str, str] = Field(default_factory=dict)
-    """What a run folder's config.yaml records. It is not an input, and lets that file be used as a recipe."""
+    """The versions that a run folder's config.yaml records. They are not an input."""
     note: str = ""
     """What a reader must know about the figures. It is printed under the table."""
     seed: int = 0
-    jobs: PositiveInt = 1
-    """How many stages may run side by side. Only the ORM ever can, beside labelling and the PRM."""
-    threads: PositiveInt | None = None
+    """The seed from which each stage derives its own."""
+    jobs: config.ProcessCount = 1
+    """How many stages may run side by side, as the ORM can beside labelling and the PRM."""
+    threads: config.ProcessCount | None = None
     """CPU threads for each process. None leaves it to torch and Ray."""
-    workers: PositiveInt = 1
-    """Ray actors that share the sampling and the labelling."""
-    ranks: PositiveInt = 1
+    workers: config.ProcessCount = 1
+    """Ray actors that share the stages `sample` and `label`. The other stages generate on one GPU."""
+    ranks: config.ProcessCount = 1
     """Processes, one a GPU, that share the training of the SFT and reward models."""
     cpu_dtype: CpuDtype = config.added_key("float32")
     """What every model computes in where there is no GPU. An engine or a training may set its own."""
     engine: Engine = Engine()
+    """What generates, in every stage but PPO."""
     task: Task
+    """The task: a name in `envs/`, a YAML file, or the keys themselves."""
     model: str
     """A folder, a hub name, or `lab` for the lab's untrained model."""
     reward_base: str | None = None
-    """What the reward models are trained from. None is the SFT model."""
+    """What the reward models are trained from. None is the model that sampled their solutions."""
     given: Given = Given()
+    """What exists already, in place of the stages that would make it."""
     data: Data = Data()
-    sft: Training = Training()
+    """Which problems are used, and how they are read."""
+    sft: Training | None = Training()
+    """Fine-tuning on the worked solutions. None starts from `model` as it is, and needs only gold answers."""
     sample: Sample = Sample()
+    """The sampling of the solutions that reward models learn from."""
     label: Label = Label()
-    prm: PrmTraining = PrmTraining()
+    """The labelling of their steps."""
+    prm: PrmTraining | None = PrmTraining()
+    """The PRM's training. None trains no PRM, and labels no steps."""
     orm: OrmTraining | None = OrmTraining()
-    """None trains no ORM."""
+    """The ORM's training. None trains no ORM."""
     verify: Verify = Verify()
+    """The sampling of the candidates on which voting and best-of-N are compared."""
     method: Literal["ppo", "rft", "sft"] = "ppo"
-    """What makes the policy from the SFT model: PPO, fine-tuning on its own right answers, or nothing."""
+    """What makes the policy: PPO, fine-tuning on the model's own right answers, or nothing after SFT."""
     ppo: Ppo
+    """PPO. Its rollouts are also RFT's budget."""
     rft: Training = Training()
+    """RFT's training."""
+    rounds: Annotated[int, Field(gt=0, le=100)] = config.added_key(1)
+    """How many times to label, train the reward models and run PPO, each time from the last policy."""
     verify_policy: bool = False
     """Also compare the verifiers on the trained policy's candidates."""
     evaluate: Evaluate = Evaluate()
+    """The greedy answers that measure accuracy."""
+    stages: dict[str, dict[str, Any] | None] = config.added_key({})
+    """Stages of your own, by name. Each has a `type`, which is its `module:Class`, and that class's fields."""
 
     @model_validator(mode="after")
     def _stages_fit_together(self) -> "Recipe":
         if not (self.task.train and self.task.test):
             raise ValueError("a recipe needs task.train and task.test")
-        for name in ("sft", *self.trained_judges, *["rft"] * (self.method == "rft")):
-            getattr(self, name).passes(self.ranks, f"{name}.")
-        if self.method == "ppo" and self.ppo.shaping.needs_orm and "orm" not in self.judges:
-            raise ValueError("ppo.shaping pays an ORM's score, so it needs the keys of `orm`, or given.orm")
-        if self.method == "ppo" and self.ppo.oracle:
-            if not self.task.oracle_judges_steps:
-                raise ValueError("ppo.oracle needs a built-in task, with its `oracle` and the step rule line")
-            if not self.ppo.shaping.needs_prm:
-                raise ValueError("ppo.oracle needs step rewards in ppo.shaping")
+        if not self.sft and self.model == LAB_MODEL:
+            raise ValueError("the lab's model is untrained, so it needs sft")
+        trained = ["sft", *self.trained_reward_models]
+        if self.method == "rft":
+            trained.append("rft")
+        for name in trained:
+            if training := getattr(self, name):
+                training.passes(self.ranks, f"{name}.")
+        if self.rounds > 1 and self.method == "sft":
+            raise ValueError("rounds needs a method that trains a policy: ppo or rft")
+        if self.method == "ppo":
+            self._check_ppo()
         if self.engine.url or (self.sample.engine and self.sample.engine.url):
-            raise ValueError("a server cannot run the SFT model that this run makes: give it as label.engine.url")
+            raise ValueError("a server cannot run the models that this run makes: give it as label.engine.url")
         if self.label.engine and self.label.engine.url and not self.label.completer:
             raise ValueError("label.engine.url needs label.completer, the served model's name")
-        if self.prm.labels == "soft" and self.label.strategy != "paper" and not self.given.labels:
+        if self.prm and self.prm.labels == "soft" and not self.given.labels and not self.label.gives_soft_labels:
             raise ValueError("prm.labels=soft needs label.strategy=paper: a count that stops early is not a soft label")
         return self
 
-    @property
-    def judges(self) -> tuple[Kind, ...]:
-        """The reward models that the run has."""
-        return ("prm", "orm") if self.orm or self.given.orm else ("prm",)
+    def _check_ppo(self) -> None:
+        for kind in self.ppo.reward_models:
+            if kind not in self.reward_models:
+                raise ValueError(
+                    f"ppo.shaping uses the {kind.upper()}'s scores, so it needs the keys of `{kind}`, or given.{kind}"
+                )
+        if self.ppo.oracle and not self.task.oracle_judges_steps:
+            raise ValueError("ppo.oracle needs a built-in task, with its `oracle` and the step rule line")
+        if self.ppo.oracle and not self.ppo.shaping.needs_prm:
+            raise ValueError("ppo.oracle needs step rewards in ppo.shaping")
 
     @property
-    def trained_judges(self) -> tuple[Kind, ...]:
-        return tuple(kind for kind in self.judges if not getattr(self.given, kind))
+    def reward_models(self) -> tuple[Kind, ...]:
+        """The kinds of scorer that the run has, trained or given."""
+        return tuple(kind for kind in get_args(Kind) if getattr(self, kind) or getattr(self.given, kind))
+
+    @property
+    def trained_reward_models(self) -> tuple[Kind, ...]:
+        return tuple(kind for kind in self.reward_models if not getattr(self.given, kind))
 
     @property
     def sources(self) -> dict[str, str]:
-        """Where each of the data stage's files comes from, by the key that names it."""
-        named = {f"task.{split}": getattr(self.task, split) for split in ("train", "validation", "test")}
-        named |= {f"data.{use}_source": getattr(self.data, f"{use}_source") for use in ("sft", "ppo", "verify")}
-        return {key: source for key, source in named.items() if source}
+        return sources_of(self.task, self.data)
 
     def on_cpu(self, settings: _HasDtype) -> _HasDtype:
         """Returns an engine's or a training's settings, with the recipe's `cpu_dtype` unless they have their own."""
@@ -185,26 +217,42 @@ class Recipe(config.Config):
         return cast(_HasDtype, settings.model_copy(update={"cpu_dtype": self.cpu_dtype}))
 
     def split_for(self, use: str) -> str:
-        """The data stage's file that `sft`, `ppo` or `verify` reads."""
+        """Returns the name of the data stage's file that `sft`, `ppo` or `verify` reads."""
         if getattr(self.data, f"{use}_source"):
             return use
         return self.split_for("sft") if use == "ppo" else {"sft": "train", "verify": "test"}[use]
 
     @property
     def policy(self) -> str:
-        """A policy that no step reward has touched must not be reported as step-PPO."""
+        """The policy's name in results. One that no step reward has touched must not be reported as step-PPO."""
         if self.method != "ppo":
             return self.method
         if self.ppo.oracle:
             return "oracle_ppo"
-        return "step_ppo" if self.ppo.shaping.needs_prm else "orm_ppo" if self.ppo.shaping.needs_orm else "outcome_ppo"
+        if self.ppo.shaping.needs_prm:
+            return "step_ppo"
+        return "orm_ppo" if self.ppo.shaping.needs_orm else "outcome_ppo"
+
+    def as_saved(self) -> dict[str, Any]:
+        """Returns every key with its value, but the shaping as it was written: the launcher reports its defaults."""
+        tree = self.model_dump(mode="json", by_alias=True)
+        tree["ppo"]["shaping"] = self.ppo.shaping.as_written()
+        return tree
 
 
-def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
+def sources_of(task: Task, data: Data) -> dict[str, str]:
+    """Returns where each of the data stage's files comes from, by the key that names it."""
+    named = {f"task.{split}": getattr(task, split) for split in ("train", "validation", "test")}
+    named |= {f"data.{use}_source": getattr(data, f"{use}_source") for use in ("sft", "ppo", "verify")}
+    return {key: source for key, source in named.items() if source}
+
+
+def load_recipe(name: str | Path | Mapping[str, Any], overrides: Sequence[str | tuple[str, Any]] = ()) -> Recipe:
+    """Returns the recipe that a name, a YAML file or a dict holds. An override is `KEY=VALUE`, or a pair of the two."""
     tree = config.read_extending(name, "recipes", _expand)
     for setting in overrides:
         tree = _expand(config.override(tree, setting))
-    return config.validate(Recipe, tree, name)
+    return config.validate(Recipe, tree, "the recipe" if isinstance(name, Mapping) else name)
 
 
 def _expand(tree: dict[str, Any]) -> dict[str, Any]:

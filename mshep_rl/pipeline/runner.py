@@ -10,24 +10,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mshep_rl import progress
+from mshep_rl import progress, user_code
 from mshep_rl.data import write_json
 from mshep_rl.data.files import follow_jsonl
 from mshep_rl.errors import RunError
-from mshep_rl.pipeline import checks, plan, ppo_stage
-from mshep_rl.pipeline.job import Job, Stage
+from mshep_rl.pipeline import checks, plan
+from mshep_rl.pipeline.preview import Preview
+from mshep_rl.pipeline.receipts import Receipt, read_receipt
 from mshep_rl.pipeline.recipe import Recipe
 from mshep_rl.pipeline.results import collect
-from mshep_rl.pipeline.run_folder import Receipt, RunFolder
+from mshep_rl.pipeline.run_folder import RESULTS_FILE, RunFolder
+from mshep_rl.pipeline.stage import Job, Stage
 from mshep_rl.pipeline.worker import EVENTS_FILE
-from mshep_rl.processes import last_words, supervised, torchrun
+from mshep_rl.processes import log_tail, supervised, torchrun
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Company:
-    """For a run that is one of an ablation's."""
+class ArmContext:
+    """What a run is told when it is one arm of an ablation."""
 
     name: str = ""
     siblings: Sequence[Path] = ()
@@ -35,71 +37,92 @@ class Company:
     stop: threading.Event = field(default_factory=threading.Event)
 
 
-def preview(recipe: Recipe, out: Path, until: str | None = None, dry_run: bool = False) -> dict[str, bool]:
-    """Makes every check and writes nothing. Returns, for each stage, whether it is done."""
-    planned, folder = plan.plan(recipe), RunFolder(out)
-    wanted = plan.until(planned, until)
+Company = ArmContext  # The name under which `run` first took it.
+
+
+@dataclass(frozen=True)
+class StageState:
+    """What a dry run says of one stage."""
+
+    done: bool
+    reason: str | None
+    """Why a stage that was once finished must run again."""
+    size: dict[str, int]
+    commands: list[str]
+    """Its own process, then those that it starts."""
+
+
+def check(recipe: Recipe, out: Path, until: str | None = None) -> list[Stage]:
+    """Makes every check and writes nothing. Returns the stages that are wanted, finished or not."""
+    return _checked(recipe, out, until, dry_run=False)[0]
+
+
+def dry_run(recipe: Recipe, out: Path, until: str | None = None) -> dict[str, StageState]:
+    """Makes every check and writes nothing. Returns what each stage would do."""
+    wanted, finished, preview = _checked(recipe, out, until, dry_run=True)
+    folder, sizes, states = RunFolder(out, recipe), checks.measure_stages(wanted, preview), {}
+    for stage in wanted:
+        reason = None
+        if stage.name not in finished and read_receipt(folder.root / stage.name):
+            waits_for = sorted(stage.needs - finished)
+            reason = (
+                f"it reads {' and '.join(waits_for)}, which must run first" if waits_for else folder.why_again(stage)
+            )
+        own = shlex.join(["python", *_command(stage, folder.root, "PORT")])
+        started = stage.commands(Job(folder.root, folder.partial(stage.name)))
+        states[stage.name] = StageState(stage.name in finished, reason, sizes[stage.name], [own, *started])
+    return states
+
+
+def _checked(recipe: Recipe, out: Path, until: str | None, dry_run: bool) -> tuple[list[Stage], set[str], Preview]:
+    planned, folder = plan.Plan(recipe), RunFolder(out, recipe)
+    wanted = plan.until(planned.stages, until)
     checks.check_files(recipe)
     folder.check()
-    current = folder.current(planned)
-    checks.check_stages(recipe, {stage.name for stage in wanted} - current.keys(), dry_run)
-    return {stage.name: stage.name in current for stage in wanted}
+    finished = set(folder.current(planned.stages))
+    preview = planned.preview(folder.root, finished, dry_run)
+    checks.check_stages([stage for stage in wanted if stage.name not in finished], preview)
+    return wanted, finished, preview
 
 
-def commands(recipe: Recipe, out: Path) -> dict[str, list[str]]:
-    """For each stage: its process, then those that it starts."""
-    folder = RunFolder(out)
-    lines = {
-        stage.name: [shlex.join(["python", *_command(stage, recipe, folder.root, "PORT")])]
-        for stage in plan.plan(recipe)
-    }
-    if "ppo" in lines:
-        lines["ppo"] += ppo_stage.commands(Job("ppo", recipe, folder.root, folder.partial("ppo")))
-    return lines
+def _command(stage: Stage, root: Path, port: str | None = None) -> list[str]:
+    worker = ["-m", "mshep_rl.pipeline.worker", str(root), stage.name]
+    return [*torchrun(stage.torchrun_ranks, port), *worker] if stage.torchrun_ranks else worker
 
 
-def _command(stage: Stage, recipe: Recipe, root: Path, port: str | None = None) -> list[str]:
-    in_ranks = stage.trains and (recipe.ranks > 1 or getattr(recipe, stage.name).zero_stage)
-    return [
-        *(torchrun(recipe.ranks, port) if in_ranks else ()),
-        "-m",
-        "mshep_rl.pipeline.worker",
-        str(root),
-        stage.name,
-    ]
-
-
-def run(recipe: Recipe, out: Path, until: str | None = None, company: Company | None = None) -> dict[str, Any]:
+def run(recipe: Recipe, out: Path, until: str | None = None, company: ArmContext | None = None) -> dict[str, Any]:
     """Returns what it writes to results.json."""
-    company = company or Company()
-    wanted = preview(recipe, out, until)
-    planned, folder = plan.plan(recipe), RunFolder(out)
-    waiting = [stage for stage in planned if stage.name in wanted]
+    arm = company or ArmContext()
+    waiting = list(check(recipe, out, until))
+    planned, folder = plan.plan(recipe), RunFolder(out, recipe)
     titles = {
-        stage.name: f"{company.name}[{number}/{len(waiting)}] {stage.name}" for number, stage in enumerate(waiting, 1)
+        stage.name: f"{arm.name}[{number}/{len(waiting)}] {stage.name}" for number, stage in enumerate(waiting, 1)
     }
     running: list[_Running] = []
     done: set[str] = set()
 
     def save_results() -> dict[str, Any]:
-        results = collect(folder.current(planned), recipe.policy)
-        write_json(folder.root / "results.json", results)
+        results = collect(folder.current(planned), recipe)
+        write_json(folder.root / RESULTS_FILE, results)
         return results
 
-    with folder.opened(recipe), ExitStack() as stack:
+    with folder.opened(), ExitStack() as stack:
         save_results()  # Figures from other settings must not stand beside the new config.yaml.
         while waiting or running:
             ready = [stage for stage in waiting if {*stage.needs, *stage.after} <= done]
             if ready and len(running) < recipe.jobs:
-                waiting.remove(stage := ready[0])
-                if folder.reuse(stage.name, folder.fingerprint(stage), company.siblings):
-                    if not company.name:
+                stage = ready[0]
+                waiting.remove(stage)
+                if folder.reuse(stage, arm.siblings):
+                    if not arm.name:
                         logger.info("%s: already done", titles[stage.name])
                     done.add(stage.name)
-                else:
-                    running.append(_Running(stage, titles[stage.name], recipe, folder, stack))
+                    continue
+                if reason := folder.why_again(stage):
+                    logger.info("%s: runs again, because %s", titles[stage.name], reason)
+                running.append(_Running(stage, titles[stage.name], folder, stack))
                 continue
-            if company.stop.wait(0.1):
+            if arm.stop.wait(0.1):
                 raise RunError("interrupted")
             for finished in [job for job in running if job.poll()]:
                 running.remove(finished)
@@ -111,18 +134,20 @@ def run(recipe: Recipe, out: Path, until: str | None = None, company: Company | 
 class _Running:
     """A stage's worker process, whose events become our log records."""
 
-    def __init__(self, stage: Stage, title: str, recipe: Recipe, folder: RunFolder, owner: ExitStack) -> None:
+    def __init__(self, stage: Stage, title: str, folder: RunFolder, owner: ExitStack) -> None:
         self.name, self._title, self._folder = stage.name, title, folder
         self._started = time.monotonic()
-        self._receipt: Receipt = {"fingerprint": folder.fingerprint(stage), "warnings": []}
+        self._receipt: Receipt = {"warnings": []}
         self._error: str | None = None
         self._log = folder.root / "logs" / f"{stage.name}.log"
-        folder.begin(stage, recipe)
+        self._settings = folder.begin(stage)
         (folder.partial(stage.name) / EVENTS_FILE).unlink(missing_ok=True)
         self._new_events = follow_jsonl(folder.partial(stage.name) / EVENTS_FILE)
-        env = {"OMP_NUM_THREADS": str(recipe.threads), "TOKENIZERS_PARALLELISM": "false"} if recipe.threads else {}
+        env = user_code.search_path()
+        if threads := folder.recipe.threads:
+            env |= {"OMP_NUM_THREADS": str(threads), "TOKENIZERS_PARALLELISM": "false"}
         self._stack = owner.enter_context(ExitStack())
-        command = _command(stage, recipe, folder.root)
+        command = _command(stage, folder.root)
         self._process = self._stack.enter_context(supervised(command, self._log, env=env))
         progress.report("loading", 0, 1, title)
 
@@ -136,11 +161,11 @@ class _Running:
         self._stack.close()
         progress.close(self._title)
         if status or "report" not in self._receipt:
-            cause = self._error or f"its process ended with status {status}:\n{last_words(self._log)}"
+            cause = self._error or f"its process ended with status {status}:\n{log_tail(self._log)}"
             raise RunError(f"the stage {self.name} failed: {cause}")
         seconds = round(time.monotonic() - self._started, 1)
         (self._folder.partial(self.name) / EVENTS_FILE).unlink()
-        aside = self._folder.finish(self.name, self._receipt | {"seconds": seconds})
+        aside = self._folder.finish(self.name, self._settings, self._receipt | {"seconds": seconds})
         logger.info("%s: done in %.0f s%s", self._title, seconds, f"; the earlier one is in {aside}" if aside else "")
         return True
 

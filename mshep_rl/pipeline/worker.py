@@ -8,14 +8,19 @@ import json
 import logging
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TextIO
 
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from mshep_rl import user_code
 from mshep_rl.errors import MshepError
-from mshep_rl.pipeline.job import Job
 from mshep_rl.pipeline.plan import plan
+from mshep_rl.pipeline.receipts import RECIPE_FILE
 from mshep_rl.pipeline.recipe import load_recipe
-from mshep_rl.pipeline.run_folder import RECIPE_FILE, RunFolder
+from mshep_rl.pipeline.stage import Job, Stage
 from mshep_rl.processes import interrupt_on_termination, is_first_rank
 
 EVENTS_FILE = ".events.jsonl"
@@ -36,21 +41,28 @@ class _Events(logging.Handler):
             self.send(**{"warning" if record.levelno >= logging.WARNING else "info": record.getMessage()})
 
 
+def run_stage(stage: Stage, job: Job) -> Any:
+    """Runs the stage, and returns its figures as JSON values."""
+    with user_code.blame(stage.type, f"the run in {job.root}") if stage.type else nullcontext():
+        figures = stage.run(job)
+        if isinstance(figures, BaseModel):
+            figures = figures.model_dump(exclude_unset=True)
+        return to_jsonable_python(figures, inf_nan_mode="null")
+
+
 def main(root: str, name: str) -> int:
     interrupt_on_termination()
-    folder = RunFolder(Path(root))
-    recipe = load_recipe(str(folder.partial(name) / RECIPE_FILE))
-    stage = next(stage for stage in plan(recipe) if stage.name == name)
-    with (folder.partial(name) / EVENTS_FILE if is_first_rank() else Path(os.devnull)).open(
-        "w", encoding="utf-8"
-    ) as file:
+    job = Job(Path(root), Path(root) / f"{name}.partial")
+    stage = next(stage for stage in plan(load_recipe(job.out / RECIPE_FILE)) if stage.name == name)
+    events_file = job.out / EVENTS_FILE if is_first_rank() else Path(os.devnull)
+    with events_file.open("w", encoding="utf-8") as file:
         events = _Events(file)
         logger = logging.getLogger("mshep_rl")
         logger.setLevel(logging.DEBUG)
         logger.addHandler(events)
         logger.propagate = False
         try:
-            events.send(report=stage.run(Job(name, recipe, folder.root, folder.partial(name))))
+            events.send(report=run_stage(stage, job))
         except MshepError as error:
             events.send(error=str(error))
             print(error, file=sys.stderr)  # Where another rank than the first can be heard.

@@ -6,14 +6,17 @@ from typing import Any
 
 from openrlhf.utils.agent import SingleTurnAgentExecutor
 
-from mshep_rl import lab
 from mshep_rl.grading import Verdict, extract_answer
 from mshep_rl.models import text_tokenizer
+from mshep_rl.ppo import reward_func
+from mshep_rl.ppo.labels import problem_of
 from mshep_rl.ppo.rollout import Assignment, Rollout, RolloutSettings
 from mshep_rl.scoring import stock
 from mshep_rl.scoring.batching import BatchingClient
 from mshep_rl.scoring.card import Kind
-from mshep_rl.scoring.client import Item, RewardClient
+from mshep_rl.scoring.client import RewardClient
+from mshep_rl.scoring.loading import load_scorer
+from mshep_rl.scoring.scorer import Item
 from mshep_rl.shaping import Facts
 from mshep_rl.steps import TokenSteps, locate_steps
 from mshep_rl.tasks import Task, load_task
@@ -26,7 +29,7 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
     def __init__(self) -> None:
         super().__init__()
         self._stock_task = load_task(name) if (name := os.environ.get(TASK_VARIABLE)) else Task()
-        self._clients: dict[tuple[str, ...], BatchingClient] = {}
+        self._clients: dict[tuple[Kind, object], BatchingClient] = {}
 
     async def execute(
         self,
@@ -45,35 +48,50 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
         )
         # This is the engine's event loop, which nothing may block.
         response, verdict, other_form = await asyncio.to_thread(_examine, job, text_tokenizer(hf_tokenizer), output)
-        # Evaluation and the best checkpoint read `reward`, and dynamic filtering reads `scores`: both stay correctness.
-        output["reward"] = output["scores"] = float(verdict.correct)
+        # Evaluation and the best checkpoint read `reward`, and dynamic filtering reads `scores`.
+        correct, outcome = verdict.correct, None
+        output["reward"] = output["scores"] = float(correct)
         answered, timed_out = verdict.answer is not None, verdict.reason == "timeout"
         if not launched:
             logs = {"steps": len(response.steps), "no_answer": not answered, "grader_timeouts": timed_out}
             return output | {"extra_logs": {f"mshep/{name}": float(value) for name, value in logs.items()}}
-        kinds, item = job.settings.urls, (job.problem, response.steps)
+        if job.settings.reward_func:
+            query = hf_tokenizer.decode(output["observation_tokens"], skip_special_tokens=False)
+            given = await asyncio.to_thread(reward_func.call, job.settings.reward_func, query, prompt, job.label)
+            correct, outcome = given.correct, given.reward
+            output |= {"reward": given.reward, "scores": given.score, "extra_logs": given.extra_logs}
+        kinds, item = job.settings.kinds, (job.row.problem, response.steps)
         scores = dict(zip(kinds, await asyncio.gather(*(self._ask(k, job.settings, item) for k in kinds)), strict=True))
-        if job.settings.oracle and (oracle := job.settings.task.oracle):
-            scores["prm"] = list(map(float, lab.oracle_verdicts(*item, oracle)))
-        facts = Facts(response.steps, verdict.correct, answered, scores.get("prm"), *scores.get("orm", ()))
-        return output | {
-            "label": Rollout(job.problem, job.answer, facts, response.ends, output["truncated"], timed_out, other_form)
-        }
+        orm_score = scores["orm"][0] if "orm" in scores else None
+        facts = Facts(response.steps, correct, answered, scores.get("prm"), orm_score, outcome)
+        rollout = Rollout(
+            job.row.problem, job.row.answer, facts, response.ends, output["truncated"], timed_out, other_form
+        )
+        return output | {"label": rollout}
 
     def _from_stock(self, prompt: str, label: Any) -> Assignment:
         stock.say_one_reward_at_the_end()
-        return Assignment(prompt, stock.gold_in(label), RolloutSettings(self._stock_task))
+        settings = RolloutSettings(self._stock_task)
+        return Assignment(problem_of(prompt, label, {}, settings), settings)
 
     async def _ask(self, kind: Kind, settings: RolloutSettings, item: Item) -> list[float]:
-        if (urls := settings.urls[kind]) not in self._clients:
-            self._clients[urls] = BatchingClient([RewardClient(url, kind, settings.retry_s) for url in urls])
-        return await self._clients[urls].score(item)
+        key = kind, settings.functions.get(kind) or settings.urls[kind]
+        if key not in self._clients:
+            if kind in settings.functions:  # As one replica, a function is never called from two threads at once.
+                self._clients[key] = BatchingClient([load_scorer(settings.functions[kind], kind)])
+            else:
+                self._clients[key] = BatchingClient(
+                    [RewardClient(url, kind, settings.retry_s) for url in settings.urls[kind]]
+                )
+        return await self._clients[key].score(item)
 
 
 def _examine(job: Assignment, tokenizer: Any, output: dict[str, Any]) -> tuple[TokenSteps, Verdict, bool]:
-    """The steps, the verdict, and whether the response has an answer only in another form than the task's."""
-    ((start, end),), task = output["action_ranges"], job.settings.task
+    """Returns the steps, the verdict, and whether the response has an answer only in another form than the task's."""
+    ((start, end),), task, cut_off = output["action_ranges"], job.settings.task, output["truncated"]
     response = locate_steps(tokenizer, output["observation_tokens"][start:end], task.step_rule)
-    verdict = task.judge(response.text, job.answer, output["truncated"])
-    missing = verdict.answer is None and not output["truncated"]
+    if job.settings.reward_func:  # That function says whether it is right.
+        return response, Verdict(False, task.final_answer(response.text, cut_off)), False
+    verdict = task.check(job.row, response.text, cut_off)
+    missing = verdict.answer is None and not cut_off and not task.checker
     return response, verdict, missing and extract_answer(response.text, "marked") is not None

@@ -43,8 +43,11 @@ def hacking_warning(rows: Sequence[Mapping[str, Any]]) -> str | None:
     if not marked.size:
         return None
     then = max(marked.tolist(), key=lambda window: (fell[window], reward.change[window]))
-    signs = [f"accuracy fell from {accuracy.earlier[then]:.0%} to {accuracy.now:.0%}"] * int(fell[then])
-    signs += [f"steps a response grew from {steps.earlier[then]:.1f} to {steps.now:.1f}"] * int(grew[then])
+    signs = []
+    if fell[then]:
+        signs.append(f"accuracy fell from {accuracy.earlier[then]:.0%} to {accuracy.now:.0%}")
+    if grew[then]:
+        signs.append(f"steps a response grew from {steps.earlier[then]:.1f} to {steps.now:.1f}")
     return (
         f"The reward may be hacked: from iterations {_span(rows[then : then + WINDOW])} to {_span(rows[-WINDOW:])}, "
         f"it rose from {reward.earlier[then]:.2f} to {reward.now:.2f} while {' and '.join(signs)}. "

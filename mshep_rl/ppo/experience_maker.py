@@ -8,7 +8,7 @@ from openrlhf.trainer.ppo_utils.experience_maker import RemoteExperienceMaker
 
 from mshep_rl.errors import RewardError
 from mshep_rl.ppo.rollout import Rollout
-from mshep_rl.shaping import Payment, Resolved, advantages, pay
+from mshep_rl.shaping import Payment, Resolved, RolloutBatch, advantages, pay, user_estimator
 from mshep_rl.shaping.advantages import Array, Mask
 
 
@@ -37,7 +37,10 @@ class StepExperienceMaker(RemoteExperienceMaker):
         for group in self._groups(self.rollouts):
             if len({rollout.problem for rollout in group}) > 1:
                 raise RewardError("OpenRLHF put responses to different problems in one group")
-            self.payments += pay(self.args.mshep.resolved.shaping, [rollout.facts for rollout in group])
+            try:
+                self.payments += pay(self.args.mshep.resolved.shaping, [rollout.facts for rollout in group])
+            except RewardError as error:
+                raise type(error)(f"{error} (in a response to {group[0].problem[:60]!r})") from error
         for sample, rollout, payment in zip(rollout_samples, self.rollouts, self.payments, strict=True):
             sample.rewards, sample.labels = torch.tensor([payment.terminal]), [rollout.answer]
 
@@ -76,13 +79,26 @@ class StepExperienceMaker(RemoteExperienceMaker):
         resolved: Resolved = self.args.mshep.resolved
         settings, ends = self.args.algo.advantage, [self.rollouts[index].step_ends for index in layout.order]
         gamma = advantages.rate(settings.gamma, resolved.clock, ends, layout.mask)
+        lambda_ = advantages.rate(settings.lambd, resolved.clock, ends, layout.mask)
+        values = None
         if self.advantage_estimator == "gae":
             values = layout.gather([batch.values for batch in experiences])
-            lambda_ = advantages.rate(settings.lambd, resolved.clock, ends, layout.mask)
             estimated = advantages.gae(rewards, values, gamma, lambda_)
             returns = estimated + values
         else:
             estimated = returns = advantages.discounted_returns(rewards, gamma)
+        if name := resolved.shaping.advantage.user_estimator:
+            rows = np.argsort(layout.order)  # The function is promised each prompt's responses in a row.
+            batch = RolloutBatch(
+                rewards=rewards[rows],
+                mask=layout.mask[rows],
+                step_ends=[list(rollout.step_ends) for rollout in self.rollouts],
+                group_size=self.args.rollout.n_samples_per_prompt,
+                gamma=gamma[rows] if isinstance(gamma, np.ndarray) else gamma,
+                lambda_=lambda_[rows] if isinstance(lambda_, np.ndarray) else lambda_,
+                values=None if values is None else values[rows],
+            )
+            estimated = user_estimator.estimate(name, batch)[layout.order]
         return advantages.whiten(estimated, layout.mask, resolved.whiten), returns
 
     def _record_adjustments(self, experiences: list[Any], kl: float) -> None:

@@ -3,19 +3,21 @@
 import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from mshep_rl.config import shipped
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import CpuDtype
-from mshep_rl.ppo import refusals, upstream
+from mshep_rl.ppo import refusals, reward_func, upstream
 from mshep_rl.ppo.rollout import ORACLE, RolloutSettings
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import RETRY_S, is_url
+from mshep_rl.scoring.loading import is_function
 from mshep_rl.shaping import Resolved, Shaping, load_shaping, resolve
 from mshep_rl.tasks import Task, load_task
 
-_MODEL = "a folder or hub name, which is served for you, or the URLs of `mshep serve` with commas between"
+_MODEL = "a folder or hub name, which is served for you; `mshep serve` URLs, with commas between; or module:function"
 OUR_FLAGS: dict[str, tuple[type, Any, str]] = {
     "mshep.env": (str, None, "the task, which defines steps and final answers: a name in envs/, or a YAML file"),
     "mshep.shaping": (str, "default", "what each token is paid: a name in recipes/shaping/, or a YAML file"),
@@ -45,7 +47,9 @@ class Rewards:
         return self.resolved.shaping.reward_models
 
     def describe(self) -> dict[str, Any]:
-        task = self.rollout.task.model_dump(include={"step_rule", "answer_form"})
+        task = self.rollout.task.model_dump(include={"step_rule", "answer_form", "checker"})
+        if self.rollout.reward_func:
+            task["reward_func"] = Path(self.rollout.reward_func).name  # The folder differs for each Ray job.
         return {"format_version": 1, "shaping": self.resolved.table(), "task": task, "models": self.models}
 
 
@@ -99,9 +103,13 @@ def read_flags(
     resolved = resolve(find_shaping(ours["shaping"]), {name: flags[name] for name in explicit & flags.keys()})
     shaping, remote_url = resolved.shaping, flags["reward.remote_url"]
     flags |= resolved.to_flags()
-    refusals.refuse_lost_rewards(flags, shaping)
-    if remote_url and not is_url(remote_url):
-        raise ConfigError(f"--reward.remote_url {remote_url} would be ignored: here it must be a `mshep serve`")
+    task, outcome_function = find_task(ours["env"]), None
+    if remote_url and remote_url.endswith(".py"):
+        refusals.check_reward_func(remote_url, shaping, task)
+        outcome_function, remote_url = reward_func.name_in(remote_url), None
+    elif remote_url and not is_url(remote_url):
+        raise ConfigError(f"--reward.remote_url {remote_url} would be ignored: give a `mshep serve`, or a .py file")
+    refusals.refuse_lost_rewards(flags, shaping, has_checker=bool(task.checker), has_reward_func=bool(outcome_function))
     models = {kind: ours[kind] for kind in shaping.reward_models if ours[kind]}
     if not remote_url and (missing := [kind for kind in shaping.reward_models if kind not in models]):
         raise ConfigError(f"the shaping config {ours['shaping']} needs --mshep.{missing[0]}")
@@ -109,9 +117,15 @@ def read_flags(
     warnings = [f"{flag} is not used: the shaping config gives it no weight." for flag in unused]
 
     flags |= {"train.agent_func_path": str(shipped("envs") / "agent.py"), "reward.remote_url": None}
-    task, oracle = find_task(ours["env"]), models.get("prm") == ORACLE
-    if oracle and not task.oracle_judges_steps:
-        raise ConfigError(f"--mshep.prm {ORACLE} needs a built-in task, with its `oracle` and the step rule line")
-    rollout = RolloutSettings(task, retry_s=ours["retry_seconds"], oracle=oracle)
+    functions = {kind: _function(model, kind, task) for kind, model in models.items() if is_function(model)}
+    rollout = RolloutSettings(task, retry_s=ours["retry_seconds"], functions=functions, reward_func=outcome_function)
     rewards = Rewards(resolved, rollout, models, remote_url, ours["reward_gpus"], ours["cpu_dtype"])
     return Plan(flags, explicit, rewards, [*warnings, *resolved.warnings, *refusals.surprises(flags, shaping)])
+
+
+def _function(name: str, kind: Kind, task: Task) -> str:
+    if name != ORACLE:
+        return name
+    if not task.oracle_judges_steps:
+        raise ConfigError(f"--mshep.{kind} {ORACLE} needs a built-in task, with its `oracle` and the step rule line")
+    return f"mshep_rl.lab.scorers:{task.oracle}"

@@ -106,6 +106,8 @@ def _summary(rewards: Rewards, flags: dict[str, Any]) -> str:
         lines.append(f"  {key} = {json.dumps(entry['value'], ensure_ascii=False)}  ({entry['source']})")
     task = rewards.rollout.task
     lines.append(f"Steps are cut by the rule {task.step_rule}, and the form of an answer is {task.answer_form}.")
+    if decider := rewards.rollout.reward_func or task.checker:
+        lines.append(f"The outcome comes from {decider}.")
     lines += [f"The {kind.upper()} is {model}." for kind, model in rewards.models.items()]
     if flags["algo.advantage.estimator"] == "gae":
         lines.append(f"The critic starts from {flags['critic.model_name_or_path'] or 'the actor'}.")

@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from mshep_rl.ppo.rollout import Rollout
+from mshep_rl.records import ANSWER_AS_GIVEN
 from mshep_rl.shaping import Payment
 
 
@@ -57,4 +58,5 @@ def _record(rollout: Rollout, payment: Payment) -> dict[str, Any]:
         "step_ends": rollout.step_ends,
         "step_rewards": payment.steps,
         "terminal_reward": payment.terminal,
+        ANSWER_AS_GIVEN: True,  # It has been read once already.
     }

@@ -10,7 +10,7 @@ REWARD_MODELS = "--mshep.reward_gpus"
 
 
 def gpus_needed(flags: dict[str, Any], reward_gpus: int = 0) -> dict[str, int]:
-    """By holder, as stock `train` places them."""
+    """Returns the GPUs that each model holds, as OpenRLHF's `train` places them."""
 
     def of(model: str) -> int:
         return int(flags[f"{model}.num_nodes"] * flags[f"{model}.num_gpus_per_node"])
@@ -19,15 +19,17 @@ def gpus_needed(flags: dict[str, Any], reward_gpus: int = 0) -> dict[str, int]:
     has_critic = flags["algo.advantage.estimator"] == "gae"
     has_reward = not (flags["train.agent_func_path"] or flags["reward.remote_url"])
     engines = (flags["vllm.num_engines"] or 0) * flags["vllm.tensor_parallel_size"]
-    needed = {
-        "actor": of("actor"),
-        "ref": of("ref") * (flags["algo.kl.init_coef"] > 0 and not (together or flags["train.colocate_actor_ref"])),
-        "critic": of("critic") * (has_critic and (flags["train.colocate_critic_reward"] or not together)),
-        "reward": of("reward")
-        * (has_reward and not (together or (has_critic and flags["train.colocate_critic_reward"]))),
-        "vllm": engines * (flags["train.async_enable"] or not together),
-        REWARD_MODELS: reward_gpus,
-    }
+    critic_with_reward = has_critic and flags["train.colocate_critic_reward"]
+    needed = {"actor": of("actor")}
+    if flags["algo.kl.init_coef"] > 0 and not (together or flags["train.colocate_actor_ref"]):
+        needed["ref"] = of("ref")
+    if critic_with_reward or (has_critic and not together):
+        needed["critic"] = of("critic")
+    if has_reward and not (together or critic_with_reward):
+        needed["reward"] = of("reward")
+    if flags["train.async_enable"] or not together:
+        needed["vllm"] = engines
+    needed[REWARD_MODELS] = reward_gpus
     return {holder: count for holder, count in needed.items() if count}
 
 

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from mshep_rl.config import MOST_SAMPLES
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import load_tokenizer
 from mshep_rl.shaping import Shaping
+from mshep_rl.tasks import Task
 
-_REQUIRED = ("actor.model_name_or_path", "data.prompt_dataset", "data.label_key", "vllm.num_engines")
+_REQUIRED = ("actor.model_name_or_path", "data.prompt_dataset", "vllm.num_engines")
 _POSITIVE = (
     *("rollout.batch_size", "rollout.micro_batch_size", "rollout.n_samples_per_prompt", "rollout.max_new_tokens"),
     *("rollout.temperature", "rollout.top_p", "train.batch_size", "train.micro_batch_size", "train.max_epochs"),
@@ -14,8 +16,17 @@ _POSITIVE = (
 )
 
 
-def refuse_lost_rewards(flags: dict[str, Any], shaping: Shaping) -> None:
+def check_reward_func(file: str, shaping: Shaping, task: Task) -> None:
+    if not shaping.terminal.outcome_weight:
+        raise ConfigError(f"--reward.remote_url {file} would be ignored: the shaping config has no outcome_weight")
+    if task.checker:
+        raise ConfigError(f"the task's checker and --reward.remote_url {file} both give the outcome: keep one")
+
+
+def refuse_lost_rewards(flags: dict[str, Any], shaping: Shaping, has_checker: bool, has_reward_func: bool) -> None:
     """`shaping` is resolved, and its values are in `flags`."""
+    if not (flags["data.label_key"] or has_checker or has_reward_func):
+        raise ConfigError("--data.label_key is required")
     for name in _REQUIRED:
         if not flags[name]:
             raise ConfigError(f"--{name} is required")
@@ -23,6 +34,9 @@ def refuse_lost_rewards(flags: dict[str, Any], shaping: Shaping) -> None:
         if flags[name] is not None and not flags[name] > 0:
             raise ConfigError(f"--{name} must be more than 0")
     samples, stop_penalty = flags["rollout.n_samples_per_prompt"], flags["reward.stop_properly_penalty_coef"]
+    if samples > MOST_SAMPLES:
+        raise ConfigError(f"--rollout.n_samples_per_prompt is past the limit of {MOST_SAMPLES:,}")
+    filters_by_accuracy = flags["algo.dynamic_filtering_enable"] and not has_reward_func
     rollouts, (low, high) = flags["rollout.batch_size"] * samples, flags["reward.clip_range"]
     buffer, (least, most) = flags["reward.overlong_buffer_len"], flags["algo.dynamic_filtering_range"]
     refusals = {
@@ -49,7 +63,7 @@ def refuse_lost_rewards(flags: dict[str, Any], shaping: Shaping) -> None:
             buffer is not None and not 0 < buffer <= (flags["rollout.max_new_tokens"] or flags["data.max_len"])
         ),
         "--algo.dynamic_filtering_range would drop every group: it goes by the share of right answers, from 0 to 1": (
-            flags["algo.dynamic_filtering_enable"] and not any(least < k / samples < most for k in range(samples + 1))
+            filters_by_accuracy and not any(least < k / samples < most for k in range(samples + 1))
         ),
         "--reward.clip_range must run from low to high": not low < high,
         f"{' and '.join(shaping.step.needing('a group'))} at group_mean needs a group: "
@@ -105,7 +119,7 @@ def check_resume(saved: dict[str, Any] | None, now: dict[str, Any], path: str) -
     before, after = (
         {key: entry["value"] for key, entry in run["shaping"].items()} | run["task"] for run in (saved, now)
     )
-    if changes := [f"{key} was {before[key]}" for key in before if before[key] != after.get(key)]:
+    if changes := [f"{key} was {before.get(key)}" for key in before | after if before.get(key) != after.get(key)]:
         raise ConfigError(
             f"the checkpoint in {path} was trained on other rewards ({'; '.join(changes)}): "
             "restore those, or give this run its own --ckpt.path"

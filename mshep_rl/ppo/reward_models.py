@@ -14,9 +14,9 @@ import httpx
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.ppo.flags import Rewards
-from mshep_rl.ppo.rollout import ORACLE
 from mshep_rl.scoring.card import Kind, load_card
 from mshep_rl.scoring.client import base_url, health, is_url, served_card
+from mshep_rl.scoring.loading import describe_scorer
 from mshep_rl.scoring.local_server import dtype_flags, served
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,8 @@ def check(rewards: Rewards) -> Rewards:
     """Refuses a model that is out of reach, of the wrong kind or trained on other steps. Adds the URLs known now."""
     models, urls = _with_remote_url(rewards), {}
     for kind, model in models.items():
-        if kind == "prm" and rewards.rollout.oracle:
+        if kind in rewards.rollout.functions:
+            describe_scorer(rewards.rollout.functions[kind], kind)
             continue
         if is_url(model):
             urls[kind] = tuple(map(base_url, model.split(",")))
@@ -76,7 +77,8 @@ def warn_of_short_contexts(rewards: Rewards, max_len: int) -> None:
 
 
 def to_serve(rewards: Rewards) -> dict[Kind, str]:
-    return {kind: model for kind, model in rewards.models.items() if not is_url(model) and model != ORACLE}
+    functions = rewards.rollout.functions
+    return {kind: model for kind, model in rewards.models.items() if not is_url(model) and kind not in functions}
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """What travels between OpenRLHF's processes. It passes a prompt's label to the agent, and the agent's back, unread."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
+from mshep_rl.records import Problem
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import RETRY_S
 from mshep_rl.shaping import Facts
@@ -9,6 +11,8 @@ from mshep_rl.tasks import Task
 
 ORACLE = "lab:oracle"
 """In place of a PRM's name: the task's oracle scores each step 1 or 0."""
+RECORD_COLUMN = "mshep_record"
+"""In a recipe's prompts: the problem's record as JSON text, whose fields no dataset loader can then retype."""
 
 
 @dataclass(frozen=True)
@@ -17,17 +21,25 @@ class RolloutSettings:
     urls: dict[Kind, tuple[str, ...]] = field(default_factory=dict)
     """The replicas of each reward model to ask."""
     retry_s: float = RETRY_S
-    oracle: bool = False
-    """Whether the step scores come from the task's oracle."""
+    functions: dict[Kind, str] = field(default_factory=dict)
+    """The scorers that the agent calls itself, each by its `module:name`."""
+    reward_func: str | None = None
+    """The name of the user's OpenRLHF `reward_func`, which then gives the outcome term."""
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return [*self.urls, *self.functions]
 
 
 @dataclass(frozen=True)
 class Assignment:
     """To the agent, which OpenRLHF builds with no arguments and shows the prompt only after the chat template."""
 
-    problem: str
-    answer: str
+    row: Problem
+    """The bare problem and its gold answer. For a checker, it has the prompt's other columns too."""
     settings: RolloutSettings
+    label: Any = None
+    """The label as the prompts have it, for a `reward_func`."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,7 @@ class Rollout:
     """To the trainer, which turns these facts into rewards where the whole group is in view."""
 
     problem: str
-    answer: str
+    answer: str | None
     facts: Facts
     step_ends: list[int]
     """For each step, the index in the response of its last token."""

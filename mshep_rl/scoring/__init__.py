@@ -1,1 +1,1 @@
-"""Load a reward model and score steps, in this process or over HTTP. Only `model` needs torch."""
+"""Scorers of every kind, in this process or over HTTP. Only a reward model needs torch."""

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from mshep_rl.scoring.client import Item, RewardClient
+from mshep_rl.scoring.scorer import Item, Scorer
 
 ITEMS_PER_REQUEST = 64
 
@@ -13,7 +13,7 @@ ITEMS_PER_REQUEST = 64
 class BatchingClient:
     """Each replica has one request at a time, and the next takes whatever has come meanwhile."""
 
-    def __init__(self, replicas: Sequence[RewardClient]) -> None:
+    def __init__(self, replicas: Sequence[Scorer]) -> None:
         self._idle = deque(replicas)
         self._threads = ThreadPoolExecutor(len(replicas))  # The loop's own stay free while a server is away.
         self._waiting: deque[tuple[Item, asyncio.Future[list[float]]]] = deque()
@@ -28,7 +28,7 @@ class BatchingClient:
             sender.add_done_callback(self._senders.discard)
         return await result
 
-    async def _send(self, replica: RewardClient) -> None:
+    async def _send(self, replica: Scorer) -> None:
         while self._waiting:
             batch = [self._waiting.popleft() for _ in range(min(ITEMS_PER_REQUEST, len(self._waiting)))]
             try:

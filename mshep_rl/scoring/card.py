@@ -11,7 +11,8 @@ from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError
 from mshep_rl.scoring.encoding import Encoding
 from mshep_rl.scoring.layout import Layout
-from mshep_rl.steps import StepRule
+from mshep_rl.steps import StepRule, split_steps
+from mshep_rl.steps.split import is_function_rule
 from mshep_rl.tasks import PLACEHOLDER
 
 CARD_FILE = "reward_model.json"
@@ -19,18 +20,49 @@ CARD_FILE = "reward_model.json"
 Kind = Literal["prm", "orm"]
 
 
-class Card(config.Config):
+class Description(config.Config):
+    """What is known of a scorer of any kind."""
+
+    kind: Kind
+    step_rule: StepRule | None = None
+    """The rule that cut the steps which it was trained on. None takes steps of any rule."""
+    prompt: str = PLACEHOLDER
+    """The task's prompt, chat template included. Stock OpenRLHF sends only prompts, and this finds their problem."""
+
+    @property
+    def also_takes(self) -> tuple[str, ...]:
+        """Further step rules whose steps it may be sent."""
+        return ()
+
+    def problem_in(self, prompt: str) -> str | None:
+        before, _, after = self.prompt.strip().partition(PLACEHOLDER)
+        prompt = prompt.strip()
+        fits = prompt.startswith(before) and prompt.endswith(after)
+        return prompt.removeprefix(before).removesuffix(after) if fits else None
+
+    def check(self, name: object, kind: Kind, step_rule: StepRule | None = None) -> None:
+        """Refuses a scorer of the other kind, or one trained on other steps than it will be sent."""
+        if self.kind != kind:
+            raise ConfigError(f"{name} has a model of the kind {self.kind}, where {kind} is needed")
+        if step_rule and self.step_rule and step_rule not in (self.step_rule, *self.also_takes):
+            raise ConfigError(f"{name} was trained on the step rule {self.step_rule}, but the task's is {step_rule}")
+
+    def split(self, response: str) -> list[str]:
+        """Cuts a response where no task is given. A card may come from anyone, so no function that it names is run."""
+        if is_function_rule(self.step_rule):
+            raise ConfigError(f"the model was trained on steps cut by {self.step_rule}: give its --task to run that")
+        return split_steps(response, self.step_rule or "line")
+
+
+class Card(Description):
     """A model that we trained has an `encoding`. Someone else's has a `layout`, and names its `weights`."""
 
     format_version: Literal[1] = 1
-    kind: Kind
     encoding: Encoding | None = None
     layout: Layout | None = None
     weights: str | None = None
     """A hub name, or a folder. None is the folder that holds this card."""
     step_rule: StepRule
-    prompt: str = PLACEHOLDER
-    """The task's prompt, chat template included. Stock OpenRLHF sends only prompts, and this finds their problem."""
 
     @model_validator(mode="after")
     def _reads_one_way(self) -> "Card":
@@ -40,18 +72,9 @@ class Card(config.Config):
             raise ValueError("encoding.readout=likelihood is for a PRM with two classes")
         return self
 
-    def problem_in(self, prompt: str) -> str | None:
-        before, _, after = self.prompt.strip().partition(PLACEHOLDER)
-        prompt = prompt.strip()
-        fits = prompt.startswith(before) and prompt.endswith(after)
-        return prompt.removeprefix(before).removesuffix(after) if fits else None
-
-    def check(self, name: object, kind: Kind, step_rule: StepRule) -> None:
-        """Refuses a model of the other kind, or one trained on other steps than it will be sent."""
-        if self.kind != kind:
-            raise ConfigError(f"{name} has a model of the kind {self.kind}, where {kind} is needed")
-        if step_rule not in (self.step_rule, *(self.layout.also_takes if self.layout else ())):
-            raise ConfigError(f"{name} was trained on the step rule {self.step_rule}, but the task's is {step_rule}")
+    @property
+    def also_takes(self) -> tuple[str, ...]:
+        return self.layout.also_takes if self.layout else ()
 
     def save(self, folder: Path) -> None:
         write_json(folder / CARD_FILE, self.model_dump(exclude_none=True))
@@ -63,7 +86,7 @@ def released() -> dict[str, Path]:
 
 
 def load_card(model: str | Path, weights: str | None = None) -> Card:
-    """Of a folder, a YAML file, a name in `reward_models/` or a hub name. It comes with its `weights` filled in."""
+    """Returns the card of a folder, a YAML file, a name in `reward_models/` or a hub name, with its `weights` set."""
     path = Path(model).expanduser()
     if path.is_dir():
         card, home = _from_json(path), str(path.resolve())

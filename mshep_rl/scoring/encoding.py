@@ -16,16 +16,21 @@ class Encoding(config.Config):
     """
 
     after_problem: str = "\n"
+    """The text that follows the problem."""
     tag: str = " ки"
+    """The text that follows each stripped step. The score is read at its last token."""
     separator: str = "\n"
+    """The text between two steps."""
     good: str = "+"
+    """The label token of a good step."""
     bad: str = "-"
+    """The label token of a bad step."""
     neutral: str | None = None
     """The third label token of a model with three classes."""
     neutral_is_good: bool = True
-    """Whether its probability counts towards the score."""
+    """Whether the probability of the neutral token counts towards the score."""
     readout: Literal["labels", "likelihood"] = config.added_key("labels")
-    """Ours, for a PRM: `likelihood` scores a step by the probability of its text and tag, and uses no label token."""
+    """`labels` is the paper's. `likelihood` scores a PRM's step by the probability of its text and tag."""
 
 
 @dataclass(frozen=True)

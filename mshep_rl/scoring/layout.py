@@ -96,10 +96,8 @@ class LayoutEncoder:
             turns += [("user", _TEXT), ("assistant", solution)]
         else:
             for k, slot in enumerate(slots or [""]):
-                turns += [
-                    ("user", (_TEXT + layout.after_problem) * (k == 0) + slot),
-                    ("assistant", _READ + layout.good),
-                ]
+                opening = _TEXT + layout.after_problem if k == 0 else ""
+                turns += [("user", opening + slot), ("assistant", _READ + layout.good)]
         conversation = [{"role": role, "content": content} for role, content in turns]
         return self._tokenizer.apply_chat_template(conversation, tokenize=False), [problem.strip(), *texts], owners
 

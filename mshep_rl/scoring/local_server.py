@@ -9,7 +9,7 @@ import httpx
 
 from mshep_rl.errors import RunError
 from mshep_rl.models import CpuDtype
-from mshep_rl.processes import free_port, last_words, supervised
+from mshep_rl.processes import free_port, log_tail, supervised
 
 LOOPBACK = "127.0.0.1"
 START_LIMIT_S = 900
@@ -35,7 +35,7 @@ def served(
         with httpx.Client(trust_env=False) as http:
             while not _answers(http, url):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    raise RunError(f"the reward server for {folder} did not start:\n{last_words(log)}")
+                    raise RunError(f"the reward server for {folder} did not start:\n{log_tail(log)}")
                 time.sleep(0.2)
         yield url
 

@@ -7,15 +7,15 @@ from pathlib import Path
 import torch
 
 from mshep_rl import progress
-from mshep_rl.errors import DataError, RewardError
+from mshep_rl.errors import RewardError
 from mshep_rl.models import CpuDtype, context_length, load_model
 from mshep_rl.packing import LONGEST_ROW, can_pack
-from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Card, load_card
 from mshep_rl.scoring.encoding import Encoded, Encoder
 from mshep_rl.scoring.heads import TwoWayQwen, collate, label_logits
 from mshep_rl.scoring.layout import LayoutEncoder
 from mshep_rl.scoring.likelihood import likelihood_logits, step_tokens
+from mshep_rl.scoring.scorer import Item, LoadedScorer, TooLong
 
 logger = logging.getLogger(__name__)
 
@@ -24,11 +24,9 @@ _CHARACTERS_A_TOKEN = 64
 """Far above any real text's. Past it, a solution is refused without the cost of tokenizing it."""
 
 
-class TooLong(DataError):
-    """A solution passes the reward model's context. It is never cut, since that would drop steps."""
+class RewardModel(LoadedScorer):
+    card: Card
 
-
-class RewardModel:
     def __init__(
         self,
         model: str | Path | Card,
@@ -59,24 +57,16 @@ class RewardModel:
         """For each (problem, steps): a score a step from a PRM, or one score from an ORM."""
         return self._in_order([self.encode(*item) for item in items], advance)
 
-    def score_solutions(
-        self, solutions: Sequence[Solution], what: str | None = None, skip_too_long: bool = False
-    ) -> list[Solution]:
-        """Sets `step_scores` or, from an ORM, `score`. A solution that is skipped gets None."""
-        items = [(solution.problem, tuple(solution.steps)) for solution in solutions]
+    def _score_distinct(self, items: Sequence[Item], what: str | None, skip_too_long: bool) -> dict[Item, list[float]]:
         rows = {}
-        for item in dict.fromkeys(items):
+        for item in items:
             try:
                 rows[item] = self.encode(*item)
             except TooLong:
                 if not skip_too_long:
                     raise
         found = self._in_order(list(rows.values()), progress.counter(what, len(rows)) if what else None)
-        scores = dict(zip(rows, found, strict=True))
-        return [
-            solution.model_copy(update={"step_scores": row} if self.card.kind == "prm" else {"score": row and row[0]})
-            for solution, row in zip(solutions, map(scores.get, items), strict=True)
-        ]
+        return dict(zip(rows, found, strict=True))
 
     def encode(self, problem: str, steps: Sequence[str]) -> Encoded:
         size, unit = sum(len(text.strip()) for text in (problem, *steps)), "characters"

@@ -4,18 +4,46 @@ import asyncio
 import math
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
 
-from mshep_rl.errors import DataError, RewardError
-from mshep_rl.scoring.client import Item
-from mshep_rl.scoring.encoding import Encoded
-from mshep_rl.scoring.model import RewardModel
+from mshep_rl.errors import DataError, MshepError, RewardError
+from mshep_rl.scoring.scorer import Item, LoadedScorer
 
 ITEMS_A_TURN = 512
 """What a replica takes at once and sorts by length. More would pad less, and keep the first in line waiting longer."""
 
 Scores = list[list[float]]
+
+
+@runtime_checkable
+class _Replica(Protocol):
+    """A reward model encodes each solution alone, so that one which is too long harms no other."""
+
+    def encode(self, problem: str, steps: Sequence[str]) -> Any: ...
+
+    def run(self, rows: Sequence[Any]) -> Iterator[dict[int, list[float] | RewardError]]: ...
+
+
+class _PlainReplica:
+    """Any other scorer, as a replica."""
+
+    def __init__(self, scorer: LoadedScorer) -> None:
+        self._scorer = scorer
+
+    def encode(self, problem: str, steps: Sequence[str]) -> Item:
+        return problem, steps
+
+    def run(self, rows: Sequence[Item]) -> Iterator[dict[int, list[float] | RewardError]]:
+        try:
+            yield dict(enumerate(self._scorer.score(rows)))
+        except MshepError:  # Only the request that holds the failing solution is to be refused.
+            for index, row in enumerate(rows):
+                try:
+                    yield {index: self._scorer.score([row])[0]}
+                except MshepError as error:
+                    yield {index: RewardError(str(error))}
 
 
 @dataclass(eq=False)
@@ -28,13 +56,14 @@ class _Job:
 class Scheduler:
     """Each replica has a thread. No batch waits to fill: the next is whatever has come during the last."""
 
-    def __init__(self, replicas: Sequence[RewardModel]) -> None:
+    def __init__(self, replicas: Sequence[LoadedScorer]) -> None:
         self._replicas = replicas
         self._jobs: deque[_Job] = deque()
         self._arrived = threading.Condition()
         self.items = 0
         """Accepted, and not yet answered."""
-        for replica in replicas:
+        for scorer in replicas:
+            replica = scorer if isinstance(scorer, _Replica) else _PlainReplica(scorer)
             threading.Thread(target=self._work, args=(replica,), daemon=True).start()
 
     async def score(self, items: Sequence[Item]) -> Scores:
@@ -50,7 +79,7 @@ class Scheduler:
         finally:
             self.items -= len(items)
 
-    def _work(self, replica: RewardModel) -> None:
+    def _work(self, replica: _Replica) -> None:
         while True:
             jobs = self._take()
             try:
@@ -67,11 +96,11 @@ class Scheduler:
                 room -= len(jobs[-1].items)
             return jobs
 
-    def _run(self, replica: RewardModel, jobs: list[_Job]) -> None:
-        rows: list[Encoded] = []
+    def _run(self, replica: _Replica, jobs: list[_Job]) -> None:
+        rows: list[Any] = []
         owners: list[tuple[_Job, int]] = []
         for job in jobs:
-            own: list[Encoded] = []
+            own: list[Any] = []
             try:
                 for item in job.items:
                     own.append(replica.encode(*item))
@@ -96,8 +125,12 @@ class Scheduler:
 def _answer(answers: dict[_Job, Scores | Exception]) -> None:
     def settle() -> None:
         for job, answer in answers.items():
-            if not job.result.done():
-                job.result.set_exception(answer) if isinstance(answer, Exception) else job.result.set_result(answer)
+            if job.result.done():
+                continue
+            if isinstance(answer, Exception):
+                job.result.set_exception(answer)
+            else:
+                job.result.set_result(answer)
 
     if answers:
         next(iter(answers)).result.get_loop().call_soon_threadsafe(settle)

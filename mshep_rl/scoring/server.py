@@ -13,12 +13,10 @@ from starlette.requests import ClientDisconnect
 
 from mshep_rl.errors import DataError, MshepError
 from mshep_rl.scoring import stock
-from mshep_rl.scoring.client import Item
 from mshep_rl.scoring.gate import Gate, busy
-from mshep_rl.scoring.model import RewardModel
 from mshep_rl.scoring.scheduler import Scheduler, Scores
-from mshep_rl.steps import split_steps
-from mshep_rl.verification.selection import solution_score
+from mshep_rl.scoring.scorer import Item, LoadedScorer
+from mshep_rl.shaping.pooling import solution_score
 
 logger = logging.getLogger(__name__)
 
@@ -50,9 +48,13 @@ class StockRequest(BaseModel):
 
 
 def create_app(
-    replicas: Sequence[RewardModel], prompt: str | None = None, token: str | None = None, queue: int = QUEUE_ITEMS
+    replicas: Sequence[LoadedScorer],
+    prompt: str | None = None,
+    token: str | None = None,
+    queue: int = QUEUE_ITEMS,
+    split: Callable[[str], list[str]] | None = None,
 ) -> FastAPI:
-    """`prompt` replaces the form of prompt that the model records."""
+    """For stock OpenRLHF's requests, `prompt` and `split` replace the model's own prompt and step rule."""
     card = replicas[0].card.model_copy(update={"prompt": prompt} if prompt else {})
     scheduler, gate, registry = Scheduler(replicas), Gate(token), CollectorRegistry()
     requests = Counter("mshep_requests", "Requests to score, by status", ["status"], registry=registry)
@@ -61,7 +63,9 @@ def create_app(
     Gauge("mshep_queued_solutions", "Accepted, not yet answered", registry=registry).set_function(
         lambda: scheduler.items
     )
-    Gauge("mshep_batches", "Forward passes", registry=registry).set_function(lambda: sum(r.batches for r in replicas))
+    Gauge("mshep_batches", "Forward passes", registry=registry).set_function(
+        lambda: sum(getattr(replica, "batches", 0) for replica in replicas)
+    )
     app, stock_requests = FastAPI(title="mshep serve", openapi_url=None), 0
 
     async def run(items: list[Item]) -> Scores:
@@ -89,7 +93,7 @@ def create_app(
             )
         if (stock_requests := stock_requests + 1) == 1:
             logger.info("The first problem reads %r. If a template is left in that, give it to --prompt.", problem)
-        reward = solution_score((await run([(problem, split_steps(response, card.step_rule))]))[0])
+        reward = solution_score((await run([(problem, (split or card.split)(response))]))[0])
         return {"rewards": reward, "scores": reward, "extra_logs": {}}
 
     def route(handle: Callable[[bytes], Awaitable[dict[str, Any]]]) -> Callable[[Request], Awaitable[Response]]:
@@ -109,7 +113,11 @@ def create_app(
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
-        state = {"status": "ok", "context_length": replicas[0].context_length, "replicas": len(replicas)}
+        state = {
+            "status": "ok",
+            "context_length": getattr(replicas[0], "context_length", None),
+            "replicas": len(replicas),
+        }
         return state | card.model_dump(exclude={"weights"})
 
     @app.get("/metrics")

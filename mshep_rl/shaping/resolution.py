@@ -7,6 +7,7 @@ from typing import Any
 from mshep_rl import config
 from mshep_rl.errors import ConfigError
 from mshep_rl.shaping.settings import Clock, Shaping, Whiten
+from mshep_rl.shaping.user_estimator import needs_values
 
 FLAGS = {
     "kl.coef": "algo.kl.init_coef",
@@ -44,6 +45,8 @@ class Resolved:
 
     def to_flags(self) -> dict[str, Any]:
         values = self.values
+        if name := self.shaping.advantage.user_estimator:  # To OpenRLHF, this says whether there is a critic.
+            values["advantage.estimator"] = "gae" if needs_values(name) else "reinforce"
         return {
             flag: values[key] == _SWITCH_MEANS[key] if key in _SWITCH_MEANS else values[key]
             for key, flag in FLAGS.items()
@@ -84,7 +87,7 @@ def resolve(shaping: Shaping, flags: Mapping[str, Any] | None = None) -> Resolve
     whitened = estimator in _WHITENED_BY_STOCK  # Where stock does not whiten, its flag alone does nothing.
     settle("advantage.whiten", "full" if whitened else "none", whitened or values["advantage.whiten"] == "full")
     for key, users in (("advantage.gamma", ("gae", "reinforce")), ("advantage.lambda", ("gae",))):
-        if settle(key, 1.0) != 1 and estimator not in users:
+        if settle(key, 1.0) != 1 and estimator not in (*users, shaping.advantage.user_estimator):
             warnings.append(f"{key} {values[key]} has no effect: the estimator {estimator} does not use it.")
             values[key], sources[key] = 1.0, f"{estimator} does not use it"
 

@@ -1,10 +1,12 @@
 """A shaping config: what each token is paid."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args
 
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
-from mshep_rl import config
+from mshep_rl import config, user_code
 from mshep_rl.shaping.transforms import BUILT_IN, Needs, Transform, UserTransform
 
 Estimator = Literal["gae", "reinforce", "group_norm", "rloo", "reinforce_baseline", "dr_grpo", "flash_reinforce"]
@@ -14,7 +16,9 @@ Whiten = Literal["full", "center", "none"]
 
 class Step(config.Config):
     weight: float = 1.0
+    """The factor on every step reward. With no `step` block it is 0."""
     transforms: tuple[Transform, ...] = ()
+    """What turns step scores into rewards, in order."""
 
     @field_validator("transforms", mode="before")
     @classmethod
@@ -37,14 +41,12 @@ class Step(config.Config):
         """The names of the transforms in effect that need it."""
         return [transform.type for transform in self.transforms if self.weight and transform.needs == what]
 
-    @property
-    def user_transforms(self) -> list[UserTransform]:
-        return [transform for transform in self.transforms if isinstance(transform, UserTransform)]
-
 
 class Terminal(config.Config):
     outcome_weight: float = 0.0
+    """The reward for a right answer."""
     orm_weight: float = 0.0
+    """The factor on the ORM's score."""
     no_answer: float = 0.0
     """Added if the response was cut off or states no answer."""
 
@@ -53,27 +55,56 @@ class Kl(config.Config):
     """Here and in `Advantage`, None leaves a value to OpenRLHF's flag, or else to its default in `resolve`."""
 
     coef: NonNegativeFloat | None = None
+    """The KL coefficient. None is OpenRLHF's flag, or else the paper's 0.04."""
     placement: Literal["reward", "loss", "none"] | None = None
+    """Where the KL term goes. None is OpenRLHF's flag, or else `reward`."""
     estimator: Literal["k1", "k2", "k3"] | None = None
+    """How KL is estimated. None is OpenRLHF's flag, or else `k1` in the reward and `k3` in the loss."""
 
 
 class Advantage(config.Config):
-    estimator: Estimator | None = None
+    estimator: str | None = None
+    """One of OpenRLHF's estimators, or the `module:name` of your `estimate(batch)`. None is the flag, or `gae`."""
     gamma: float | None = Field(None, ge=0, le=1)
+    """The discount. None is OpenRLHF's flag, or else 1."""
     lambda_: float | None = Field(None, ge=0, le=1, alias="lambda")
+    """GAE's λ. None is OpenRLHF's flag, or else 1."""
     clock: Clock | None = None
+    """Whether γ and λ apply at each token, or at each step. None is `token`."""
     whiten: Whiten | None = None
+    """How a batch's advantages are normalised. None does what OpenRLHF does for the estimator."""
+
+    @field_validator("estimator", mode="before")
+    @classmethod
+    def _the_estimator_exists(cls, estimator: Any) -> Any:
+        name, known = user_code.name_of(estimator), get_args(Estimator)
+        if user_code.is_function_name(name):
+            user_code.check_call(name, "batch")
+        elif name is not None and name not in known:
+            raise ValueError(
+                f"unknown name {name}{config.suggest(str(name), known)}: use {', '.join(known)} or module:name"
+            )
+        return name
+
+    @property
+    def user_estimator(self) -> str | None:
+        return self.estimator if user_code.is_function_name(self.estimator) else None
 
 
 class Shaping(config.Config):
     step: Step = Step(weight=0.0)
+    """The reward at the end of each step."""
     terminal: Terminal = Terminal()
+    """The reward on a response's last token."""
     kl: Kl = Kl()
+    """The penalty for moving away from the starting model."""
     advantage: Advantage = Advantage()
+    """How rewards become advantages."""
 
     @model_validator(mode="after")
     def _the_estimator_sees_step_rewards(self) -> "Shaping":
-        if self.needs_prm and self.advantage.estimator not in (None, "gae", "reinforce", "group_norm"):
+        takes_step_rewards = (None, "gae", "reinforce", "group_norm", self.advantage.user_estimator)
+        if self.needs_prm and self.advantage.estimator not in takes_step_rewards:
             raise ValueError(
                 f"the baseline of the estimator {self.advantage.estimator} would ignore step rewards: "
                 "use gae, reinforce or group_norm"
@@ -94,6 +125,18 @@ class Shaping(config.Config):
         return [kind for kind in needed if needed[kind]]
 
     @property
+    def functions(self) -> list[str]:
+        """The names of the user's transforms and estimator."""
+        names = [transform.type for transform in self.step.transforms if isinstance(transform, UserTransform)]
+        if self.advantage.user_estimator:
+            names.append(self.advantage.user_estimator)
+        return names
+
+    def as_written(self) -> dict[str, Any]:
+        """Returns only the keys that were given, so that a saved copy still tells them from defaults."""
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+    @property
     def arm(self) -> str:
         return "Step-PPO" if self.needs_prm else "ORM-PPO" if self.needs_orm else "Outcome-only PPO"
 
@@ -102,5 +145,6 @@ class Shaping(config.Config):
         return not self.needs_prm and self.terminal == Terminal()
 
 
-def load_shaping(name: str) -> Shaping:
+def load_shaping(name: str | Path | Mapping[str, Any] | Shaping) -> Shaping:
+    """Returns the config that a name in `recipes/shaping/`, a YAML file or a dict holds."""
     return config.load(Shaping, name, "recipes/shaping")

@@ -1,18 +1,33 @@
 """Each transform maps one response's step values x_1..x_K, with K >= 1, to new ones."""
 
 import math
+from collections.abc import Sequence
 from itertools import chain, pairwise
 from statistics import fmean
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Discriminator, PositiveFloat, Tag, ValidationError, ValidatorFunctionWrapHandler, field_validator
+from pydantic import (
+    ConfigDict,
+    Discriminator,
+    PositiveFloat,
+    Tag,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
+from mshep_rl import user_code
 from mshep_rl.config import Config
 from mshep_rl.errors import ConfigError
-from mshep_rl.shaping.user_function import UserFunction
+from mshep_rl.shaping.pooling import solution_score
 
 Needs = Literal["earlier steps", "later steps", "a group"]
 """The most that a transform must see, beside step k, to give x_k."""
+
+
+Texts = Sequence[Sequence[str]] | None
+"""For each response of a group, the text of each step. None if the caller has only the scores."""
 
 
 class BaseTransform(Config):
@@ -20,12 +35,23 @@ class BaseTransform(Config):
     def needs(self) -> Needs:
         return "earlier steps"
 
+    @property
+    def needs_probabilities(self) -> bool:
+        """Whether the transform makes sense only for values from 0 to 1."""
+        return False
+
     def __call__(self, x: list[float]) -> list[float]:
         raise NotImplementedError
 
-    def on_group(self, group: list[list[float]]) -> list[list[float]]:
-        """On all responses to one problem. Some may have no steps."""
+    def on_group(self, group: list[list[float]], texts: Texts = None) -> list[list[float]]:
+        """Transforms the values of all responses to one problem. Some may have no steps."""
         return [self(x) if x else [] for x in group]
+
+
+class OnProbabilities(BaseTransform):
+    @property
+    def needs_probabilities(self) -> bool:
+        return True
 
 
 class LooksAhead(BaseTransform):
@@ -34,7 +60,7 @@ class LooksAhead(BaseTransform):
         return "later steps"
 
 
-class Center(BaseTransform):
+class Center(OnProbabilities):
     """2x − 1."""
 
     type: Literal["center"]
@@ -43,7 +69,7 @@ class Center(BaseTransform):
         return [2 * value - 1 for value in x]
 
 
-class Log(BaseTransform):
+class Log(OnProbabilities):
     """ln max(x, 1e-6)."""
 
     type: Literal["log"]
@@ -83,7 +109,7 @@ class Clip(BaseTransform):
     def __call__(self, x: list[float]) -> list[float]:
         return self.on_group([x])[0]
 
-    def on_group(self, group: list[list[float]]) -> list[list[float]]:
+    def on_group(self, group: list[list[float]], texts: Texts = None) -> list[list[float]]:
         at = group_mean(group) if self.at == "group_mean" else self.at
         return [[min(value - at, 0.0) for value in x] for x in group]
 
@@ -136,25 +162,59 @@ class Mean(LooksAhead):
         return [value / len(x) for value in x]
 
 
-class Pool(LooksAhead):
+class PoolSteps(LooksAhead):
     """One value for the whole response, on its last step."""
 
     type: Literal["pool"]
     by: Literal["min", "last", "product"] = "min"
 
+    @property
+    def needs_probabilities(self) -> bool:
+        return self.by == "product"
+
     def __call__(self, x: list[float]) -> list[float]:
-        pooled = {"min": min(x), "last": x[-1], "product": math.prod(x)}[self.by]
-        return [0.0] * (len(x) - 1) + [pooled]
+        return [0.0] * (len(x) - 1) + [solution_score(x, self.by)]
 
 
-class UserTransform(UserFunction, BaseTransform):
-    """`{type: "module:function", key: value}` is `function(x, key=value)`."""
+class UserTransform(BaseTransform):
+    """`{type: "module:function", key: value}` is `function(x, key=value)`.
 
-    model_config = UserFunction.model_config  # pydantic would take the last base's.
+    A function with a parameter `steps` also gets the text of each step.
+    """
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+
+    @model_validator(mode="after")
+    def _takes_its_arguments(self) -> "UserTransform":
+        keywords = [*(self.model_extra or {}), *(["steps"] if self._reads_text else [])]
+        user_code.check_call(self.type, "values", keywords=keywords)
+        return self
 
     @property
     def needs(self) -> Needs:
-        return "earlier steps" if getattr(self.function, "causal", False) else "later steps"
+        return "earlier steps" if getattr(user_code.find(self.type), "causal", False) else "later steps"
+
+    @property
+    def needs_probabilities(self) -> bool:
+        return bool(getattr(user_code.find(self.type), "needs_probabilities", False))
+
+    @property
+    def _reads_text(self) -> bool:
+        return user_code.has_parameter(user_code.find(self.type), "steps") and "steps" not in (self.model_extra or {})
+
+    def __call__(self, x: list[float], steps: Sequence[str] | None = None) -> list[float]:
+        function, options = user_code.find(self.type), dict(self.model_extra or {})
+        if self._reads_text:
+            if steps is None:
+                raise ConfigError(f"{self.type} reads the text of the steps, but only their scores were given")
+            options["steps"] = list(steps)
+        with user_code.blame(self.type, f"the step values {x}"):
+            return user_code.one_number_a_step(function(list(x), **options), len(x))
+
+    def on_group(self, group: list[list[float]], texts: Texts = None) -> list[list[float]]:
+        return [self(x, texts[k] if texts else None) if x else [] for k, x in enumerate(group)]
 
 
 def _tag(transform: Any) -> str | None:
@@ -171,7 +231,7 @@ Transform = Annotated[
     | Annotated[Progress, Tag("progress")]
     | Annotated[MinForm, Tag("min_form")]
     | Annotated[Mean, Tag("mean")]
-    | Annotated[Pool, Tag("pool")]
+    | Annotated[PoolSteps, Tag("pool")]
     | Annotated[UserTransform, Tag("function")],
     Discriminator(_tag),
 ]

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
+from mshep_rl import user_code
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.steps.blocks import blocks
 
@@ -16,11 +17,21 @@ _MARKER = re.compile(r"[ \t#*]*step[ \t]+\d+[ \t*]*:", re.IGNORECASE)
 _WHITESPACE = re.compile(r"\s*")
 
 
+def is_function_rule(rule: object) -> bool:
+    """Says whether a rule names a user's function. Text such as `Step:one`, which names no module, is a pattern."""
+    if not (isinstance(rule, str) and user_code.is_function_name(rule)):
+        return False
+    return not rule[0].isupper() or user_code.package_exists(rule)
+
+
 def check_rule(rule: str) -> str:
     """A bare word must be a rule's name, so that a misspelt one is not taken for a pattern that never matches."""
+    if is_function_rule(rule):
+        return rule
     if re.fullmatch(r"[\w-]*", rule) and rule not in NAMED_RULES:
         raise ConfigError(
-            f"unknown step rule {rule!r}: use line, paragraph, marker, or a regular expression such as '(?:Next)'"
+            f"unknown step rule {rule!r}: use line, paragraph, marker, module:function, "
+            "or a regular expression such as '(?:Next)'"
         )
     try:
         pattern = re.compile(rule)
@@ -31,8 +42,8 @@ def check_rule(rule: str) -> str:
     return rule
 
 
-StepRule = Annotated[str, AfterValidator(check_rule)]
-"""A name in `NAMED_RULES`, or a regular expression."""
+StepRule = Annotated[str, BeforeValidator(user_code.name_of), AfterValidator(check_rule)]
+"""A name in `NAMED_RULES`, a regular expression, or the `module:name` of a function `split(text) -> list[str]`."""
 
 
 def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Sequence[str] = "line") -> list[str]:
@@ -41,6 +52,8 @@ def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Se
     A step opens at each line (`line`), after each blank line (`paragraph`), at each line that starts with `Step k:`
     (`marker`, where a preamble joins step 1), or where a pattern matches. Trailing whitespace belongs to the step that
     it ends. No cut falls inside maths, an environment or a code fence, or after a lead-in that ends in a colon.
+
+    A rule `module:name` is a function that returns the pieces. They must cover the text, apart from whitespace.
 
     Steps that are given, as `text` or as the `rule` for their text, are never cut again.
 
@@ -56,6 +69,8 @@ def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Se
 
 
 def _cuts(text: str, rule: str | re.Pattern[str]) -> Iterable[int]:
+    if isinstance(rule, str) and is_function_rule(rule):
+        return _cuts_by_function(text, rule) if text.strip() else []
     if isinstance(rule, re.Pattern):
         openings = _matches(text, rule)
     elif check_rule(rule) in NAMED_RULES:
@@ -66,6 +81,15 @@ def _cuts(text: str, rule: str | re.Pattern[str]) -> Iterable[int]:
     if rule == "marker":  # The writer has numbered the steps, so a colon does not join two.
         return outside[1:]
     return [cut for before, cut in pairwise(outside) if not _is_lead_in(text[before:cut])]
+
+
+def _cuts_by_function(text: str, name: str) -> list[int]:
+    function = user_code.find(name)
+    with user_code.blame(name, f"the response {text[:60]!r}"):
+        steps = function(text)
+        if not isinstance(steps, list | tuple):
+            raise ValueError(f"it must return a list of the steps' texts, but returned {steps!r:.200}")
+        return _given(text, steps)
 
 
 def _lines(text: str, rule: str) -> Iterator[int]:

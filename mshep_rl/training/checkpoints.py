@@ -8,6 +8,7 @@ from typing import Any
 from mshep_rl.config import changes
 from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError
+from mshep_rl.scoring.card import CARD_FILE
 
 FOLDER = ".checkpoints"
 _WHOLE = "whole"
@@ -36,3 +37,10 @@ class Checkpoints:
 
 def remove_checkpoints(out: Path) -> None:
     shutil.rmtree(out / FOLDER, ignore_errors=True)
+
+
+def check_new_or_unfinished(out: Path) -> None:
+    """Refuses a folder for a reward model that holds anything but an unfinished training."""
+    unfinished = (out / FOLDER).is_dir() and not (out / CARD_FILE).exists()
+    if out.exists() and not unfinished and (out.is_file() or any(out.iterdir())):
+        raise ConfigError(f"--out {out} exists already")

@@ -21,6 +21,7 @@ from mshep_rl.scoring.encoding import Encoded, Encoder
 from mshep_rl.scoring.heads import collate, label_logits
 from mshep_rl.scoring.likelihood import likelihood_logits, step_tokens
 from mshep_rl.scoring.model import RewardModel
+from mshep_rl.shaping.pooling import solution_score
 from mshep_rl.tasks import PLACEHOLDER, Task
 from mshep_rl.training import validation
 from mshep_rl.training.checkpoints import remove_checkpoints
@@ -29,7 +30,6 @@ from mshep_rl.training.fit import Batch, fit, length_limit
 from mshep_rl.training.model_card import write_model_card
 from mshep_rl.training.settings import OrmTraining, PrmTraining
 from mshep_rl.training.targets import Target, outcome, outcome_targets, step_targets
-from mshep_rl.verification.selection import solution_score
 
 logger = logging.getLogger(__name__)
 

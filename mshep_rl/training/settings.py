@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from mshep_rl.config import Config, added_key
+from mshep_rl.config import Config, Count, added_key
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import CpuDtype
 from mshep_rl.scoring.encoding import Encoding
@@ -16,17 +16,23 @@ class Training(Config):
     """AdamW, with a linear warm-up, a constant stretch and a linear decay to 0."""
 
     lr: PositiveFloat = 1e-6
-    batch_size: PositiveInt = 16
+    """The peak learning rate."""
+    batch_size: Count = 16
     """Examples for one optimizer step, over all ranks."""
-    micro_batch_size: PositiveInt | None = None
+    micro_batch_size: Count | None = None
     """Examples in one forward pass. None is a rank's whole share of the batch."""
-    epochs: PositiveFloat | None = None
-    steps: PositiveInt | None = None
+    epochs: Annotated[float, Field(gt=0, le=10_000)] | None = None
+    """Passes over the examples."""
+    steps: Annotated[int, Field(gt=0, le=10_000_000)] | None = None
     """Optimizer steps. With neither this nor `epochs`, training takes one epoch."""
     warmup_steps: NonNegativeInt = 0
+    """Steps over which the learning rate rises to its peak."""
     decay_share: float = Field(0.3, ge=0, le=1)
+    """The last share of the steps, over which the learning rate falls to 0."""
     betas: tuple[Beta, Beta] = (0.9, 0.98)
+    """AdamW's betas."""
     weight_decay: NonNegativeFloat = 0.01
+    """AdamW's weight decay."""
     max_length: PositiveInt | None = None
     """Tokens in an example. None is the model's context."""
     zero_stage: Literal[0, 1, 2, 3] = 0
@@ -34,9 +40,11 @@ class Training(Config):
     lora_rank: NonNegativeInt = 0
     """Above 0, only LoRA adapters on the linear layers are trained. They are merged into the saved weights."""
     gradient_checkpointing: bool = False
+    """Recompute activations in the backward pass, to save memory."""
     checkpoint_steps: PositiveInt = 500
+    """Steps between checkpoints. The same command resumes from the last one."""
     cpu_dtype: CpuDtype | None = added_key(None)
-    """For the forward pass on a CPU. The weights are kept in float32. None is the recipe's, or else float32."""
+    """What the forward pass computes in on a CPU. The weights stay in float32. None is the recipe's, or float32."""
 
     @model_validator(mode="after")
     def _fit_together(self) -> "Training":
@@ -63,17 +71,18 @@ class Training(Config):
 
 class RewardTraining(Training):
     encoding: Encoding = Encoding()
+    """How the model reads a solution."""
     validation_share: float = Field(0.05, ge=0, lt=1)
-    """Of the problems, up to 1,000 of them."""
+    """The share of the problems that is held out for validation, up to 1,000 of them."""
     by_problem: bool = added_key(False)
-    """Ours: shuffle whole problems, so that a batch contrasts one problem's solutions and computes their start once."""
+    """Shuffle whole problems, so that a batch contrasts one problem's solutions. The paper does not."""
 
 
 class PrmTraining(RewardTraining):
     labels: Literal["hard", "soft", "three"] = "hard"
-    """`three` takes PRM800K's `ratings`: good, bad and neutral."""
+    """Which labels to train on. `three` takes PRM800K's ratings: good, bad and neutral."""
     until_first_bad: bool = False
-    """Ours, not the paper's: drop the steps after a solution's first bad one."""
+    """Drop the steps after a solution's first bad one. The paper does not."""
     inferred: bool = True
     """Whether to train on the labels that `fast` inferred. Without, those steps are read but have no loss."""
 
@@ -88,9 +97,9 @@ class PrmTraining(RewardTraining):
 
 class OrmTraining(RewardTraining):
     every_step: bool = False
-    """Ours, not the paper's: train on the outcome at every step's end, not only the last."""
+    """Train on the outcome at the end of every step, not only the last. The paper does not."""
     curriculum_share: float = Field(0.0, ge=0, lt=1)
-    """Ours: this share of the steps sees only the shortest problems. Above 0, a problem's solutions stay together."""
+    """This first share of the steps sees only the shortest problems. The paper has no curriculum."""
 
     @model_validator(mode="after")
     def _reads_label_tokens(self) -> "OrmTraining":

@@ -41,8 +41,8 @@ def outcome(solution: Solution, task: Task) -> bool:
     """As recorded; or by the gold answer; or by the last step's label, which in Math-Shepherd's data is the outcome."""
     if solution.correct is not None:
         return solution.correct
-    if solution.answer is not None:
-        return task.judge(solution.text, solution.answer, solution.cut_off).correct
+    if task.can_check(solution):
+        return task.check(solution, solution.text, solution.cut_off).correct
     if not solution.labels:
         raise DataError(f"a solution to problem {solution.id} has no `correct`, no gold answer and no `labels`")
     return solution.labels[-1]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from mshep_rl.records import Solution
+from mshep_rl.records import Solution, wording
 
 logger = logging.getLogger(__name__)
 
@@ -18,12 +18,13 @@ CALIBRATION_BINS = 10
 
 
 def split_by_problem(solutions: Sequence[Solution], share: float) -> tuple[list[Solution], list[Solution]]:
-    """Training and validation. By a hash of the text, so that no problem gets into both under two ids."""
-    problems = sorted({_wording(row) for row in solutions}, key=lambda text: hashlib.sha256(text.encode()).digest())
+    """Returns the solutions for training and for validation. No problem gets into both, under any id or spelling."""
+    texts = {wording(row.problem): " ".join(row.problem.casefold().split()) for row in solutions}
+    problems = sorted(texts, key=lambda key: hashlib.sha256(texts[key].encode()).digest())
     held_out = set(problems[: min(int(share * len(problems)), MOST_PROBLEMS)])
     training, validation = list[Solution](), list[Solution]()
     for row in solutions:
-        (validation if _wording(row) in held_out else training).append(row)
+        (validation if wording(row.problem) in held_out else training).append(row)
     return training, validation
 
 
@@ -45,7 +46,7 @@ def report(pairs: Sequence[tuple[float, bool]], candidates: Sequence[tuple[Solut
     """From each supervised step's score and label, and each graded solution with its score."""
     pools: dict[str, list[tuple[Solution, float]]] = {}
     for solution, score in candidates:
-        pools.setdefault(_wording(solution), []).append((solution, score))
+        pools.setdefault(wording(solution.problem), []).append((solution, score))
     figures = classification(*zip(*pairs, strict=True))
     accuracy, majority = float(figures["accuracy"] or 0), float(figures["majority_class"] or 0)
     if accuracy <= majority:
@@ -58,7 +59,3 @@ def report(pairs: Sequence[tuple[float, bool]], candidates: Sequence[tuple[Solut
         "pass_at_1": fmean(fmean(bool(solution.correct) for solution, _ in pool) for pool in pools.values()),
         "best_of_n": fmean(bool(max(pool, key=lambda pair: pair[1])[0].correct) for pool in pools.values()),
     }
-
-
-def _wording(solution: Solution) -> str:
-    return " ".join(solution.problem.casefold().split())

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
 
+from mshep_rl.data.logits import as_probabilities
 from mshep_rl.errors import DataError
 from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.intervals import wilson
 from mshep_rl.records import Solution, by_problem
+from mshep_rl.shaping.pooling import Pooling, check_for_ranking, solution_score
 from mshep_rl.tasks import Task
-from mshep_rl.verification.selection import Pooling, best_of_n, self_consistency, solution_score, votes, weighted_vote
+from mshep_rl.verification.checked_votes import checked_votes
+from mshep_rl.verification.selection import best_of_n, self_consistency, votes, weighted_vote
 
 logger = logging.getLogger(__name__)
 
@@ -50,15 +53,27 @@ class Pool:
         return {"pass_at_1": fmean(correct), **credit, "pass_at_n": max(drawn)}
 
 
+def with_weights(candidates: list[Solution], kinds: Sequence[Verifier]) -> list[Solution]:
+    """Returns the candidates with scores that a vote can add up. Any order among the scores is kept."""
+    for kind in kinds:
+        candidates = as_probabilities(candidates, "step_scores" if kind == "prm" else "score")
+    return candidates
+
+
 def pools_of(
     candidates: Sequence[Solution], task: Task, kinds: Sequence[Verifier], pooling: Pooling = "min"
 ) -> list[Pool]:
     """Grades the candidates that have a gold answer and no `correct`. `kinds` are the scores that all must have."""
     pools = []
     for group in by_problem(_graded(candidates, task)):
-        answers = [task.final_answer(solution.text, solution.cut_off) for solution in group]
+        if task.checker:
+            verdicts = [task.check(solution, solution.text, solution.cut_off) for solution in group]
+            answers, cast = [verdict.answer for verdict in verdicts], checked_votes(group, verdicts, task)
+        else:
+            answers = [task.final_answer(solution.text, solution.cut_off) for solution in group]
+            cast = votes(answers)
         scores = {kind: [_score(solution, kind, pooling) for solution in group] for kind in kinds}
-        pools.append(Pool(group, answers, votes(answers), scores))
+        pools.append(Pool(group, answers, cast, scores))
     lost = sum(
         bool(c.correct) and a is None for pool in pools for c, a in zip(pool.candidates, pool.answers, strict=True)
     )
@@ -99,8 +114,8 @@ def accuracy(solutions: Sequence[Solution]) -> float:
 def _graded(candidates: Sequence[Solution], task: Task) -> list[Solution]:
     graded, timeouts = [], 0
     for candidate in candidates:
-        if candidate.correct is None and candidate.answer is not None:
-            verdict = task.judge(candidate.text, candidate.answer, candidate.cut_off)
+        if candidate.correct is None and task.can_check(candidate):
+            verdict = task.check(candidate, candidate.text, candidate.cut_off)
             timeouts += verdict.reason == "timeout"
             candidate = candidate.model_copy(update={"correct": verdict.correct})
         graded.append(candidate)
@@ -114,4 +129,7 @@ def _score(solution: Solution, kind: Verifier, pooling: Pooling) -> float:
             f"a candidate for problem {solution.id} has no `{_FIELDS[kind]}`: run `mshep score` first, "
             "and remove the rows that --skip-too-long leaves unscored"
         )
-    return solution_score(value, pooling) if kind == "prm" else float(value)
+    if kind == "orm":
+        return float(value)
+    check_for_ranking(value, pooling)
+    return solution_score(value, pooling)

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from pydantic import PositiveInt
+from pydantic import model_validator
 
+from mshep_rl.config import MOST_SAMPLES, Count, SampleCount
 from mshep_rl.errors import DataError
 from mshep_rl.generation import Generator, Request, Sampling, seed_for
 from mshep_rl.generation.prompts import before_stop
-from mshep_rl.records import OF_ONE_SOLUTION, Problem, Solution
+from mshep_rl.generation.solutions import shared_fields
+from mshep_rl.records import Problem, Solution
+from mshep_rl.shaping.pooling import Pooling, check_for_ranking, solution_score
 from mshep_rl.tasks import Task
-from mshep_rl.verification.selection import Pooling, solution_score
 
 Score = Callable[[Sequence[tuple[str, Sequence[str]]]], list[list[float]]]
 
@@ -19,12 +21,20 @@ _STEP_ENDS = {"paragraph": ("\n\n", "\n\n"), "marker": ("\nStep ", "\n")}
 
 
 class Search(Sampling):
-    beams: PositiveInt = 4
+    beams: SampleCount = 4
     """Unfinished solutions kept after each step. One that finishes keeps its place."""
-    branches: PositiveInt = 4
+    branches: SampleCount = 4
     """Next steps drawn for each."""
-    max_steps: PositiveInt = 64
+    max_steps: Count = 64
+    """A solution is cut off after so many steps."""
     pooling: Pooling = "min"
+    """How a solution's step scores become one score."""
+
+    @model_validator(mode="after")
+    def _the_first_step_can_be_drawn(self) -> "Search":
+        if self.beams * self.branches > MOST_SAMPLES:
+            raise ValueError(f"beams × branches is past the limit of {MOST_SAMPLES:,}")
+        return self
 
 
 @dataclass(frozen=True)
@@ -59,13 +69,14 @@ def beam_search(
                 spent[k] += step.generated_tokens
                 goes_on, tokens = step.finish == "stop", beam.tokens + step.generated_tokens
                 cut_off = step.cut_off or tokens + goes_on > search.max_new_tokens
-                text = beam.text + step.text + ending * goes_on
+                text = beam.text + step.text + (ending if goes_on else "")
                 if (kept := before_stop(text, search.stop)) is not None:  # The user's stop text may span two steps.
                     text, goes_on, cut_off = kept, False, False
                 children[k, _Beam(text, tokens, goes_on and not cut_off, cut_off)] = None
         beams = [[beam for beam in own if not beam.open] for own in beams]
         scored = score([(problems[k].problem, task.split(child.text)) for k, child in children])
         for (k, child), scores in zip(children, scored, strict=True):
+            check_for_ranking(scores, search.pooling)
             beams[k].append(replace(child, scores=tuple(scores)))
         beams = [sorted(own, key=lambda beam: _rank(beam, task, search), reverse=True)[: search.beams] for own in beams]
     return [_best(*row, task, search) for row in zip(problems, beams, spent, strict=True)]
@@ -81,9 +92,9 @@ def _best(problem: Problem, beams: list[_Beam], spent: int, task: Task, search: 
     ended = [replace(beam, open=False, cut_off=beam.cut_off or beam.open) for beam in beams]
     best = max(ended, key=lambda beam: _rank(beam, task, search))
     return Solution(
-        **problem.model_dump(exclude={"solution", *OF_ONE_SOLUTION}),
+        **shared_fields(problem, task),
         steps=task.split(best.text),
-        correct=task.judge(best.text, problem.answer, best.cut_off).correct if problem.answer else None,
+        correct=task.check(problem, best.text, best.cut_off).correct if task.can_check(problem) else None,
         cut_off=best.cut_off,
         step_scores=list(best.scores),
         generated_tokens=spent,

@@ -5,35 +5,24 @@ A tie goes to the candidate, or the answer, that comes first.
 
 import math
 from collections.abc import Callable, Sequence
-from statistics import fmean
-from typing import Literal
 
 from mshep_rl.grading import judge
-
-Pooling = Literal["min", "last", "product", "mean"]
-_POOLINGS: dict[str, Callable[[Sequence[float]], float]] = {
-    "min": min,
-    "last": lambda scores: scores[-1],
-    "product": math.prod,
-    "mean": fmean,
-}
 
 Votes = Sequence[int | None]
 """For each candidate, a number that those with equivalent answers share. None if it states no answer."""
 
 
-def solution_score(step_scores: Sequence[float], pooling: Pooling = "min") -> float:
-    """By the paper's rule, a solution is as good as its worst step. One with no steps has nothing in its favour."""
-    return _POOLINGS[pooling](step_scores) if step_scores else 0.0
-
-
-def votes(answers: Sequence[str | None]) -> list[int | None]:
+def votes(answers: Sequence[str | None], same: Callable[[str, str], bool] | None = None) -> list[int | None]:
+    """Groups the answers. `same` says whether two different texts are one answer, in place of the grader for maths."""
+    same = same or (lambda answer, other: judge(answer, other).correct)
     firsts: list[str] = []
     groups: dict[str | None, int | None] = {None: None}
     for answer in answers:
-        if answer is not None and answer not in groups:
-            groups[answer] = next((k for k, first in enumerate(firsts) if judge(answer, first).correct), len(firsts))
-            firsts += [answer] * (groups[answer] == len(firsts))
+        if answer is None or answer in groups:
+            continue
+        groups[answer] = next((k for k, first in enumerate(firsts) if same(answer, first)), len(firsts))
+        if groups[answer] == len(firsts):
+            firsts.append(answer)
     return [groups[answer] for answer in answers]
 
 

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from mshep_rl.cluster import LOOPBACK_ONLY
 from mshep_rl.config import shipped
-from mshep_rl.processes import last_words, supervised
+from mshep_rl.processes import log_tail, supervised
 from tests.helpers import wait_until
 from tests.live.conftest import judges, toy  # noqa: F401
 from tests.live.launching import arguments, environment, logged
@@ -60,7 +60,7 @@ def submit(toy, tmp_path_factory):  # noqa: F811
         env = LOOPBACK_ONLY | {"RAY_TMPDIR": short, "CUDA_VISIBLE_DEVICES": "-1,-2,-3,-4,-5,-6"}
         with supervised(start, log, env=env) as head:
             wait_until(lambda: head.poll() is not None or serves_jobs())
-            assert head.poll() is None, last_words(log)
+            assert head.poll() is None, log_tail(log)
             yield submit
 
 

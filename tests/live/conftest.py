@@ -18,7 +18,7 @@ from tests.live.launching import TEMPLATE
 
 
 @pytest.fixture(scope="package")
-def judges(untrained_judges, tmp_path_factory):
+def judges(untrained_reward_models, tmp_path_factory):
     """Reward models with random weights. The PRM reads bytes, where the policy and the ORM read the lab's words."""
     folder = tmp_path_factory.mktemp("byte-prm")
     backend = Tokenizer(models.BPE({byte: k for k, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
@@ -29,7 +29,7 @@ def judges(untrained_judges, tmp_path_factory):
     for part in (model, PreTrainedTokenizerFast(tokenizer_object=backend)):
         part.save_pretrained(folder)
     Card(kind="prm", encoding=Encoding(), step_rule="line", prompt="{problem}\n").save(folder)
-    return {"prm": folder, "orm": untrained_judges["orm"]}
+    return {"prm": folder, "orm": untrained_reward_models["orm"]}
 
 
 @pytest.fixture(scope="package")

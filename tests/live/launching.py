@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mshep_rl.data.files import follow_jsonl
-from mshep_rl.processes import last_words, supervised
+from mshep_rl.processes import log_tail, supervised
 
 ROOT = Path(__file__).parents[2]
 TEMPLATE = "The {} ?\n"  # A reward model must be sent the problem without it.
@@ -35,7 +35,7 @@ def launched(toy, folder, flags, *, address="local", module="tests.live.audited_
 
 def run_to_its_end(toy, folder, flags, **options):
     with launched(toy, folder, flags, **options) as process:
-        assert process.wait(600) == 0, last_words(folder / "log", 40)
+        assert process.wait(600) == 0, log_tail(folder / "log", 40)
 
 
 def logged(folder, name="metrics.jsonl"):

@@ -169,3 +169,33 @@ def test_a_rollout_that_cannot_be_paid_stops_the_batch(in_process, fault, messag
     vars(responses[4]).update(fault)
     with pytest.raises(RewardError, match=message):
         made(in_process, "ours", in_process.parse("clip", FLAGS), responses)
+
+
+@pytest.mark.parametrize(("name", "stock"), [("group_baseline", "reinforce"), ("one_step_td", "gae")])
+def test_a_users_estimator_gets_each_prompts_responses_in_a_row(in_process, name, stock):
+    config = {
+        "step": {"weight": 1, "transforms": []},
+        "terminal": {"outcome_weight": 1, "orm_weight": 0, "no_answer": 0},
+        "kl": {"coef": 0.3},
+    }
+    args = in_process.parse(config | {"advantage": {"estimator": f"tests.user_code:{name}"}}, FLAGS)
+    assert args.algo.advantage.estimator == stock
+    responses = random_batch(random.Random(0))
+    groups = [responses[start : start + GROUP] for start in range(0, len(responses), GROUP)]
+    expected = []
+    for group in groups:
+        rewards = naive.token_rewards(config | {"advantage": {"estimator": stock}}, group, CLIP)
+        mean = sum(map(sum, rewards)) / GROUP
+        for response, row in zip(group, rewards, strict=True):
+            td = [reward - value for reward, value in zip(row, response.values, strict=True)]
+            expected.append(td if stock == "gae" else [sum(row) - mean] * len(row))
+    assert_close(made(in_process, "ours", args, responses)[1], expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("crash", "oops"), ("forgets_to_return", "must return an array of the shape")]
+)
+def test_a_users_estimator_that_fails_stops_the_batch(in_process, name, cause):
+    args = in_process.parse({"step": {}, "advantage": {"estimator": f"tests.user_code:{name}"}}, FLAGS)
+    with pytest.raises(RewardError, match=f"{name} failed on a batch of 12 responses.*{cause}"):
+        made(in_process, "ours", args, random_batch(random.Random(0)))

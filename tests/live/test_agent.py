@@ -11,7 +11,7 @@ from huggingface_hub import constants
 from openrlhf.utils.agent import SingleTurnAgentExecutor
 
 from mshep_rl.config import shipped
-from mshep_rl.errors import ConfigError, DataError
+from mshep_rl.errors import ConfigError, DataError, UserCodeError
 from mshep_rl.gym import MathSteps, OrmReward, PrmReward, ShapedReward
 from mshep_rl.lab.model import new_tokenizer
 from mshep_rl.ppo import refusals, reward_models
@@ -77,7 +77,7 @@ def test_an_episodes_rewards_equal_the_trainers(in_process, urls, tokenizer, nam
 )
 def test_the_agent_is_given_the_bare_problem(in_process, smollm2_tokenizer, flags, row):
     _, _, label, _ = dataset(in_process.parse("clip", flags), smollm2_tokenizer, [row | {"gold": 3}])[0]
-    assert (label.problem, label.answer) == (PROBLEM, "3")
+    assert (label.row.problem, label.row.answer) == (PROBLEM, "3")
 
 
 @pytest.mark.parametrize(
@@ -232,3 +232,39 @@ def test_the_oracle_scores_steps_in_a_prms_place_with_no_server(in_process, smol
     output = in_process.respond(in_process.agent(), smollm2_tokenizer, problem + "\n", label, response)
     maker, _ = in_process.make("ours", args, [output], with_no_kl_or_value)
     assert (maker.payments[0].steps, maker.payments[0].terminal) == ([0, -0.5, 0, 0], 0)
+
+
+def test_a_checker_sees_the_prompts_columns_and_a_function_scores_with_no_server(
+    in_process, smollm2_tokenizer, tmp_path
+):
+    (tmp_path / "task.yaml").write_text("checker: tests.user_code:has_the_word")
+    flags = (
+        f"--mshep.env {tmp_path}/task.yaml --mshep.prm tests.user_code:minus_length --mshep.orm tests.user_code:seven"
+    )
+    args = in_process.parse({"step": {}, "terminal": {"outcome_weight": 1, "orm_weight": 2}}, flags, check_models=True)
+    assert not reward_models.to_serve(args.mshep)
+    _, _, label, _ = dataset(args, smollm2_tokenizer, [{"input": PROBLEM, "gold": "not\nmaths #### ", "word": "cat"}])[
+        0
+    ]
+    assert label.row.answer == "not\nmaths #### "
+    output = in_process.respond(in_process.agent(), smollm2_tokenizer, PROMPT, label, "a cat\nThe answer is: 7")
+    (payment,) = in_process.make("ours", args, [output], with_no_kl_or_value)[0].payments
+    assert (payment.steps, payment.terminal) == ([-5, -16], 3)
+
+
+def test_a_users_reward_func_is_the_outcome_term(in_process, smollm2_tokenizer, tmp_path):
+    (tmp_path / "reward.py").write_text(
+        "import torch\n"
+        "def reward_func(queries, prompts, labels):\n"
+        "    value = labels[0]['worth'] / queries[0].removeprefix(prompts[0]).count('x')\n"
+        "    return {'rewards': torch.tensor([value]), 'scores': [1], 'extra_logs': {'mine': 3.0}}\n"
+    )
+    args = in_process.parse("outcome", flags := f"--reward.remote_url {tmp_path}/reward.py", check_models=True)
+    _, _, label, _ = dataset(args, smollm2_tokenizer, [{"input": PROBLEM, "gold": {"worth": -1}}])[0]
+    output = in_process.respond(in_process.agent(), smollm2_tokenizer, PROMPT, label, "x x x x")
+    maker, (batch,) = in_process.make("ours", args, [output], with_no_kl_or_value)
+    assert (maker.payments[0].terminal, maker.rollouts[0].facts.correct, batch.info["mine"].item()) == (-0.25, True, 3)
+    with pytest.raises(UserCodeError, match=r"reward_func failed on the prompt 'Start 1.*ZeroDivisionError"):
+        in_process.respond(in_process.agent(), smollm2_tokenizer, PROMPT, label, "y")
+    with pytest.raises(ConfigError, match="would be ignored: the shaping config has no outcome_weight"):
+        in_process.parse("paper", flags)

@@ -1,29 +1,27 @@
 """The recipes' stages around PPO, in this process and at a tiny size. tests/recipes runs the full-size ones whole."""
 
-import json
-
 import pytest
 
-from mshep_rl.data import read_problems, read_solutions
-from mshep_rl.pipeline import rft_stages
-from mshep_rl.pipeline.budget import prompts_for
-from mshep_rl.pipeline.checks import check_stages
-from mshep_rl.pipeline.job import Job
-from mshep_rl.pipeline.plan import plan
+from mshep_rl.data import read_problems, read_solutions, write_jsonl
+from mshep_rl.models import load_tokenizer
+from mshep_rl.pipeline import runner
+from mshep_rl.pipeline.budget import budget, choose_prompts
 from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.pipeline.stage import Job
+from mshep_rl.pipeline.stages import rft
+from mshep_rl.pipeline.worker import run_stage
 from mshep_rl.records import Solution
-from tests import full_size
+from tests import full_size, user_code
 
 TINY = """data.train_problems=400 data.validation_problems=4 data.test_problems=4 sft.steps=40 sample.problems=8
 label.n=2 prm.steps=2 orm.steps=2 verify.n=2 method=rft verify_policy=true ppo.iterations=1 rft.lr=0.02"""
 
 
 def run_stages(recipe, root):
-    reports, planned = {}, plan(recipe)
-    check_stages(recipe, {stage.name for stage in planned})
-    for stage in planned:
-        (root / stage.name).mkdir()
-        reports[stage.name] = json.loads(json.dumps(stage.run(Job(stage.name, recipe, root, root / stage.name))))
+    reports = {}
+    for stage in runner.check(recipe, root):
+        (root / stage.name).mkdir(parents=True)
+        reports[stage.name] = run_stage(stage, Job(root, root / stage.name))
     return reports
 
 
@@ -65,13 +63,13 @@ def test_with_a_released_prm_nothing_is_sampled_or_labelled(inputs, tmp_path):
     assert "prm" in reports["verify"]["test"] and "orm" not in reports["verify"]["test"]
 
 
-def test_prompts_that_pass_max_len_are_left_out_and_counted(lab_model, tmp_path, caplog):
+def test_prompts_that_pass_max_len_are_left_out_and_counted(lab_model, caplog):
     recipe = load_recipe("lab", ["data.train_problems=100", "ppo.flags.data.max_len=77", "ppo.iterations=1"])
-    (tmp_path / "sft").symlink_to(lab_model)
-    (tmp_path / "data").mkdir()
-    plan(recipe)[0].run(job := Job("data", recipe, tmp_path, tmp_path / "data"))
-    short = [row for row in reversed(job.problems("train")) if "#4" not in row.problem]
-    assert prompts_for(job) == (short * 64)[:64]
+    problems = read_problems("lab:train")[:100]
+    short = [row for row in reversed(problems) if "#4" not in row.problem]
+    for earlier_rounds, start in ((0, 0), (1, 64)):
+        chosen = choose_prompts(problems, budget(recipe.ppo), recipe.task, load_tokenizer(lab_model), earlier_rounds)
+        assert chosen == (short * 128)[start : start + 64]
     assert f"Left out {100 - len(short)} prompts" in caplog.text
 
 
@@ -81,7 +79,7 @@ def test_the_lab_with_rft(tmp_path, monkeypatch):
         asked.extend([problem.id for problem in problems] * n)
         return [Solution(**p.row(), steps=["The answer is: 1"], correct=k < 2) for k, p in enumerate(problems)]
 
-    monkeypatch.setattr(rft_stages, "sample_solutions", one_right)
+    monkeypatch.setattr(rft, "sample_solutions", one_right)
     asked = []
     reports = run_stages(load_recipe("lab", TINY.split()), tmp_path)
     assert 0.5 < reports["label"]["oracle_agreement"] <= 1
@@ -89,3 +87,39 @@ def test_the_lab_with_rft(tmp_path, monkeypatch):
     before, after = (read_solutions(tmp_path / "evaluate" / f"{name}_test.jsonl") for name in ("sft", "rft"))
     assert [row.text for row in before] != [row.text for row in after]
     assert reports["verify_policy"].keys() == reports["verify"]["test"].keys()
+
+
+def test_a_users_checker_step_rule_labeller_scorer_and_stage_in_one_recipe(toy, tmp_path):
+    """The rows have no gold answer and no worked solution. The policy writes 7 about half the time."""
+    for split, numbers in (("train", range(24)), ("test", range(24, 40))):
+        write_jsonl(tmp_path / f"{split}.jsonl", [{"problem": f"Start {n}", "word": "7"} for n in numbers])
+    task = {"train": tmp_path / "train.jsonl", "test": tmp_path / "test.jsonl", "prompt": "The {problem} ?\n"}
+    short = {"max_new_tokens": 24}
+    recipe = {
+        "task": task | {"checker": user_code.has_the_word, "step_rule": "builtins:str.splitlines"},
+        "model": str(toy / "policy"),
+        "data": {"validation_problems": 4},
+        "sft": None,
+        "sample": short | {"n": 2},
+        "label": {"method": user_code.short_steps},
+        "prm": {"steps": 2, "labels": "soft", "encoding": {"tag": "\n", "separator": ""}},
+        "given": {"orm": "tests.user_code:minus_seven"},
+        "verify": short | {"n": 8},
+        "method": "rft",
+        "rounds": 2,
+        "ppo": {"iterations": 1, "shaping": "clip", "flags": {"rollout": short | {"batch_size": 8}}},
+        "evaluate": short,
+        "stages": {"words": {"type": "tests.user_code:CountWords", "answers": "evaluate/rft_test.jsonl", "scale": 2}},
+    }
+    reports = run_stages(load_recipe(recipe), root := tmp_path / "run")
+    assert " ".join(reports) == "data sample label prm verify rollouts rft rollouts_2 rft_2 evaluate words"
+    assert all(
+        row.correct == ("7" in row.text.split() and not row.cut_off)
+        for row in read_solutions(root / "verify/test.jsonl")
+    )
+    verified = reports["verify"]["test"]
+    assert verified["orm"] < verified["pass_at_1"] < verified["pass_at_n"]
+    assert all(row.labels == user_code.short_steps(row) for row in read_solutions(root / "label/labels.jsonl"))
+    assert reports["words"]["words"] == 2 * sum(
+        len(row.text.split()) for row in read_solutions(root / "evaluate/rft_test.jsonl")
+    )

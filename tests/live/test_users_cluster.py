@@ -13,7 +13,7 @@ import torch
 
 from mshep_rl import config
 from mshep_rl.cluster import LOOPBACK_ONLY
-from mshep_rl.processes import last_words, supervised
+from mshep_rl.processes import log_tail, supervised
 from mshep_rl.scoring.local_server import served
 from mshep_rl.scoring.model import RewardModel
 from tests import naive
@@ -47,7 +47,7 @@ def cluster(tmp_path_factory):
         for name, value in LOOPBACK_ONLY.items():
             patch.setenv(name, value)
         wait_until(lambda: process.poll() is not None or (folder / "address").exists())
-        assert process.poll() is None, last_words(folder / "log")
+        assert process.poll() is None, log_tail(folder / "log")
         yield SimpleNamespace(address=(folder / "address").read_text(), process=psutil.Process(process.pid))
 
 
@@ -59,7 +59,7 @@ def stopped(cluster, toy, judges, tmp_path_factory):
 
     def wait_for(condition):
         wait_until(lambda: process.poll() is not None or condition(), 600)
-        assert process.poll() is None, last_words(folder / "log", 40)
+        assert process.poll() is None, log_tail(folder / "log", 40)
 
     first_server = served(judges["prm"], folder / "server")
     url = first_server.__enter__()

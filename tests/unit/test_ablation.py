@@ -6,13 +6,12 @@ from matplotlib.colors import to_hex
 
 from mshep_rl import config
 from mshep_rl.errors import ConfigError
-from mshep_rl.pipeline import ppo_stage
-from mshep_rl.pipeline.ablation import load_ablation
-from mshep_rl.pipeline.comparison import compare, rollouts_to_reach
+from mshep_rl.experiments.ablation import arm_recipe, load_ablation
+from mshep_rl.experiments.comparison import compare, rollouts_to_reach
+from mshep_rl.experiments.report.figures import learning_curves
+from mshep_rl.experiments.tables import arms_table
 from mshep_rl.pipeline.plan import plan, until
-from mshep_rl.pipeline.report.figures import learning_curves
-from mshep_rl.pipeline.tables import arms_table
-from tests.helpers import mshep
+from tests.helpers import mshep, stage_of
 
 SHIPPED = [path.stem for path in config.shipped("recipes/ablations").glob("*.yaml")]
 
@@ -21,10 +20,14 @@ SHIPPED = [path.stem for path in config.shipped("recipes/ablations").glob("*.yam
 def test_every_arm_of_a_shipped_ablation_has_the_same_upstream_stages_and_budget(name):
     ablation = load_ablation(name)
     recipes = [ablation.recipe_for(arm, 1) for arm in ablation.names]
-    upstream = [[stage.settings for stage in until(plan(recipe), "verify")] for recipe in recipes]
+    upstream = [until(plan(recipe), "verify") for recipe in recipes]
     assert all(own == upstream[0] for own in upstream)
     assert all((r.ppo.iterations, r.ppo.flags) == (recipes[0].ppo.iterations, recipes[0].ppo.flags) for r in recipes)
-    paid = [(ppo_stage.check(r).rewards.resolved.shaping, r.ppo.oracle) for r in recipes if r.method == "ppo"]
+    paid = [
+        (stage_of(r, "ppo").launcher_plan().rewards.resolved.shaping, r.ppo.oracle)
+        for r in recipes
+        if r.method == "ppo"
+    ]
     assert len(set(paid)) == len(paid)
 
 
@@ -134,3 +137,24 @@ def test_mshep_list_and_doctor(monkeypatch):
         util, "find_spec", lambda name, real=util.find_spec: None if name == "torchdata" else real(name)
     )
     assert "needs torchdata" in (said := mshep("doctor").stdout) and "pip install" in said
+
+
+@pytest.mark.parametrize("spelled", ["𝑥 🙂", "\\ud835\\udc65 \\ud83d\\ude42"])
+def test_an_arm_keeps_every_character_of_a_prompt(spelled):
+    ablation = load_ablation("orm-vs-step", [f'task.prompt="{spelled} {{problem}}"'])
+    assert ablation.recipe_for("sft", 0).task.prompt == "𝑥 🙂 {problem}"
+
+
+@pytest.mark.parametrize(
+    ("arm", "stages"),
+    [
+        ("outcome_ppo", "data sft ppo evaluate"),
+        ("rft", "data sft rollouts rft evaluate"),
+        ("orm_ppo", "data sft sample orm verify ppo evaluate"),
+        ("step_ppo", "data sft sample label prm verify ppo evaluate"),
+        ("sft", "data sft sample label prm orm verify evaluate"),
+    ],
+)
+def test_an_arm_has_only_the_stages_that_it_needs(arm, stages, tmp_path):
+    recipe = arm_recipe(load_ablation("orm-vs-step", ["verify_policy=false"]), arm, 0, tmp_path)
+    assert [stage.name for stage in plan(recipe)] == stages.split()

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from mshep_rl import progress
+from mshep_rl import cluster, progress
 from mshep_rl.cli import COMMANDS, console
 from mshep_rl.data import read_solutions
+from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline import runner
 from tests.helpers import mshep
 
@@ -45,6 +46,17 @@ from tests.helpers import mshep
         ("lab prm.encoding.tag=ки", "prm.encoding.tag"),
         ("lab prm.labels=soft", "needs label.strategy=paper"),
         ("lab orm=null ppo.shaping=orm", "needs the keys of `orm`, or given.orm"),
+        ("lab prm=null", "needs the keys of `prm`, or given.prm"),
+        ("lab sft=null", "the lab's model is untrained"),
+        ("lab rounds=2 method=sft", "rounds needs a method"),
+        ("lab label.method=outcom", "did you mean outcome?"),
+        ("lab task.checker=nowhere:check", "nowhere:check cannot be imported"),
+        ("lab task.checker=tests.user_code:by_sentence", "cannot be called as f(problem, response)"),
+        ("lab task.step_rule=nowhere:split", "nowhere:split cannot be imported"),
+        ("lab given.prm=tests.user_code:by_sentence", "cannot be called as f(problem, steps)"),
+        ("lab ppo.shaping.advantage.estimator=grpo", "unknown name grpo"),
+        ("lab stages.mine.type=tests.user_code:by_sentence", "must be the module:Class of a mshep_rl.Stage"),
+        ("lab stages.mine.type=tests.user_code:CountWords stages.mine.answers=rft/x", "needs the stage rft"),
         ("lab given.orm=math-shepherd-mistral-7b-prm", "of the kind prm, where orm is needed"),
         ("lab given.labels=missing.jsonl", "given.labels: no such file"),
         ("lab ppo.gpu_flags.rollout.batch_size=8", "use ppo.flags"),
@@ -63,8 +75,50 @@ def test_a_bad_run_is_refused_by_name_before_any_work(tmp_path, monkeypatch, arg
 def test_a_dry_run_lists_the_stages_and_writes_nothing(tmp_path):
     result = mshep(f"run lab --until sft --dry-run --json --out {tmp_path}/run")
     commands = {name: [f"python -m mshep_rl.pipeline.worker {tmp_path}/run {name}"] for name in ("data", "sft")}
-    assert json.loads(result.stdout) == {"data": "to run", "sft": "to run", "commands": commands}
+    sizes = {"data": {"problems": 25_000}, "sft": {"problems": 24_000, "updates": 1500}}
+    assert json.loads(result.stdout) == {
+        "data": "to run",
+        "sft": "to run",
+        "commands": commands,
+        "sizes": sizes,
+        "reasons": {},
+    }
     assert not (tmp_path / "run").exists()
+
+
+def test_a_dry_run_gives_each_stages_size(tmp_path):
+    sizes = json.loads(mshep(f"run lab data.train_problems=3000 --dry-run --json --out {tmp_path}/run").stdout)["sizes"]
+    assert sizes["sample"] == {"problems": 3000, "completions": 12_000}
+    assert sizes["label"]["completions"] == pytest.approx(2000 * 4 * 5.5 * 8, rel=0.05)
+    assert sizes["ppo"] == {"problems": 2560, "completions": 2560, "updates": 160}
+    assert sizes["verify"] == {"problems": 1000, "completions": 16_000}
+
+
+def test_a_rows_escape_codes_never_reach_the_terminal(tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"problem": "p", "answer": 1}\n' + json.dumps({"\x1b]0;x\x07": 1}))
+    for flags in ("", "--skip-bad-rows"):
+        said = mshep(f"convert {tmp_path}/in.jsonl {tmp_path}/out.jsonl {flags}").stderr
+        assert "\\x1b]0;x\\x07" in said and "\x1b" not in said
+
+
+def test_evaluate_takes_stop_texts(lab_model, tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"problem": "Start 1 ?", "answer": 1}')
+    line = f"evaluate {lab_model} {tmp_path}/in.jsonl max_new_tokens=8 --task lab --out {tmp_path}/out.jsonl"
+    mshep(line)
+    (whole,) = read_solutions(tmp_path / "out.jsonl")
+    mshep(f"{line} stop=[{json.dumps(whole.text.split()[-1])}]")
+    (stopped,) = read_solutions(tmp_path / "out.jsonl")
+    assert whole.cut_off and not stopped.cut_off and whole.text.startswith(stopped.text)
+
+
+def test_workers_in_a_process_that_has_imported_ray_get_a_remedy(monkeypatch, tmp_path):
+    monkeypatch.setattr(cluster, "users_cluster_exists", lambda: False)
+    monkeypatch.setattr(cluster.util, "find_spec", lambda _: True)
+    monkeypatch.setattr(cluster, "_start", lambda *_: pytest.fail("a cluster was started"))
+    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", raising=False)
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(ConfigError, match="already imported Ray"), cluster.ray_session("--workers", {}, cpus=1):
+        pytest.fail("it went on")
 
 
 def test_the_stages_chain_on_files(lab_model, tmp_path):
@@ -91,7 +145,7 @@ def test_the_stages_chain_on_files(lab_model, tmp_path):
 )
 def test_a_plain_log_shows_the_time_left_once_there_is_a_rate_to_go_by(capsys, monkeypatch, seconds, done, shown):
     clock = [0]
-    monkeypatch.setattr(console, "monotonic", lambda: clock[0])
+    monkeypatch.setattr("mshep_rl.display.monotonic", lambda: clock[0])
     with console.reported():
         advance = progress.counter("[bold]rows", 1000)
         clock[0] = seconds

@@ -2,9 +2,15 @@ import pytest
 
 from mshep_rl.data import read_problems, write_jsonl
 from mshep_rl.errors import DataError
-from mshep_rl.pipeline import data_stage
-from mshep_rl.pipeline.job import Job
 from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.pipeline.stage import Job
+from mshep_rl.pipeline.stages.given_labels import as_the_policy_writes
+from mshep_rl.records import Solution
+from tests.helpers import stage_of
+
+
+def read_splits(recipe):
+    return stage_of(recipe, "data").read_splits()
 
 
 def run(tmp_path, train, test, held_out, recipe="smollm2-gsm8k"):
@@ -12,7 +18,7 @@ def run(tmp_path, train, test, held_out, recipe="smollm2-gsm8k"):
         write_jsonl(tmp_path / f"{name}.jsonl", [{"question": f"q{n}", "answer": f"#### {n}"} for n in numbers])
     overrides = [f"task.train={tmp_path}/a.jsonl", f"task.test={tmp_path}/b.jsonl"]
     recipe = load_recipe(recipe, [*overrides, "task.answer_form=any", f"data.validation_problems={held_out}"])
-    data_stage.run(Job("data", recipe, tmp_path, tmp_path))
+    stage_of(recipe, "data").run(Job(tmp_path, tmp_path))
     return [{int(row.answer) for row in read_problems(tmp_path / f"{name}.jsonl")} for name in ("train", "validation")]
 
 
@@ -37,10 +43,8 @@ def test_a_row_with_no_gold_answer_stops_a_run_unless_it_may_be_skipped(tmp_path
     write_jsonl(tmp_path / "a.jsonl", [{"question": f"q{n}", "answer": f"#### {n}"} for n in (1, 2, "")])
     overrides = [f"task.train={tmp_path}/a.jsonl", f"task.test={tmp_path}/a.jsonl", "data.validation_problems=1"]
     with pytest.raises(DataError, match="line 3: the gold answer is missing"):
-        data_stage.read_splits(load_recipe("smollm2-gsm8k", overrides))
-    assert (
-        len(data_stage.read_splits(load_recipe("smollm2-gsm8k", [*overrides, "data.skip_bad_rows=true"]))["test"]) == 2
-    )
+        read_splits(load_recipe("smollm2-gsm8k", overrides))
+    assert len(read_splits(load_recipe("smollm2-gsm8k", [*overrides, "data.skip_bad_rows=true"]))["test"]) == 2
     assert "skipped" in caplog.text
 
 
@@ -54,6 +58,30 @@ def test_ppos_prompts_may_have_their_own_source_less_the_validation_problems(tmp
         write_jsonl(tmp_path / f"{name}.jsonl", [{"question": f"q{n}", "answer": f"It is.\n#### {n}"} for n in numbers])
     keys = [f"task.train={tmp_path}/a.jsonl", f"task.test={tmp_path}/b.jsonl", f"data.ppo_source={tmp_path}/c.jsonl"]
     recipe = load_recipe("smollm2-gsm8k", [*keys, "data.validation_problems=1"])
-    splits = {name: {int(row.answer) for row in rows} for name, rows in data_stage.read_splits(recipe).items()}
+    splits = {name: {int(row.answer) for row in rows} for name, rows in read_splits(recipe).items()}
     assert splits[recipe.split_for("ppo")] == set(range(6)) - splits["validation"]
     assert splits[recipe.split_for("sft")] == set(range(4)) - splits["validation"]
+
+
+def test_copies_of_a_validation_problem_in_another_case_or_spacing_leave_the_training_set(tmp_path):
+    spellings = ["Ann’s {} cats?", "ANN'S {} CATS?", " Ann's  {}\ncats ?"]
+    write_jsonl(
+        tmp_path / "a.jsonl", [{"problem": text.format(n), "answer": n} for n in range(6) for text in spellings]
+    )
+    keys = [f"task.train={tmp_path}/a.jsonl", f"task.test={tmp_path}/a.jsonl", "data.validation_problems=4", "sft=null"]
+    splits = read_splits(load_recipe("smollm2-gsm8k", keys))
+    held_out = {row.answer for row in splits["validation"]}
+    assert len(held_out) == 4 and len(splits["train"]) == 6 and not held_out & {row.answer for row in splits["train"]}
+
+
+def test_given_labels_keep_one_value_a_step_when_the_answer_becomes_a_step():
+    steps = ["Step 1: a", "Step 2: b The answer is: 4"]
+    row = Solution(
+        id="", problem="p", answer="4", steps=steps, labels=[True, False], step_scores=[0.9, 0.2], hits=[1, 0]
+    )
+    written = Solution(**as_the_policy_writes(row).row())
+    assert (written.steps[1:], written.step_scores, written.hits) == (
+        ["b", "The answer is: 4"],
+        [0.9, 0.2, 0.2],
+        [1, 0, 0],
+    )

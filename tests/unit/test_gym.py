@@ -143,22 +143,24 @@ def test_bad_input_is_refused(attempt, message):
 
 
 @pytest.fixture(scope="module")
-def judged(untrained_judges):
-    return PrmReward(gymnasium.make(ID, split="test"), untrained_judges["prm"])
+def judged(untrained_reward_models):
+    return PrmReward(gymnasium.make(ID, split="test"), untrained_reward_models["prm"])
 
 
 @pytest.fixture(scope="module")
-def p(untrained_judges):
-    return RewardModel(untrained_judges["prm"]).score([(SUM["problem"], STEPS)])[0]
+def p(untrained_reward_models):
+    return RewardModel(untrained_reward_models["prm"]).score([(SUM["problem"], STEPS)])[0]
 
 
-def test_the_reward_models_wrappers_add_raw_scores(judged, p, untrained_judges):
+def test_the_reward_models_wrappers_add_raw_scores(judged, p, untrained_reward_models):
     assert rewards(judged, STEPS) == pytest.approx([p[0], p[1], p[2] + 1], abs=1e-5)
-    assert rewards(OrmReward(MathSteps(), untrained_judges["orm"]), STEPS) == pytest.approx([0, 0, p[2] + 1], abs=1e-5)
+    assert rewards(OrmReward(MathSteps(), untrained_reward_models["orm"]), STEPS) == pytest.approx(
+        [0, 0, p[2] + 1], abs=1e-5
+    )
     with pytest.raises(ConfigError, match="kind orm, where prm is needed"):
-        PrmReward(MathSteps(), untrained_judges["orm"])
+        PrmReward(MathSteps(), untrained_reward_models["orm"])
     with pytest.raises(ConfigError, match="step rule line, but the task's is paragraph"):
-        PrmReward(MathSteps(Task(step_rule="paragraph")), untrained_judges["prm"])
+        PrmReward(MathSteps(Task(step_rule="paragraph")), untrained_reward_models["prm"])
 
 
 def test_gymnasiums_own_time_limit_ends_an_episode_with_no_answer():

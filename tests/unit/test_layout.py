@@ -3,18 +3,22 @@
 import ast
 import doctest
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 
 import mshep_rl.generation.cache
 import mshep_rl.gym
+import mshep_rl.scoring.loading
 
 ROOT = Path(__file__).parents[2]
 LAYERS = [
-    "errors",
+    "errors yaml_text",
+    "atomic",
+    "user_code",
     "records config models processes progress retries intervals libraries",
-    "cluster packing",
+    "cluster packing display",
     "steps grading shaping",
     "tasks lab",
     "data",
@@ -24,6 +28,8 @@ LAYERS = [
     "training gym",
     "ppo",
     "pipeline",
+    "experiments",
+    "api",
     "cli",
     "train_ppo_ray __main__ __init__",
 ]
@@ -63,6 +69,7 @@ def test_every_install_line_pins_one_version(package):
         mshep_rl.grading,
         mshep_rl.gym.environment,
         mshep_rl.gym.wrappers,
+        mshep_rl.scoring.loading,
         mshep_rl.steps.split,
     ],
 )
@@ -71,7 +78,27 @@ def test_docstring_examples(module):
     assert attempted > failed == 0
 
 
-@pytest.mark.parametrize("page", ["reference.md", "rewards.md", "gymnasium.md", "grading.md", "steps.md"])
+@pytest.mark.parametrize("page", ["python.md", "rewards.md", "gymnasium.md", "grading.md", "steps.md"])
 def test_the_docs_examples(page):
     failed, attempted = doctest.testfile(str(ROOT / "docs" / page), module_relative=False, encoding="utf-8")
     assert attempted > failed == 0
+
+
+def test_the_page_of_keys_is_what_the_config_classes_say():
+    page = runpy.run_path(str(ROOT / "docs/make_keys.py"))["page"]()
+    assert page == (ROOT / "docs/keys.md").read_text(encoding="utf-8"), "run: python docs/make_keys.py"
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    broken = []
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.+)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}

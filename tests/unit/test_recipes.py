@@ -6,14 +6,25 @@ import pytest
 
 from mshep_rl import config
 from mshep_rl.errors import ConfigError
-from mshep_rl.pipeline import ppo_stage, runner
+from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.pipeline.stage import Job
+from mshep_rl.ppo import launcher
 from mshep_rl.ppo.flags import read_flags
 from mshep_rl.ppo.placement import gpus_needed
-from mshep_rl.shaping import load_shaping
+from mshep_rl.shaping import load_shaping, resolve
 from mshep_rl.tasks import load_task
+from tests.helpers import stage_of
 
 PAPER_RATES = {"mistral": (5e-6, 1e-7), "llama2": (2e-5, 4e-7)}
+
+
+def check_ppo(recipe):
+    return stage_of(recipe, "ppo").launcher_plan()
+
+
+def ppo_commands(recipe):
+    return stage_of(recipe, "ppo").commands(Job(Path("run"), Path("run/ppo")))
 
 
 def names(folder):
@@ -25,10 +36,10 @@ def names(folder):
 @pytest.mark.parametrize("gpu", [False, True])
 @pytest.mark.parametrize("name", names("recipes"))
 def test_every_recipe_passes_openrlhfs_parser_and_checks(name, gpu, monkeypatch):
-    monkeypatch.setattr(ppo_stage.launcher, "has_gpu", lambda: gpu)
-    monkeypatch.setattr(ppo_stage.launcher, "check_install", lambda _: None)
-    ppo_stage.check(recipe := load_recipe(name))
-    words = shlex.split(runner.commands(recipe, Path("run"))["ppo"][-1].replace("LONGEST_PROMPT_AND_RESPONSE", "512"))
+    monkeypatch.setattr(launcher, "has_gpu", lambda: gpu)
+    monkeypatch.setattr(launcher, "check_install", lambda _: None)
+    check_ppo(recipe := load_recipe(name))
+    words = shlex.split(ppo_commands(recipe)[-1].replace("LONGEST_PROMPT_AND_RESPONSE", "512"))
     plan = read_flags(
         words[words.index("mshep_rl.train_ppo_ray") + 1 :], lambda _: recipe.task, lambda _: recipe.ppo.shaping
     )
@@ -44,19 +55,19 @@ def test_every_recipe_passes_openrlhfs_parser_and_checks(name, gpu, monkeypatch)
 
 @pytest.mark.parametrize(("script", "shaping"), [("step", "default"), ("orm", "orm")])
 def test_a_launch_script_fits_8_gpus_and_has_the_recipes_values(script, shaping, tmp_path, monkeypatch):
-    monkeypatch.setattr(ppo_stage.launcher, "has_gpu", lambda: True)
-    monkeypatch.setattr(ppo_stage.launcher, "check_install", lambda _: None)
+    monkeypatch.setattr(launcher, "has_gpu", lambda: True)
+    monkeypatch.setattr(launcher, "check_install", lambda _: None)
     (tmp_path / "python").write_text('#!/bin/sh\nprintf "%s\\0" "$@"')
     (tmp_path / "python").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     path = Path(__file__).parents[2] / "scripts" / f"train_{script}_ppo_8x80gb.sh"
     _, module, *words, _ = subprocess.check_output([path], text=True).split("\0")
     plan, recipe = read_flags(words), load_recipe("mistral-7b-gsm8k", [f"ppo.shaping={shaping}"])
-    assert (module, sum(ppo_stage.launcher.prepare(plan, gpu=True)[1]["needed"].values())) == (
+    assert (module, sum(launcher.prepare(plan, gpu=True)[1]["needed"].values())) == (
         "mshep_rl.train_ppo_ray",
         8,
     )
-    theirs = ppo_stage.check(recipe)
+    theirs = check_ppo(recipe)
     differing = {name for name, value in theirs.flags.items() if plan.flags[name] != value}
     own = {"actor.model_name_or_path", "train.seed", "logger.wandb.run_name", "data.max_len", "data.prompt_dataset"}
     assert {name for name in differing - own if not name.startswith(("ckpt.", "data.input_"))} == set()
@@ -144,26 +155,26 @@ def test_broken_yaml_is_refused(tmp_path, content, message):
 
 
 def test_too_few_gpus_are_refused_before_any_stage(monkeypatch, tmp_path):
-    monkeypatch.setattr(ppo_stage.launcher, "has_gpu", lambda: True)
-    monkeypatch.setattr(ppo_stage.launcher, "gpu_count", lambda: 4)
-    monkeypatch.setattr(ppo_stage.launcher, "check_install", lambda _: None)
+    monkeypatch.setattr(launcher, "has_gpu", lambda: True)
+    monkeypatch.setattr(launcher, "gpu_count", lambda: 4)
+    monkeypatch.setattr(launcher, "check_install", lambda _: None)
     with pytest.raises(ConfigError, match="has 4 GPUs, and the recipe needs 8 for ranks, 8 for PPO"):
-        runner.preview(load_recipe("mistral-7b-gsm8k", ["workers=4"]), tmp_path)
+        runner.check(load_recipe("mistral-7b-gsm8k", ["workers=4"]), tmp_path)
     with pytest.raises(ConfigError, match=r"would hide ppo\.flags\.vllm\.num_engines"):
-        ppo_stage.check(load_recipe("mistral-7b-gsm8k", ["ppo.flags.vllm.num_engines=2"]))
+        check_ppo(load_recipe("mistral-7b-gsm8k", ["ppo.flags.vllm.num_engines=2"]))
 
 
 def test_the_counting_recipe_pays_the_prm_alone_and_never_the_answer_or_the_oracle():
     recipe = load_recipe("smollm2-counting")
-    rewards = ppo_stage.check(recipe).rewards
+    rewards = check_ppo(recipe).rewards
     assert (recipe.policy, rewards.resolved.shaping.terminal.outcome_weight) == ("step_ppo", 0)
-    assert list(rewards.models) == ["prm"] and not rewards.rollout.oracle
+    assert list(rewards.models) == ["prm"] and not rewards.rollout.functions
 
 
 def test_ppo_on_the_oracle_serves_no_model_and_has_its_own_name():
     recipe = load_recipe("smollm2-counting", ["ppo.oracle=true"])
-    assert recipe.policy == "oracle_ppo" and ppo_stage.check(recipe).rewards.rollout.oracle
-    assert not any(" serve " in line for line in runner.commands(recipe, Path("run"))["ppo"])
+    assert recipe.policy == "oracle_ppo" and check_ppo(recipe).rewards.rollout.functions
+    assert not any(" serve " in line for line in ppo_commands(recipe))
     for more in ("task.oracle=null", "task.step_rule=paragraph", "ppo.shaping=outcome"):
         with pytest.raises(ConfigError, match=r"ppo\.oracle needs"):
             load_recipe("smollm2-counting", ["ppo.oracle=true", more])
@@ -173,5 +184,58 @@ def test_a_recipes_cpu_dtype_reaches_every_model_that_has_none_of_its_own():
     recipe = load_recipe("lab", ["cpu_dtype=bfloat16", "prm.cpu_dtype=float32"])
     dtypes = [recipe.on_cpu(part).cpu_dtype for part in (recipe.engine, recipe.sft, recipe.prm)]
     assert dtypes == ["bfloat16", "bfloat16", "float32"]
-    *_, serve, launch = runner.commands(recipe, Path("run"))["ppo"]
+    *_, serve, launch = ppo_commands(recipe)
     assert "--cpu-dtype bfloat16" in serve and "--mshep.cpu_dtype=bfloat16" in launch
+
+
+def test_a_saved_recipe_still_tells_the_shapings_defaults_from_what_was_written(tmp_path):
+    config.save(load_recipe("lab").as_saved(), tmp_path / "recipe.yaml")
+    config.save(load_recipe(tmp_path / "recipe.yaml").ppo.shaping.as_written(), tmp_path / "shaping.yaml")
+    sources = resolve(load_shaping(tmp_path / "shaping.yaml")).sources
+    assert (sources["terminal.outcome_weight"], sources["terminal.no_answer"]) == ("config", "default")
+
+
+BOMB = "a0: &a0 [x, x, x, x, x, x]\n" + "".join(f"a{k}: &a{k} [{f'*a{k - 1}, ' * 6}]\n" for k in range(1, 25))
+MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{k}: &a{k} {{<<: [{f'*a{k - 1}, ' * 6}]}}\n" for k in range(1, 12))
+TALL = "a0: &a0 [x]\n" + "".join(f"a{k}: &a{k} [*a{k - 1}]\n" for k in range(1, 400))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (BOMB, "100,000 values"),
+        (MERGES, "100,000 values"),
+        (TALL, "32 levels"),
+        ("a: " + "[" * 5000 + "]" * 5000, "32 levels"),
+        ("a: &a {b: *a}", "&a contains itself"),
+        ("note: " + "x" * 2**18, "262,144 bytes"),
+        ('note: "\\ud83d"', "not valid YAML"),
+    ],
+    ids=["bomb", "merges", "tall", "deep", "recursive", "long", "half a character"],
+)
+def test_yaml_past_a_limit_is_refused_in_a_file_and_in_a_setting(tmp_path, content, message):
+    (tmp_path / "r.yaml").write_text(content)
+    for arguments in ([tmp_path / "r.yaml"], ["lab", [f"note={content}"]]):
+        with pytest.raises(ConfigError, match=message):
+            load_recipe(*arguments)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *(
+            "sample.n",
+            "label.n",
+            "verify.n",
+            "sample.batch_size",
+            "evaluate.max_new_tokens",
+            "sft.steps",
+            "prm.batch_size",
+        ),
+        *("workers", "ranks", "threads", "rounds", "ppo.iterations", "engine.concurrency"),
+        *("ppo.flags.rollout.batch_size", "ppo.flags.rollout.n_samples_per_prompt"),
+    ],
+)
+def test_an_absurd_count_is_refused_with_its_limit(key):
+    with pytest.raises(ConfigError, match=rf"{key.rpartition('.')[2]}.*(less than or equal to|limit of) \d"):
+        check_ppo(load_recipe("lab", [f"{key}=1000000000"]))

@@ -36,8 +36,8 @@ def test_an_encoding_that_the_tokenizer_cannot_write_is_refused(fields, message)
         Encoder(LAB.model_copy(update=fields), new_tokenizer())
 
 
-def test_scores_are_the_softmax_over_two_tokens_in_plain_transformers(untrained_judges):
-    folder = untrained_judges["prm"]
+def test_scores_are_the_softmax_over_two_tokens_in_plain_transformers(untrained_reward_models):
+    folder = untrained_reward_models["prm"]
     model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
     ids = torch.tensor(tokenizer.encode(f"{PROBLEM}\n{''.join(STEPS)}\n"))
     at_tags = model(ids[None]).logits[0, ids == tokenizer.encode("\n")[0]][1:]
@@ -46,16 +46,18 @@ def test_scores_are_the_softmax_over_two_tokens_in_plain_transformers(untrained_
     longer = (PROBLEM, STEPS * 4)  # Pads the others, which must not change them.
     scores = RewardModel(folder).score([longer, (PROBLEM, STEPS), (PROBLEM, [])])
     assert scores[1:] == [pytest.approx(expected, abs=1e-5), []]
-    assert RewardModel(untrained_judges["orm"]).score([(PROBLEM, STEPS)]) == [pytest.approx(expected[-1:], abs=1e-5)]
+    assert RewardModel(untrained_reward_models["orm"]).score([(PROBLEM, STEPS)]) == [
+        pytest.approx(expected[-1:], abs=1e-5)
+    ]
 
 
-def test_an_over_long_solution_is_an_error_not_a_truncation(untrained_judges):
+def test_an_over_long_solution_is_an_error_not_a_truncation(untrained_reward_models):
     with pytest.raises(DataError, match="past the reward model's limit of 256 tokens"):
-        RewardModel(untrained_judges["prm"]).score([(PROBLEM, STEPS * 30)])
+        RewardModel(untrained_reward_models["prm"]).score([(PROBLEM, STEPS * 30)])
 
 
-def test_diverged_weights_are_an_error(untrained_judges, tmp_path):
-    folder = shutil.copytree(untrained_judges["prm"], tmp_path / "prm")
+def test_diverged_weights_are_an_error(untrained_reward_models, tmp_path):
+    folder = shutil.copytree(untrained_reward_models["prm"], tmp_path / "prm")
     model = AutoModelForCausalLM.from_pretrained(folder)
     model.lm_head.weight.data.fill_(torch.nan)
     model.save_pretrained(folder)
@@ -63,20 +65,20 @@ def test_diverged_weights_are_an_error(untrained_judges, tmp_path):
         RewardModel(folder).score([(PROBLEM, STEPS)])
 
 
-def test_a_score_does_not_depend_on_its_batch(untrained_judges):
+def test_a_score_does_not_depend_on_its_batch(untrained_reward_models):
     items = [(PROBLEM + " 1" * k, STEPS[: k % 4]) for k in range(40)]
-    together, alone = (RewardModel(untrained_judges["prm"], budget) for budget in (None, 1))
+    together, alone = (RewardModel(untrained_reward_models["prm"], budget) for budget in (None, 1))
     assert together.score(items) == [pytest.approx(row, abs=1e-5) for row in alone.score(items)]
     assert together.batches < 6 and alone.batches == 30
 
 
 @pytest.mark.parametrize("room", [100, 10])
-def test_out_of_memory_splits_the_batch(untrained_judges, room):
+def test_out_of_memory_splits_the_batch(untrained_reward_models, room):
     def limited(_, arguments):
         if arguments[0].numel() > room:
             raise torch.OutOfMemoryError
 
-    model, items = RewardModel(untrained_judges["prm"]), [(f"Start {k} ?", STEPS) for k in range(30)]
+    model, items = RewardModel(untrained_reward_models["prm"]), [(f"Start {k} ?", STEPS) for k in range(30)]
     expected = model.score(items)
     model._model.get_input_embeddings().register_forward_pre_hook(limited)
     if room == 10:
@@ -86,10 +88,10 @@ def test_out_of_memory_splits_the_batch(untrained_judges, room):
         assert model.score(items) == [pytest.approx(row, abs=1e-5) for row in expected]
 
 
-def test_mshep_score_counts_what_is_too_long_and_shows_text_as_text(untrained_judges, tmp_path):
+def test_mshep_score_counts_what_is_too_long_and_shows_text_as_text(untrained_reward_models, tmp_path):
     rows = [solution(["[red]a\x1b[2J", "b"]), solution(STEPS * 30, step_scores=[1] * 90)]
     write_records(source := tmp_path / "in.jsonl", rows)
-    line = f"score {untrained_judges['prm']} {source} --out {tmp_path}/out.jsonl"
+    line = f"score {untrained_reward_models['prm']} {source} --out {tmp_path}/out.jsonl"
     assert "--skip-too-long" in mshep(line).stderr and not (tmp_path / "out.jsonl").exists()
     result = mshep(f"{line} --skip-too-long --show 1")
     first, second = read_solutions(tmp_path / "out.jsonl")

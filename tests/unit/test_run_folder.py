@@ -1,37 +1,53 @@
-import hashlib
-import json
 import shutil
 
 import pytest
-from pydantic_core import to_jsonable_python
 
 from mshep_rl.errors import ConfigError
+from mshep_rl.pipeline import version_1
+from mshep_rl.pipeline.fingerprints import fingerprint
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
+from tests.helpers import stage_of
 
 STAGES = ["data", "sft", "sample", "label", "prm", "orm", "verify", "ppo", "evaluate"]
 LAB = load_recipe("lab")
 
 
-def make(folder, stage, content="made"):
-    folder.begin(stage, LAB)
-    for name in ("train.jsonl", "validation.jsonl", "test.jsonl"):
-        (folder.partial(stage.name) / name).write_text(content)
-    return folder.finish(stage.name, {"fingerprint": folder.fingerprint(stage)})
+def begin(root, name, *overrides):
+    recipe = load_recipe("lab", overrides)
+    return RunFolder(root, recipe).begin(stage_of(recipe, name))
+
+
+def make(root, name, *overrides, content="made"):
+    settings = begin(root, name, *overrides)
+    for file in ("train", "validation", "test", "solutions", "labels"):
+        (root / f"{name}.partial" / f"{file}.jsonl").write_text(content)
+    return RunFolder(root, LAB).finish(name, settings, {})
 
 
 def finished(root, *overrides):
-    folder, recipe = RunFolder(root), load_recipe("lab", overrides)
-    with folder.opened(recipe):
+    recipe = load_recipe("lab", overrides)
+    with RunFolder(root, recipe).opened():
         for stage in plan(recipe):
-            make(folder, stage)
-    return folder
+            make(root, stage.name, *overrides)
+    return root
 
 
-def stale(folder, *overrides):
-    current = folder.current(plan(load_recipe("lab", overrides)))
-    return [name for name in STAGES if name not in current]
+def stale(root, *overrides):
+    planned = plan(recipe := load_recipe("lab", overrides))
+    current = RunFolder(root, recipe).current(planned)
+    return [stage.name for stage in planned if stage.name not in current]
+
+
+def why_again(root, name, *overrides):
+    recipe = load_recipe("lab", overrides)
+    return RunFolder(root, recipe).why_again(stage_of(recipe, name))
+
+
+@pytest.fixture(scope="module")
+def lab_run(tmp_path_factory):
+    return finished(tmp_path_factory.mktemp("run"))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +65,15 @@ def stale(folder, *overrides):
         ("label.engine.cpu_dtype=auto", ["label", "prm", "verify", "ppo", "evaluate"]),
         ("ppo.oracle=true", ["ppo", "evaluate"]),
         ("seed=1", STAGES[1:]),
-        ("task.step_rule=paragraph", STAGES[1:]),
+        ("task.step_rule=paragraph", STAGES[2:]),
+        ("task.answer_form=marked", STAGES[2:]),
+        ("task.prompt='Q: {problem}'", STAGES[1:]),
+        ("task.checker=tests.user_code:same_words", STAGES),
+        ("ppo.flags.logger.tensorboard_dir=elsewhere", []),
+        ("ranks=2", []),
+        ("evaluate.stop=[Q]", ["evaluate"]),
+        ("label.method=outcome", ["label", "prm", "verify", "ppo", "evaluate"]),
+        ("rounds=2", ["sample_2", "label_2", "prm_2", "verify_2", "ppo_2", "evaluate"]),
         ("task.oracle=null", ["label", "prm", "verify", "ppo", "evaluate"]),
         ("label.n=4", ["label", "prm", "verify", "ppo", "evaluate"]),
         ("orm.lr=0.1", ["orm", "verify"]),
@@ -57,8 +81,51 @@ def stale(folder, *overrides):
         ("ppo.flags.actor.adam.lr=0.1", ["ppo", "evaluate"]),
     ],
 )
-def test_a_changed_setting_reruns_only_what_depends_on_it(tmp_path, override, again):
-    assert stale(finished(tmp_path), override) == again
+def test_a_changed_setting_reruns_only_what_depends_on_it(lab_run, override, again):
+    assert stale(lab_run, override) == again
+
+
+def test_a_stage_that_reruns_says_why(tmp_path):
+    finished(tmp_path)
+    assert why_again(tmp_path, "sft", "sft.lr=0.1") == "sft.lr was 0.004, and is 0.1"
+    assert why_again(tmp_path, "ppo", "ppo.flags.actor.adam.lr=0.1") == "ppo.flags.actor.adam.lr was 0.0005, and is 0.1"
+    assert why_again(tmp_path, "sample", "task.step_rule=marker") == 'task.step_rule was "line", and is "marker"'
+    (tmp_path / "label" / "labels.jsonl").write_text("edited")
+    assert why_again(tmp_path, "prm") == "its input `solutions` has changed"
+    (tmp_path / "orm" / "test.jsonl").unlink()
+    assert why_again(tmp_path, "orm") == "its file test.jsonl is missing"
+
+
+@pytest.mark.parametrize(
+    ("key", "parameters", "first"),
+    [
+        ("task.checker", "problem, response", "sample"),
+        ("task.step_rule", "text", "sample"),
+        ("label.method", "solution", "label"),
+        ("given.prm", "problem, steps", "verify"),
+        ("ppo.shaping.advantage.estimator", "batch", "ppo"),
+    ],
+)
+def test_a_users_function_counts_by_its_file(tmp_path, monkeypatch, key, parameters, first):
+    module = key.replace(".", "_")
+    (file := tmp_path / f"{module}.py").write_text(f"def f({parameters}): ...\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    root = finished(tmp_path / "run", setting := f"{key}={module}:f")
+    assert stale(root, setting) == []
+    file.write_text(file.read_text() + "# Edited.")
+    assert stale(root, setting)[0] == first
+    assert why_again(root, first, setting) == f"the code of {module}:f has changed"
+
+
+def test_each_round_starts_from_the_last_policy():
+    stages = {stage.name: stage for stage in plan(load_recipe("lab", ["rounds=3"]))}
+    assert {name: stages[name].needs - {"data"} for name in ("sample_3", "label_3", "prm_3", "ppo_3", "evaluate")} == {
+        "sample_3": {"ppo_2"},
+        "label_3": {"ppo_2", "sample_3"},
+        "prm_3": {"ppo_2", "label_3"},
+        "ppo_3": {"ppo_2", "prm_3"},
+        "evaluate": {"sft", "ppo_3"},
+    }
 
 
 def test_an_edited_or_missing_file_reruns_what_it_touches(tmp_path):
@@ -74,7 +141,7 @@ def test_an_edited_or_missing_file_reruns_what_it_touches(tmp_path):
 def test_a_users_file_and_the_run_folder_count_by_content_not_place(tmp_path):
     (tmp_path / "a.jsonl").write_text("1")
     finished(tmp_path / "run", f"task.train={tmp_path}/a.jsonl")
-    moved = RunFolder(shutil.copytree(tmp_path / "run", tmp_path / "moved"))
+    moved = shutil.copytree(tmp_path / "run", tmp_path / "moved")
     (tmp_path / "a.jsonl").rename(tmp_path / "b.jsonl")
     assert stale(moved, f"task.train={tmp_path}/b.jsonl") == []
     (tmp_path / "b.jsonl").write_text("22")
@@ -82,32 +149,30 @@ def test_a_users_file_and_the_run_folder_count_by_content_not_place(tmp_path):
 
 
 def test_finished_work_is_moved_aside_and_comes_back(tmp_path):
-    folder = finished(tmp_path)
-    old, new = (plan(load_recipe("lab", overrides))[1] for overrides in ([], ["sft.lr=0.1"]))
-    assert not folder.reuse("sft", folder.fingerprint(new))
-    assert (make(folder, new, "remade") / "train.jsonl").read_text() == "made"
-    assert folder.reuse("sft", folder.fingerprint(old))
-    assert stale(folder) == []
+    folder = RunFolder(finished(tmp_path), LAB)
+    old, new = (stage_of(load_recipe("lab", overrides), "sft") for overrides in ([], ["sft.lr=0.1"]))
+    assert not folder.reuse(new)
+    assert (make(tmp_path, "sft", "sft.lr=0.1", content="remade") / "train.jsonl").read_text() == "made"
+    assert folder.reuse(old)
+    assert stale(tmp_path) == []
     assert [path.read_text() for path in tmp_path.glob("superseded/*/train.jsonl")] == ["remade"]
 
 
 def test_only_a_stage_that_resumes_keeps_its_unfinished_work_and_only_for_equal_settings(tmp_path):
-    folder = finished(tmp_path)
-    for index, overrides, kept in ((3, [], True), (3, ["label.n=2"], False), (6, [], False)):
-        folder.begin(stage := plan(LAB)[index], LAB)
-        (work := folder.partial(stage.name) / "work").touch()
-        folder.begin(plan(load_recipe("lab", overrides))[index], LAB)
+    finished(tmp_path)
+    for name, overrides, kept in (("label", [], True), ("label", ["label.n=2"], False), ("verify", [], False)):
+        begin(tmp_path, name)
+        (work := tmp_path / f"{name}.partial" / "work").touch()
+        begin(tmp_path, name, *overrides)
         assert work.exists() == kept
 
 
 def test_unfinished_work_comes_back_with_its_settings(tmp_path):
-    folder = finished(tmp_path)
-    first, second = (plan(load_recipe("lab", [f"label.n={n}"]))[3] for n in (2, 3))
-    folder.begin(first, LAB)
-    (work := folder.partial("label") / "work").write_text("days of it")
-    make(folder, second)
+    begin(finished(tmp_path), "label", "label.n=2")
+    (work := tmp_path / "label.partial" / "work").write_text("days of it")
+    make(tmp_path, "label", "label.n=3")
     assert not (tmp_path / "label" / "work").exists()
-    folder.begin(first, LAB)
+    begin(tmp_path, "label", "label.n=2")
     assert work.read_text() == "days of it"
 
 
@@ -122,16 +187,15 @@ def test_a_given_model_counts_with_the_weights_that_its_file_names(tmp_path):
 
 
 def test_a_second_run_in_the_same_folder_is_refused(tmp_path):
-    recipe = load_recipe("lab")
-    second = RunFolder(tmp_path).opened(recipe)
-    with RunFolder(tmp_path).opened(recipe), pytest.raises(ConfigError, match="another `mshep run`"):
+    second = RunFolder(tmp_path, LAB).opened()
+    with RunFolder(tmp_path, LAB).opened(), pytest.raises(ConfigError, match="another `mshep run`"):
         second.__enter__()
 
 
 def test_a_folder_that_holds_something_else_is_refused(tmp_path):
     (tmp_path / "data").mkdir()
     with pytest.raises(ConfigError, match="not a run folder"):
-        RunFolder(tmp_path).check()
+        RunFolder(tmp_path, LAB).check()
 
 
 @pytest.mark.parametrize(
@@ -140,8 +204,8 @@ def test_a_folder_that_holds_something_else_is_refused(tmp_path):
 )
 def test_a_folder_of_the_first_release_has_the_same_fingerprints(name, overrides, digest):
     """The digests are those of 9e02065. A new key that reaches them would make every saved run start over."""
-    settings = to_jsonable_python([stage.settings for stage in plan(load_recipe(name, overrides))])
-    assert hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12] == digest
+    parts = version_1.parts_by_stage(recipe := load_recipe(name, overrides))
+    assert fingerprint([parts[stage.name][0] for stage in plan(recipe)])[:12] == digest
 
 
 def test_an_engine_that_leaves_the_recipes_dtype_reruns_its_stage(tmp_path):

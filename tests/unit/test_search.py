@@ -40,12 +40,12 @@ def test_a_beam_that_passes_a_limit_is_cut_off():
     assert (search(max_steps=1).cut_off, search(max_steps=1).correct) == (True, False)
 
 
-def test_vllm_leaves_the_prm_room_whatever_other_engine_keys_are_given(untrained_judges, monkeypatch):
+def test_vllm_leaves_the_prm_room_whatever_other_engine_keys_are_given(untrained_reward_models, monkeypatch):
     def load(model, task, engine):
         raise ConfigError(str(engine.vllm))
 
     monkeypatch.setattr("mshep_rl.cli.evaluate.load_generator", load)
-    result = mshep(f"search policy {untrained_judges['prm']} lab:test engine.vllm.max_model_len=99 --task lab")
+    result = mshep(f"search policy {untrained_reward_models['prm']} lab:test engine.vllm.max_model_len=99 --task lab")
     assert "{'gpu_memory_utilization': 0.5, 'max_model_len': 99}" in result.stderr
 
 

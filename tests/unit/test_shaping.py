@@ -135,7 +135,7 @@ def test_on_the_step_clock_credit_does_not_depend_on_how_wordy_a_step_is():
 @pytest.mark.parametrize(
     ("scores", "message"),
     [
-        *(([0.5, bad], "not a probability") for bad in (math.nan, math.inf, -0.1, 1.5)),
+        *(([0.5, bad], "not a probability") for bad in (math.nan, math.inf)),
         ([0.5], "1 step scores for 2"),
         (None, "no step scores"),
     ],
@@ -185,3 +185,22 @@ def test_an_estimator_that_would_ignore_step_rewards_is_refused():
     assert shaping(terminal={"outcome_weight": 1}, advantage={"estimator": "rloo"}).arm == "Outcome-only PPO"
     with pytest.raises(ConfigError, match="rloo would ignore step rewards"):
         shaping(step={}, advantage={"estimator": "rloo"})
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [{"type": "center"}, {"type": "log"}, {"type": "pool", "by": "product"}, {"type": "tests.user_transforms:logit"}],
+)
+def test_scores_may_be_any_numbers_unless_a_transform_needs_probabilities(transform):
+    assert step_rewards(shaping(step={"transforms": [{"type": "clip", "at": 0}]}).step, [3, -2]) == [0, -2]
+    with pytest.raises(RewardError, match=f"{transform['type']} needs values from 0 to 1, and 3 is not a probability"):
+        step_rewards(shaping(step={"transforms": [transform]}).step, [3, 0.5])
+    squashed = shaping(step={"transforms": [{"type": "tests.user_transforms:halve"}, transform]})
+    assert len(step_rewards(squashed.step, [2, 0.5])) == 2
+
+
+def test_a_transform_may_see_the_steps_text():
+    settings = shaping(step={"transforms": [{"type": "tests.user_transforms:per_character"}]})
+    assert pay(settings, [Facts(["ab", "abcd"], True, True, [1, 1])])[0].steps == [0.5, 0.25]
+    with pytest.raises(ConfigError, match="reads the text"):
+        step_rewards(settings.step, [1])

@@ -9,10 +9,11 @@ from itertools import accumulate
 
 import pytest
 
+from mshep_rl import progress
 from mshep_rl.data import appending, read_solutions, write_jsonl
-from mshep_rl.generation import Completion, Engine
-from mshep_rl.pipeline import streaming
-from mshep_rl.pipeline.recipe import Label
+from mshep_rl.generation import Completion, Engine, generators
+from mshep_rl.labeling.settings import Label
+from mshep_rl.labeling.to_file import label_to_file
 from mshep_rl.records import Problem, Solution
 from mshep_rl.tasks import Task
 from tests.helpers import mshep
@@ -91,15 +92,16 @@ def test_a_second_writer_is_refused_and_a_reader_is_warned(label, tmp_path, capl
 
 
 def test_a_dry_run_scales_a_sample_up_and_writes_nothing(label, tmp_path, monkeypatch):
-    monkeypatch.setattr("mshep_rl.pipeline.streaming.DRY_RUN_PROBLEMS", 2)
+    monkeypatch.setattr("mshep_rl.labeling.to_file.DRY_RUN_PROBLEMS", 2)
     estimate = counts(label("strategy=paper --dry-run"))
     assert [path.name for path in tmp_path.iterdir()] == ["in.jsonl"]
     assert (estimate["estimated_from_problems"], estimate["solutions"]) == (2, 12)
     assert estimate["completions"] == counts(label("strategy=paper"))["completions"] == 24
 
 
-def test_a_pool_can_come_from_several_models(lab_model, untrained_judges, tmp_path):
-    mshep(f"sample {lab_model} lab:test problems=2 models=[{untrained_judges['orm']}] {SMALL} --out {tmp_path}/s.jsonl")
+def test_a_pool_can_come_from_several_models(lab_model, untrained_reward_models, tmp_path):
+    other = untrained_reward_models["orm"]
+    mshep(f"sample {lab_model} lab:test problems=2 models=[{other}] {SMALL} --out {tmp_path}/s.jsonl")
     rows = read_solutions(tmp_path / "s.jsonl")
     assert [row.generator for row in rows] == [lab_model.name, lab_model.name, "orm", "orm"] * 2
     assert len({row.text for row in rows}) == 8
@@ -119,8 +121,8 @@ def test_a_burst_of_rows_is_kept_whole_if_the_run_ends_just_after_it(tmp_path):
     [("a", {}, [None]), ("ab", {}, [0.45] * 2), ("ab", {"gpu_memory_utilization": 0.3}, [0.3] * 2)],
 )
 def test_a_pools_models_share_the_gpu(monkeypatch, models, options, shares):
-    monkeypatch.setattr(streaming, "load_generator", lambda _, __, engine: engine.vllm.get("gpu_memory_utilization"))
-    assert streaming.Crew(list(models), Task(), Engine(vllm=options)).load() == shares
+    monkeypatch.setattr(generators, "load_generator", lambda _, __, engine: engine.vllm.get("gpu_memory_utilization"))
+    assert generators.Generators(list(models), Task(), Engine(vllm=options)).load() == shares
 
 
 def test_models_in_folders_of_one_name_are_told_apart(lab_model, tmp_path):
@@ -155,12 +157,10 @@ def test_progress_follows_the_completions_though_no_problem_is_finished(strategy
             pass
 
     rng, seen, steps = random.Random(0), [], [*"abcde", "#### 0"]
-    monkeypatch.setattr(streaming, "load_generator", lambda *_: Completer())
+    monkeypatch.setattr(generators, "load_generator", lambda *_: Completer())
     caplog.set_level("DEBUG", "mshep_rl.progress")
     solutions = [Solution(id=str(k), problem=str(k), answer="7", steps=steps) for k in range(60)]
-    ledger = streaming.label_to_file(
-        streaming.Crew(["m"], Task()), solutions, Label(strategy=strategy), 0, tmp_path / "o"
-    )
+    ledger = label_to_file(generators.Generators(["m"], Task()), solutions, Label(strategy=strategy), 0, tmp_path / "o")
     shown = progress_of(caplog)
     assert shown == sorted(shown) and (shown[0], shown[-1]) == (("steps", 0, 360), ("steps", 360, 360))
     for drawn, (_, done) in zip(accumulate(count for count, _ in seen), seen, strict=True):
@@ -171,6 +171,6 @@ def test_a_resumed_run_counts_on_from_what_is_written(label, tmp_path, monkeypat
     label()
     (out := tmp_path / "out.jsonl").write_bytes(out.read_bytes()[:-2])
     shown = []
-    monkeypatch.setattr(streaming.progress, "report", lambda *counts: shown.append(counts))
+    monkeypatch.setattr(progress, "report", lambda *counts: shown.append(counts))
     label()
     assert (shown[0], shown[-1]) == (("steps", 20, 24), ("steps", 24, 24))

@@ -8,11 +8,11 @@ from mshep_rl import verification
 from mshep_rl.data import read_solutions, write_records
 from mshep_rl.errors import DataError
 from mshep_rl.intervals import wilson
-from mshep_rl.pipeline.stages import warn_of_weak_judges
+from mshep_rl.pipeline.stages.verify import warn_of_weak_scorers
 from mshep_rl.records import Solution
+from mshep_rl.shaping.pooling import solution_score
 from mshep_rl.tasks import Task
 from mshep_rl.verification.first_errors import processbench_f1
-from mshep_rl.verification.selection import solution_score
 from tests.helpers import mshep
 
 
@@ -71,7 +71,7 @@ def test_a_missing_score_is_an_error():
 
 
 def test_only_a_judge_that_has_not_beaten_voting_gets_a_warning(caplog):
-    warn_of_weak_judges({"n": 16, "self_consistency": 0.5, "prm": 0.51, "orm": 0.5})
+    warn_of_weak_scorers({"n": 16, "self_consistency": 0.5, "prm": 0.51, "orm": 0.5})
     assert [message[:29] for message in caplog.messages] == ["The ORM has not beaten majori"]
 
 

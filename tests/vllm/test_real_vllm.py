@@ -12,7 +12,7 @@ import pytest
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.errors import RunError
 from mshep_rl.generation import Engine, Request, Sampling, load_generator
-from mshep_rl.processes import free_port, last_words, supervised
+from mshep_rl.processes import free_port, log_tail, supervised
 from mshep_rl.tasks import load_task
 from tests.conftest import SMOLLM2
 from tests.helpers import wait_until
@@ -38,7 +38,7 @@ def engine(request, tmp_path_factory):
     log, key = tmp_path_factory.mktemp("vllm") / "log", {"VLLM_API_KEY": os.environ["OPENAI_API_KEY"]}
 
     def is_up():
-        assert process.poll() is None, last_words(log, 40)
+        assert process.poll() is None, log_tail(log, 40)
         with suppress(httpx.TransportError):
             return httpx.get(f"http://127.0.0.1:{port}/health").is_success
 

@@ -10,7 +10,7 @@ from mshep_rl.data.formats.gold import answer_in, closing_answer
 from mshep_rl.data.formats.problems import ANSWER_KEYS, PROBLEM_KEYS, check_one_gold, no_problem, with_problem
 from mshep_rl.data.formats.solutions import with_response_cut, with_steps
 from mshep_rl.data.options import Columns, Reading
-from mshep_rl.records import Solution
+from mshep_rl.records import ANSWER_AS_GIVEN, Solution
 from mshep_rl.steps import split_steps
 
 __all__ = ["Want", "to_record", "to_records"]
@@ -27,9 +27,9 @@ _NO_COLUMNS = Columns()
 _BY_LINE, _BY_PARAGRAPH = partial(split_steps, rule="line"), partial(split_steps, rule="paragraph")
 
 
-def to_record(row: Any) -> dict[str, Any]:
-    """The problem in a row of any format."""
-    return to_records(row, "problems", Reading(), lambda _: None)[1][0]
+def to_record(row: Any, reading: Reading | None = None) -> dict[str, Any]:
+    """Returns the fields of the problem in a row of any format."""
+    return to_records(row, "problems", reading or Reading(), lambda _: None)[1][0]
 
 
 def to_records(row: Any, want: Want, reading: Reading, note: Callable[[str], None]) -> tuple[str, list[Row]]:
@@ -39,6 +39,8 @@ def to_records(row: Any, want: Want, reading: Reading, note: Callable[[str], Non
     named = reading.columns or _NO_COLUMNS
     if reading.columns:
         row = rename(row, named)
+    if reading.answers_as_given:
+        row = row | {ANSWER_AS_GIVEN: True}
     # A record keeps its source's other keys, which must not be taken for that source's format a second time.
     ours = "id" in row and "problem" in row and "answer" in row and (want == "problems" or "steps" in row)
     ours = ours and isinstance(row["id"], str) and not named.answer

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from mshep_rl.data import limits
+from mshep_rl.data.files import json_line
 from mshep_rl.grading import boxes, extract_answer, is_empty
 
 _THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
@@ -31,6 +32,13 @@ def answer_and_solution(stored: Any) -> tuple[str | None, str | None]:
         # Taken whole, it would make every response wrong.
         raise ValueError(f"the gold answer {text[:60]!r} reads as a solution that marks no single answer")
     return text, None
+
+
+def answer_as_given(stored: Any) -> str | None:
+    """Returns a gold answer untouched if it is text, and else as JSON."""
+    text = stored if stored is None or isinstance(stored, str) else json_line(stored).strip()
+    limits.check(len(text or ""), limits.TEXT_SIZE, "the gold answer", "characters")
+    return text
 
 
 def answer_in(solution: str) -> str | None:

@@ -5,7 +5,8 @@ from typing import Any
 
 from mshep_rl.data import limits
 from mshep_rl.data.formats.cells import Row, first_key, is_blank, keys_of, structure
-from mshep_rl.data.formats.gold import answer_and_solution, answer_in
+from mshep_rl.data.formats.gold import answer_and_solution, answer_as_given, answer_in
+from mshep_rl.records import ANSWER_AS_GIVEN
 
 PROBLEM_KEYS = ("problem", "question", "query", "prompt", "input")
 ANSWER_KEYS = ("answer", "final_answer", "gold", "gold_answer", "ground_truth", "gt")
@@ -29,11 +30,14 @@ def with_problem(row: Row, *, ours: bool = False) -> Row:
     stored = rest.pop("answer" if ours else first_key(rest, ANSWER_KEYS) or "answer", None)
     rest.pop("answer", None)
     rest.pop("problem", None)
-    answer, worked = answer_and_solution(stored)
-    if worked:
-        rest.setdefault("solution", worked)
-    elif answer is None and isinstance(solution := rest.get("solution"), str):
-        answer = answer_in(solution)
+    if rest.get(ANSWER_AS_GIVEN):
+        answer = answer_as_given(stored)
+    else:
+        answer, worked = answer_and_solution(stored)
+        if worked:
+            rest.setdefault("solution", worked)
+        elif answer is None and isinstance(solution := rest.get("solution"), str):
+            answer = answer_in(solution)
     return {"id": _id(rest.pop("id", None), problem), "problem": problem, "answer": answer, **rest}
 
 
@@ -47,7 +51,9 @@ def no_problem(row: Row) -> ValueError:
 def check_one_gold(row: Row) -> None:
     """Beside a column called `gold`, `answer` is as likely to be the model's."""
     if (key := first_key(row, ANSWER_KEYS)) in ("answer", "final_answer") and (other := first_key(row, _SURELY_GOLD)):
-        first, second = (answer_and_solution(row[name])[0] for name in (key, other))
+        first, second = row[key], row[other]
+        if not row.get(ANSWER_AS_GIVEN):
+            first, second = answer_and_solution(first)[0], answer_and_solution(second)[0]
         if first != second:
             raise ValueError(f"`{key}` and `{other}` differ, so name the gold answer with --column answer=NAME")
 

@@ -1,0 +1,148 @@
+"""The single stages, on records in memory. Each takes the keys of its stage in a recipe as keyword arguments."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from mshep_rl import config, progress
+from mshep_rl.atomic import locked
+from mshep_rl.data import Reading, read_problems, read_solutions
+from mshep_rl.data.formats import Want, to_records
+from mshep_rl.display import shown
+from mshep_rl.errors import ConfigError, DataError
+from mshep_rl.generation import deduplicate, load_generator, sample_solutions, seed_for
+from mshep_rl.generation.to_file import Sample
+from mshep_rl.labeling import label_solutions, warn_if_lopsided
+from mshep_rl.labeling.settings import Label
+from mshep_rl.labeling.to_file import warn_of_losses
+from mshep_rl.records import Problem, Solution, by_problem, distinct
+from mshep_rl.scoring.card import Kind
+from mshep_rl.scoring.loading import ScorerSource, load_scorer
+from mshep_rl.shaping.pooling import Pooling
+from mshep_rl.tasks import Task, load_task
+from mshep_rl.training import OrmTraining, PrmTraining
+from mshep_rl.training.checkpoints import check_new_or_unfinished
+from mshep_rl.training.guess import guess_task
+from mshep_rl.verification import pools_of
+
+Rows = str | Path | Iterable[Problem | Mapping[str, Any]]
+"""A source such as a file, or records, or dicts in any format that the readers know."""
+TaskSource = str | Path | Mapping[str, Any] | Task
+
+
+def sample(
+    model: str | Path,
+    problems: Rows,
+    task: TaskSource,
+    *,
+    keep_duplicates: bool = False,
+    seed: int = 0,
+    **settings: Any,
+) -> list[Solution]:
+    """Returns `n` solutions to each problem, cut into steps and graded. A vote needs `keep_duplicates`."""
+    chosen, loaded = config.validate(Sample, settings, "sample"), load_task(task)
+    rows = distinct(_read(problems, "problems", loaded))[: chosen.problems]
+    solutions: list[Solution] = []
+    with shown():
+        for number, name in enumerate((model, *chosen.models)):
+            with closing(load_generator(name, loaded, chosen.engine)) as generator:
+                solutions += sample_solutions(generator, rows, chosen.n, chosen, seed_for(seed, number), "solutions")
+    solutions = [row for group in by_problem(solutions) for row in group]
+    return solutions if keep_duplicates else deduplicate(solutions)
+
+
+def label(
+    model: str | Path | None, solutions: Rows, task: TaskSource, *, seed: int = 0, **settings: Any
+) -> list[Solution]:
+    """Returns the solutions with `labels`. `model` completes the prefixes, and may be None for a method without any."""
+    chosen, loaded = config.validate(Label, settings, "label"), load_task(task)
+    if chosen.completer:
+        raise ConfigError("completer is a key of recipes: here, `model` is the completer")
+    rows = [row for group in by_problem(_read(solutions, "solutions", loaded))[: chosen.problems] for row in group]
+    with shown(), ExitStack() as stack:
+        completer = None
+        if model and chosen.needs_completer:
+            completer = stack.enter_context(closing(load_generator(model, loaded, chosen.engine)))
+        advance = progress.counter("steps", sum(len(row.steps) for row in rows))
+        labelled, ledger = label_solutions(completer, rows, chosen, seed, advance, loaded)
+        warn_of_losses(ledger, chosen)
+        warn_if_lopsided(labelled, lambda row: row.labels or [], "step labels", loaded)
+    return labelled
+
+
+def train_rm(
+    model: str | Path,
+    solutions: Rows,
+    task: TaskSource | None = None,
+    *,
+    out: str | Path,
+    kind: Kind = "prm",
+    seed: int = 0,
+    **settings: Any,
+) -> Path:
+    """Trains a reward model from `model`, and returns the folder `out` that holds it. Interrupted, it resumes."""
+    from mshep_rl.training.reward_model import train_reward_model
+
+    if kind not in ("prm", "orm"):
+        raise ConfigError(f"kind is {kind!r}: use prm or orm")
+    chosen = (
+        config.validate(PrmTraining, settings, kind) if kind == "prm" else config.validate(OrmTraining, settings, kind)
+    )
+    folder, loaded = Path(out).expanduser(), load_task(task) if task else None
+    check_new_or_unfinished(folder)
+    rows = _read(solutions, "solutions", loaded)
+    with shown(), locked(folder.resolve()):
+        train_reward_model(model, rows, loaded or guess_task(rows), chosen, seed, folder)
+    return folder
+
+
+def score(
+    scorer: ScorerSource, solutions: Rows, task: TaskSource | None = None, *, kind: Kind | None = None
+) -> list[Solution]:
+    """Returns the solutions with `step_scores` or, from an ORM, with `score`."""
+    return _scored(scorer, solutions, load_task(task) if task else None, kind)[0]
+
+
+def rerank(
+    scorer: ScorerSource,
+    solutions: Rows,
+    task: TaskSource | None = None,
+    *,
+    kind: Kind | None = None,
+    pooling: Pooling = "min",
+) -> list[Solution]:
+    """Returns each problem's best-scored solution among those that state an answer, or else its first solution."""
+    loaded = load_task(task) if task else None
+    scored, kind = _scored(scorer, solutions, loaded, kind)
+    pools = pools_of(scored, loaded or Task(), [kind], pooling)
+    return [pool.candidates[pool.choices()[kind] or 0] for pool in pools]
+
+
+def _scored(source: ScorerSource, solutions: Rows, task: Task | None, kind: Kind | None) -> tuple[list[Solution], Kind]:
+    scorer = load_scorer(source, kind)
+    try:
+        scorer.card.check(source, scorer.card.kind, task.step_rule if task else None)
+        reading = Reading(split=scorer.card.split if scorer.card.step_rule else None)
+        with shown():
+            return scorer.score_solutions(_read(solutions, "solutions", task, reading), "solutions"), scorer.card.kind
+    finally:
+        if scorer is not source:
+            scorer.close()
+
+
+def _read(rows: Rows, want: Want, task: Task | None, reading: Reading | None = None) -> list[Any]:
+    reading = (reading or Reading()).for_task(task)
+    if isinstance(rows, str | Path):
+        return read_problems(rows, reading=reading) if want == "problems" else read_solutions(rows, reading=reading)
+    kind, records = Problem if want == "problems" else Solution, list[Problem]()
+    for number, row in enumerate(rows, 1):
+        if isinstance(row, kind):
+            records.append(row)
+            continue
+        try:
+            _, fields = to_records(row.row() if isinstance(row, Problem) else dict(row), want, reading, lambda _: None)
+            records += map(kind.model_validate, fields)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"row {number}: {error}") from None
+    return records

@@ -1,0 +1,1 @@
+"""Ablations over a recipe, and the tables and the report that show their results."""

@@ -1,0 +1,124 @@
+"""Gathers what a folder holds into the report."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from mshep_rl import config
+from mshep_rl.data import read_solutions, write_text
+from mshep_rl.data.files import follow_jsonl
+from mshep_rl.errors import ConfigError
+from mshep_rl.experiments import tables
+from mshep_rl.experiments.ablation import ABLATION_FILE, folder_of
+from mshep_rl.experiments.report import figures
+from mshep_rl.pipeline.plan import in_round
+from mshep_rl.pipeline.receipts import RECEIPT_FILE
+from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.pipeline.run_folder import CONFIG_FILE
+from mshep_rl.ppo.journal import METRICS_FILE, SAMPLES_FILE
+from mshep_rl.verification import accuracy_against_n, pools_of
+from mshep_rl.verification.metrics import with_weights
+from mshep_rl.verification.plot import plot_against_n
+
+REPORT_FILE = "report.html"
+DRAWS = 5
+
+Run = tuple[Path, dict[str, Any]]
+"""A run folder and its results. Only the stages that those name are read, since others may be of other settings."""
+
+
+def write_report(root: Path) -> Path:
+    is_ablation = (root / ABLATION_FILE).is_file()
+    if not (root / "results.json").is_file() or not (is_ablation or (root / CONFIG_FILE).is_file()):
+        raise ConfigError(f"{root} is not the folder of a run or an ablation")
+    results = _results(root)
+    if is_ablation:
+        arms = {
+            arm: [
+                (folder := folder_of(root, arm, seed), _results(folder))
+                for seed, greedy in zip(results["seeds"], own["greedy"], strict=True)
+                if greedy is not None
+            ]
+            for arm, own in results["arms"].items()
+        }
+        shown = [tables.arms_table(results), tables.verification_table(results)]
+    else:
+        arms, shown = {results.get("policy", "ppo"): [(root, results)]}, [tables.run_table(results)]
+    runs = [run for seeds in arms.values() for run in seeds]
+    trained = {
+        arm: own for arm, seeds in arms.items() if (own := [stages for run in seeds if (stages := _ppo_stages(run))])
+    }
+    curves = {arm: [_metrics(stages) for stages in own] for arm, own in trained.items()}
+    warnings = [
+        f"{folder.relative_to(root)}: {text}".removeprefix(".: ")
+        for folder, found in runs
+        for text in found["warnings"]
+    ]
+    for arm, own in results["arms"].items() if is_ablation else ():
+        warnings += [f"{arm}/seed-{seed} failed: {error}" for seed, error in own["failed"].items()]
+    configs = [root / ABLATION_FILE] if is_ablation else []
+    configs += [seeds[0][0] / CONFIG_FILE for seeds in arms.values() if seeds]
+    page = _template().render(
+        title=root.resolve().name,
+        is_ablation=is_ablation,
+        note=config.read_yaml(runs[0][0] / CONFIG_FILE).get("note") if runs else None,
+        tables=[table for table in shown if table[1]],
+        warnings=warnings,
+        learning=curves and figures.data_url(figures.learning_curves(curves)),
+        hacking=curves and figures.data_url(figures.hacking(curves)),
+        best_of_n={names: _best_of_n(folder) for names, (folder, _) in _distinct(arms, "verify").items()},
+        ledgers={names: found["labeling"] for names, (_, found) in _distinct(arms, "label").items()},
+        samples={arm: _last_samples(own[0][-1]) for arm, own in trained.items()},
+        configs={path.relative_to(root): path.read_text(encoding="utf-8") for path in configs},
+    )
+    write_text(root / REPORT_FILE, [page])
+    return root / REPORT_FILE
+
+
+def _results(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / "results.json").read_bytes()))
+    except ValueError as error:
+        raise ConfigError(f"{folder / 'results.json'} is not JSON: {error}") from None
+
+
+def _distinct(arms: dict[str, list[Run]], stage: str) -> dict[str, Run]:
+    """Of each arm's first finished seed, a run for each version of the stage, under the names of all that share it."""
+    versions: dict[str, tuple[Run, list[str]]] = {}
+    for arm, seeds in arms.items():
+        for folder, found in seeds[:1]:
+            if stage in found["seconds"]:
+                fingerprint = json.loads((folder / stage / RECEIPT_FILE).read_bytes())["fingerprint"]
+                _, names = versions.setdefault(fingerprint, ((folder, found), []))
+                names.append(arm)
+    return {f"{folder.name} of {', '.join(names)}": (folder, found) for (folder, found), names in versions.values()}
+
+
+def _ppo_stages(run: Run) -> list[Path]:
+    """Returns the folder of each round's finished PPO."""
+    folder, results = run
+    rounds = enumerate(results.get("rounds", [results]), 1)
+    return [folder / in_round("ppo", number) for number, own in rounds if "ppo" in own]
+
+
+def _metrics(stages: list[Path]) -> list[dict[str, Any]]:
+    return [row for stage in stages for row in follow_jsonl(stage / METRICS_FILE)()]
+
+
+def _last_samples(stage: Path) -> list[dict[str, Any]]:
+    rows = follow_jsonl(stage / SAMPLES_FILE)()
+    return [row for row in rows if row["iteration"] == rows[-1]["iteration"]]
+
+
+def _best_of_n(folder: Path) -> str:
+    recipe = load_recipe(str(folder / CONFIG_FILE))
+    candidates = with_weights(read_solutions(folder / "verify" / "test.jsonl"), recipe.reward_models)
+    pools = pools_of(candidates, recipe.task, recipe.reward_models)
+    return figures.data_url(plot_against_n(accuracy_against_n(pools, DRAWS)))
+
+
+def _template() -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("report.html.jinja")

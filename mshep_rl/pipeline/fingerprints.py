@@ -1,0 +1,77 @@
+"""Lists all that a stage's result depends on, under the recipe's own keys, and says what has changed."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from mshep_rl import config, user_code
+from mshep_rl.data import local_file
+from mshep_rl.pipeline.receipts import content_digests
+from mshep_rl.pipeline.stage import Output, Stage
+
+Settings = dict[str, Any]
+
+_CONTENT = "content "
+_CODE = "the code of "
+
+
+def settings_of(stage: Stage, root: Path) -> Settings:
+    """Returns the stage's settings by their dotted keys. A file counts by its content, so moving it changes nothing."""
+    left_out = {"name", "after", "task", *stage.may_change}
+    tree = {key: _value(value, root) for key, value in stage if key not in left_out}
+    tree["task"] = stage.task.model_dump(include=set(stage.task_keys))
+    settings = config.flatten(tree)
+    for key, names in stage.user_files.items():
+        settings[key] = [_content_or_name(name) for name in names]
+    task_functions = [name for key, name in stage.task.functions.items() if key in stage.task_keys]
+    for name in filter(None, (*task_functions, *stage.functions, stage.type)):
+        settings[_CODE + name.rpartition("/")[2]] = user_code.digest(name)
+    return {key: value for key, value in to_jsonable_python(settings).items() if value is not None}
+
+
+def fingerprint(settings: Any) -> str:
+    return hashlib.sha256(json.dumps(to_jsonable_python(settings), sort_keys=True).encode()).hexdigest()
+
+
+def differences(before: Settings, now: Settings) -> str:
+    """Returns a sentence that names each setting and input which differs."""
+    found = []
+    for key in before | now:
+        old, new = before.get(key), now.get(key)
+        if old == new or (key.startswith(_CODE) and None in (old, new)):
+            continue
+        if key.startswith(_CODE) or _CONTENT in f"{old}{new}":
+            found.append(f"{key} has changed" if key.startswith(_CODE) else f"its input `{key}` has changed")
+        else:
+            found.append(f"{key} was {_shown(old)}, and is {_shown(new)}")
+    return "; ".join(found)
+
+
+def _shown(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _value(value: Any, root: Path) -> Any:
+    if isinstance(value, Output):
+        return _content(root / value.path)
+    if isinstance(value, Path):
+        return _content(value.expanduser())
+    if isinstance(value, config.Config):
+        return value.identity
+    if isinstance(value, dict):
+        return {key: _value(inner, root) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_value(inner, root) for inner in value]
+    return value
+
+
+def _content_or_name(name: str) -> str:
+    path = local_file(name)
+    return _content(path) if path and path.exists() else name
+
+
+def _content(path: Path) -> str:
+    return _CONTENT + fingerprint(content_digests(path))[:32]

@@ -1,0 +1,70 @@
+"""What a stage can know before any stage has run, for its checks and its size."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mshep_rl.errors import ConfigError, Unreachable
+from mshep_rl.models import context_length, load_config, load_tokenizer
+from mshep_rl.pipeline.stage import Output, Source
+from mshep_rl.records import Problem
+
+LAB_MODEL = "lab"
+"""In place of a model's name: the lab's untrained model."""
+
+Value = TypeVar("Value")
+
+
+class Preview:
+    def __init__(
+        self, model: str, read_splits: Callable[[], dict[str, list[Problem]]], demonstrations: str, dry_run: bool
+    ) -> None:
+        """Every model that a stage makes descends from `model`. `demonstrations` names the split that SFT reads."""
+        self._model, self._read_splits, self._demonstrations = model, read_splits, demonstrations
+        self._known: dict[object, Any] = {}
+        self.dry_run = dry_run
+        self.sizes: dict[str, dict[str, int]] = {}
+        """The sizes of the earlier stages, by their names."""
+
+    def splits(self) -> dict[str, list[Problem]]:
+        return self._once("splits", self._read_splits)
+
+    def problems(self, file: Output) -> list[Problem]:
+        return self.splits()[Path(file.path).stem]
+
+    def tokenizer(self, model: Source) -> Any:
+        name = self._name(model)
+        if name == LAB_MODEL:
+            from mshep_rl.lab.model import new_tokenizer
+
+            return self._once(("tokenizer", name), new_tokenizer)
+        return self._once(("tokenizer", name), partial(load_tokenizer, name))
+
+    def check_room(self, model: Source, key: str, max_new_tokens: int) -> None:
+        """Refuses a limit on new tokens that fills the model's whole context."""
+        name = self._name(model)
+        if name == LAB_MODEL:
+            from mshep_rl.lab.model import CONTEXT_LENGTH, context_for, most_operations
+
+            context = CONTEXT_LENGTH
+            if max_new_tokens >= context:  # Long problems raise it, but take seconds to read.
+                context = context_for(most_operations(self.splits()[self._demonstrations]))
+        else:
+            context = context_length(self._once(("config", name), partial(load_config, name)))
+        if max_new_tokens >= context:
+            raise ConfigError(f"{key}={max_new_tokens} leaves no room for a prompt in the model's {context} tokens")
+
+    def _name(self, model: Source) -> str:
+        return self._model if isinstance(model, Output) else model
+
+    def _once(self, key: object, load: Callable[[], Value]) -> Value:
+        """Loads a thing only once. A hub that did not answer is not asked again either."""
+        if key not in self._known:
+            try:
+                self._known[key] = load()
+            except Unreachable as error:
+                self._known[key] = error
+        if isinstance(self._known[key], Unreachable):
+            raise self._known[key]
+        return self._known[key]

@@ -1,0 +1,121 @@
+"""Reads the task's problems, and fixes the splits that every later stage uses."""
+
+import hashlib
+import logging
+import re
+from itertools import product
+from typing import ClassVar
+
+from mshep_rl import lab
+from mshep_rl.data import Columns, Reading, read_problems, write_records
+from mshep_rl.errors import DataError
+from mshep_rl.pipeline.preview import Preview
+from mshep_rl.pipeline.recipe import Data, sources_of
+from mshep_rl.pipeline.stage import Job, Output, Stage
+from mshep_rl.records import Problem, distinct, wording, wordings
+
+logger = logging.getLogger(__name__)
+
+_ANSWER_STATED_AGAIN = re.compile(r"^####.*\n(?=The answer is)", re.MULTILINE)
+_NAMES = {"train": "training", "sft": "fine-tuning", "ppo": "PPO", "verify": "verification"}
+
+
+class DataStage(Stage):
+    data: Data
+    answers_as_given: bool
+    """Whether the task has a checker. Which one it has does not matter here."""
+
+    may_change: ClassVar[tuple[str, ...]] = ("seed",)
+
+    def file(self, split: str) -> Output:
+        return self.output / f"{split}.jsonl"
+
+    @property
+    def task_keys(self) -> tuple[str, ...]:
+        return ("answer_form",) if self.data.sft_source or self.data.ppo_source else ()
+
+    @property
+    def user_files(self) -> dict[str, list[str]]:
+        return {key: [source] for key, source in sources_of(self.task, self.data).items()}
+
+    def check(self, preview: Preview) -> None:
+        splits = preview.splits()
+        if preview.dry_run:
+            warn_of_overlap(splits)
+
+    def size(self, preview: Preview) -> dict[str, int]:
+        return {"problems": sum(map(len, preview.splits().values()))}
+
+    def run(self, job: Job) -> dict[str, int]:
+        splits = self.read_splits()
+        warn_of_overlap(splits)
+        for split, problems in splits.items():
+            write_records(job.out / f"{split}.jsonl", problems)
+        return {split: len(problems) for split, problems in splits.items()}
+
+    def read_splits(self) -> dict[str, list[Problem]]:
+        task, data = self.task, self.data
+        train = self._read(task.train, data.columns)
+        test = distinct(self._read(task.test, data.test_columns or data.columns))
+        if task.validation:
+            validation = distinct(self._read(task.validation, data.validation_columns or data.columns))
+            validation = validation[: data.validation_problems]
+        else:
+            validation = _hold_out(train, data.validation_problems)
+            train = _without(train, validation)
+        train = train[: data.train_problems]
+        if not train:
+            raise DataError(
+                f"data.validation_problems={data.validation_problems} leaves none of {task.train} to train on"
+            )
+        splits = {"train": train, "validation": validation, "test": test[: data.test_problems]}
+        for use, source in (("sft", data.sft_source), ("ppo", data.ppo_source)):
+            if source:
+                splits[use] = self._for_tuning(source, validation)[: data.train_problems]
+        if data.verify_source:
+            splits["verify"] = distinct(self._read(data.verify_source, Columns()))[: data.test_problems]
+        if task.oracle:  # Another task's problems are refused now, not once the oracle is asked about them.
+            lab.oracle_labels(train[0].problem, [], task.oracle)
+        return splits
+
+    def _read(self, source: str | None, columns: Columns | None) -> list[Problem]:
+        reading = Reading(columns, skip_bad_rows=self.data.skip_bad_rows, answers_as_given=self.answers_as_given)
+        return read_problems(str(source), need_answers=True, reading=reading)
+
+    def _for_tuning(self, source: str, validation: list[Problem]) -> list[Problem]:
+        """MetaMathQA rephrases the training problems that validation is held out of, and gives some answers twice."""
+        kept = _without(self._read(source, Columns()), validation)
+        if not kept:
+            raise DataError(f"every problem in {source} is a validation problem, so none is left to train on")
+        if self.task.answer_form == "answer_is":
+            for row in kept:
+                row.solution = row.solution and _ANSWER_STATED_AGAIN.sub("", row.solution)
+        return kept
+
+
+def warn_of_overlap(splits: dict[str, list[Problem]]) -> None:
+    """Settings are chosen on the validation problems, so those must not be test problems either."""
+    seen = {split: wordings(*problems) for split, problems in splits.items()}
+    for earlier, later in product(("train", "sft", "ppo", "validation"), ("validation", "test", "verify")):
+        if earlier == later or not {earlier, later} <= splits.keys():
+            continue
+        if shared := [row for row in splits[later] if wordings(row) & seen[earlier]]:
+            logger.warning(
+                f"{len(shared)} of the {len(splits[later])} {_NAMES.get(later, later)} problems are also "
+                f"{_NAMES.get(earlier, earlier)} problems, such as {shared[0].problem[:60]!r}."
+            )
+
+
+def _hold_out(problems: list[Problem], count: int) -> list[Problem]:
+    """Chooses different problems by a hash, so that the choice does not depend on the order of the file."""
+    chosen: dict[str, Problem] = {}
+    for row in sorted(distinct(problems), key=lambda row: hashlib.sha256(row.problem.encode()).digest()):
+        if len(chosen) == count:
+            break
+        chosen.setdefault(wording(row.problem), row)
+    return list(chosen.values())
+
+
+def _without(problems: list[Problem], held_out: list[Problem]) -> list[Problem]:
+    known = wordings(*held_out)
+    return [row for row in problems if not wordings(row) & known]

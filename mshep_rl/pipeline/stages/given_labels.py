@@ -1,0 +1,70 @@
+"""Takes someone else's step labels, in place of sampling and labelling."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from mshep_rl.data import Reading, iter_solutions, write_records
+from mshep_rl.data.formats.gold import CALCULATOR_NOTE
+from mshep_rl.data.formats.math_shepherd import NUMBERING
+from mshep_rl.errors import DataError
+from mshep_rl.pipeline.figures import LabelFigures
+from mshep_rl.pipeline.preview import Preview
+from mshep_rl.pipeline.stage import Job, Output, Stage, given
+from mshep_rl.pipeline.stages.label import LABELS
+from mshep_rl.records import PER_STEP_FIELDS, Solution, wordings
+
+_ANSWER = "The answer is"
+
+
+class GivenLabelsStage(Stage):
+    labels: str
+    held_out: tuple[Output, ...]
+    """The problems on which the reward models will be measured. Solutions to them are dropped."""
+    skip_bad_rows: bool
+
+    @property
+    def user_files(self) -> dict[str, list[str]]:
+        return given(labels=self.labels)
+
+    def check(self, preview: Preview) -> None:
+        next(self._read())
+
+    def size(self, preview: Preview) -> dict[str, int]:
+        return {"solutions": sum(1 for _ in self._read())}
+
+    def run(self, job: Job) -> LabelFigures:
+        held_out = wordings(*(row for file in self.held_out for row in job.problems(file)))
+        counts = Counter(solutions=0, steps=0, held_out=0)
+
+        def kept() -> Iterator[Solution]:
+            for row in self._read():
+                if wordings(row) & held_out:
+                    counts["held_out"] += 1
+                else:
+                    counts.update(solutions=1, steps=len(row.steps))
+                    yield row
+
+        write_records(job.out / LABELS, kept())
+        return LabelFigures.model_validate(counts)
+
+    def _read(self) -> Iterator[Solution]:
+        reading = Reading(skip_bad_rows=self.skip_bad_rows, answers_as_given=self.task.checker is not None)
+        for row in iter_solutions(self.labels, reading=reading):
+            if row.labels is None and not row.too_long:
+                raise DataError(f"given.labels: a solution in {self.labels} to {row.problem[:60]!r} has no step labels")
+            yield row if self.task.step_rule == "marker" else as_the_policy_writes(row)
+
+
+def as_the_policy_writes(row: Solution) -> Solution:
+    """Returns a row of Math-Shepherd's data without its step numbers and calculator notes, and its answer as a step.
+
+    Otherwise a PRM would be trained on one form of solution, and then score another.
+    """
+    if not (row.labels and NUMBERING.match(row.steps[0])) or row.sources or row.ratings or row.soft_labels:
+        return row
+    steps = [CALCULATOR_NOTE.sub("", NUMBERING.sub("", step)) or step for step in row.steps]
+    work, stated, answer = steps[-1].rpartition(_ANSWER)
+    if not work.strip():
+        return row.model_copy(update={"steps": steps})
+    per_step = {name: [*values, values[-1]] for name in PER_STEP_FIELDS if (values := getattr(row, name))}
+    return row.model_copy(update=per_step | {"steps": [*steps[:-1], work.rstrip(), stated + answer]})

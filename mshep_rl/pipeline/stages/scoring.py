@@ -1,0 +1,39 @@
+"""What the stages that ask scorers have in common."""
+
+from pathlib import Path
+
+from mshep_rl.models import CpuDtype, load_config
+from mshep_rl.pipeline.stage import Source, Stage
+from mshep_rl.scoring.card import Card, Kind, load_card
+from mshep_rl.scoring.client import is_url
+from mshep_rl.scoring.loading import describe_scorer, is_function
+
+
+class ScoringStage(Stage):
+    model: Source
+    scorers: dict[Kind, Source]
+    cpu_dtype: CpuDtype = "float32"
+
+    @property
+    def given_scorers(self) -> dict[Kind, str]:
+        return {kind: source for kind, source in self.scorers.items() if isinstance(source, str)}
+
+    @property
+    def user_files(self) -> dict[str, list[str]]:
+        files = {"model": [self.model]} if isinstance(self.model, str) else {}
+        for kind, name in self.given_scorers.items():
+            files[f"scorers.{kind}"] = [name]
+            if Path(name).expanduser().is_file():  # A YAML file counts with the weights that it names.
+                files[f"scorers.{kind}"].append(str(load_card(name).weights))
+        return files
+
+    @property
+    def functions(self) -> list[str]:
+        return [name for name in self.given_scorers.values() if is_function(name)]
+
+    def check_scorers(self) -> None:
+        for kind, name in self.given_scorers.items():
+            card = describe_scorer(name, kind)
+            card.check(name, kind, self.task.step_rule)
+            if isinstance(card, Card) and not is_url(name):
+                load_config(str(card.weights))

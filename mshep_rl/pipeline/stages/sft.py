@@ -1,0 +1,56 @@
+"""Fine-tunes the model on the worked solutions."""
+
+from mshep_rl.errors import DataError
+from mshep_rl.models import load_model
+from mshep_rl.pipeline.figures import TrainingFigures
+from mshep_rl.pipeline.preview import LAB_MODEL, Preview
+from mshep_rl.pipeline.stage import Job, Output, given
+from mshep_rl.pipeline.stages.training import TrainingStage
+from mshep_rl.training import Training
+
+
+class SftStage(TrainingStage):
+    model: str
+    problems: Output
+    sft: Training
+
+    @property
+    def training(self) -> Training:
+        return self.sft
+
+    @property
+    def task_keys(self) -> tuple[str, ...]:
+        return "prompt", "chat"
+
+    @property
+    def user_files(self) -> dict[str, list[str]]:
+        return {} if self.model == LAB_MODEL else given(model=self.model)
+
+    def check(self, preview: Preview) -> None:
+        self.task.render("", preview.tokenizer(self.model))
+        problems = preview.problems(self.problems)
+        if unsolved := [row for row in problems if not row.solution]:
+            raise DataError(
+                f"{len(unsolved)} training problems have no worked `solution` to fine-tune on, such as "
+                f"{unsolved[0].problem[:60]!r}. If the model is tuned already, set sft=null"
+            )
+        sample = problems[:: 1 + len(problems) // 1000]
+        if 2 * sum(self.task.final_answer(str(row.solution), cut_off=False) is None for row in sample) > len(sample):
+            raise DataError(
+                f"most worked solutions do not state their answer as task.answer_form={self.task.answer_form} asks"
+            )
+
+    def size(self, preview: Preview) -> dict[str, int]:
+        problems = len(preview.problems(self.problems))
+        return {"problems": problems} | self.updates(problems)
+
+    def run(self, job: Job) -> TrainingFigures:
+        from mshep_rl.lab.model import most_operations, new_model
+        from mshep_rl.training.sft import fine_tune
+
+        problems = job.problems(self.problems)
+        if self.model == LAB_MODEL:
+            model, tokenizer = new_model(self.own_seed, most_operations(problems))
+        else:
+            model, tokenizer = load_model(job.locate(self.model), training=True)
+        return TrainingFigures(**fine_tune(model, tokenizer, problems, self.task, self.sft, self.own_seed, job.out))

@@ -1,0 +1,66 @@
+"""A scorer that the user wrote: a function `score(problem, steps)`, or an object or class with `score(items)`."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from mshep_rl import user_code
+from mshep_rl.scoring.card import Description, Kind
+from mshep_rl.scoring.scorer import Item, LoadedScorer
+
+
+def check_scorer(name: str, scorer: Any) -> None:
+    """Refuses what cannot be called as a scorer. It builds nothing."""
+    if not hasattr(scorer, "score"):
+        user_code.check_call(name, "problem", "steps", function=scorer)
+    elif inspect.isclass(scorer):
+        user_code.check_call(name, function=scorer)
+    else:
+        user_code.check_call(f"{name}.score", "items", function=scorer.score)
+
+
+class FunctionScorer(LoadedScorer):
+    def __init__(self, name: str, scorer: Any, kind: Kind) -> None:
+        check_scorer(name, scorer)
+        self.card, self._name = Description(kind=kind), name
+        with user_code.blame(name, "being built"):
+            self._scorer: Any = scorer() if inspect.isclass(scorer) else scorer
+
+    def score(self, items: Sequence[Item]) -> list[list[float]]:
+        """A PRM is never asked about a solution with no steps."""
+        asked = {
+            k: (problem, list(steps)) for k, (problem, steps) in enumerate(items) if steps or self.card.kind == "orm"
+        }
+        results = self._ask(list(asked.values())) if asked else []
+        scores: list[list[float]] = [[] for _ in items]
+        for k, result in zip(asked, results, strict=True):
+            with user_code.blame(self._name, _describe(items[k])):
+                scores[k] = self._checked(result, len(items[k][1]))
+        return scores
+
+    def _ask(self, items: list[tuple[str, list[str]]]) -> list[Any]:
+        if hasattr(self._scorer, "score"):
+            with user_code.blame(self._name, f"{len(items)} solutions, of which the first is {_describe(items[0])}"):
+                results = list(self._scorer.score(items))
+                if len(results) != len(items):
+                    raise ValueError(f"it returned {len(results)} results")
+            return results
+        results = []
+        for item in items:
+            with user_code.blame(self._name, _describe(item)):
+                results.append(self._scorer(*item))
+        return results
+
+    def _checked(self, result: Any, steps: int) -> list[float]:
+        """As an ORM, a function may return one number. Of a number for each step, the last one counts."""
+        if self.card.kind == "prm":
+            return user_code.one_number_a_step(result, steps)
+        values = result.tolist() if hasattr(result, "tolist") else result
+        if not isinstance(values, list | tuple):
+            values = [values]
+        return user_code.one_number_a_step(values, 1 if len(values) == 1 else max(steps, 1))[-1:]
+
+
+def _describe(item: Item) -> str:
+    problem, steps = item
+    return f"the problem {problem[:60]!r}, with the solution {''.join(steps)[:60]!r}"

@@ -1,0 +1,73 @@
+"""Turns whatever names a scorer into one: a folder, a name, a YAML file, a URL, `module:name` or a Python object."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from mshep_rl import user_code
+from mshep_rl.errors import ConfigError
+from mshep_rl.models import CpuDtype
+from mshep_rl.scoring.card import Card, Description, Kind, load_card
+from mshep_rl.scoring.client import RewardClient, is_url, served_card
+from mshep_rl.scoring.function import FunctionScorer, check_scorer
+from mshep_rl.scoring.scorer import LoadedScorer, Scorer
+
+ScorerSource = str | Path | Scorer | Callable[[str, list[str]], object]
+
+
+def is_function(source: object) -> bool:
+    """Says whether the source is a `module:name`. A file or folder of that name comes first."""
+    return user_code.is_function_name(source) and not Path(str(source)).exists()
+
+
+def describe_scorer(source: ScorerSource, kind: Kind | None = None, weights: str | None = None) -> Description:
+    """Returns what can be known of a scorer without loading it. A function is a PRM, unless `kind` says otherwise."""
+    if isinstance(source, str | Path) and not is_url(source) and not is_function(source):
+        card: Description = load_card(source, weights)
+    elif weights:
+        raise ConfigError(f"--weights is for a released model, and {_name(source)} is not one")
+    elif isinstance(source, LoadedScorer):
+        card = source.card
+    elif is_url(source):
+        card = served_card(str(source))
+    else:
+        check_scorer(_name(source), user_code.find(source) if isinstance(source, str) else source)
+        card = Description(kind=kind or "prm")
+    card.check(_name(source), kind or card.kind)
+    return card
+
+
+def load_scorer(
+    source: ScorerSource,
+    kind: Kind | None = None,
+    *,
+    weights: str | None = None,
+    batch_tokens: int | None = None,
+    device: str | None = None,
+    cpu_dtype: CpuDtype | None = None,
+) -> LoadedScorer:
+    """Returns a scorer whose `score([(problem, steps), ...])` gives one list of scores for each item.
+
+    The last four arguments apply to a reward model that is loaded into this process.
+
+    >>> load_scorer(lambda problem, steps: [-len(step) for step in steps]).score([("1 + 2?", ["It is", "3"])])
+    [[-5.0, -1.0]]
+    """
+    card = describe_scorer(source, kind, weights)
+    if isinstance(source, LoadedScorer):
+        return source
+    if is_url(source):
+        client = RewardClient(str(source), card.kind)
+        client.card = card
+        return client
+    if isinstance(card, Card):
+        from mshep_rl.scoring.model import RewardModel
+
+        return RewardModel(card, batch_tokens, device, cpu_dtype)
+    return FunctionScorer(_name(source), user_code.find(source) if isinstance(source, str) else source, card.kind)
+
+
+def _name(source: object) -> str:
+    if isinstance(source, str | Path):
+        return str(source)
+    named = source if hasattr(source, "__qualname__") else type(source)
+    return f"{named.__module__}:{named.__qualname__}"

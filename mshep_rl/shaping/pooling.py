@@ -1,0 +1,28 @@
+"""Turns a solution's step scores into one score."""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Literal
+
+from mshep_rl.errors import RewardError
+
+Pooling = Literal["min", "last", "product", "mean"]
+
+_POOLINGS: dict[str, Callable[[Sequence[float]], float]] = {
+    "min": min,
+    "last": lambda scores: scores[-1],
+    "product": math.prod,
+    "mean": fmean,
+}
+
+
+def solution_score(step_scores: Sequence[float], pooling: Pooling = "min") -> float:
+    """Returns the pooled score. The paper's rule is `min`. A solution with no steps scores 0."""
+    return _POOLINGS[pooling](step_scores) if step_scores else 0.0
+
+
+def check_for_ranking(step_scores: Sequence[float], pooling: Pooling) -> None:
+    """Refuses a product of negative scores, in which two bad steps would make a good solution."""
+    if pooling == "product" and min(step_scores, default=0) < 0:
+        raise RewardError(f"pooling=product needs probabilities, but a step score is {min(step_scores)}")

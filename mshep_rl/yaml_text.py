@@ -1,0 +1,79 @@
+"""Reads and writes YAML, within limits that keep a small text from becoming a huge or endless value."""
+
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError, events
+
+MOST_BYTES = 256 * 2**10
+MOST_VALUES = 100_000
+"""An alias counts as all the values that it stands for."""
+MOST_LEVELS = 32
+
+
+def parse(text: str | bytes) -> Any:
+    """Returns the value of a YAML text. Raises ValueError if it is malformed or past a limit."""
+    if len(text) > MOST_BYTES:
+        raise ValueError(f"it is past the limit of {MOST_BYTES:,} bytes")
+    try:
+        _check_size(text)
+        return _with_whole_characters(_yaml().load(text))
+    except (TypeError, YAMLError) as error:
+        raise ValueError(str(error).partition("To suppress")[0].strip()) from error
+
+
+def write(value: Any, path: Path) -> None:
+    _yaml().dump(value, path)
+
+
+def _yaml() -> YAML:
+    """Returns a parser of YAML 1.2, in which 1e-4 is a number and a repeated key is an error."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    yaml.width = 120
+    yaml.representer.sort_base_mapping_type_on_output = False
+    return yaml
+
+
+class _Node:
+    """The size that a value has once its aliases are replaced."""
+
+    def __init__(self) -> None:
+        self.values = self.levels = 1
+
+
+def _check_size(text: str | bytes) -> None:
+    anchors: dict[str, _Node] = {}
+    parents = [_Node()]
+    for event in _yaml().parse(text):
+        if isinstance(event, events.CollectionEndEvent):
+            node = parents.pop()
+        elif isinstance(event, events.AliasEvent):
+            node = anchors.get(event.anchor, _Node())
+            if node in parents:
+                raise ValueError(f"the anchor &{event.anchor} contains itself")
+        elif isinstance(event, events.NodeEvent):
+            node = anchors[event.anchor] = _Node()
+        else:
+            continue
+        if len(parents) + node.levels - 1 > MOST_LEVELS:
+            raise ValueError(f"it is nested past the limit of {MOST_LEVELS} levels")
+        if isinstance(event, events.CollectionStartEvent):
+            parents.append(node)
+            continue
+        parent = parents[-1]
+        parent.values += node.values
+        parent.levels = max(parent.levels, node.levels + 1)
+        if parent.values > MOST_VALUES:
+            raise ValueError(f"its anchors expand past the limit of {MOST_VALUES:,} values")
+
+
+def _with_whole_characters(value: Any) -> Any:
+    """JSON, which is also YAML, spells an emoji as two escapes. The parser leaves them as two halves."""
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16")
+    if isinstance(value, dict):
+        return {_with_whole_characters(key): _with_whole_characters(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_whole_characters(inner) for inner in value]
+    return value
