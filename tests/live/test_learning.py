@@ -46,7 +46,7 @@ def test_two_rounds_on_a_functions_scores_alone_raise_accuracy(toy, tmp_path):
     run = mshep_rl.run(recipe, tmp_path / "run")
     first, second = (own.ppo.accuracies for own in run.rounds)
     assert gain(first + second) > MARGIN and second[0] > first[0] + MARGIN / 2
-    assert run.greedy["step_ppo"] == 1 and run.verification.prm == run.verification.pass_at_n
+    assert run.greedy["step_ppo"] == 1 and run.verification.prm > run.verification.pass_at_1
     assert (list(run.seconds), run.model) == (["data", "verify", "ppo", "ppo_2", "evaluate"], str(run.folder / "ppo_2"))
     sources = json.loads((run.folder / "ppo/rewards.json").read_text())["shaping"]
     assert (sources["step.weight"]["source"], sources["kl.placement"]["source"]) == ("default", "config")
@@ -69,4 +69,5 @@ def test_the_example_that_is_not_maths(smollm2_tokenizer, tmp_path):
     run = mshep_rl.load_run(tmp_path / "words/run")
     assert (list(run.seconds), run.ppo.rollouts) == (["data", "ppo", "evaluate"], 32)
     prompt = json.loads((run.folder / "ppo/prompts.jsonl").read_text().splitlines()[0])
-    assert run.recipe.task.check(mshep_rl.Problem.model_validate_json(prompt["mshep_record"]), "Nairobi").correct
+    row = mshep_rl.Problem.model_validate_json(prompt["mshep_record"])
+    assert [run.recipe.task.check(row, word).correct for word in (f"{row.letter}x", "Zoo")] == [True, False]
