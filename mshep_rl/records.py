@@ -1,7 +1,7 @@
 """The vocabulary. A record is one JSON Lines row; each stage adds fields and keeps those it does not know."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat, StringConstraints, model_validator
@@ -20,6 +20,7 @@ OF_A_LABELLING = frozenset(
 )
 OF_ONE_SOLUTION = OF_A_LABELLING | {
     "steps",
+    "joined_as_is",
     "correct",
     "cut_off",
     "answered",
@@ -61,6 +62,8 @@ class Problem(BaseModel):
 class Solution(Problem):
     steps: list[Text]
     """The response in pieces. Sampled steps keep their trailing whitespace, and join back to the response."""
+    joined_as_is: bool = False
+    """A step rule cut the response where there is no whitespace, so no line break belongs between the steps."""
     correct: bool | None = None
     cut_off: bool = False
     """The response hit the token limit, so it has no final answer."""
@@ -97,6 +100,8 @@ class Solution(Problem):
 
     def prefix(self, count: int) -> str:
         """The text of the first `count` steps. A step that was stored stripped gets a newline before the next."""
+        if self.joined_as_is:
+            return "".join(self.steps[:count])
         last = len(self.steps) - 1
         return "".join(
             step if k == last or step[-1:].isspace() else step + "\n" for k, step in enumerate(self.steps[:count])
@@ -105,6 +110,13 @@ class Solution(Problem):
     @property
     def text(self) -> str:
         return self.prefix(len(self.steps))
+
+
+def cut_into(steps: Sequence[str]) -> dict[str, Any]:
+    """Returns a solution's fields for the pieces of a response, so that its `text` is that response again."""
+    if all(step[-1:].isspace() for step in steps[:-1]):
+        return {"steps": list(steps)}
+    return {"steps": list(steps), "joined_as_is": True}
 
 
 Record = TypeVar("Record", bound=Problem)

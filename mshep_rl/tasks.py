@@ -1,5 +1,7 @@
 """A task: its data, its prompt, and the one definition of a step and of a final answer that all stages share."""
 
+import logging
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +15,8 @@ from mshep_rl.grading.checker import run_checker, stated_answer
 from mshep_rl.records import Problem
 from mshep_rl.steps import StepRule, split_steps
 from mshep_rl.steps.split import is_function_rule
+
+logger = logging.getLogger(__name__)
 
 PLACEHOLDER = "{problem}"
 
@@ -54,6 +58,10 @@ class Task(config.Config):
     def _the_step_rule_can_be_called(cls, rule: str) -> str:
         if is_function_rule(rule):
             user_code.check_call(rule, "text")
+        elif re.fullmatch(r"[^\W\d]\w*(\.\w+)+", rule) and user_code.package_exists(rule):
+            raise ValueError(f"write a function as {':'.join(rule.rsplit('.', 1))}, or a pattern as (?:{rule})")
+        elif user_code.is_function_name(rule):
+            logger.warning("The step rule %s names no module that can be found, so it is taken for a pattern.", rule)
         return rule
 
     @field_validator("prompt")
@@ -132,6 +140,9 @@ class Task(config.Config):
         return self.check(Problem(id="", problem="", answer=gold), response, cut_off)
 
 
-def load_task(name: str | Path | Mapping[str, Any] | Task) -> Task:
+TaskSource = str | Path | Mapping[str, Any] | Task
+
+
+def load_task(name: TaskSource) -> Task:
     """Returns the task that a name in `envs/`, a YAML file or a dict holds."""
     return config.load(Task, name, "envs")

@@ -20,6 +20,7 @@ from typing import Any
 
 from mshep_rl.atomic import atomic_write
 from mshep_rl.errors import ConfigError, UserCodeError
+from mshep_rl.value_digest import value_digest
 
 _NAME = re.compile(r"(?:[^\W\d][\w.]*|/.+\.(?:py|pkl)):[^\W\d][\w.]*")
 
@@ -94,7 +95,7 @@ def name_for_other_processes(function: Any, folder: Path) -> str:
         content = cloudpickle.dumps(function)
     except (pickle.PicklingError, TypeError) as error:
         raise ConfigError(f"{function!r} cannot be sent to another process ({error}): put it in a module") from None
-    path = folder.resolve() / f"{hashlib.sha256(content).hexdigest()[:16]}.pkl"
+    path = folder.resolve() / f"{value_digest(function)}.pkl"
     with atomic_write(path) as partial:
         partial.write_bytes(content)
     label = getattr(function, "__name__", type(function).__name__).strip("<>")
@@ -115,6 +116,8 @@ def source_file(name: str) -> Path | None:
 def digest(name: str) -> str:
     """Returns a text that changes when the function's name or its file does."""
     place = name.rpartition(":")[0]
+    if place.endswith(".pkl"):  # Its bytes differ from process to process, but its name is a digest already.
+        return Path(name).name
     files = [source_file(name), getattr(sys.modules.get(place), "__file__", None)]  # The named one may import it.
     content = b"".join(Path(file).read_bytes() for file in files if file and Path(file).is_file())
     shown = name.rpartition(":")[2] if place.startswith("/") else name

@@ -1,5 +1,6 @@
 """The single stages, on records in memory. Each takes the keys of its stage in a recipe as keyword arguments."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -20,15 +21,17 @@ from mshep_rl.records import Problem, Solution, by_problem, distinct
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.loading import ScorerSource, load_scorer
 from mshep_rl.shaping.pooling import Pooling
-from mshep_rl.tasks import Task, load_task
+from mshep_rl.tasks import Task, TaskSource, load_task
 from mshep_rl.training import OrmTraining, PrmTraining
 from mshep_rl.training.checkpoints import check_new_or_unfinished
 from mshep_rl.training.guess import guess_task
 from mshep_rl.verification import pools_of
+from mshep_rl.verification.metrics import with_weights
 
 Rows = str | Path | Iterable[Problem | Mapping[str, Any]]
 """A source such as a file, or records, or dicts in any format that the readers know."""
-TaskSource = str | Path | Mapping[str, Any] | Task
+
+logger = logging.getLogger(__name__)
 
 
 def sample(
@@ -115,8 +118,13 @@ def rerank(
     """Returns each problem's best-scored solution among those that state an answer, or else its first solution."""
     loaded = load_task(task) if task else None
     scored, kind = _scored(scorer, solutions, loaded, kind)
-    pools = pools_of(scored, loaded or Task(), [kind], pooling)
-    return [pool.candidates[pool.choices()[kind] or 0] for pool in pools]
+    best = []
+    for pool, rows in zip(
+        pools_of(with_weights(scored, [kind]), loaded or Task(), [kind], pooling), by_problem(scored), strict=True
+    ):
+        index = pool.choices()[kind] or 0
+        best.append(rows[index].model_copy(update={"correct": pool.candidates[index].correct}))
+    return best
 
 
 def _scored(source: ScorerSource, solutions: Rows, task: Task | None, kind: Kind | None) -> tuple[list[Solution], Kind]:
@@ -136,13 +144,18 @@ def _read(rows: Rows, want: Want, task: Task | None, reading: Reading | None = N
     if isinstance(rows, str | Path):
         return read_problems(rows, reading=reading) if want == "problems" else read_solutions(rows, reading=reading)
     kind, records = Problem if want == "problems" else Solution, list[Problem]()
+    notes: dict[str, None] = {}
     for number, row in enumerate(rows, 1):
-        if isinstance(row, kind):
+        if isinstance(row, kind) and not reading.answers_as_given:
             records.append(row)
             continue
         try:
-            _, fields = to_records(row.row() if isinstance(row, Problem) else dict(row), want, reading, lambda _: None)
+            _, fields = to_records(
+                row.row() if isinstance(row, Problem) else dict(row), want, reading, notes.setdefault
+            )
             records += map(kind.model_validate, fields)
         except (TypeError, ValueError) as error:
             raise DataError(f"row {number}: {error}") from None
+    for note in notes:
+        logger.warning("In some rows, %s.", note)
     return records

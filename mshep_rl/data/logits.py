@@ -23,7 +23,7 @@ def as_probabilities(rows: list[Solution], field: Literal["score", "step_scores"
         return rows
     scale = max(1, max(map(abs, scores)) / _LARGEST)
     logger.info(
-        "`%s` has negative values, so it is taken for logits: the vote is weighted by sigmoid(%s).",
+        "`%s` has negative values, so it is taken for logits: pooling and votes use sigmoid(%s).",
         field,
         "score" if scale == 1 else f"score / {scale:.3g}",
     )

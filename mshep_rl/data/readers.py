@@ -17,6 +17,7 @@ from mshep_rl.data.seen import Seen
 from mshep_rl.data.sources import source_rows
 from mshep_rl.errors import DataError
 from mshep_rl.records import ANSWER_AS_GIVEN, Problem, Solution
+from mshep_rl.tasks import TaskSource, load_task
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +29,22 @@ _WITH_GOLD = {"problems", "metamathqa", "openrlhf", "prm800k", "gsm8k-solutions"
 """The formats in which a gold answer is expected."""
 
 
-def read_problems(source: str | Path, *, need_answers: bool = False, reading: Reading | None = None) -> list[Problem]:
-    return list(iter_problems(source, need_answers=need_answers, reading=reading))
+def read_problems(
+    source: str | Path, *, need_answers: bool = False, reading: Reading | None = None, task: TaskSource | None = None
+) -> list[Problem]:
+    """Returns one problem for each row. Give the `task` if it has a checker, to keep the gold answers untouched."""
+    return list(iter_problems(source, need_answers=need_answers, reading=_for_task(reading, task)))
 
 
-def read_solutions(source: str | Path, *, need_answers: bool = False, reading: Reading | None = None) -> list[Solution]:
-    return list(iter_solutions(source, need_answers=need_answers, reading=reading))
+def read_solutions(
+    source: str | Path, *, need_answers: bool = False, reading: Reading | None = None, task: TaskSource | None = None
+) -> list[Solution]:
+    """Returns each solution of each row. The `task` gives its step rule, and keeps gold answers for its checker."""
+    return list(iter_solutions(source, need_answers=need_answers, reading=_for_task(reading, task)))
+
+
+def _for_task(reading: Reading | None, task: TaskSource | None) -> Reading | None:
+    return reading if task is None else (reading or Reading()).for_task(load_task(task))
 
 
 def iter_problems(

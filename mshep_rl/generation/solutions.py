@@ -7,7 +7,7 @@ from mshep_rl import progress
 from mshep_rl.errors import DataError
 from mshep_rl.generation.interface import Advance, Generator, Request, Sampling, seed_for
 from mshep_rl.grading import warn_of_timeouts
-from mshep_rl.records import OF_ONE_SOLUTION, Problem, Solution
+from mshep_rl.records import OF_ONE_SOLUTION, Problem, Solution, cut_into
 from mshep_rl.tasks import Task
 
 
@@ -39,7 +39,7 @@ def sample_solutions(
             timeouts += verdict is not None and verdict.reason == "timeout"
             correct = verdict.correct if verdict else None
             solutions.append(
-                Solution(**shared, steps=task.split(completion.text), correct=correct, cut_off=completion.cut_off)
+                Solution(**shared, **cut_into(task.split(completion.text)), correct=correct, cut_off=completion.cut_off)
             )
     warn_of_timeouts(timeouts, len(solutions))
     return solutions

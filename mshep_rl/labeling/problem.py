@@ -39,7 +39,7 @@ class ProblemState:
         roots: dict[object, Prefix] = {}
         for row, solution in enumerate(solutions):
             shared = solution.answer if settings.share and settings.strategy != "paper" else row
-            steps = [task.continuable(step) for step in solution.steps[:-1]]
+            steps = [step if solution.joined_as_is else task.continuable(step) for step in solution.steps[:-1]]
             self._chains.append(chain := roots.setdefault(shared, Prefix()).grow(steps))
             self._first_row |= {prefix: row for prefix in chain if prefix not in self._first_row}
             verdict = task.check(solution, solution.text, solution.cut_off)

@@ -13,6 +13,7 @@ from mshep_rl import lab, user_code
 from mshep_rl.data import iter_solutions
 from mshep_rl.data.by_problem import AddProgress, ProblemResult, write_by_problem
 from mshep_rl.data.groups import Groups
+from mshep_rl.errors import DataError
 from mshep_rl.generation import Generator
 from mshep_rl.generation.generators import Generators
 from mshep_rl.generation.interface import BATCHES_A_ROUND
@@ -50,7 +51,13 @@ def label_to_file(
         return iter_solutions(out) if out.stat().st_size else ()
 
     warn_if_lopsided(written(), lambda solution: solution.labels or [], "step labels", task)
-    return ledger.report() | {"oracle_agreement": lab.oracle_agreement(written(), task.oracle) if task.oracle else None}
+    agreement = None
+    if task.oracle:
+        try:
+            agreement = lab.oracle_agreement(written(), task.oracle)
+        except DataError:
+            logger.warning("The labels are not compared with the task's oracle, which does not know these problems.")
+    return ledger.report() | {"oracle_agreement": agreement}
 
 
 def estimate_labelling(

@@ -9,7 +9,8 @@ from pydantic_core import to_jsonable_python
 
 from mshep_rl import config, user_code
 from mshep_rl.data import local_file
-from mshep_rl.pipeline.receipts import content_digests
+from mshep_rl.errors import ConfigError
+from mshep_rl.pipeline.receipts import content_digests, result_files
 from mshep_rl.pipeline.stage import Output, Stage
 
 Settings = dict[str, Any]
@@ -20,6 +21,7 @@ _CODE = "the code of "
 
 def settings_of(stage: Stage, root: Path) -> Settings:
     """Returns the stage's settings by their dotted keys. A file counts by its content, so moving it changes nothing."""
+    check_inputs(stage, root)
     left_out = {"name", "after", "task", *stage.may_change}
     tree = {key: _value(value, root) for key, value in stage if key not in left_out}
     tree["task"] = stage.task.model_dump(include=set(stage.task_keys))
@@ -30,6 +32,14 @@ def settings_of(stage: Stage, root: Path) -> Settings:
     for name in filter(None, (*task_functions, *stage.functions, stage.type)):
         settings[_CODE + name.rpartition("/")[2]] = user_code.digest(name)
     return {key: value for key, value in to_jsonable_python(settings).items() if value is not None}
+
+
+def check_inputs(stage: Stage, root: Path) -> None:
+    """Refuses a stage that names a file which the finished stages before it have not written."""
+    for output in stage.inputs:
+        if not (root / output.path).exists():
+            files = ", ".join(path.name for path in result_files(root / output.stage))
+            raise ConfigError(f"the stage {stage.name} reads {output.path}, but {output.stage} has only {files}")
 
 
 def fingerprint(settings: Any) -> str:
@@ -51,7 +61,7 @@ def differences(before: Settings, now: Settings) -> str:
 
 
 def _shown(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return "not set" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def _value(value: Any, root: Path) -> Any:

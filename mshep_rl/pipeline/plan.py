@@ -54,7 +54,7 @@ class Plan:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._round, self._engine = recipe, 1, recipe.on_cpu(recipe.engine)
         self.stages: list[Stage] = []
-        self._data = self._add(DataStage, "data", data=recipe.data, answers_as_given=recipe.task.checker is not None)
+        self._data = self._add(DataStage, "data", data=recipe.data, task_has_a_checker=recipe.task.checker is not None)
         start = self._fine_tune() if recipe.sft else recipe.model
         self.policy: Source = start
         self.scorers: dict[Kind, Source] = {

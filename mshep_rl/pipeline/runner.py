@@ -15,6 +15,7 @@ from mshep_rl.data import write_json
 from mshep_rl.data.files import follow_jsonl
 from mshep_rl.errors import RunError
 from mshep_rl.pipeline import checks, plan
+from mshep_rl.pipeline.fingerprints import check_inputs
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.receipts import Receipt, read_receipt
 from mshep_rl.pipeline.recipe import Recipe
@@ -80,6 +81,9 @@ def _checked(recipe: Recipe, out: Path, until: str | None, dry_run: bool) -> tup
     checks.check_files(recipe)
     folder.check()
     finished = set(folder.current(planned.stages))
+    for stage in wanted:
+        if stage.needs <= finished:
+            check_inputs(stage, folder.root)
     preview = planned.preview(folder.root, finished, dry_run)
     checks.check_stages([stage for stage in wanted if stage.name not in finished], preview)
     return wanted, finished, preview

@@ -7,6 +7,7 @@ from typing import Any
 from openrlhf.utils.agent import SingleTurnAgentExecutor
 
 from mshep_rl.grading import Verdict, extract_answer
+from mshep_rl.grading.checker import stated_answer
 from mshep_rl.models import text_tokenizer
 from mshep_rl.ppo import reward_func
 from mshep_rl.ppo.labels import problem_of
@@ -91,7 +92,10 @@ def _examine(job: Assignment, tokenizer: Any, output: dict[str, Any]) -> tuple[T
     ((start, end),), task, cut_off = output["action_ranges"], job.settings.task, output["truncated"]
     response = locate_steps(tokenizer, output["observation_tokens"][start:end], task.step_rule)
     if job.settings.reward_func:  # That function says whether it is right.
-        return response, Verdict(False, task.final_answer(response.text, cut_off)), False
+        answer = task.final_answer(response.text, cut_off)
+        if task.answer_form == "any" and not cut_off:  # The task need not be maths.
+            answer = stated_answer(response.text, "any")
+        return response, Verdict(False, answer), False
     verdict = task.check(job.row, response.text, cut_off)
     missing = verdict.answer is None and not cut_off and not task.checker
     return response, verdict, missing and extract_answer(response.text, "marked") is not None

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from mshep_rl.ppo.rollout import Rollout
-from mshep_rl.records import ANSWER_AS_GIVEN
+from mshep_rl.records import ANSWER_AS_GIVEN, cut_into
 from mshep_rl.shaping import Payment
 
 
@@ -49,7 +49,7 @@ def _record(rollout: Rollout, payment: Payment) -> dict[str, Any]:
     return {
         "problem": rollout.problem,
         "answer": rollout.answer,
-        "steps": facts.steps,
+        **cut_into(facts.steps),
         "correct": facts.correct,
         "cut_off": rollout.cut_off,
         "answered": facts.answered,

@@ -12,7 +12,7 @@ from mshep_rl.errors import DataError
 from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.intervals import wilson
 from mshep_rl.records import Solution, by_problem
-from mshep_rl.shaping.pooling import Pooling, check_for_ranking, solution_score
+from mshep_rl.shaping.pooling import Pooling, solution_score
 from mshep_rl.tasks import Task
 from mshep_rl.verification.checked_votes import checked_votes
 from mshep_rl.verification.selection import best_of_n, self_consistency, votes, weighted_vote
@@ -131,5 +131,4 @@ def _score(solution: Solution, kind: Verifier, pooling: Pooling) -> float:
         )
     if kind == "orm":
         return float(value)
-    check_for_ranking(value, pooling)
     return solution_score(value, pooling)

@@ -1,5 +1,6 @@
 """Step-level beam search, guided by a PRM."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from mshep_rl.errors import DataError
 from mshep_rl.generation import Generator, Request, Sampling, seed_for
 from mshep_rl.generation.prompts import before_stop
 from mshep_rl.generation.solutions import shared_fields
-from mshep_rl.records import Problem, Solution
+from mshep_rl.records import Problem, Solution, cut_into
 from mshep_rl.shaping.pooling import Pooling, check_for_ranking, solution_score
 from mshep_rl.tasks import Task
 
@@ -85,6 +86,8 @@ def beam_search(
 def _rank(beam: _Beam, task: Task, search: Search) -> tuple[bool, float, float]:
     """A beam that ended with no answer never wins. Where the lowest steps are the same one, the newest decides."""
     alive = beam.open or task.final_answer(beam.text, beam.cut_off) is not None
+    if not beam.scores:  # Scores may be negative, so 0 would not be the lowest.
+        return alive, -math.inf, -math.inf
     return alive, solution_score(beam.scores, search.pooling), solution_score(beam.scores, "last")
 
 
@@ -93,7 +96,7 @@ def _best(problem: Problem, beams: list[_Beam], spent: int, task: Task, search: 
     best = max(ended, key=lambda beam: _rank(beam, task, search))
     return Solution(
         **shared_fields(problem, task),
-        steps=task.split(best.text),
+        **cut_into(task.split(best.text)),
         correct=task.check(problem, best.text, best.cut_off).correct if task.can_check(problem) else None,
         cut_off=best.cut_off,
         step_scores=list(best.scores),

@@ -119,3 +119,35 @@ def test_no_function_that_a_models_card_names_is_run():
 )
 def test_with_no_task_a_reward_model_records_the_rule_that_gives_its_steps(steps, rule):
     assert guess_task([Solution(**PROBLEM.row(), steps=steps)]).step_rule == rule
+
+
+def test_a_cut_where_there_is_no_whitespace_changes_neither_the_response_nor_a_prefix(tmp_path):
+    class Writer:
+        task = Task(checker=user_code.same_words, step_rule="(?<=,)")
+
+        def generate(self, requests, sampling, advance=None):
+            return [[Completion("1,2,3".removeprefix(asked.prefix), "end", 1, 1)] for asked in requests]
+
+    row = {"id": "1", "problem": "p", "answer": "1,2,3"}
+    write_jsonl(tmp_path / "in.jsonl", [row | {"response": "1,2,3"}])
+    sampled = sample_solutions(Writer(), [Problem(**row)], 1, Sampling())
+    mshep_rl.write_records(
+        tmp_path / "out.jsonl", sampled + mshep_rl.read_solutions(tmp_path / "in.jsonl", task=Writer.task)
+    )
+    labelled, _ = label_solutions(Writer(), mshep_rl.read_solutions(tmp_path / "out.jsonl"), Labeling(n=1))
+    assert [(solution.text, solution.labels) for solution in labelled] == [("1,2,3", [True] * 3)] * 2
+
+
+def test_records_that_were_read_without_the_checkers_task_get_a_warning(tmp_path, caplog):
+    write_jsonl(tmp_path / "in.jsonl", [{"problem": "p", "answer": "\\boxed{x}", "response": "\\boxed{x}"}])
+    task = {"checker": user_code.same_words}
+    for given in (task, None):
+        (row,) = mshep_rl.label(
+            None, mshep_rl.read_solutions(tmp_path / "in.jsonl", task=given), task, method="outcome"
+        )
+        assert row.correct == bool(given) != ("give the task to whatever first reads" in caplog.text)
+
+
+def test_a_function_spelled_with_a_dot_is_not_taken_for_a_pattern():
+    with pytest.raises(ConfigError, match=r"write a function as tests\.user_code:by_sentence"):
+        mshep_rl.load_task({"step_rule": "tests.user_code.by_sentence"})

@@ -14,7 +14,7 @@ import mshep_rl.scoring.loading
 
 ROOT = Path(__file__).parents[2]
 LAYERS = [
-    "errors yaml_text",
+    "errors yaml_text value_digest",
     "atomic",
     "user_code",
     "records config models processes progress retries intervals libraries",

@@ -55,3 +55,11 @@ def test_a_stop_text_ends_a_beam_even_across_steps(monkeypatch):
     monkeypatch.setitem(TREE, "#### 7\nx\n", ["#### 2."])
     assert search().text == "#### 7\nx\n#### 2"
     assert (search(stop=["\nx"]).text, search(stop=["\nx"]).correct) == ("#### 7", True)
+
+
+def test_with_negative_scores_a_blank_beam_does_not_crowd_out_a_real_step(monkeypatch):
+    monkeypatch.setitem(TREE, "", ["", "b"])
+    monkeypatch.setitem(TREE, "\n", ["lost."])
+    for step, score in SCORES.items():
+        monkeypatch.setitem(SCORES, step, score - 2)
+    assert search(beams=1).text == "b\ny\n#### 7"

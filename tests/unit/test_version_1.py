@@ -85,3 +85,9 @@ def test_a_saved_prm_gives_the_same_scores():
     rows = mshep_rl.read_solutions("scored.jsonl")
     scores = mshep_rl.load_scorer(RUN / "prm").score([(row.problem, row.steps) for row in rows])
     assert any(scores) and scores == [pytest.approx(row.step_scores, abs=1e-5) for row in rows]
+
+
+def test_a_users_stage_that_reads_a_file_which_is_not_there_is_refused():
+    keys = "stages.mine.type=tests.user_code:CountWords stages.mine.answers=evaluate/nope.jsonl"
+    said = mshep(f"run recipe.yaml {keys} --out {RUN}").stderr
+    assert "reads evaluate/nope.jsonl, but evaluate has only sft_test.jsonl" in said

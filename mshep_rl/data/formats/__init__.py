@@ -40,6 +40,11 @@ def to_records(row: Any, want: Want, reading: Reading, note: Callable[[str], Non
     if reading.columns:
         row = rename(row, named)
     if reading.answers_as_given:
+        if _answer_was_extracted(row):
+            note(
+                "the gold answer looks as if the rules of maths took it out of a longer one, which the checker then "
+                "cannot see: give the task to whatever first reads the data"
+            )
         row = row | {ANSWER_AS_GIVEN: True}
     # A record keeps its source's other keys, which must not be taken for that source's format a second time.
     ours = "id" in row and "problem" in row and "answer" in row and (want == "problems" or "steps" in row)
@@ -74,6 +79,13 @@ def to_records(row: Any, want: Want, reading: Reading, note: Callable[[str], Non
         note("there is no gold answer but the one that `response` ends in, so each solution counts as right")
     split = reading.split or (_BY_PARAGRAPH if name == "pool" else _BY_LINE)
     return name, [with_steps(with_response_cut(problem | candidate, split)) for candidate in candidates]
+
+
+def _answer_was_extracted(row: Row) -> bool:
+    """Says whether this is a record whose answer a reader found in the source's, which it kept as the `solution`."""
+    if ANSWER_AS_GIVEN in row or "id" not in row or not isinstance(row.get("solution"), str):
+        return False
+    return row.get("answer") is not None and answer_in(row["solution"]) == row["answer"]
 
 
 def _label_is_gold(row: Row) -> bool:

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from mshep_rl.data import limits
 from mshep_rl.data.formats.cells import Row, as_list, is_blank
-from mshep_rl.records import PER_STEP_FIELDS
+from mshep_rl.records import PER_STEP_FIELDS, cut_into
 
 _SIGNS = {"+": True, "-": False}
-_SINGLE_FIELDS = ("correct", "cut_off", "answered", "n_rollouts", "too_long", "score")
+_NEVER_NULL = ("cut_off", "too_long", "joined_as_is")
+_SINGLE_FIELDS = (*_NEVER_NULL, "correct", "answered", "n_rollouts", "score")
 
 
 def with_response_cut(row: Row, split: Callable[[str], list[str]]) -> Row:
@@ -16,7 +17,7 @@ def with_response_cut(row: Row, split: Callable[[str], list[str]]) -> Row:
     if not isinstance(response := rest.pop("response"), str):
         raise ValueError(f"a response must be text, not {response!r:.60}")
     limits.check(len(response), limits.TEXT_SIZE, "the solution", "characters")
-    return rest | {"steps": split(response)}
+    return rest | cut_into(split(response))
 
 
 def with_steps(row: Row) -> Row:
@@ -29,7 +30,7 @@ def with_steps(row: Row) -> Row:
     size = sum(len(step) for step in steps if isinstance(step, str))
     limits.check(size, limits.TEXT_SIZE, "the solution", "characters")
     for name in (*PER_STEP_FIELDS, *_SINGLE_FIELDS):
-        if name not in record or (record[name] is None and name not in ("cut_off", "too_long")):
+        if name not in record or (record[name] is None and name not in _NEVER_NULL):
             continue
         if is_blank(record[name]):  # An empty cell.
             del record[name]

@@ -22,8 +22,8 @@ _NAMES = {"train": "training", "sft": "fine-tuning", "ppo": "PPO", "verify": "ve
 
 class DataStage(Stage):
     data: Data
-    answers_as_given: bool
-    """Whether the task has a checker. Which one it has does not matter here."""
+    task_has_a_checker: bool
+    """Gold answers then stay as the files have them. Which checker it is does not matter here."""
 
     may_change: ClassVar[tuple[str, ...]] = ("seed",)
 
@@ -79,7 +79,7 @@ class DataStage(Stage):
         return splits
 
     def _read(self, source: str | None, columns: Columns | None) -> list[Problem]:
-        reading = Reading(columns, skip_bad_rows=self.data.skip_bad_rows, answers_as_given=self.answers_as_given)
+        reading = Reading(columns, skip_bad_rows=self.data.skip_bad_rows, answers_as_given=self.task_has_a_checker)
         return read_problems(str(source), need_answers=True, reading=reading)
 
     def _for_tuning(self, source: str, validation: list[Problem]) -> list[Problem]:
