@@ -81,7 +81,7 @@ def test_the_resolved_values_reach_openrlhf():
         ("", "--actor.policy_loss_type gspo", "gspo"),
         ("", "--reward.stop_properly_penalty_coef 0", "only the terminal reward"),
         ("step.weight=0 terminal.no_answer=-1", "--reward.stop_properly_penalty_coef 0", "erase a negative no_answer"),
-        ("", "--reward.remote_url reward.py", "reward.py: no such file"),
+        ("", "--reward.remote_url reward.py", "reward.py would be ignored"),
         ("", "--reward.remote_url reward", "reward would be ignored"),
         ("", "--reward.model_name_or_path rm", "model_name_or_path would be ignored"),
         ("", "--train.agent_func_path a.py", "agent_func_path would be ignored"),
