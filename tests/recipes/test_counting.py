@@ -12,7 +12,8 @@ TINY = """cpu_dtype=bfloat16 data.train_problems=40 data.validation_problems=2 d
 sample.problems=4 sample.max_new_tokens=8 label.n=2 label.max_new_tokens=8 prm.zero_stage=2 verify.n=2
 verify.max_new_tokens=8 ppo.iterations=2 ppo.flags.rollout.max_new_tokens=8 ppo.flags.actor.adam.lr=1e-2
 ppo.flags.rollout.batch_size=2 ppo.flags.train.batch_size=8 ppo.flags.train.micro_batch_size=8
-ppo.flags.rollout.micro_batch_size=8 evaluate.max_new_tokens=8"""
+ppo.flags.rollout.micro_batch_size=8 evaluate.max_new_tokens=8
+ppo.shaping.advantage.whiten=none"""  # Every response is cut off, and whitening would turn their equal rewards into 0.
 
 
 def test_every_stage_runs_packed_and_in_bfloat16(smollm2_tokenizer, tmp_path):
