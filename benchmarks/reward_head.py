@@ -6,6 +6,7 @@ Example: python -m benchmarks.reward_head HuggingFaceTB/SmolLM2-135M-Instruct pr
 import resource
 import statistics
 import time
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -18,7 +19,8 @@ from mshep_rl.models import load_model
 from mshep_rl.scoring.encoding import Encoder
 from mshep_rl.scoring.heads import label_logits
 from mshep_rl.training import PrmTraining
-from mshep_rl.training.reward_model import collate_examples, make_examples, reward_model_loss
+from mshep_rl.training.preparation import make_examples
+from mshep_rl.training.reward_model import collate_examples, reward_model_loss
 
 
 def _train(name: str, source: str, whole: bool, batch_size: int, steps: int) -> tuple[list[float], list[float], float]:
@@ -26,7 +28,7 @@ def _train(name: str, source: str, whole: bool, batch_size: int, steps: int) -> 
     model, tokenizer = load_model(name, training=True)
     settings = PrmTraining()
     encode, optimizer = Encoder(settings.encoding, tokenizer), torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
-    examples, _ = make_examples(read_solutions(source)[: batch_size * steps], settings, encode, limit=2048)
+    examples = list(make_examples(read_solutions(source)[: batch_size * steps], settings, encode, 2048, Counter()))
     losses, seconds = [], []
     for start in range(0, len(examples), batch_size):
         started = time.perf_counter()

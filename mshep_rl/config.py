@@ -134,21 +134,33 @@ def _merge(base: Any, changes: Any) -> Any:
 
 def _unshared(value: Any) -> Any:
     """Unlike a deep copy, this parts the mappings that a YAML anchor shares, so an override changes only one."""
+    if isinstance(value, list):
+        return list(map(_unshared, value))
     return {key: _unshared(inner) for key, inner in value.items()} if isinstance(value, dict) else value
 
 
 def assign(tree: dict[str, Any], key: str, value: Any) -> None:
-    """Sets a dotted key."""
+    """Sets a dotted key. A number in it picks an item of a list."""
     *parents, leaf = key.split(".")
     if len(parents) >= yaml_text.MOST_LEVELS:
         raise ConfigError(f"{key:.200}: the key is nested past the limit of {yaml_text.MOST_LEVELS} levels")
+    node: Any = tree
     for parent in parents:
-        if tree.get(parent) is None:
-            tree[parent] = {}
-        tree = tree[parent]
-        if not isinstance(tree, dict):
+        place = _place_in(node, parent, key)
+        if isinstance(node, dict) and node.get(place) is None:
+            node[place] = {}
+        node = node[place]
+        if not isinstance(node, dict | list):
             raise ConfigError(f"{key}: {parent} has no keys, so set it whole")
-    tree[leaf] = value
+    node[_place_in(node, leaf, key)] = value
+
+
+def _place_in(node: dict[str, Any] | list[Any], part: str, key: str) -> Any:
+    if isinstance(node, dict):
+        return part
+    if part not in map(str, range(len(node))):
+        raise ConfigError(f"{key}: {part} is no index of a list of {len(node)} items. Count from 0, or set it whole")
+    return int(part)
 
 
 def validate(kind: type[Model], values: Any, source: object) -> Model:

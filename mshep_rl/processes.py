@@ -1,6 +1,5 @@
 """Starts child processes so that none outlives its owner, whether that ends by success, error or signal."""
 
-import ctypes
 import os
 import re
 import signal
@@ -14,7 +13,17 @@ from pathlib import Path
 import psutil
 
 GRACE_S = 10
-_PR_SET_PDEATHSIG = 1
+_END_WITH_THE_OWNER = """
+import ctypes, os, signal, sys
+PR_SET_PDEATHSIG = 1
+ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGTERM))
+if os.getppid() == int(sys.argv[1]):
+    os.execv(sys.argv[2], sys.argv[2:])
+"""
+"""Asks Linux for SIGTERM if the owner is killed outright, then becomes the command.
+
+`preexec_fn` could ask too, but can deadlock in a process that has threads.
+"""
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -27,16 +36,18 @@ def supervised(
     The child gets a session of its own. That marks its descendants even once they are orphans, and keeps the
     terminal's Ctrl-C for the owner, who then ends things in order.
     """
+    command = [sys.executable, *arguments]
+    if sys.platform == "linux":
+        command = [sys.executable, "-I", "-S", "-c", _END_WITH_THE_OWNER, str(os.getpid()), *command]
     with log.open("ab") as output:
         process = subprocess.Popen(
-            [sys.executable, *arguments],
+            command,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
             env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
             cwd=cwd,
             start_new_session=True,
-            preexec_fn=_terminate_with_parent if sys.platform == "linux" else None,
         )
     try:
         yield process
@@ -100,8 +111,3 @@ def _family(session: int) -> list[psutil.Process]:
             if os.getsid(process.pid) == session:
                 found.update([process, *process.children(recursive=True)])
     return list(found)
-
-
-def _terminate_with_parent() -> None:
-    """Has the kernel send SIGTERM if the owner is killed outright."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))

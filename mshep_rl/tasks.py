@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import field_validator
+from jinja2 import TemplateError
+from pydantic import field_validator, model_validator
 
 from mshep_rl import config, user_code
 from mshep_rl.errors import ConfigError
@@ -19,6 +20,7 @@ from mshep_rl.steps.split import is_function_rule
 logger = logging.getLogger(__name__)
 
 PLACEHOLDER = "{problem}"
+_OUR_CHAT_ARGUMENTS = {"conversation", "messages", "tokenize", "add_generation_prompt", "continue_final_message"}
 
 
 class Task(config.Config):
@@ -32,6 +34,10 @@ class Task(config.Config):
     """The template of a prompt. Only `{problem}` is replaced, and other braces stay."""
     chat: bool = False
     """Send the prompt as the user's turn of the model's chat template."""
+    chat_arguments: dict[str, Any] = config.added_key({})
+    """Further arguments of the chat template, such as `{enable_thinking: false}`."""
+    system: str | None = config.added_key(None)
+    """The system prompt, in a chat template."""
     step_rule: StepRule = "line"
     """How a response is cut into steps: `line`, `paragraph`, `marker`, a regular expression or `module:name`."""
     answer_form: AnswerForm = "any"
@@ -71,6 +77,17 @@ class Task(config.Config):
             raise ValueError(f"must hold {PLACEHOLDER} exactly once")
         return prompt
 
+    @model_validator(mode="after")
+    def _chat_settings_need_a_chat(self) -> "Task":
+        if not self.chat and (self.chat_arguments or self.system is not None):
+            raise ValueError("chat_arguments and system are for a chat template, so they need chat: true")
+        if taken := sorted(self.chat_arguments.keys() & _OUR_CHAT_ARGUMENTS):
+            raise ValueError(f"chat_arguments cannot set {taken[0]}")
+        return self
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json(exclude={"chat_arguments"}))  # A dict has no hash.
+
     @property
     def rules(self) -> dict[str, Any]:
         """All of the task that a response or its grade depends on."""
@@ -100,8 +117,15 @@ class Task(config.Config):
             return prompt
         if not tokenizer.chat_template:
             raise ConfigError(f"the task sets chat: true, but {tokenizer.name_or_path} has no chat template")
-        turn = [{"role": "user", "content": prompt}]
-        return str(tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True))
+        turns = [] if self.system is None else [{"role": "system", "content": self.system}]
+        turns.append({"role": "user", "content": prompt})
+        try:
+            text = tokenizer.apply_chat_template(
+                turns, tokenize=False, add_generation_prompt=True, **self.chat_arguments
+            )
+        except TemplateError as error:
+            raise ConfigError(f"the chat template of {tokenizer.name_or_path} refuses this task: {error}") from None
+        return str(text)
 
     def split(self, response: str) -> list[str]:
         return split_steps(response, self.step_rule)

@@ -6,9 +6,10 @@ layout:
   chat: none
   after_problem: " "
   marker: "Step {k}: "
-  tag: " ки"  # Token 12902. After a full stop or a newline, the same letters are 1107, which has no score.
+  tag: " ки"  # With no space before them, the same letters are the token 1107, which has no score.
   separator: "\n"
   answer: " The answer is: {answer}"
-  good: "+"  # Token 648.
-  bad: "-"  # Token 387.
+  good: "+"
+  bad: "-"
+  ids: {good: 648, bad: 387, tag: 12902}
   also_takes: [marker, paragraph]

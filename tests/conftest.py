@@ -4,6 +4,9 @@ import shutil
 import pytest
 from hypothesis import settings
 
+VISIBLE_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES")
+"""For tests/gpu, whose commands get one of them back."""
+
 # Before torch loads: the tests take the no-GPU path, and tiny models run fastest on one thread.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["OMP_NUM_THREADS"] = "1"

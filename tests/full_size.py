@@ -41,6 +41,7 @@ def write_inputs(tokenizer, folder):
     ]
     write_jsonl(folder / "shepherd.jsonl", labelled)
     released = config.read_yaml(config.find("math-shepherd-mistral-7b-prm", "reward_models"))
+    released["layout"]["ids"] = {}  # They are those of Mistral's tokenizer.
     (folder / "prm.yaml").write_text(json.dumps(released | {"weights": "model"}))
 
 

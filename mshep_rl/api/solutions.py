@@ -24,7 +24,6 @@ from mshep_rl.shaping.pooling import Pooling
 from mshep_rl.tasks import Task, TaskSource, load_task
 from mshep_rl.training import OrmTraining, PrmTraining
 from mshep_rl.training.checkpoints import check_new_or_unfinished
-from mshep_rl.training.guess import guess_task
 from mshep_rl.verification import pools_of
 from mshep_rl.verification.metrics import with_weights
 
@@ -96,7 +95,7 @@ def train_rm(
     check_new_or_unfinished(folder)
     rows = _read(solutions, "solutions", loaded)
     with shown(), locked(folder.resolve()):
-        train_reward_model(model, rows, loaded or guess_task(rows), chosen, seed, folder)
+        train_reward_model(model, rows, loaded, chosen, seed, folder)
     return folder
 
 

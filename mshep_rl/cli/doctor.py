@@ -4,7 +4,7 @@ import json
 import platform
 import shutil
 
-from mshep_rl import config
+from mshep_rl import config, cuda_tools
 from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.errors import ConfigError
 from mshep_rl.libraries import LIBRARIES, install_line, versions
@@ -26,13 +26,24 @@ def doctor(as_json: AsJson = False) -> None:
 
     Example: mshep doctor
     """
-    from mshep_rl.ppo import launcher, upstream
+    from mshep_rl.ppo import checks, upstream
 
-    gpus, mends = launcher.gpu_count(), {}
-    found = {"python": platform.python_version(), "GPUs": str(gpus), **dict.fromkeys(LIBRARIES), **versions()}
+    gpus, mends = cuda_tools.gpu_count(), {}
+    found: dict[str, str | None] = {
+        "python": platform.python_version(),
+        "GPUs": str(gpus),
+        **dict.fromkeys(LIBRARIES),
+        **versions(),
+    }
+    tools, cuda = cuda_tools.installed_tools(), cuda_tools.torch_cuda()
+    found |= {"torch's CUDA": cuda, **tools}
+    if problem := cuda_tools.driver_problem(tools["driver"], cuda):
+        mends["the GPUs"] = problem
+    if gpus or tools["driver"]:
+        mends |= cuda_tools.compiler_problems(tools, cuda)
     try:
         upstream.stock_parser()
-        launcher.check_install(gpus > 0)
+        checks.check_install(gpus > 0)
     except ConfigError as error:
         mends["PPO"] = str(error)
     if not shutil.which("bash"):

@@ -18,20 +18,27 @@ logger = logging.getLogger(__name__)
 
 def run(
     recipe: Annotated[str, typer.Argument(help="A YAML file, or a name in recipes/: see `mshep list`.")],
-    out: Annotated[Path, typer.Option(help="The run folder. Give it again to resume.")],
+    out: Annotated[Path | None, typer.Option(help="The run folder. Give it again to resume.")] = None,
     overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Recipe keys.")] = None,
     until: Annotated[str | None, typer.Option(metavar="STAGE", help="Stop after this stage.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and print each stage's size.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and estimate each stage.")] = False,
     as_json: AsJson = False,
+    trial: Annotated[bool, typer.Option("--trial", help="Run every stage on a few rows, in OUT/trial.")] = False,
 ) -> None:
     """Run a recipe's stages: data, sft, sample, label, prm, orm, verify, ppo, evaluate.
 
     Example: mshep run lab seed=1 --out runs/lab
     """
     from mshep_rl.pipeline import runner
+    from mshep_rl.pipeline.plan import TRIAL_FOLDER
     from mshep_rl.pipeline.recipe import load_recipe
+    from mshep_rl.pipeline.trial import as_trial
 
     loaded = load_recipe(recipe, overrides or [])
+    if trial:
+        loaded, out = as_trial(loaded), (out or Path("runs") / Path(recipe).name.removesuffix(".yaml")) / TRIAL_FOLDER
+    if out is None:
+        raise typer.BadParameter("name the run folder", param_hint="--out")
     if dry_run:
         _print_plan(runner.dry_run(loaded, out, until), as_json)
         return
@@ -41,6 +48,9 @@ def run(
     report = write_report(out.expanduser())
     if as_json:
         print(json.dumps(results))
+        return
+    if trial:
+        print(f"The trial passed: {', '.join(results['seconds'])}. Its folder, {out}, can be deleted.")
         return
     _print_results(results)
     if loaded.note:
@@ -56,6 +66,7 @@ def _print_plan(stages: dict[str, "StageState"], as_json: bool) -> None:
         details = {
             "commands": {name: stage.commands for name, stage in stages.items()},
             "sizes": {name: stage.size for name, stage in stages.items()},
+            "estimates": {name: stage.footprint.in_gib() for name, stage in stages.items() if stage.footprint},
             "reasons": {name: stage.reason for name, stage in stages.items() if stage.reason},
         }
         print(json.dumps(states | details))
@@ -64,6 +75,8 @@ def _print_plan(stages: dict[str, "StageState"], as_json: bool) -> None:
         print(f"# {name}: {states[name]}" + (f" again, because {printable(stage.reason)}" if stage.reason else ""))
         if stage.size:
             print(f"# size: {describe_size(stage.size)}")
+        if stage.footprint and stage.footprint.host:
+            print(f"# estimate: {stage.footprint}")
         own, *started = stage.commands
         print(own)
         if started:

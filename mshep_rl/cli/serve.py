@@ -4,7 +4,6 @@ import logging
 import os
 import resource
 import socket
-from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -18,8 +17,6 @@ from mshep_rl.scoring.loading import describe_scorer, load_scorer
 from mshep_rl.tasks import PLACEHOLDER, load_task
 
 logger = logging.getLogger(__name__)
-
-_BACKLOG = 65_535
 
 
 def serve(
@@ -51,8 +48,7 @@ def serve(
     token, loaded = os.environ.get(TOKEN_VARIABLE, "").strip(), load_task(task) if task else None
     card = describe_scorer(model, kind.value if kind else None, weights)
     card.check(model, card.kind, loaded.step_rule if loaded else None)
-    import uvicorn
-
+    from mshep_rl.scoring.listening import BACKLOG, listen
     from mshep_rl.scoring.server import create_app
 
     devices = _devices(replicas) if isinstance(card, Card) and not is_url(model) else ["cpu"] * replicas
@@ -65,7 +61,7 @@ def serve(
     # A rollout batch arrives as thousands of connections, each of which is an open file.
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 2**20),) * 2)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer's body waits 40 ms for an ACK.
     logger.info("Serving the %s in %s at http://%s:%d", card.kind.upper(), model, host, port)
     if not token and not listener.getsockname()[0].startswith(("127.", "::1")):
@@ -73,11 +69,7 @@ def serve(
     logger.info(
         "Stock OpenRLHF takes one reward at the end from /get_reward. Step rewards need mshep_rl.train_ppo_ray."
     )
-    app = create_app(models, prompt, token, queue, loaded.split if loaded else None)
-    with suppress(KeyboardInterrupt):  # uvicorn passes the signal on once it has answered all that it had accepted.
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", backlog=_BACKLOG, timeout_keep_alive=75)).run(
-            [listener]
-        )
+    listen(create_app(models, prompt, token, queue, loaded.split if loaded else None), listener)
 
 
 def _devices(replicas: int) -> list[str]:

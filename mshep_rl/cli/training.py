@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import nullcontext, redirect_stdout
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -12,12 +13,11 @@ from mshep_rl.atomic import locked
 from mshep_rl.cli.arguments import Kind, ModelName, Settings, Solutions, settings_from
 from mshep_rl.cli.console import AsJson, print_figures
 from mshep_rl.cli.reading import ColumnFlags, Neutral, NeutralFlag, reading_from
-from mshep_rl.data import read_solutions
+from mshep_rl.data import iter_solutions
 from mshep_rl.processes import is_first_rank
 from mshep_rl.tasks import load_task
 from mshep_rl.training import OrmTraining, PrmTraining
 from mshep_rl.training.checkpoints import check_new_or_unfinished
-from mshep_rl.training.guess import guess_task
 
 
 def train_rm(
@@ -43,11 +43,12 @@ def train_rm(
     chosen = settings_from(PrmTraining, settings) if kind is Kind.prm else settings_from(OrmTraining, settings)
     check_new_or_unfinished(out)
     loaded = load_task(task) if task else None
-    rows = read_solutions(solutions, reading=reading_from(column, loaded, neutral))
+    rows = iter_solutions(solutions, reading=reading_from(column, loaded, neutral))
+    first = next(rows)  # A wrong file is refused before the model loads.
     from mshep_rl.training.reward_model import train_reward_model
 
     # DeepSpeed logs to standard output, where our figures go.
     with locked(out.resolve()) if is_first_rank() else nullcontext(), redirect_stdout(sys.stderr):
-        report = train_reward_model(model, rows, loaded or guess_task(rows), chosen, seed, out)
+        report = train_reward_model(model, chain([first], rows), loaded, chosen, seed, out)
     if is_first_rank():
         print_figures(report if as_json else config.flatten(report), as_json)

@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from mshep_rl import progress
 from mshep_rl.data.appending import appending
-from mshep_rl.data.groups import Groups
 from mshep_rl.records import Solution
 
 logger = logging.getLogger(__name__)
@@ -20,10 +19,21 @@ ProblemResult = tuple[list[Solution], dict[str, Any]]
 AddProgress = Callable[[float], None] | None
 
 
+class Problems(Protocol):
+    """The rows of each problem, in a fixed order."""
+
+    @property
+    def digest(self) -> str: ...
+
+    def __len__(self) -> int: ...
+
+    def starting_at(self, first: int) -> Iterator[list[Any]]: ...
+
+
 def write_by_problem(
     out: Path,
     identity: dict[str, Any],
-    groups: Groups[Any],
+    groups: Problems,
     work: Callable[[Iterator[list[Any]], int, AddProgress], Iterator[ProblemResult]],
     unit: str,
     sizes: Sequence[int],

@@ -1,8 +1,15 @@
 """Knows files and folders by their content, so that moving one changes nothing."""
 
 import hashlib
+import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+from mshep_rl.atomic import atomic_write
+
+REMEMBERED_BYTES = 2**26
+"""The digest of a larger file is kept in the user's cache, so that a resumed run does not read all weights again."""
 
 
 def visible_files(folder: Path) -> list[Path]:
@@ -25,7 +32,21 @@ def model_digest(model: str | Path) -> str:
 
 
 @cache
-def _digest(path: Path, *_version: int) -> str:
+def _digest(path: Path, inode: int, size: int, modified: int) -> str:
+    if size < REMEMBERED_BYTES:
+        return _read_digest(path)
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    note = home / "mshep-rl" / "digests" / f"{inode}-{size}-{modified}"
+    with suppress(OSError):
+        if digest := note.read_text():
+            return digest
+    digest = _read_digest(path)
+    with suppress(OSError), atomic_write(note) as partial:
+        partial.write_text(digest)
+    return digest
+
+
+def _read_digest(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while chunk := file.read(1 << 20):

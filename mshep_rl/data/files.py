@@ -36,17 +36,25 @@ def write_records(path: str | Path, records: Iterable[Problem]) -> None:
 
 
 def follow_jsonl(path: Path) -> Callable[[], list[Any]]:
-    """For a file that another process appends to: each call returns the rows that have become whole since the last."""
-    offset = 0
+    """For a file that another process appends to: each call returns the rows that have become whole since the last.
+
+    If the file is replaced by one that does not go on from those rows, it is read from its start.
+    """
+    offset, last = 0, b""
 
     def new_rows() -> list[Any]:
-        nonlocal offset
+        nonlocal offset, last
         if not path.exists():
             return []
         with path.open("rb") as file:
-            file.seek(offset)
+            file.seek(offset - len(last))
+            if file.read(len(last)) != last:
+                file.seek(0)
+                last = b""
             *lines, unfinished = file.read().split(b"\n")
             offset = file.tell() - len(unfinished)
+        if lines:
+            last = lines[-1] + b"\n"
         return [json.loads(line) for line in lines]
 
     return new_rows

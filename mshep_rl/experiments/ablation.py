@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from mshep_rl import config
+from mshep_rl import config, cuda_tools
 from mshep_rl.atomic import locked
 from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError, MshepError
@@ -20,7 +20,6 @@ from mshep_rl.pipeline.plan import plan, until
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.runner import StageState
-from mshep_rl.ppo import launcher
 
 logger = logging.getLogger(__name__)
 
@@ -227,7 +226,7 @@ def ablate(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> dict[s
                 logger.warning("The arm %s failed for seed %d: %s", arm, seed, error)
             save()
 
-    with locked(root / ABLATION_FILE), ThreadPoolExecutor(1 if launcher.has_gpu() else ablation.jobs) as pool:
+    with locked(root / ABLATION_FILE), ThreadPoolExecutor(1 if cuda_tools.has_gpu() else ablation.jobs) as pool:
         config.save(ablation, root / ABLATION_FILE)
         save()
         try:

@@ -16,6 +16,15 @@ def new_cache(model_config: Any) -> DynamicCache:
     return cache
 
 
+def keep_rows(cache: DynamicCache, rows: torch.Tensor) -> None:
+    """Keeps these rows, in this order. A layer with a recurrent state has only `reorder_cache` for that."""
+    for layer in cache.layers:
+        if isinstance(layer, _InPlaceLayer):
+            layer.batch_select_indices(rows)
+        else:
+            layer.reorder_cache(rows)
+
+
 def fewest_moves(rows: list[int]) -> list[int]:
     """The ascending `rows`, reordered so that keeping only them moves the fewest: the last ones fill the gaps.
 

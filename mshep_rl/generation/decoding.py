@@ -9,7 +9,7 @@ import torch
 from transformers import TopPLogitsWarper
 
 from mshep_rl.generation.attention import use_grouped_attention
-from mshep_rl.generation.cache import fewest_moves, new_cache
+from mshep_rl.generation.cache import fewest_moves, keep_rows, new_cache
 from mshep_rl.generation.interface import Advance, Sampling
 
 
@@ -99,7 +99,7 @@ def _decode_batch(
 
     copies = torch.tensor([distinct[prompt] for prompt in prompts], device=model.device)
     logits, mask = next_logits(ids, mask)[copies], mask[copies]
-    cache.batch_select_indices(copies)
+    keep_rows(cache, copies)
 
     results = [Decoded() for _ in prompts]
     running, draws = results, draws.to(model.device)
@@ -118,7 +118,7 @@ def _decode_batch(
             unfinished = fewest_moves(unfinished)
             keep = torch.tensor(unfinished, device=model.device)
             running, tokens, mask, draws = [running[row] for row in unfinished], tokens[keep], mask[keep], draws[keep]
-            cache.batch_select_indices(keep)
+            keep_rows(cache, keep)
         mask = torch.cat([mask, torch.ones_like(tokens)], dim=1)
         logits = next_logits(tokens, mask)
     return results

@@ -19,7 +19,7 @@ from mshep_rl.generation.workers import on_workers
 from mshep_rl.tasks import Task
 
 Work = Callable[..., Iterator[ProblemResult]]
-"""It takes the loaded generators, each problem's rows, and `advance`, to which it reports its progress."""
+"""It takes the loaded models, each problem's rows, and `advance`, to which it reports its progress."""
 
 
 @dataclass(frozen=True)
@@ -44,19 +44,33 @@ class Generators:
         self, work: Work, problems: Iterator[list[Any]], count: int, advance: AddProgress, shard_size: int
     ) -> Iterator[ProblemResult]:
         """Yields the result of `work` for each of the `count` problems, in order."""
-        if not count:
-            return
         if self.workers == 1:
-            with ExitStack() as stack:
-                generators = [stack.enter_context(closing(generator)) for generator in self.load()]
-                yield from work(generators, problems, advance=advance)
-            return
+            return run_sharded(self.load, work, problems, count, advance)
         if self.engine.url:
             raise ConfigError("a server needs no workers: raise engine.concurrency instead")
         # A worker may have another working folder.
         placed = replace(self, models=[Path(m).resolve() if Path(m).is_dir() else m for m in self.models])
-        shards = in_shards(problems, min(shard_size, math.ceil(count / self.workers / 4)))
-        yield from on_workers(self.workers, lambda: partial(work, placed.load()), shards, advance)
+        return run_sharded(placed.load, work, problems, count, advance, self.workers, shard_size)
+
+
+def run_sharded(
+    load: Callable[[], Sequence[Any]],
+    work: Work,
+    problems: Iterator[list[Any]],
+    count: int,
+    advance: AddProgress,
+    workers: int = 1,
+    shard_size: int = 1,
+) -> Iterator[ProblemResult]:
+    """Yields the result of `work` for each problem, in order. Each worker calls `load` once, for its models."""
+    if not count:
+        return
+    if workers == 1:
+        with ExitStack() as stack:
+            yield from work([stack.enter_context(closing(model)) for model in load()], problems, advance=advance)
+        return
+    shards = in_shards(problems, min(shard_size, math.ceil(count / workers / 4)))
+    yield from on_workers(workers, lambda: partial(work, load()), shards, advance)
 
 
 def in_shards(problems: Iterator[list[Any]], size: int) -> Iterator[list[list[Any]]]:

@@ -3,6 +3,7 @@
 It uses the `/completions` route, because the chat route has no standard way to continue inside the assistant's turn.
 """
 
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -20,6 +21,14 @@ from mshep_rl.tasks import Task
 
 TIMEOUT_S = 600
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|max(?:imum)?[ _]model[ _]len", re.IGNORECASE)
+_LIKE_A_SPECIAL_TOKEN = re.compile(r"<\S+>|\[/?[A-Z_]+\]")
+_NO_DEFAULTS = {"add_special_tokens": False, "top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
+"""Without these, vLLM adds a BOS to a prompt that has one, and samples as the model's generation_config.json says.
+
+They are not in OpenAI's API. A server that refuses one by its name is asked without it.
+"""
+
+logger = logging.getLogger(__name__)
 
 
 class ServerGenerator:
@@ -41,6 +50,7 @@ class ServerGenerator:
             limits=httpx.Limits(max_connections=threads, max_keepalive_connections=threads),
         )
         self._threads = ThreadPoolExecutor(threads)
+        self._refused: set[str] = set()
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, advance: Advance = None
@@ -68,10 +78,10 @@ class ServerGenerator:
         body: dict[str, Any] = {"model": self._model, "prompt": prompt, "n": n, "seed": request.seed % 2**31}
         body |= {"temperature": sampling.temperature, "top_p": sampling.top_p, "max_tokens": sampling.max_new_tokens}
         body |= {"stop": list(sampling.stop)} if sampling.stop else {}
-        try:
-            response = post_with_retries(self._http, self._url, body, self._retry_s, away=range(500, 600))
-        except ServerUnavailable as cause:
-            raise RunError(f"{self._url} stayed down or busy for {self._retry_s:g} s ({cause})") from None
+        extensions: dict[str, Any] = dict(_NO_DEFAULTS)
+        if any(map(_LIKE_A_SPECIAL_TOKEN.search, sampling.stop)):  # A server looks for stops in the text that it shows.
+            extensions["skip_special_tokens"] = False
+        response = self._post(body, extensions)
         if response.status_code in (400, 413, 422) and _TOO_LONG.search(response.text):
             return []
         try:
@@ -83,6 +93,20 @@ class ServerGenerator:
         if len(drawn) != n:
             raise RunError(f"{self._url} gave {len(drawn)} completions for n={n}")
         return drawn * (request.n // n)
+
+    def _post(self, body: dict[str, Any], extensions: dict[str, Any]) -> httpx.Response:
+        sent = {name: value for name, value in extensions.items() if name not in self._refused}
+        try:
+            response = post_with_retries(self._http, self._url, body | sent, self._retry_s, away=range(500, 600))
+        except ServerUnavailable as cause:
+            raise RunError(f"{self._url} stayed down or busy for {self._retry_s:g} s ({cause})") from None
+        named = {name for name in sent if name in response.text}
+        if response.status_code not in (400, 422) or not named or _TOO_LONG.search(response.text):
+            return response
+        if new := sorted(named - self._refused):
+            self._refused.update(new)
+            logger.warning("%s does not take %s, so its own default holds for that.", self._url, ", ".join(new))
+        return self._post(body, extensions)
 
 
 def _completions(reply: dict[str, Any]) -> list[Completion]:

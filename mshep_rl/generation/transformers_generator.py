@@ -6,12 +6,11 @@ from typing import Any
 
 import torch
 
-from mshep_rl.generation.decoding import Decoded, stop_ids
+from mshep_rl.generation.decoding import stop_ids
 from mshep_rl.generation.interface import PREFIX_CACHE_GIB, Advance, Completion, Request, Sampling
-from mshep_rl.generation.prompts import before_stop, continuation, fitting, request_ids
+from mshep_rl.generation.prompts import Stops, fitting, request_ids
 from mshep_rl.generation.tree_decoding import decoder_for, uses_tree
 from mshep_rl.models import CpuDtype, context_length, load_model
-from mshep_rl.steps import decode
 from mshep_rl.tasks import Task
 
 
@@ -34,29 +33,19 @@ class TransformersGenerator:
             for index in fitting(prompts, sampling, context_length(self._model.config))
             for k in range(requests[index].n)
         ]
-        tail = 2 + max((len(stop.encode()) for stop in sampling.stop), default=0)  # A token holds a byte or more.
-
-        def has_stopped(ids: list[int]) -> bool:
-            return before_stop(decode(self._tokenizer, ids[-tail:]), sampling.stop) is not None
-
+        stops = Stops(sampling.stop, self._tokenizer)
         results = self._decode(
             [prompts[index] for index, _ in rows],
             [requests[index].seed + k for index, k in rows],
             sampling,
-            has_stopped=has_stopped if sampling.stop else None,
+            has_stopped=stops.has_stopped if sampling.stop else None,
             advance=advance,
         )
         completions: list[list[Completion]] = [[] for _ in requests]
         for (index, _), result in zip(rows, results, strict=True):
-            completions[index].append(self._completion(requests[index], prompts[index], result, sampling))
+            completions[index].append(stops.completion(requests[index], prompts[index], result.ids, result.cut_off))
         return completions
 
     def close(self) -> None:
         self._model = self._decode = None
         torch.cuda.empty_cache()
-
-    def _completion(self, request: Request, prompt: list[int], result: Decoded, sampling: Sampling) -> Completion:
-        text = continuation(self._tokenizer, request, prompt, result.ids)
-        if (kept := before_stop(text, sampling.stop)) is not None:
-            return Completion(kept, "stop", len(prompt), len(result.ids))
-        return Completion(text, "length" if result.cut_off else "end", len(prompt), len(result.ids))

@@ -7,18 +7,23 @@ from typing import Any
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation.interface import Advance, Completion, Request, Sampling
-from mshep_rl.generation.prompts import before_stop, continuation, fitting, request_ids
-from mshep_rl.models import load_tokenizer
+from mshep_rl.generation.prompts import Stops, fitting, request_ids
+from mshep_rl.models import check_weights, load_tokenizer
 from mshep_rl.tasks import Task
 
-# vLLM would report its use to its makers, and log to standard output, where our figures go.
-_VARIABLES = {"VLLM_NO_USAGE_STATS": "1", "VLLM_LOGGING_STREAM": "ext://sys.stderr", "VLLM_LOGGING_LEVEL": "WARNING"}
+VARIABLES = {
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # We have asked torch for a GPU by now, and a forked child could use none.
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",  # Our figures go to standard output.
+    "VLLM_LOGGING_LEVEL": "WARNING",
+}
 
 
 class VllmGenerator:
     def __init__(self, model: str | Path, task: Task, options: dict[str, Any]) -> None:
         self.task, self._tokenizer = task, load_tokenizer(model)
-        os.environ.update(_VARIABLES | os.environ)
+        check_weights(model)
+        os.environ.update(VARIABLES | os.environ)
         try:
             from vllm import LLM
         except ImportError as error:
@@ -35,6 +40,7 @@ class VllmGenerator:
 
         prompts = [request_ids(request, self.task, self._tokenizer) for request in requests]
         asked = fitting(prompts, sampling, self._llm.llm_engine.model_config.max_model_len)
+        stops = Stops(sampling.stop, self._tokenizer)
         params = [
             SamplingParams(
                 n=requests[index].n if sampling.temperature else 1,  # vLLM refuses several greedy ones.
@@ -43,13 +49,18 @@ class VllmGenerator:
                 top_p=sampling.top_p,
                 max_tokens=sampling.max_new_tokens,
                 stop=list(sampling.stop),
+                skip_special_tokens=not stops.with_special,
+                spaces_between_special_tokens=False,
             )
             for index in asked
         ]
         replies = self._llm.generate([{"prompt_token_ids": prompts[index]} for index in asked], params, use_tqdm=False)
         completions: list[list[Completion]] = [[] for _ in requests]
         for index, reply in zip(asked, replies, strict=True):
-            drawn = [self._completion(requests[index], prompts[index], output, sampling) for output in reply.outputs]
+            drawn = [
+                stops.completion(requests[index], prompts[index], output.token_ids, output.finish_reason == "length")
+                for output in reply.outputs
+            ]
             completions[index] = drawn * (requests[index].n // len(drawn))
         if advance:
             advance(sum(map(len, completions)))
@@ -57,12 +68,3 @@ class VllmGenerator:
 
     def close(self) -> None:
         self._llm.llm_engine.engine_core.shutdown()
-
-    def _completion(self, request: Request, prompt: list[int], output: Any, sampling: Sampling) -> Completion:
-        text, counts = (
-            continuation(self._tokenizer, request, prompt, output.token_ids),
-            (len(prompt), len(output.token_ids)),
-        )
-        if (kept := before_stop(text, sampling.stop)) is not None:
-            return Completion(kept, "stop", *counts)
-        return Completion(text, "length" if output.finish_reason == "length" else "end", *counts)

@@ -1,50 +1,54 @@
 """Refuses, before any stage starts, what would otherwise stop a run hours in."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
+from mshep_rl import cuda_tools
 from mshep_rl.data import local_file
-from mshep_rl.errors import ConfigError, Unreachable
+from mshep_rl.errors import Unreachable
+from mshep_rl.footprint import Footprint
 from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.recipe import Recipe
 from mshep_rl.pipeline.stage import Stage
-from mshep_rl.ppo import launcher
 
-logger = logging.getLogger(__name__)
-
-
-def check_files(recipe: Recipe) -> None:
-    for key, source in {**recipe.sources, "given.labels": recipe.given.labels}.items():
-        if source and (path := local_file(source)) and not path.is_file():
-            raise ConfigError(f"{key}: no such file: {path}")
+_MOST_ON_A_CPU = 4
+"""A recipe with more processes is taken to be meant for GPUs, and a dry run estimates it so on any machine."""
 
 
-def check_stages(stages: Sequence[Stage], preview: Preview) -> None:
-    """A dry run only warns of too few GPUs and of the hub, since it may be far from the machine that will train."""
-    needed = {what: count for stage in stages for what, count in stage.gpus().items()}
-    present = launcher.gpu_count() if needed else 0
-    if present and (over := [f"{count} for {what}" for what, count in needed.items() if count > present]):
-        shortage = f"this machine has {present} GPUs, and the recipe needs {', '.join(over)}"
-        if not preview.dry_run:
-            raise ConfigError(shortage)
-        logger.warning("A real run would stop here: %s", shortage)
-    unreachable = set()
+def check_stages(stages: Sequence[Stage], preview: Preview, root: Path) -> None:
+    """Adds what the stages refuse to `preview.refusals`. `root` is the run folder."""
+    found, needed = preview.refusals, dict[str, int]()
     for stage in stages:
-        try:
+        _check_places(stage, stages, preview, root)
+        with found.gathering():
             stage.check(preview)
-        except Unreachable as error:
-            if not preview.dry_run:
-                raise
-            unreachable.add(str(error))
-    for cause in sorted(unreachable):
-        logger.warning("Not checked, and a real run would stop here: %s", cause)
+        with found.gathering():
+            for what, count in stage.gpus().items():
+                needed[what] = max(count, needed.get(what, 0))
+    present = cuda_tools.gpu_count() if needed else 0
+    if present and (over := [f"{count} for {what}" for what, count in needed.items() if count > present]):
+        found.add_for_this_machine(f"this machine has {present} GPUs, and the recipe needs {', '.join(over)}")
+    preview.gpu = present > 0 or (preview.dry_run and max(needed.values(), default=0) > _MOST_ON_A_CPU)
 
 
-def measure_stages(stages: Sequence[Stage], preview: Preview) -> dict[str, dict[str, int]]:
-    """Returns each stage's size. One that depends on data which the hub did not give is empty."""
+def _check_places(stage: Stage, to_run: Sequence[Stage], preview: Preview, root: Path) -> None:
+    """Refuses a run that would write into one of the user's inputs, or move it away."""
+    for names in stage.user_files.values():
+        for path in filter(None, map(local_file, names)):
+            if path.is_dir() and root.is_relative_to(path.resolve()):
+                preview.refusals.add(f"--out {root} is inside the input {path}: name another folder")
+            for later in to_run if path.exists() else ():
+                if path.resolve().is_relative_to(root / later.name):
+                    preview.refusals.add(f"the stage {later.name} would replace the input {path}: name another --out")
+
+
+def measure_stages(stages: Sequence[Stage], preview: Preview) -> dict[str, Footprint]:
+    """Puts each stage's size in the preview, and returns its footprint. What the hub did not give is left out."""
+    footprints = {}
     for stage in stages:
         preview.sizes[stage.name] = {}
         with suppress(Unreachable):
             preview.sizes[stage.name] = stage.size(preview)
-    return preview.sizes
+        with suppress(Unreachable):
+            footprints[stage.name] = stage.footprint(preview)
+    return footprints

@@ -26,7 +26,10 @@ from mshep_rl.pipeline.stages.verify import VerifyStage
 from mshep_rl.records import Problem
 from mshep_rl.scoring.card import Kind
 
-_RESERVED = ("logs", "superseded", "commands", "sizes", "reasons")
+TRIAL_FOLDER = "trial"
+TRIAL_LABELS = 256
+"""The rows of `given.labels` that a trial reads."""
+_RESERVED = ("logs", "superseded", "commands", "sizes", "reasons", "estimates", TRIAL_FOLDER)
 """The other folders of a run, and the other keys of a dry run's JSON."""
 
 AnyStage = TypeVar("AnyStage", bound=Stage)
@@ -163,6 +166,7 @@ class Plan:
             labels=recipe.given.labels,
             held_out=held_out,
             skip_bad_rows=recipe.data.skip_bad_rows,
+            most_rows=TRIAL_LABELS if recipe.trial else None,
         )
         return stage.output / LABELS
 
@@ -176,6 +180,7 @@ class Plan:
             problems={split: files[split] for split in splits},
             verify=self._recipe.verify,
             engine=self._engine,
+            workers=self._recipe.workers,
             cpu_dtype=self._recipe.cpu_dtype,
         )
 
@@ -204,7 +209,9 @@ class Plan:
             ppo=budget(recipe.ppo),
             earlier_rounds=self._round - 1,
             engine=self._engine,
+            workers=recipe.workers,
             batch_size=recipe.sample.batch_size,
+            keep="all" if recipe.trial else None,
         )
         right, settings = rollouts.output / RIGHT, recipe.on_cpu(recipe.rft)
         return self._add(RftStage, "rft", model=self.policy, solutions=right, rft=settings, ranks=recipe.ranks).output
@@ -215,7 +222,13 @@ class Plan:
         models[recipe.policy] = self.policy
         problems = {split: self._data.file(split) for split in ("validation", "test")}
         self._add(
-            EvaluateStage, "evaluate", models=models, problems=problems, evaluate=recipe.evaluate, engine=self._engine
+            EvaluateStage,
+            "evaluate",
+            models=models,
+            problems=problems,
+            evaluate=recipe.evaluate,
+            engine=self._engine,
+            workers=recipe.workers,
         )
 
     def _add_users_stage(self, name: str, keys: dict[str, Any]) -> None:

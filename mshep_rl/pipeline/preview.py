@@ -5,10 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mshep_rl.errors import ConfigError, Unreachable
-from mshep_rl.models import context_length, load_config, load_tokenizer
+from mshep_rl.errors import ConfigError, DataError
+from mshep_rl.footprint import ModelSize
+from mshep_rl.models import check_weights, context_length, load_config, load_tokenizer
 from mshep_rl.pipeline.stage import Output, Source
 from mshep_rl.records import Problem
+from mshep_rl.refusals import Refusals
+from mshep_rl.scoring.card import refuse_as_policy
 
 LAB_MODEL = "lab"
 """In place of a model's name: the lab's untrained model."""
@@ -24,26 +27,29 @@ class Preview:
         self._model, self._read_splits, self._demonstrations = model, read_splits, demonstrations
         self._known: dict[object, Any] = {}
         self.dry_run = dry_run
+        self.refusals = Refusals(dry_run)
+        self.gpu = False
+        """Whether estimates are made for GPUs."""
         self.sizes: dict[str, dict[str, int]] = {}
         """The sizes of the earlier stages, by their names."""
 
     def splits(self) -> dict[str, list[Problem]]:
-        return self._once("splits", self._read_splits)
+        return self.once("splits", self._read_splits)
 
     def problems(self, file: Output) -> list[Problem]:
         return self.splits()[Path(file.path).stem]
 
     def tokenizer(self, model: Source) -> Any:
-        name = self._name(model)
+        name = self.name_of(model)
         if name == LAB_MODEL:
             from mshep_rl.lab.model import new_tokenizer
 
-            return self._once(("tokenizer", name), new_tokenizer)
-        return self._once(("tokenizer", name), partial(load_tokenizer, name))
+            return self.once(("tokenizer", name), new_tokenizer)
+        return self.once(("tokenizer", name), partial(load_tokenizer, name))
 
     def check_room(self, model: Source, key: str, max_new_tokens: int) -> None:
         """Refuses a limit on new tokens that fills the model's whole context."""
-        name = self._name(model)
+        name = self.name_of(model)
         if name == LAB_MODEL:
             from mshep_rl.lab.model import CONTEXT_LENGTH, context_for, most_operations
 
@@ -51,20 +57,43 @@ class Preview:
             if max_new_tokens >= context:  # Long problems raise it, but take seconds to read.
                 context = context_for(most_operations(self.splits()[self._demonstrations]))
         else:
-            context = context_length(self._once(("config", name), partial(load_config, name)))
+            context = context_length(self.config(model))
         if max_new_tokens >= context:
-            raise ConfigError(f"{key}={max_new_tokens} leaves no room for a prompt in the model's {context} tokens")
+            raise ConfigError(
+                f"{key}={max_new_tokens} leaves no room for a prompt in the model's {context} tokens: lower it"
+            )
 
-    def _name(self, model: Source) -> str:
+    def check_policy(self, model: Source) -> None:
+        if isinstance(model, str) and model != LAB_MODEL:
+            refuse_as_policy(model)
+        self.check_weights(model)
+
+    def check_weights(self, model: Source) -> None:
+        if isinstance(model, str) and model != LAB_MODEL:
+            self.once(("weights", model), partial(check_weights, Path(model).expanduser()))
+
+    def config(self, model: Source) -> Any:
+        name = self.name_of(model)
+        if name == LAB_MODEL:
+            from mshep_rl.lab.model import new_model
+
+            return self.once(("config", name), lambda: new_model(0)[0].config)
+        return self.once(("config", name), partial(load_config, name))
+
+    def model_size(self, model: Source) -> ModelSize:
+        return self.once(("size", self.name_of(model)), lambda: ModelSize.of(self.config(model)))
+
+    def name_of(self, model: Source) -> str:
+        """Returns the model that is given, or the one that an earlier stage's model descends from."""
         return self._model if isinstance(model, Output) else model
 
-    def _once(self, key: object, load: Callable[[], Value]) -> Value:
-        """Loads a thing only once. A hub that did not answer is not asked again either."""
+    def once(self, key: object, load: Callable[[], Value]) -> Value:
+        """Loads a thing only once. What was refused, or what the hub did not give, is not tried again either."""
         if key not in self._known:
             try:
                 self._known[key] = load()
-            except Unreachable as error:
+            except (ConfigError, DataError) as error:
                 self._known[key] = error
-        if isinstance(self._known[key], Unreachable):
+        if isinstance(self._known[key], Exception):
             raise self._known[key]
         return self._known[key]

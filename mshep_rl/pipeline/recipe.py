@@ -1,6 +1,6 @@
 """A recipe: the settings of every stage of one run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, cast, get_args
 
@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from mshep_rl import config
 from mshep_rl.data import Columns
+from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Engine, Sampling
 from mshep_rl.generation.interface import StopTexts
 from mshep_rl.generation.to_file import Sample
@@ -80,10 +81,10 @@ class Ppo(config.Config):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """Where the run logs, and where its reward models are served, change nothing that it learns."""
-        return self.model_dump(
-            by_alias=True, exclude={"reward_gpus": True, "flags": {"logger"}, "gpu_flags": {"logger"}}
-        )
+        """Logs, checkpoints and the sharing of GPU memory change nothing that it learns, so they may change midway."""
+        free = {"logger": True, "ckpt": {"save_steps", "max_num", "max_mem"}, "vllm": {"gpu_memory_utilization"}}
+        left_out: dict[str, Any] = {"reward_gpus": True, "flags": free, "gpu_flags": free}
+        return self.model_dump(by_alias=True, exclude=left_out)
 
 
 class Greedy(config.Config):
@@ -114,11 +115,11 @@ class Recipe(config.Config):
     seed: int = 0
     """The seed from which each stage derives its own."""
     jobs: config.ProcessCount = 1
-    """How many stages may run side by side, as the ORM can beside labelling and the PRM."""
+    """How many stages may run side by side, as the ORM can beside the PRM. No two share a GPU."""
     threads: config.ProcessCount | None = None
     """CPU threads for each process. None leaves it to torch and Ray."""
     workers: config.ProcessCount = 1
-    """Ray actors that share the stages `sample` and `label`. The other stages generate on one GPU."""
+    """Ray actors, one a GPU, that share the stages which generate: all but training and PPO."""
     ranks: config.ProcessCount = 1
     """Processes, one a GPU, that share the training of the SFT and reward models."""
     cpu_dtype: CpuDtype = config.added_key("float32")
@@ -161,41 +162,48 @@ class Recipe(config.Config):
     """The greedy answers that measure accuracy."""
     stages: dict[str, dict[str, Any] | None] = config.added_key({})
     """Stages of your own, by name. Each has a `type`, which is its `module:Class`, and that class's fields."""
+    trial: bool = config.added_key(False)
+    """`--trial` sets it. RFT then trains on wrong answers too, and only the first rows of `given.labels` are read."""
 
     @model_validator(mode="after")
     def _stages_fit_together(self) -> "Recipe":
-        if not (self.task.train and self.task.test):
-            raise ValueError("a recipe needs task.train and task.test")
-        if not self.sft and self.model == LAB_MODEL:
-            raise ValueError("the lab's model is untrained, so it needs sft")
-        trained = ["sft", *self.trained_reward_models]
-        if self.method == "rft":
-            trained.append("rft")
-        for name in trained:
-            if training := getattr(self, name):
-                training.passes(self.ranks, f"{name}.")
-        if self.rounds > 1 and self.method == "sft":
-            raise ValueError("rounds needs a method that trains a policy: ppo or rft")
-        if self.method == "ppo":
-            self._check_ppo()
-        if self.engine.url or (self.sample.engine and self.sample.engine.url):
-            raise ValueError("a server cannot run the models that this run makes: give it as label.engine.url")
-        if self.label.engine and self.label.engine.url and not self.label.completer:
-            raise ValueError("label.engine.url needs label.completer, the served model's name")
-        if self.prm and self.prm.labels == "soft" and not self.given.labels and not self.label.gives_soft_labels:
-            raise ValueError("prm.labels=soft needs label.strategy=paper: a count that stops early is not a soft label")
+        if reasons := [*self._misfits(), *(self._misfits_of_ppo() if self.method == "ppo" else ())]:
+            raise ValueError("; ".join(reasons))
         return self
 
-    def _check_ppo(self) -> None:
+    def _misfits(self) -> Iterator[str]:
+        if not (self.task.train and self.task.test):
+            yield "a recipe needs task.train and task.test"
+        if not self.sft and self.model == LAB_MODEL:
+            yield "the lab's model is untrained, so it needs sft"
+        for name, training in self.trainings.items():
+            try:
+                training.passes(self.ranks, f"{name}.")
+            except ConfigError as error:
+                yield str(error)
+        if self.rounds > 1 and self.method == "sft":
+            yield "rounds needs a method that trains a policy: ppo or rft"
+        if self.engine.url or (self.sample.engine and self.sample.engine.url):
+            yield "a server cannot run the models that this run makes: give it as label.engine.url"
+        if self.label.engine and self.label.engine.url and not self.label.completer:
+            yield "label.engine.url needs label.completer, the served model's name"
+        if self.prm and self.prm.labels == "soft" and not self.given.labels and not self.label.gives_soft_labels:
+            yield "prm.labels=soft needs label.strategy=paper: a count that stops early is not a soft label"
+
+    def _misfits_of_ppo(self) -> Iterator[str]:
         for kind in self.ppo.reward_models:
             if kind not in self.reward_models:
-                raise ValueError(
-                    f"ppo.shaping uses the {kind.upper()}'s scores, so it needs the keys of `{kind}`, or given.{kind}"
-                )
+                yield f"ppo.shaping uses the {kind.upper()}'s scores, so it needs the keys of `{kind}`, or given.{kind}"
         if self.ppo.oracle and not self.task.oracle_judges_steps:
-            raise ValueError("ppo.oracle needs a built-in task, with its `oracle` and the step rule line")
+            yield "ppo.oracle needs a built-in task, with its `oracle` and the step rule line"
         if self.ppo.oracle and not self.ppo.shaping.needs_prm:
-            raise ValueError("ppo.oracle needs step rewards in ppo.shaping")
+            yield "ppo.oracle needs step rewards in ppo.shaping"
+
+    @property
+    def trainings(self) -> dict[str, Training]:
+        """The settings of each training that the run has, by their keys."""
+        names = ["sft", *self.trained_reward_models, *(["rft"] if self.method == "rft" else [])]
+        return {name: training for name in names if (training := getattr(self, name))}
 
     @property
     def reward_models(self) -> tuple[Kind, ...]:

@@ -14,6 +14,7 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.libraries import versions
 from mshep_rl.pipeline import version_1
 from mshep_rl.pipeline.fingerprints import Settings, differences, fingerprint, settings_of
+from mshep_rl.pipeline.plan import TRIAL_FOLDER
 from mshep_rl.pipeline.receipts import RECEIPT_FILE, RECIPE_FILE, Receipt, missing_files, read_receipt, result_files
 from mshep_rl.pipeline.recipe import Recipe
 from mshep_rl.pipeline.stage import Stage
@@ -27,14 +28,14 @@ class RunFolder:
 
     def check(self) -> None:
         """Refuses a folder that holds something else, since a run moves and replaces what has its stages' names."""
-        if self.root.exists() and not self.root.is_dir():
-            raise ConfigError(f"--out {self.root} is a file")
+        if not (existing := next(path for path in (self.root, *self.root.parents) if path.exists())).is_dir():
+            raise ConfigError(f"--out {existing} is a file: name a new folder")
         path = self.root / CONFIG_FILE
         saved = config.read_yaml(path) if path.is_file() else {}
         if "libraries" in saved and saved.get("format_version") != 1:
             raise ConfigError(f"{self.root} has the format version {saved.get('format_version')}; this release reads 1")
-        if "libraries" not in saved and any(self.root.glob("[!.]*")):
-            raise ConfigError(f"--out {self.root} is not empty, and is not a run folder")
+        if "libraries" not in saved and any(path.name != TRIAL_FOLDER for path in self.root.glob("[!.]*")):
+            raise ConfigError(f"--out {self.root} is not empty, and is not a run folder: name a new one")
 
     @contextmanager
     def opened(self) -> Iterator[None]:

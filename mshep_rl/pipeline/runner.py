@@ -10,12 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mshep_rl import progress, user_code
+from mshep_rl import cuda_tools, progress, user_code
 from mshep_rl.data import write_json
 from mshep_rl.data.files import follow_jsonl
+from mshep_rl.disk import full_disk
 from mshep_rl.errors import RunError
+from mshep_rl.footprint import Footprint, warn_of_shortages
 from mshep_rl.pipeline import checks, plan
 from mshep_rl.pipeline.fingerprints import check_inputs
+from mshep_rl.pipeline.gpus import GpuPool
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.receipts import Receipt, read_receipt
 from mshep_rl.pipeline.recipe import Recipe
@@ -51,6 +54,7 @@ class StageState:
     size: dict[str, int]
     commands: list[str]
     """Its own process, then those that it starts."""
+    footprint: Footprint | None = None
 
 
 def check(recipe: Recipe, out: Path, until: str | None = None) -> list[Stage]:
@@ -61,7 +65,8 @@ def check(recipe: Recipe, out: Path, until: str | None = None) -> list[Stage]:
 def dry_run(recipe: Recipe, out: Path, until: str | None = None) -> dict[str, StageState]:
     """Makes every check and writes nothing. Returns what each stage would do."""
     wanted, finished, preview = _checked(recipe, out, until, dry_run=True)
-    folder, sizes, states = RunFolder(out, recipe), checks.measure_stages(wanted, preview), {}
+    folder, footprints, states = RunFolder(out, recipe), checks.measure_stages(wanted, preview), {}
+    warn_of_shortages({name: own for name, own in footprints.items() if name not in finished}, folder.root)
     for stage in wanted:
         reason = None
         if stage.name not in finished and read_receipt(folder.root / stage.name):
@@ -71,21 +76,25 @@ def dry_run(recipe: Recipe, out: Path, until: str | None = None) -> dict[str, St
             )
         own = shlex.join(["python", *_command(stage, folder.root, "PORT")])
         started = stage.commands(Job(folder.root, folder.partial(stage.name)))
-        states[stage.name] = StageState(stage.name in finished, reason, sizes[stage.name], [own, *started])
+        states[stage.name] = StageState(
+            stage.name in finished, reason, preview.sizes[stage.name], [own, *started], footprints.get(stage.name)
+        )
     return states
 
 
 def _checked(recipe: Recipe, out: Path, until: str | None, dry_run: bool) -> tuple[list[Stage], set[str], Preview]:
     planned, folder = plan.Plan(recipe), RunFolder(out, recipe)
     wanted = plan.until(planned.stages, until)
-    checks.check_files(recipe)
-    folder.check()
     finished = set(folder.current(planned.stages))
+    preview = planned.preview(folder.root, finished, dry_run)
+    with preview.refusals.gathering():
+        folder.check()
     for stage in wanted:
         if stage.needs <= finished:
-            check_inputs(stage, folder.root)
-    preview = planned.preview(folder.root, finished, dry_run)
-    checks.check_stages([stage for stage in wanted if stage.name not in finished], preview)
+            with preview.refusals.gathering():
+                check_inputs(stage, folder.root)
+    checks.check_stages([stage for stage in wanted if stage.name not in finished], preview, folder.root)
+    preview.refusals.raise_all()
     return wanted, finished, preview
 
 
@@ -104,6 +113,7 @@ def run(recipe: Recipe, out: Path, until: str | None = None, company: ArmContext
     }
     running: list[_Running] = []
     done: set[str] = set()
+    gpus = GpuPool(recipe.jobs)
 
     def save_results() -> dict[str, Any]:
         results = collect(folder.current(planned), recipe)
@@ -113,7 +123,7 @@ def run(recipe: Recipe, out: Path, until: str | None = None, company: ArmContext
     with folder.opened(), ExitStack() as stack:
         save_results()  # Figures from other settings must not stand beside the new config.yaml.
         while waiting or running:
-            ready = [stage for stage in waiting if {*stage.needs, *stage.after} <= done]
+            ready = [stage for stage in waiting if {*stage.needs, *stage.after} <= done and gpus.has_room(stage)]
             if ready and len(running) < recipe.jobs:
                 stage = ready[0]
                 waiting.remove(stage)
@@ -124,12 +134,13 @@ def run(recipe: Recipe, out: Path, until: str | None = None, company: ArmContext
                     continue
                 if reason := folder.why_again(stage):
                     logger.info("%s: runs again, because %s", titles[stage.name], reason)
-                running.append(_Running(stage, titles[stage.name], folder, stack))
+                running.append(_Running(stage, titles[stage.name], folder, stack, gpus.take(stage)))
                 continue
             if arm.stop.wait(0.1):
                 raise RunError("interrupted")
             for finished in [job for job in running if job.poll()]:
                 running.remove(finished)
+                gpus.give_back(finished.name)
                 done.add(finished.name)
                 save_results()
         return save_results()
@@ -138,7 +149,9 @@ def run(recipe: Recipe, out: Path, until: str | None = None, company: ArmContext
 class _Running:
     """A stage's worker process, whose events become our log records."""
 
-    def __init__(self, stage: Stage, title: str, folder: RunFolder, owner: ExitStack) -> None:
+    def __init__(
+        self, stage: Stage, title: str, folder: RunFolder, owner: ExitStack, variables: dict[str, str]
+    ) -> None:
         self.name, self._title, self._folder = stage.name, title, folder
         self._started = time.monotonic()
         self._receipt: Receipt = {"warnings": []}
@@ -147,7 +160,7 @@ class _Running:
         self._settings = folder.begin(stage)
         (folder.partial(stage.name) / EVENTS_FILE).unlink(missing_ok=True)
         self._new_events = follow_jsonl(folder.partial(stage.name) / EVENTS_FILE)
-        env = user_code.search_path()
+        env = user_code.search_path() | variables | {"PATH": cuda_tools.path_with_our_programs()}
         if threads := folder.recipe.threads:
             env |= {"OMP_NUM_THREADS": str(threads), "TOKENIZERS_PARALLELISM": "false"}
         self._stack = owner.enter_context(ExitStack())
@@ -166,6 +179,7 @@ class _Running:
         progress.close(self._title)
         if status or "report" not in self._receipt:
             cause = self._error or f"its process ended with status {status}:\n{log_tail(self._log)}"
+            cause = full_disk(self._folder.root, "" if self._error else cause) or cause
             raise RunError(f"the stage {self.name} failed: {cause}")
         seconds = round(time.monotonic() - self._started, 1)
         (self._folder.partial(self.name) / EVENTS_FILE).unlink()

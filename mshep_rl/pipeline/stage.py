@@ -9,13 +9,15 @@ from pydantic import BaseModel, model_validator
 
 from mshep_rl.config import Config
 from mshep_rl.data import read_problems
+from mshep_rl.footprint import Footprint
 from mshep_rl.records import Problem
 from mshep_rl.tasks import Task
 
 if TYPE_CHECKING:
     from mshep_rl.pipeline.preview import Preview
 
-TASK_RULES = ("prompt", "chat", "step_rule", "answer_form", "checker")
+PROMPT_KEYS = ("prompt", "chat", "chat_arguments", "system")
+TASK_RULES = (*PROMPT_KEYS, "step_rule", "answer_form", "checker")
 """The keys of a task that a response, its steps or its grade depend on."""
 
 
@@ -89,8 +91,15 @@ class Stage(Config):
         """Returns the amounts of work that a dry run shows."""
         return {}
 
+    def footprint(self, preview: "Preview") -> Footprint:
+        """Returns the memory and the disk that a dry run shows."""
+        return Footprint()
+
     def gpus(self) -> dict[str, int]:
-        """Returns the GPUs that it needs at once on this machine, by the setting that asks for them."""
+        """Returns the GPUs that it needs at once on this machine, by the setting that asks for them.
+
+        A stage that names none has all of them to itself.
+        """
         return {}
 
     def commands(self, job: Job) -> list[str]:

@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
+from mshep_rl import config
 from mshep_rl.config import shipped
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import CpuDtype
 from mshep_rl.ppo import refusals, reward_func, upstream
 from mshep_rl.ppo.rollout import ORACLE, RolloutSettings
+from mshep_rl.refusals import Refusals
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import RETRY_S, is_url
 from mshep_rl.scoring.loading import is_function
+from mshep_rl.scoring.local_server import START_LIMIT_S
 from mshep_rl.shaping import Resolved, Shaping, load_shaping, resolve
 from mshep_rl.tasks import Task, load_task
 
@@ -23,10 +26,20 @@ OUR_FLAGS: dict[str, tuple[type, Any, str]] = {
     "mshep.shaping": (str, "default", "what each token is paid: a name in recipes/shaping/, or a YAML file"),
     "mshep.prm": (str, None, f"the process reward model: {_MODEL}; or {ORACLE}, for a built-in task's true labels"),
     "mshep.orm": (str, None, f"the outcome reward model: {_MODEL}"),
-    "mshep.reward_gpus": (int, 1, "GPUs reserved for the models that are served for you; 0 serves them on the CPU"),
-    "mshep.retry_seconds": (float, RETRY_S, "how long a reward server may be away before the run stops"),
+    "mshep.reward_gpus": (
+        int,
+        1,
+        "GPUs reserved for the models that are served for you; 0 uses the CPU, for small ones",
+    ),
+    "mshep.retry_seconds": (
+        float,
+        RETRY_S,
+        f"how long a reward server may be away; {START_LIMIT_S} if it is served for you",
+    ),
     "mshep.cpu_dtype": (str, "float32", "what models on a CPU compute in: float32, bfloat16, or auto for the quicker"),
 }
+DRY_RUN = "mshep.dry_run"
+_OVERRIDE = "--mshep.shaping."
 
 
 @dataclass(frozen=True)
@@ -61,16 +74,23 @@ class Plan:
     rewards: Rewards | None = None
     """None when no flag of ours was given: the run is then stock OpenRLHF."""
     warnings: list[str] = field(default_factory=list)
+    dry_run: bool = False
+    is_checked: bool = True
+    """False for a run of stock OpenRLHF, which is left to make its own checks."""
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = upstream.stock_parser()
     parser.prog = "python -m mshep_rl.train_ppo_ray"
+    parser.epilog = f"{_OVERRIDE}KEY VALUE sets one value of the shaping config, as in {_OVERRIDE}step.weight 0.5."
     parser.error = _refuse  # type: ignore[method-assign]  # One message, in place of two screens of usage.
     group = parser.add_argument_group("mshep-rl")
     for name, (kind, default, description) in OUR_FLAGS.items():
         suffix = "" if default is None else " (default: %(default)s)"
         group.add_argument(f"--{name}", type=kind, default=default, help=description + suffix)
+    group.add_argument(
+        f"--{DRY_RUN}", action="store_true", help="make every check, estimate the run, and start nothing"
+    )
     return parser
 
 
@@ -84,43 +104,103 @@ def read_flags(
     find_shaping: Callable[[str], Shaping] = load_shaping,
 ) -> Plan:
     """The two functions let a recipe check its command before the files that it names are written."""
+    found = Refusals()
+    plan = gather_flags(argv, found, find_task, find_shaping)
+    found.raise_all()
+    return plan
+
+
+def gather_flags(
+    argv: Sequence[str],
+    found: Refusals,
+    find_task: Callable[[str], Task] = load_task,
+    find_shaping: Callable[[str], Shaping] = load_shaping,
+) -> Plan:
+    """Adds what it refuses to `found`, and returns as much of the plan as can be made, so that more can be checked."""
+    argv, overrides = _take_overrides(argv)
     parser = make_parser()
-    flags = vars(parser.parse_args(argv))
-    unset = object()
-    given = vars(parser.parse_args(argv, argparse.Namespace(**dict.fromkeys(flags, unset))))
+    parsed, unknown = parser.parse_known_args(argv)
+    flags, unset = vars(parsed), object()
+    given = vars(parser.parse_known_args(argv, argparse.Namespace(**dict.fromkeys(flags, unset)))[0])
     explicit = frozenset(name for name, value in given.items() if value is not unset)
+    if unknown:
+        guess = config.suggest(unknown[0].partition("=")[0], (f"--{name}" for name in flags))
+        found.add(f"unrecognized arguments: {' '.join(unknown)}{guess}")
+    dry_run = found.dry_run = flags.pop(DRY_RUN)
     ours = {name.removeprefix("mshep."): flags.pop(name) for name in OUR_FLAGS}
-    if not explicit & OUR_FLAGS.keys():
-        return Plan(flags, explicit)
-    if not ours["env"]:
-        raise ConfigError("--mshep.env is required: the task says what a step and a final answer are")
+    if not (explicit & OUR_FLAGS.keys() or overrides):
+        found.add(*(refusals.bad_values(flags) + refusals.crashes(flags) if dry_run else []))
+        return Plan(flags, explicit, dry_run=dry_run, is_checked=dry_run)
+
     for name in ("reward_gpus", "retry_seconds"):
         if not ours[name] >= 0:
-            raise ConfigError(f"--mshep.{name} must be 0 or more")
+            found.add(f"--mshep.{name} must be 0 or more")
+    if "mshep.retry_seconds" not in explicit and any(map(_is_served_by_us, (ours["prm"], ours["orm"]))):
+        ours["retry_seconds"] = START_LIMIT_S
     if ours["cpu_dtype"] not in get_args(CpuDtype):
-        raise ConfigError(f"--mshep.cpu_dtype must be one of {', '.join(get_args(CpuDtype))}")
-
-    resolved = resolve(find_shaping(ours["shaping"]), {name: flags[name] for name in explicit & flags.keys()})
-    shaping, remote_url = resolved.shaping, flags["reward.remote_url"]
-    flags |= resolved.to_flags()
-    task, outcome_function = find_task(ours["env"]), None
-    if remote_url and remote_url.endswith(".py"):
-        refusals.check_reward_func(remote_url, shaping, task)
-        outcome_function, remote_url = reward_func.name_in(remote_url), None
-    elif remote_url and not is_url(remote_url):
-        raise ConfigError(f"--reward.remote_url {remote_url} would be ignored: give a `mshep serve`, or a .py file")
-    refusals.refuse_lost_rewards(flags, shaping, has_checker=bool(task.checker), has_reward_func=bool(outcome_function))
-    models = {kind: ours[kind] for kind in shaping.reward_models if ours[kind]}
-    if not remote_url and (missing := [kind for kind in shaping.reward_models if kind not in models]):
-        raise ConfigError(f"the shaping config {ours['shaping']} needs --mshep.{missing[0]}")
-    unused = [f"--mshep.{kind}" for kind in ("prm", "orm") if ours[kind] and kind not in models]
-    warnings = [f"{flag} is not used: the shaping config gives it no weight." for flag in unused]
-
+        found.add(f"--mshep.cpu_dtype must be one of {', '.join(get_args(CpuDtype))}")
+    task, resolved = Task(), None
+    with found.gathering():
+        if not ours["env"]:
+            raise ConfigError("--mshep.env is required: the task says what a step and a final answer are")
+        task = find_task(ours["env"])
+    with found.gathering():
+        resolved = resolve(
+            find_shaping(ours["shaping"]), {name: flags[name] for name in explicit & flags.keys()}, overrides
+        )
+        flags |= resolved.to_flags()
+    found.add(*refusals.bad_values(flags), *refusals.crashes(flags))
+    rewards = _rewards(ours, flags, task, resolved, found) if resolved else None
     flags |= {"train.agent_func_path": str(shipped("envs") / "agent.py"), "reward.remote_url": None}
-    functions = {kind: _function(model, kind, task) for kind, model in models.items() if is_function(model)}
+    if rewards is None:
+        return Plan(flags, explicit, dry_run=dry_run)
+    unused = [f"--mshep.{kind}" for kind in ("prm", "orm") if ours[kind] and kind not in rewards.models]
+    warnings = [f"{flag} is not used: the shaping config gives it no weight." for flag in unused]
+    warnings += [*rewards.resolved.warnings, *refusals.surprises(flags, rewards.resolved.shaping)]
+    return Plan(flags, explicit, rewards, warnings, dry_run)
+
+
+def _is_served_by_us(model: str | None) -> bool:
+    return bool(model) and not (is_url(model) or is_function(model))
+
+
+def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """Returns the arguments without any `--mshep.shaping.KEY VALUE`, and those values by their keys."""
+    rest, overrides, arguments = [], {}, iter(argv)
+    for argument in arguments:
+        if not argument.startswith(_OVERRIDE):
+            rest.append(argument)
+            continue
+        if "=" not in argument:
+            value = next(arguments, "--")
+            if value.startswith("--"):
+                raise ConfigError(f"{argument} needs a value")
+            argument += f"={value}"
+        key, parsed = config.parse_setting(argument.removeprefix(_OVERRIDE))
+        overrides[key] = parsed
+    return rest, overrides
+
+
+def _rewards(ours: dict[str, Any], flags: dict[str, Any], task: Task, resolved: Resolved, found: Refusals) -> Rewards:
+    shaping, remote_url = resolved.shaping, flags["reward.remote_url"]
+    has_reward_func, outcome_function = bool(remote_url) and remote_url.endswith(".py"), None
+    if has_reward_func:
+        with found.gathering():
+            refusals.check_reward_func(remote_url, shaping, task)
+            outcome_function = reward_func.name_in(remote_url)
+    elif remote_url and not is_url(remote_url):
+        found.add(f"--reward.remote_url {remote_url} would be ignored: give a `mshep serve`, or a .py file")
+    remote_url = remote_url if is_url(remote_url) and not has_reward_func else None
+    found.add(*refusals.lost_rewards(flags, shaping, bool(task.checker), has_reward_func))
+    models, functions = {kind: ours[kind] for kind in shaping.reward_models if ours[kind]}, {}
+    for kind in shaping.reward_models:
+        if kind not in models and not remote_url:
+            found.add(f"the shaping config {ours['shaping']} needs --mshep.{kind}")
+        elif is_function(models.get(kind)):
+            with found.gathering():
+                functions[kind] = _function(models[kind], kind, task)
     rollout = RolloutSettings(task, retry_s=ours["retry_seconds"], functions=functions, reward_func=outcome_function)
-    rewards = Rewards(resolved, rollout, models, remote_url, ours["reward_gpus"], ours["cpu_dtype"])
-    return Plan(flags, explicit, rewards, [*warnings, *resolved.warnings, *refusals.surprises(flags, shaping)])
+    return Rewards(resolved, rollout, models, remote_url, ours["reward_gpus"], ours["cpu_dtype"])
 
 
 def _function(name: str, kind: Kind, task: Task) -> str:

@@ -1,19 +1,58 @@
-"""Flags under which OpenRLHF would lose a reward, or all training, without a word."""
+"""Flags under which OpenRLHF would crash, or lose a reward or all training without a word."""
 
 from typing import Any
 
-from mshep_rl.config import MOST_SAMPLES
+from mshep_rl.config import MOST_PROCESSES, MOST_SAMPLES
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import load_tokenizer
 from mshep_rl.shaping import Shaping
 from mshep_rl.tasks import Task
 
 _REQUIRED = ("actor.model_name_or_path", "data.prompt_dataset", "vllm.num_engines")
+_GPU_COUNTS = (
+    *("vllm.num_engines", "vllm.tensor_parallel_size", "ds.ring_attn_size", "ds.tensor_parallel_size"),
+    *(f"{model}.{count}" for model in ("actor", "critic", "ref") for count in ("num_nodes", "num_gpus_per_node")),
+)
 _POSITIVE = (
     *("rollout.batch_size", "rollout.micro_batch_size", "rollout.n_samples_per_prompt", "rollout.max_new_tokens"),
     *("rollout.temperature", "rollout.top_p", "train.batch_size", "train.micro_batch_size", "train.max_epochs"),
-    *("actor.adam.lr", "critic.adam.lr", "logger.logging_steps"),
+    *("actor.adam.lr", "critic.adam.lr", "logger.logging_steps", "train.num_episodes", "train.async_queue_size"),
+    *("data.max_len", "data.max_samples", "ckpt.max_num", "vllm.gpu_memory_utilization"),
 )
+_NEVER_SYNCED = "vLLM could not take the actor's weights, and the run would crash after its first update"
+
+
+def bad_values(flags: dict[str, Any]) -> list[str]:
+    """Returns the reasons against values that no machine could run. Until there is none, no size is worked out."""
+    reasons = [f"--{name} is required" for name in _REQUIRED if flags[name] in (None, "")]
+    unused = {"critic": flags["algo.advantage.estimator"] != "gae", "ref": not flags["algo.kl.init_coef"] > 0}
+    counts = [name for name in _GPU_COUNTS if not unused.get(name.partition(".")[0])]
+    for name in (*counts, *_POSITIVE):
+        if flags[name] is not None and not flags[name] > 0:
+            reasons.append(f"--{name} must be more than 0, not {flags[name]}")
+    limits = dict.fromkeys(counts, MOST_PROCESSES) | {"rollout.n_samples_per_prompt": MOST_SAMPLES}
+    for name, limit in (limits | {"rollout.top_p": 1, "vllm.gpu_memory_utilization": 1}).items():
+        if (flags[name] or 0) > limit:
+            reasons.append(f"--{name} is past the limit of {limit:,}")
+    for name in ("ckpt.save_steps", "eval.steps"):
+        if not (flags[name] > 0 or flags[name] == -1):
+            reasons.append(f"--{name} must be more than 0, or -1 for never")
+    if flags["ds.zero_stage"] not in range(4):
+        reasons.append(f"--ds.zero_stage must be 0, 1, 2 or 3, not {flags['ds.zero_stage']}")
+    return reasons
+
+
+def crashes(flags: dict[str, Any]) -> list[str]:
+    """Returns the reasons against flags that OpenRLHF accepts, and then fails on."""
+    new_tokens, max_len = flags["rollout.max_new_tokens"] or 0, flags["data.max_len"]
+    refusals = {
+        f"--data.max_len {max_len} leaves no room for a prompt beside --rollout.max_new_tokens {new_tokens}: "
+        "raise it to hold both": 0 < max_len <= new_tokens,
+        f"with --ds.lora.rank, {_NEVER_SYNCED}: leave it out": flags["ds.lora.rank"],
+        f"with --ds.load_in_4bit, {_NEVER_SYNCED}: leave it out": flags["ds.load_in_4bit"],
+        f"with --ds.param_dtype fp16, {_NEVER_SYNCED}: use bf16": flags["ds.param_dtype"] == "fp16",
+    }
+    return [reason for reason, applies in refusals.items() if applies]
 
 
 def check_reward_func(file: str, shaping: Shaping, task: Task) -> None:
@@ -23,35 +62,26 @@ def check_reward_func(file: str, shaping: Shaping, task: Task) -> None:
         raise ConfigError(f"the task's checker and --reward.remote_url {file} both give the outcome: keep one")
 
 
-def refuse_lost_rewards(flags: dict[str, Any], shaping: Shaping, has_checker: bool, has_reward_func: bool) -> None:
+def lost_rewards(flags: dict[str, Any], shaping: Shaping, has_checker: bool, has_reward_func: bool) -> list[str]:
     """`shaping` is resolved, and its values are in `flags`."""
-    if not (flags["data.label_key"] or has_checker or has_reward_func):
-        raise ConfigError("--data.label_key is required")
-    for name in _REQUIRED:
-        if not flags[name]:
-            raise ConfigError(f"--{name} is required")
-    for name in _POSITIVE:
-        if flags[name] is not None and not flags[name] > 0:
-            raise ConfigError(f"--{name} must be more than 0")
     samples, stop_penalty = flags["rollout.n_samples_per_prompt"], flags["reward.stop_properly_penalty_coef"]
-    if samples > MOST_SAMPLES:
-        raise ConfigError(f"--rollout.n_samples_per_prompt is past the limit of {MOST_SAMPLES:,}")
-    filters_by_accuracy = flags["algo.dynamic_filtering_enable"] and not has_reward_func
+    filters_by_accuracy = flags["algo.dynamic_filtering_enable"] and not has_reward_func and 0 < samples <= MOST_SAMPLES
     rollouts, (low, high) = flags["rollout.batch_size"] * samples, flags["reward.clip_range"]
     buffer, (least, most) = flags["reward.overlong_buffer_len"], flags["algo.dynamic_filtering_range"]
     refusals = {
+        "--data.label_key is required: name the column of gold answers": (
+            not (flags["data.label_key"] or has_checker or has_reward_func)
+        ),
         "the shaping config pays nothing: give it a `step` block or a terminal weight": shaping.pays_nothing,
-        "--train.agent_func_path would be ignored: the launcher brings its own agent": flags["train.agent_func_path"],
+        "--train.agent_func_path would be ignored: leave it out, as the launcher brings its own agent": (
+            flags["train.agent_func_path"]
+        ),
         "--reward.model_name_or_path would be ignored: name the model in --mshep.prm or --mshep.orm": (
             flags["reward.model_name_or_path"]
         ),
-        f"--train.batch_size is more than the {rollouts} rollouts of an iteration, so no update would be made": (
-            flags["train.batch_size"] > rollouts and flags["train.dynamic_batch_enable"]
-        ),
-        "--train.batch_size must be a multiple of --train.micro_batch_size": (
-            flags["train.batch_size"] % flags["train.micro_batch_size"] and not flags["train.dynamic_batch_enable"]
-        ),
-        "--actor.policy_loss_type gspo would average the steps' credit away": (
+        f"--train.batch_size is more than the {rollouts} rollouts of an iteration, so no update would be made: "
+        "lower it": flags["train.batch_size"] > rollouts and flags["train.dynamic_batch_enable"],
+        "--actor.policy_loss_type gspo would average the steps' credit away: use ppo": (
             shaping.needs_prm and flags["actor.policy_loss_type"] == "gspo"
         ),
         "--reward.stop_properly_penalty_coef would scale only the terminal reward, and erase a negative no_answer: "
@@ -71,13 +101,11 @@ def refuse_lost_rewards(flags: dict[str, Any], shaping: Shaping, has_checker: bo
         "the KL estimator k1 has no expected gradient in the loss: use k3, or --algo.kl.unbiased_gradient": (
             (shaping.kl.placement, shaping.kl.estimator) == ("loss", "k1") and not flags["algo.kl.unbiased_gradient"]
         ),
-        "a reward model reads only text, so it cannot judge prompts with images": (
+        "a reward model reads only text, so it cannot judge prompts with images: use the shaping config outcome": (
             (shaping.needs_prm or shaping.needs_orm) and flags["data.max_images_per_prompt"]
         ),
     }
-    for reason, applies in refusals.items():
-        if applies:
-            raise ConfigError(reason)
+    return [reason for reason, applies in refusals.items() if applies]
 
 
 def surprises(flags: dict[str, Any], shaping: Shaping) -> list[str]:
@@ -107,7 +135,9 @@ def check_critic(flags: dict[str, Any]) -> None:
     if critic := _other_critic(flags):
         ours, its = (load_tokenizer(name).get_vocab() for name in (flags["actor.model_name_or_path"], critic))
         if not ours.items() <= its.items():
-            raise ConfigError(f"--critic.model_name_or_path {critic} would misread the policy's token ids")
+            raise ConfigError(
+                f"--critic.model_name_or_path {critic} would misread the policy's token ids: leave it out"
+            )
 
 
 def check_resume(saved: dict[str, Any] | None, now: dict[str, Any], path: str) -> str | None:

@@ -14,9 +14,11 @@ import httpx
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.ppo.flags import Rewards
+from mshep_rl.ppo.rollout import ORACLE
+from mshep_rl.refusals import Refusals
 from mshep_rl.scoring.card import Kind, load_card
 from mshep_rl.scoring.client import base_url, health, is_url, served_card
-from mshep_rl.scoring.loading import describe_scorer
+from mshep_rl.scoring.loading import check_files, describe_scorer
 from mshep_rl.scoring.local_server import dtype_flags, served
 
 logger = logging.getLogger(__name__)
@@ -24,20 +26,22 @@ logger = logging.getLogger(__name__)
 
 def check(rewards: Rewards) -> Rewards:
     """Refuses a model that is out of reach, of the wrong kind or trained on other steps. Adds the URLs known now."""
-    models, urls = _with_remote_url(rewards), {}
+    models, urls, found = _with_remote_url(rewards), {}, Refusals()
     for kind, model in models.items():
-        if kind in rewards.rollout.functions:
-            describe_scorer(rewards.rollout.functions[kind], kind)
-            continue
-        if is_url(model):
-            urls[kind] = tuple(map(base_url, model.split(",")))
-            cards = {url: served_card(url) for url in urls[kind]}
-        else:
-            cards = {model: load_card(model)}
-            if (path := Path(model).expanduser()).exists():
-                models[kind] = str(path.resolve())  # A worker may have another working folder.
-        for name, card in cards.items():
-            card.check(name, kind, rewards.rollout.task.step_rule)
+        with found.gathering():
+            if kind in rewards.rollout.functions:
+                describe_scorer(rewards.rollout.functions[kind], kind)
+            elif is_url(model):
+                urls[kind] = tuple(map(base_url, model.split(",")))
+                for url in urls[kind]:
+                    served_card(url).check(url, kind, rewards.rollout.task.step_rule)
+            elif model != ORACLE:
+                card = load_card(model)
+                card.check(model, kind, rewards.rollout.task.step_rule)
+                check_files(card)
+                if (path := Path(model).expanduser()).exists():
+                    models[kind] = str(path.resolve())  # A worker may have another working folder.
+    found.raise_all()
     return replace(rewards, models=models, rollout=replace(rewards.rollout, urls=urls))
 
 
@@ -49,13 +53,13 @@ def _with_remote_url(rewards: Rewards) -> dict[Kind, str]:
         if kind in rewards.models:
             raise ConfigError(f"--mshep.{kind} and --reward.remote_url both give a {kind.upper()}: keep one")
     for kind in rewards.kinds:
-        if kind not in {*rewards.models, *by_kind}:
+        if by_kind and kind not in {*rewards.models, *by_kind}:
             raise ConfigError(f"the shaping config needs --mshep.{kind}: --reward.remote_url serves the other kind")
     for kind in by_kind.keys() - set(rewards.kinds):
         logger.warning(
             "The %s at --reward.remote_url is not used: the shaping config gives it no weight.", kind.upper()
         )
-    return {kind: rewards.models.get(kind) or ",".join(by_kind[kind]) for kind in rewards.kinds}
+    return rewards.models | {kind: ",".join(by_kind[kind]) for kind in rewards.kinds if kind in by_kind}
 
 
 def check_reach(rewards: Rewards, addresses: set[str]) -> None:
@@ -92,7 +96,8 @@ def serving(rewards: Rewards) -> Iterator[Callable[[], Rewards]]:
     actor = ray.remote(num_cpus=0, num_gpus=gpus)(_Host)
     hosts = [actor.remote() for _ in range(max(rewards.gpus, 1) if models else 0)]
     flags = dtype_flags(rewards.cpu_dtype)
-    starts = [host.start.remote(models, flags, on_gpu=bool(gpus), alone=len(addresses) == 1) for host in hosts]
+    threads = os.environ.get("OMP_NUM_THREADS")
+    starts = [host.start.remote(models, flags, bool(gpus), len(addresses) == 1, threads) for host in hosts]
 
     def ready() -> Rewards:
         replicas = ray.get(starts)
@@ -108,14 +113,21 @@ def serving(rewards: Rewards) -> Iterator[Callable[[], Rewards]]:
             ray.kill(host)
 
 
+def cpu_server_variables(threads: str | None) -> dict[str, str]:
+    """Ray gives one thread to an actor that reserves no CPU. The server gets the user's number, or else every core."""
+    return {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": threads or str(len(os.sched_getaffinity(0)))}
+
+
 class _Host:
     """A Ray actor that holds one GPU. Its servers end when it does."""
 
-    def start(self, models: dict[Kind, str], flags: list[str], on_gpu: bool, alone: bool) -> dict[Kind, str]:
+    def start(
+        self, models: dict[Kind, str], flags: list[str], on_gpu: bool, alone: bool, threads: str | None
+    ) -> dict[Kind, str]:
         import ray
 
         if not on_gpu:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+            os.environ.update(cpu_server_variables(threads))
         elif os.environ.get("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"):  # OpenRLHF's docs suggest setting it.
             os.environ["CUDA_VISIBLE_DEVICES"] = str(ray.get_gpu_ids()[0])
         host = "127.0.0.1" if alone else ray.util.get_node_ip_address()

@@ -8,11 +8,14 @@ from openrlhf.trainer import ppo_trainer, ppo_trainer_async
 from openrlhf.utils.logging_utils import init_logger
 
 from mshep_rl.errors import ConfigError
+from mshep_rl.ppo import batches
 from mshep_rl.ppo.experience_maker import StepExperienceMaker
 from mshep_rl.ppo.journal import Journal
 from mshep_rl.ppo.metrics import batch_metrics, samples
 from mshep_rl.ppo.prompts import ProblemDataset
 from mshep_rl.ppo.refusals import check_resume
+from mshep_rl.ppo.sampler import StepSamplesGenerator
+from mshep_rl.ppo.upstream import dotted_flags
 
 logger = init_logger(__name__)  # Ours would print nothing in a Ray worker.
 
@@ -25,10 +28,12 @@ class _ReadsPrompts:
 
     prompts_dataloader: Any
     eval_dataloader: Any
+    samples_generator: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         ppo_trainer.PromptDataset = ProblemDataset
         super().__init__(*args, **kwargs)
+        self.samples_generator = StepSamplesGenerator(self.samples_generator)
         if self.eval_dataloader:
             self.eval_dataloader.dataset.grade_only()
         _announce_iterations(len(self.prompts_dataloader), self.prompts_dataloader.dataset.strategy.args)
@@ -48,6 +53,8 @@ class _PaysSteps(ppo_trainer.BasePPOTrainer):
             warning := check_resume(states.get(_CHECKPOINT_KEY), settings, self.args.ckpt.path)
         ):
             logger.warning(warning)
+        if states["data_loader_state_dict"].get("_iterator_finished"):  # Stock would go through that episode again.
+            states["episode"] += 1
         self._journal = Journal(Path(self.args.ckpt.output_dir), settings, states["global_step"])
         return states
 
@@ -109,8 +116,7 @@ def install(trainer: type = StepTrainer, async_trainer: type = StepTrainerAsync)
 
 def _announce_iterations(prompts: int, args: Any) -> None:
     """No flag sets their number, which is also the length of the learning rate's schedule."""
-    if prompts * args.rollout.n_samples_per_prompt < args.train.batch_size:
-        raise ConfigError(f"{prompts} prompts give fewer rollouts than --train.batch_size, so no update would be made")
-    episodes, size = args.train.num_episodes, args.rollout.batch_size
-    most = "at most " if args.algo.dynamic_filtering_enable else ""
-    logger.info(f"{episodes} x {prompts} prompts, {size} at a time: {most}{episodes * -(-prompts // size)} iterations.")
+    flags = dotted_flags(args)
+    if reason := batches.too_few_prompts(prompts, batches.schedule(prompts, flags)[1], flags):
+        raise ConfigError(reason)
+    logger.info(batches.describe_schedule(prompts, flags))

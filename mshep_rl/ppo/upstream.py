@@ -11,6 +11,7 @@ from datetime import datetime
 from functools import cache
 from importlib import metadata, util
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from mshep_rl.errors import ConfigError
@@ -25,7 +26,7 @@ def how_to_install(gpu: bool) -> str:
         return f"{install_line('ppo-cpu')} && pip install --no-deps openrlhf=={TESTED_VERSION}"
     return (
         "pip install vllm==0.29.0 setuptools wheel packaging ninja psutil && "
-        f"pip install --no-build-isolation flash-attn==2.8.3 && {install_line('ppo')}"
+        f"MAX_JOBS=8 pip install --no-build-isolation flash-attn==2.8.3 && {install_line('ppo')}"
     )
 
 
@@ -46,6 +47,17 @@ def finish_arguments(parsed: argparse.Namespace) -> Any:
     except AssertionError as error:
         raise ConfigError(f"OpenRLHF refuses these flags: {error}") from None
     return names["args"]
+
+
+def dotted_flags(args: Any, prefix: str = "") -> dict[str, Any]:
+    """Returns OpenRLHF's nested arguments under the names of their flags."""
+    flags: dict[str, Any] = {}
+    for name, value in vars(args).items():
+        if isinstance(value, SimpleNamespace | argparse.Namespace):
+            flags |= dotted_flags(value, f"{prefix}{name}.")
+        else:
+            flags[prefix + name] = value
+    return flags
 
 
 def _script() -> Path:

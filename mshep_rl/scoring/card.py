@@ -101,6 +101,13 @@ def load_card(model: str | Path, weights: str | None = None) -> Card:
     return card.model_copy(update={"weights": weights or home})
 
 
+def refuse_as_policy(model: str | Path) -> None:
+    """A reward model loads as a language model, but has learnt to write only its labels."""
+    path = Path(model).expanduser()
+    if (path / CARD_FILE).is_file() or (not path.exists() and _released_as(str(model))):
+        raise ConfigError(f"{model} is a reward model, not a policy: give the model that writes solutions")
+
+
 def _released_as(name: str) -> Path | None:
     """By its file's name, or by its name on the hub."""
     names = ((path, (stem, config.read_yaml(path)["weights"].lower())) for stem, path in released().items())

@@ -16,7 +16,7 @@ from mshep_rl.scoring.scorer import Item, LoadedScorer
 TOKEN_VARIABLE = "MSHEP_TOKEN"
 TIMEOUT_S = 180
 RETRY_S = 120.0
-"""How long a server may be away: enough to load a 7B model again."""
+"""How long a server may be away. A longer wait also gives each request as long."""
 _AWAY = (502, 503, 504)  # What a busy server, or a proxy before a restarting one, answers.
 
 
@@ -60,7 +60,7 @@ class RewardClient(LoadedScorer):
 
     def __init__(self, url: str, kind: Kind, retry_s: float = RETRY_S) -> None:
         self._url, self._kind, self._retry_s = base_url(url), kind, retry_s
-        self._http = _connection(TIMEOUT_S)
+        self._http = _connection(max(TIMEOUT_S, retry_s))
         self.card = Description(kind=kind)
 
     def score(self, items: Sequence[Item]) -> list[list[float]]:

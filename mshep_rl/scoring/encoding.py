@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal
 
 from mshep_rl import config
 from mshep_rl.errors import ConfigError
-from mshep_rl.models import text_ids
+from mshep_rl.models import many_ids, text_ids
 
 
 class Encoding(config.Config):
@@ -63,6 +64,15 @@ class Encoder:
     def __call__(self, problem: str, steps: Sequence[str]) -> Encoded:
         texts = [text.strip() for text in (problem, *steps)]
         first, *pieces = self._tokenizer(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+        return self._join(first, pieces)
+
+    def many(self, items: Sequence[tuple[str, Sequence[str]]]) -> list[Encoded]:
+        """Encodes each (problem, steps) as a call would, and tokenizes a text that comes again only once."""
+        texts = [[text.strip() for text in (problem, *steps)] for problem, steps in items]
+        ids = many_ids(self._tokenizer, chain.from_iterable(texts))
+        return [self._join(ids[problem], [ids[step] for step in steps]) for problem, *steps in texts]
+
+    def _join(self, first: list[int], pieces: list[list[int]]) -> Encoded:
         ids, positions = self._start + first + self._after_problem, list[int]()
         starts = []
         for piece in pieces:

@@ -38,6 +38,8 @@ class Layout(config.Config):
     bad: str = "-"
     also_takes: tuple[str, ...] = ()
     """Step rules, beside the card's, whose steps the model may be sent."""
+    ids: dict[Literal["good", "bad", "tag"], int] = config.added_key({})
+    """The token ids that the model was trained with. A tokenizer that gives others is refused."""
 
 
 class LayoutEncoder:
@@ -52,6 +54,20 @@ class LayoutEncoder:
         self._cut = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
         tokens = layout.head == "tokens"
         self.label_ids = label_ids(tokenizer, "layout", good=layout.good, bad=layout.bad) if tokens else []
+        if layout.ids:
+            self._check_ids()
+
+    def _check_ids(self) -> None:
+        found = dict(zip(("good", "bad"), self.label_ids, strict=False))
+        if "tag" in self._layout.ids:
+            example = self("Why?", ["So."])
+            found["tag"] = example.ids[example.positions[0]]
+        if wrong := [key for key, pinned in self._layout.ids.items() if found.get(key) != pinned]:
+            differences = ", ".join(f"{key} is {found.get(key)}, not {self._layout.ids[key]}" for key in wrong)
+            raise ConfigError(
+                f"the tokenizer of {self._tokenizer.name_or_path} gives other token ids than the model was trained "
+                f"with ({differences}), so every score would be wrong: use the tokenizer that was released with it"
+            )
 
     def render(self, problem: str, steps: Sequence[str]) -> str:
         """The text that the model reads."""

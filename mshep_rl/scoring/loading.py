@@ -5,10 +5,11 @@ from pathlib import Path
 
 from mshep_rl import user_code
 from mshep_rl.errors import ConfigError
-from mshep_rl.models import CpuDtype
+from mshep_rl.models import CpuDtype, check_weights, load_config, load_tokenizer
 from mshep_rl.scoring.card import Card, Description, Kind, load_card
 from mshep_rl.scoring.client import RewardClient, is_url, served_card
 from mshep_rl.scoring.function import FunctionScorer, check_scorer
+from mshep_rl.scoring.layout import LayoutEncoder
 from mshep_rl.scoring.scorer import LoadedScorer, Scorer
 
 ScorerSource = str | Path | Scorer | Callable[[str, list[str]], object]
@@ -34,6 +35,14 @@ def describe_scorer(source: ScorerSource, kind: Kind | None = None, weights: str
         card = Description(kind=kind or "prm")
     card.check(_name(source), kind or card.kind)
     return card
+
+
+def check_files(card: Card) -> None:
+    """Refuses a reward model whose weights are not whole, or whose tokenizer writes other ids than its card."""
+    load_config(str(card.weights))
+    check_weights(str(card.weights))
+    if card.layout:
+        LayoutEncoder(card.layout, load_tokenizer(str(card.weights)))
 
 
 def load_scorer(

@@ -1,7 +1,10 @@
-"""Runs `mshep serve` for the length of a `with` block."""
+"""Runs `mshep serve` for the length of a `with` block, and starts it again if it dies."""
 
+import logging
+import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,8 +14,13 @@ from mshep_rl.errors import RunError
 from mshep_rl.models import CpuDtype
 from mshep_rl.processes import free_port, log_tail, supervised
 
+logger = logging.getLogger(__name__)
+
 LOOPBACK = "127.0.0.1"
 START_LIMIT_S = 900
+PAUSE_S = 10
+"""Between two tries to start a server again."""
+_POLL_S = 0.2
 
 
 def serve_command(folder: str | Path, host: str, port: int | str) -> list[str]:
@@ -28,16 +36,57 @@ def served(
     folder: str | Path, log: Path, host: str = LOOPBACK, port: int = 0, flags: Sequence[str] = ()
 ) -> Iterator[str]:
     """Yields the server's URL once it answers. Port 0 is any free one."""
-    port = free_port(host, port)
-    url = str(httpx.URL(scheme="http", host=host, port=port))
-    with supervised([*serve_command(folder, host, port), *flags], log) as process:
-        deadline = time.monotonic() + START_LIMIT_S
-        with httpx.Client(trust_env=False) as http:
-            while not _answers(http, url):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise RunError(f"the reward server for {folder} did not start:\n{log_tail(log)}")
-                time.sleep(0.2)
-        yield url
+    keeper = _Keeper(folder, log, host, free_port(host, port), flags)
+    keeper.start()
+    try:
+        keeper.first_start.result()
+        yield keeper.url
+    finally:
+        keeper.stop.set()
+        keeper.join()
+
+
+class _Keeper(threading.Thread):
+    """Owns the server's process. A server that dies comes back at the same URL, while its clients retry."""
+
+    def __init__(self, folder: str | Path, log: Path, host: str, port: int, flags: Sequence[str]) -> None:
+        super().__init__(daemon=True)
+        self._command, self._log = [*serve_command(folder, host, port), *flags], log
+        self._title = f"reward server for {folder}"
+        self.url = str(httpx.URL(scheme="http", host=host, port=port))
+        self.first_start: Future[None] = Future()
+        self.stop = threading.Event()
+
+    def run(self) -> None:
+        while not self.stop.is_set():
+            try:
+                self._serve_until_it_ends()
+            except (RunError, OSError) as error:
+                if not self.first_start.done():
+                    self.first_start.set_exception(error)
+                    return
+                logger.warning("Trying again, because %s", error)
+                self.stop.wait(PAUSE_S)
+
+    def _serve_until_it_ends(self) -> None:
+        started = time.monotonic()
+        with supervised(self._command, self._log) as process, httpx.Client(trust_env=False) as http:
+            while not _answers(http, self.url):
+                if process.poll() is not None or time.monotonic() > started + START_LIMIT_S:
+                    raise RunError(f"the {self._title} did not start:\n{log_tail(self._log)}")
+                if self.stop.wait(_POLL_S):
+                    return
+            if self.first_start.done():
+                logger.warning("The %s is back, after %.0f s.", self._title, time.monotonic() - started)
+            else:
+                self.first_start.set_result(None)
+            while not self.stop.wait(_POLL_S):
+                if (status := process.poll()) is not None:
+                    logger.warning(
+                        "The %s ended with status %d (see %s). It is starting again, and training waits for it.",
+                        *(self._title, status, self._log),
+                    )
+                    return
 
 
 def _answers(http: httpx.Client, url: str) -> bool:

@@ -22,6 +22,12 @@ logger = logging.getLogger(__name__)
 CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 2048, 16384
 _CHARACTERS_A_TOKEN = 64
 """Far above any real text's. Past it, a solution is refused without the cost of tokenizing it."""
+_OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has an error class only for its own allocator. The CPU, CUDA and cuBLAS each say it in their own words."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY)
 
 
 class RewardModel(LoadedScorer):
@@ -139,7 +145,7 @@ class RewardModel(LoadedScorer):
             else:
                 logits = self._model(input_ids, places)
         except (RuntimeError, MemoryError) as error:
-            if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
+            if is_out_of_memory(error):
                 return None
             raise
         self.batches += 1

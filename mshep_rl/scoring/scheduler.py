@@ -13,6 +13,8 @@ from mshep_rl.scoring.scorer import Item, LoadedScorer
 
 ITEMS_A_TURN = 512
 """What a replica takes at once and sorts by length. More would pad less, and keep the first in line waiting longer."""
+_PLAIN_ITEMS = 64
+"""What any other scorer is given at once. Between two such calls, work that no one waits for is dropped."""
 
 Scores = list[list[float]]
 
@@ -36,10 +38,14 @@ class _PlainReplica:
         return problem, steps
 
     def run(self, rows: Sequence[Item]) -> Iterator[dict[int, list[float] | RewardError]]:
+        for start in range(0, len(rows), _PLAIN_ITEMS):
+            yield from self._run_part(rows[start : start + _PLAIN_ITEMS], start)
+
+    def _run_part(self, rows: Sequence[Item], start: int) -> Iterator[dict[int, list[float] | RewardError]]:
         try:
-            yield dict(enumerate(self._scorer.score(rows)))
+            yield dict(enumerate(self._scorer.score(rows), start))
         except MshepError:  # Only the request that holds the failing solution is to be refused.
-            for index, row in enumerate(rows):
+            for index, row in enumerate(rows, start):
                 try:
                     yield {index: self._scorer.score([row])[0]}
                 except MshepError as error:
@@ -51,6 +57,10 @@ class _Job:
     items: Sequence[Item]
     result: "asyncio.Future[Scores]"
     scores: dict[int, list[float]] = field(default_factory=dict)
+
+
+_Row = tuple[Any, tuple[_Job, int]]
+"""An encoded solution, with its job and its place in that job."""
 
 
 class Scheduler:
@@ -92,8 +102,9 @@ class Scheduler:
             self._arrived.wait_for(lambda: self._jobs)
             room, jobs = min(ITEMS_A_TURN, math.ceil(self.items / len(self._replicas))), list[_Job]()
             while self._jobs and (room > 0 or not jobs):
-                jobs.append(self._jobs.popleft())
-                room -= len(jobs[-1].items)
+                if not (job := self._jobs.popleft()).result.cancelled():
+                    jobs.append(job)
+                    room -= len(job.items)
             return jobs
 
     def _run(self, replica: _Replica, jobs: list[_Job]) -> None:
@@ -109,6 +120,14 @@ class Scheduler:
             else:
                 rows += own
                 owners += [(job, index) for index in range(len(own))]
+        waiting = list(zip(rows, owners, strict=True))
+        while waiting:
+            waiting = self._score(replica, waiting)
+
+    def _score(self, replica: _Replica, waiting: list[_Row]) -> list[_Row]:
+        """Stops early once a client has gone, and then returns the rows that others still wait for."""
+        rows, owners = zip(*waiting, strict=True)
+        jobs, left = {job for job, _ in owners}, set(range(len(rows)))
         for results in replica.run(rows):
             answers: dict[_Job, Scores | Exception] = {}
             for row, result in results.items():
@@ -120,6 +139,10 @@ class Scheduler:
                 if len(job.scores) == len(job.items):
                     answers[job] = [job.scores[k] for k in range(len(job.items))]
             _answer(answers)
+            left -= results.keys()
+            if any(job.result.cancelled() for job in jobs):
+                break
+        return [waiting[row] for row in sorted(left) if not owners[row][0].result.cancelled()]
 
 
 def _answer(answers: dict[_Job, Scores | Exception]) -> None:

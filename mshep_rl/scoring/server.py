@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from mshep_rl.errors import DataError, MshepError
 from mshep_rl.scoring import stock
-from mshep_rl.scoring.gate import Gate, busy
+from mshep_rl.scoring.gate import Gate, busy, unless
 from mshep_rl.scoring.scheduler import Scheduler, Scores
 from mshep_rl.scoring.scorer import Item, LoadedScorer
 from mshep_rl.shaping.pooling import solution_score
@@ -67,6 +67,7 @@ def create_app(
         lambda: sum(getattr(replica, "batches", 0) for replica in replicas)
     )
     app, stock_requests = FastAPI(title="mshep serve", openapi_url=None), 0
+    app.state.gate = gate
 
     async def run(items: list[Item]) -> Scores:
         if scheduler.items and scheduler.items + len(items) > queue:
@@ -100,7 +101,10 @@ def create_app(
         async def respond(request: Request) -> Response:
             try:
                 async with gate.body(request) as body:
-                    response = JSONResponse(await handle(body))
+                    # Once the body is read, the only message left is that the client has gone.
+                    if (answered := await unless(handle(body), request.receive())) is None:
+                        raise ClientDisconnect
+                    response = JSONResponse(answered.result())
             except (HTTPException, ValidationError, MshepError, ClientDisconnect) as error:
                 response = _refusal(error)
             requests.labels(response.status_code).inc()
@@ -135,4 +139,6 @@ def _refusal(error: Exception) -> JSONResponse:
         faults = error.errors(include_input=False, include_url=False)
         detail = "; ".join(f"{'.'.join(map(str, fault['loc'])) or 'body'}: {fault['msg']}" for fault in faults)
         return JSONResponse({"detail": detail}, 422)
-    return JSONResponse({"detail": str(error)}, 422 if isinstance(error, DataError | ClientDisconnect) else 500)
+    if isinstance(error, ClientDisconnect):  # No one hears this, but it is counted.
+        return JSONResponse({"detail": "the client has gone"}, 499)
+    return JSONResponse({"detail": str(error)}, 422 if isinstance(error, DataError) else 500)

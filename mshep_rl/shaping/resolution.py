@@ -56,11 +56,23 @@ class Resolved:
         return {key: {"value": value, "source": self.sources[key]} for key, value in self.values.items()}
 
 
-def resolve(shaping: Shaping, flags: Mapping[str, Any] | None = None) -> Resolved:
-    """`flags` are those given explicitly. A flag or a key beats the default, and two that differ are refused."""
+def resolve(
+    shaping: Shaping, flags: Mapping[str, Any] | None = None, overrides: Mapping[str, Any] | None = None
+) -> Resolved:
+    """`flags` are those given explicitly. A flag or a key beats the default, and two that differ are refused.
+
+    `overrides` replace single values of the config first, by their dotted keys.
+    """
+    if overrides:
+        changed = config.override(shaping.as_written(), *overrides.items())
+        shaping = config.validate(Shaping, changed, "--mshep.shaping.KEY")
     flags, values, warnings = flags or {}, _flat(shaping), []
     written = _flat(shaping, exclude_unset=True)
     sources = {key: "default" if written.get(key) is None else "config" for key in values}
+    for override in overrides or ():
+        for key in values:
+            if f"{key}.".startswith(f"{override}.") or override.startswith(f"{key}."):
+                sources[key] = f"--mshep.shaping.{override}"
 
     def settle(key: str, default: Any, use_flag: bool = True) -> Any:
         if use_flag and (flag := FLAGS.get(key, "")) in flags:

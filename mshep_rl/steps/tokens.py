@@ -20,8 +20,8 @@ class TokenSteps:
     """For each step, the index of the token that holds its last character. Two steps can share one."""
 
 
-def decode(tokenizer: Any, ids: Sequence[int]) -> str:
-    return str(tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False))
+def decode(tokenizer: Any, ids: Sequence[int], keep_special: bool = False) -> str:
+    return str(tokenizer.decode(list(ids), skip_special_tokens=not keep_special, clean_up_tokenization_spaces=False))
 
 
 def locate_steps(tokenizer: Any, ids: Sequence[int], rule: StepRule) -> TokenSteps:

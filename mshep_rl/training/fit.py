@@ -1,6 +1,5 @@
 """Runs transformers' Trainer with our settings and progress, in one process or in each of torchrun's."""
 
-import hashlib
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -8,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.data import Subset
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments, set_seed
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from mshep_rl import progress
 from mshep_rl.data.digests import model_digest
+from mshep_rl.disk import naming_a_full_disk
 from mshep_rl.errors import DataError, RunError
 from mshep_rl.models import context_length, uses_bfloat16
 from mshep_rl.processes import is_first_rank, ranks
 from mshep_rl.training.checkpoints import Checkpoints
+from mshep_rl.training.examples import Examples
 from mshep_rl.training.settings import Training
 from mshep_rl.training.zero import deepspeed_config
 
@@ -30,27 +32,24 @@ def length_limit(model: Any, settings: Training) -> int:
 
 def fit(
     model: Any,
-    examples: Sequence[Any],
+    examples: Examples[Any],
     collate: Callable[[list[Any]], Batch],
     loss: Callable[[Any, Batch], torch.Tensor],
     settings: Training,
     seed: int,
     out: Path,
-    order: Callable[[int], Sequence[Any]] | None = None,
+    order: Callable[[int], Sequence[int]] | None = None,
 ) -> dict[str, Any]:
     """Trains `model`, saves it in `out`, and reports the mean loss over each tenth of the run.
 
     `loss` is a mean over the examples of one forward pass. `order`, given how many examples the whole run takes,
-    returns them, in place of shuffled epochs.
+    returns their indices, in place of shuffled epochs.
     """
     if not examples:
         raise DataError("there is nothing to train on")
-    digest = hashlib.sha256()
-    for example in examples:
-        digest.update(repr(example).encode())
     identity = settings.identity | {"seed": seed, "ranks": ranks()}
     checkpoints = Checkpoints(
-        out, identity | {"model": model_digest(model.name_or_path or "new"), "data": digest.hexdigest()[:16]}
+        out, identity | {"model": model_digest(model.name_or_path or "new"), "data": examples.digest}
     )
 
     class LossTrainer(Trainer):
@@ -73,22 +72,25 @@ def fit(
 
     steps = settings.steps or math.ceil((settings.epochs or 1) * math.ceil(len(examples) / settings.batch_size))
     arguments = _arguments(settings, steps, seed, checkpoints.folder)
-    dataset = examples
+    dataset: Any = examples
+    different = len(examples)
     if order is not None:
-        dataset, arguments.train_sampling_strategy = order(steps * settings.batch_size), "sequential"
+        dataset, arguments.train_sampling_strategy = Subset(dataset, order(steps * settings.batch_size)), "sequential"
+        different = len(set(dataset.indices))
     trained = _with_lora(model, settings.lora_rank, seed) if settings.lora_rank else model
     trainer = LossTrainer(trained, arguments, collate, dataset, callbacks=[Callbacks()])
     trainer.model_accepts_loss_kwargs = False  # So that Trainer averages the losses that it accumulates.
     trainer.remove_callback(PrinterCallback)
     progress.report("training steps", 0, steps)
-    trainer.train(resume_from_checkpoint=str(latest) if (latest := checkpoints.latest()) else None)
-    state = trainer.accelerator.get_state_dict(trainer.deepspeed) if settings.zero_stage == 3 else None
-    if is_first_rank():
-        (trained.merge_and_unload() if settings.lora_rank else model).save_pretrained(out, state_dict=state)
+    with naming_a_full_disk(out):
+        trainer.train(resume_from_checkpoint=str(latest) if (latest := checkpoints.latest()) else None)
+        state = trainer.accelerator.get_state_dict(trainer.deepspeed) if settings.zero_stage == 3 else None
+        if is_first_rank():
+            (trained.merge_and_unload() if settings.lora_rank else model).save_pretrained(out, state_dict=state)
     trainer.accelerator.wait_for_everyone()
     unset_hf_deepspeed_config()  # Or ZeRO-3 would shard the next model that this process loads.
     losses = [round(entry["loss"], 4) for entry in trainer.state.log_history if "loss" in entry]
-    seen = min(len(set(map(id, dataset))), steps * settings.batch_size)
+    seen = min(different, steps * settings.batch_size)
     return {"examples": len(examples), "examples_seen": seen, "steps": steps, "loss": losses}
 
 

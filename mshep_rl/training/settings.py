@@ -62,9 +62,11 @@ class Training(Config):
     def passes(self, ranks: int, section: str = "") -> tuple[int, int]:
         """The examples in one forward pass, and the passes that each rank makes for one optimizer step."""
         micro = self.micro_batch_size or max(self.batch_size // ranks, 1)
-        if self.batch_size % (micro * ranks):
+        if rest := self.batch_size % (micro * ranks):
+            nearest = filter(None, (self.batch_size - rest, self.batch_size - rest + micro * ranks))
             raise ConfigError(
-                f"{section}batch_size={self.batch_size} must be a multiple of {ranks} ranks × {micro} a pass"
+                f"{section}batch_size={self.batch_size} must be a multiple of {ranks} ranks × {micro} a pass: "
+                f"use {' or '.join(map(str, nearest))}"
             )
         return micro, self.batch_size // (micro * ranks)
 

@@ -1,20 +1,24 @@
 """Fine-tunes a generator on worked solutions."""
 
 import logging
-from collections.abc import Sequence
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from mshep_rl.disk import naming_a_full_disk
 from mshep_rl.errors import DataError
-from mshep_rl.models import prompt_ids, text_ids, unwrapped
+from mshep_rl.models import PROCESSOR_FILES, many_ids, saved_file, unwrapped
 from mshep_rl.packing import logits_at
 from mshep_rl.processes import is_first_rank
 from mshep_rl.records import Problem
 from mshep_rl.tasks import Task
 from mshep_rl.training.checkpoints import remove_checkpoints
+from mshep_rl.training.examples import in_chunks, read_all, shared_examples
 from mshep_rl.training.fit import Batch, fit, length_limit
 from mshep_rl.training.settings import Training
 
@@ -27,20 +31,38 @@ Example = tuple[list[int], list[int]]
 
 
 def fine_tune(
-    model: Any, tokenizer: Any, problems: Sequence[Problem], task: Task, settings: Training, seed: int, out: Path
+    model: Any, tokenizer: Any, problems: Iterable[Problem], task: Task, settings: Training, seed: int, out: Path
 ) -> dict[str, Any]:
-    """Trains on each problem's `solution`, with no loss on the prompt, and saves the model in `out`."""
-    examples = [_example(problem, task, tokenizer) for problem in problems]
-    kept = [example for example in examples if sum(map(len, example)) <= length_limit(model, settings)]
-    if too_long := len(examples) - len(kept):
-        logger.warning(
-            "Left out %d of %d examples, which pass %d tokens.", too_long, len(examples), length_limit(model, settings)
-        )
-    report = fit(model, kept, _collate, _loss, settings, seed, out)
+    """Trains on each problem's `solution`, with no loss on the prompt, and saves the model in `out`.
+
+    Of several ranks on one machine, only the first reads `problems`.
+    """
+    limit, counts = length_limit(model, settings), Counter(too_long=0)
+
+    def make() -> Iterator[Example]:
+        rows = read_all(problems)
+        for chunk in in_chunks(rows):
+            kept = [example for example in _examples(chunk, task, tokenizer) if sum(map(len, example)) <= limit]
+            counts["too_long"] += len(chunk) - len(kept)
+            yield from kept
+        if counts["too_long"]:
+            logger.warning("Left out %d of %d examples, which pass %d tokens.", counts["too_long"], len(rows), limit)
+
+    with shared_examples(make) as examples:
+        report = fit(model, examples, _collate, _loss, settings, seed, out)
     if is_first_rank():
-        tokenizer.save_pretrained(out)
+        with naming_a_full_disk(out):
+            tokenizer.save_pretrained(out)
+            _copy_processor(model, out)
         remove_checkpoints(out)
-    return report | {"too_long": too_long}
+    return report | counts
+
+
+def _copy_processor(model: Any, out: Path) -> None:
+    """vLLM and OpenRLHF need these files for a model that also reads images."""
+    for name in PROCESSOR_FILES if hasattr(model.config, "vision_config") and model.name_or_path else ():
+        if file := saved_file(model.name_or_path, name):
+            shutil.copyfile(file, out / name)
 
 
 def _loss(model: Any, batch: Batch) -> torch.Tensor:
@@ -54,11 +76,14 @@ def _loss(model: Any, batch: Batch) -> torch.Tensor:
     return -logits.log_softmax(-1)[rows, next_tokens[supervised]].mean()
 
 
-def _example(problem: Problem, task: Task, tokenizer: Any) -> Example:
-    if not problem.solution:
-        raise DataError(f"problem {problem.id} has no worked `solution` to fine-tune on")
-    prompt = prompt_ids(tokenizer, task.render(problem.problem, tokenizer))
-    return prompt, [*text_ids(tokenizer, problem.solution), tokenizer.eos_token_id]
+def _examples(problems: Sequence[Problem], task: Task, tokenizer: Any) -> list[Example]:
+    for problem in problems:
+        if not problem.solution:
+            raise DataError(f"problem {problem.id} has no worked `solution` to fine-tune on")
+    texts = [(task.render(problem.problem, tokenizer), str(problem.solution)) for problem in problems]
+    prompts = many_ids(tokenizer, (prompt for prompt, _ in texts), special=True)
+    responses = many_ids(tokenizer, (response for _, response in texts))
+    return [(prompts[prompt], [*responses[response], tokenizer.eos_token_id]) for prompt, response in texts]
 
 
 def _collate(examples: list[Example]) -> Batch:

@@ -19,12 +19,14 @@ CALIBRATION_BINS = 10
 
 def split_by_problem(solutions: Sequence[Solution], share: float) -> tuple[list[Solution], list[Solution]]:
     """Returns the solutions for training and for validation. No problem gets into both, under any id or spelling."""
-    texts = {wording(row.problem): " ".join(row.problem.casefold().split()) for row in solutions}
+    wordings = {problem: wording(problem) for problem in {row.problem for row in solutions}}
+    last_copies = {wordings[row.problem]: row.problem for row in solutions}
+    texts = {key: " ".join(problem.casefold().split()) for key, problem in last_copies.items()}
     problems = sorted(texts, key=lambda key: hashlib.sha256(texts[key].encode()).digest())
     held_out = set(problems[: min(int(share * len(problems)), MOST_PROBLEMS)])
     training, validation = list[Solution](), list[Solution]()
     for row in solutions:
-        (validation if wording(row.problem) in held_out else training).append(row)
+        (validation if wordings[row.problem] in held_out else training).append(row)
     return training, validation
 
 

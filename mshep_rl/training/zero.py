@@ -3,9 +3,13 @@
 import os
 import sys
 from importlib import util
+from pathlib import Path
 from typing import Any
 
 from mshep_rl.errors import ConfigError
+from mshep_rl.models import load_model
+from mshep_rl.processes import ranks
+from mshep_rl.training.settings import Training
 
 _FROM_TRAINER = (
     "train_batch_size",
@@ -25,6 +29,31 @@ def deepspeed_config(stage: int, gpu: bool) -> dict[str, Any]:
         _run_on_cpus()
         zero |= dict.fromkeys(("reduce_bucket_size", "allgather_bucket_size"), 10**7)  # The default is 2 GB a rank.
     return dict.fromkeys(_FROM_TRAINER, "auto") | {"bf16": {"enabled": "auto"}, "zero_optimization": zero}
+
+
+def load_for_training(name: str | Path, settings: Training) -> tuple[Any, Any]:
+    """Returns the model and its tokenizer. Under ZeRO-3, a rank loads only its own shard of each weight.
+
+    transformers does that only while it sees a DeepSpeed config. Without one, every rank holds all weights in float32.
+    """
+    import torch
+    from transformers.integrations.deepspeed import HfDeepSpeedConfig, unset_hf_deepspeed_config
+
+    if not settings.zero_stage:
+        return load_model(name, training=True)
+    gpu = torch.cuda.is_available()
+    config = deepspeed_config(settings.zero_stage, gpu)
+    micro, passes = settings.passes(ranks())
+    config |= dict(zip(_FROM_TRAINER, (settings.batch_size, micro, passes, 1.0), strict=True))
+    if gpu:
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+    seen_while_it_lives = HfDeepSpeedConfig(config | {"bf16": {"enabled": gpu}})
+    try:
+        # On a GPU, DeepSpeed rounds the weights to bfloat16 before it makes its own copy in float32.
+        return load_model(name, training=True, cpu_dtype="bfloat16" if gpu else None)
+    finally:
+        unset_hf_deepspeed_config()
+        del seen_while_it_lives
 
 
 def _run_on_cpus() -> None:

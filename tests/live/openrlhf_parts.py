@@ -9,7 +9,7 @@ from openrlhf.trainer.ppo_utils.samples_generator import SamplesGenerator
 from openrlhf.trainer.ray.vllm_engine import _load_agent_executor
 
 from mshep_rl import config
-from mshep_rl.ppo import launcher, reward_models
+from mshep_rl.ppo import checks, reward_models
 from mshep_rl.ppo.experience_maker import StepExperienceMaker
 from mshep_rl.ppo.flags import read_flags
 from mshep_rl.shaping import Shaping, load_shaping
@@ -23,7 +23,7 @@ def parse(shaping, flags="", check_models=False):
     settings = load_shaping(shaping) if isinstance(shaping, str) else config.validate(Shaping, shaping, "test")
     line = f"{STOCK} --mshep.env lab {'' if check_models else '--mshep.prm p --mshep.orm o'} {flags}"
     plan = read_flags(line.split(), find_shaping=lambda _: settings)
-    args, _ = launcher.prepare(plan, gpu=False)
+    args, _ = checks.prepare(plan, gpu=False)
     args.mshep = reward_models.check(plan.rewards) if check_models else plan.rewards
     return args
 

@@ -40,3 +40,19 @@ def test_log_probs_and_gradients_equal_stocks(in_process, side, entropy, tokens)
         (log_probs * weights).mean().backward()
     for own, plain in zip(ours.parameters(), stock.parameters(), strict=True):
         torch.testing.assert_close(own.grad, plain.grad, atol=1e-4, rtol=1e-3)
+
+
+def test_after_a_resume_adams_state_holds_no_offload_buffers(in_process):
+    """On a GPU, torch would have loaded the saved buffers onto the device, where they would stay."""
+    from deepspeed.runtime.zero.offload_states import offload_adam_states
+
+    from mshep_rl.ppo.strategy import drop_offload_buffers
+
+    (weight := torch.nn.Parameter(torch.ones(3))).grad = torch.ones(3)
+    saved, resumed = (torch.optim.Adam([weight]) for _ in range(2))
+    saved.step()
+    offload_adam_states(saved, "cpu")
+    resumed.load_state_dict(saved.state_dict())
+    assert len(resumed.state[weight]) == 5
+    drop_offload_buffers(resumed)
+    assert resumed.state[weight].keys() == {"step", "exp_avg", "exp_avg_sq"}

@@ -7,15 +7,14 @@ import sys
 CODE = """
 import sys
 from mshep_rl.errors import ConfigError
-from mshep_rl.ppo import launcher
+from mshep_rl.ppo import checks, cluster
 from mshep_rl.ppo.flags import read_flags
 
-launcher.check_install = lambda _: None
-args, options = launcher.prepare(read_flags(sys.argv[1:]), gpu=True)
+args, options = checks.prepare(read_flags(sys.argv[1:]), gpu=True)
 print(args.ds.param_dtype, args.ds.attn_implementation, args.vllm.sync_backend, args.actor.num_gpus_per_node)
 print(sorted(options), [name for name in sys.modules if name.startswith(("mshep_rl.ppo.cpu", "vllm"))])
 try:
-    with launcher.cluster.connected(**options):
+    with cluster.connected(**options):
         print("connected")
 except ConfigError as error:
     print(error)

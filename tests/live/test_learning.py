@@ -54,12 +54,16 @@ def test_two_rounds_on_a_functions_scores_alone_raise_accuracy(toy, tmp_path):
 
 
 def test_with_the_scorers_sign_flipped_accuracy_falls(toy, tmp_path):
+    """It also has two ranks, and a last batch of three micro-batches, on which stock OpenRLHF hangs."""
     (tmp_path / "shaping.yaml").write_text(json.dumps(STEP_REWARDS_ALONE))
     flags = f"""--mshep.env lab --mshep.shaping {tmp_path}/shaping.yaml --mshep.prm tests.user_code:minus_seven
-        --data.input_key input --data.max_samples 384 --rollout.batch_size 64 --rollout.micro_batch_size 64
-        --train.batch_size 16 --train.micro_batch_size 16 --actor.adam.lr 1e-3 --actor.num_gpus_per_node 1"""
+        --data.input_key input --data.max_samples 368 --rollout.batch_size 64 --rollout.micro_batch_size 16
+        --train.batch_size 16 --train.micro_batch_size 8 --actor.adam.lr 1e-3 --actor.num_gpus_per_node 2"""
     run_to_its_end(toy, tmp_path, flags, module="mshep_rl.train_ppo_ray")
     assert gain([row["mshep/accuracy"] for row in logged(tmp_path)]) < -MARGIN / 2
+    assert [row["rollout/num_samples"] for row in logged(tmp_path)] == [64] * 5 + [32]
+    assert "Left out 16 of the 48 prompts" in (tmp_path / "log").read_text()
+    assert (tmp_path / "out" / "model.safetensors").is_file()
 
 
 def test_the_example_that_is_not_maths(smollm2_tokenizer, tmp_path):

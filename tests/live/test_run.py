@@ -23,6 +23,7 @@ TINY = "data.validation_problems=4 sft.steps=20 sft.lr=0.03 sample.problems=4 la
 TINY += " jobs=2 ppo.flags.rollout.max_new_tokens=16"
 TINY += "".join(f" {stage}.max_new_tokens=16" for stage in ("sample", "label", "verify", "evaluate"))
 LIGHT = "ppo.shaping.advantage.estimator=reinforce ppo.shaping.kl.placement=none"  # Two models fewer to start.
+PPO = f"{LIGHT} ppo.shaping.terminal.orm_weight=1 ppo.iterations=16"
 UPSTREAM = ("data", "sft", "sample", "label", "prm", "orm", "verify")
 
 
@@ -100,10 +101,15 @@ def out(recipe, tmp_path_factory):
     return out
 
 
-def test_orm_ppo_stays_on_loopback_and_ctrl_c_leaves_no_process(recipe, out):
-    with mshep_run(f"{recipe} ppo.shaping=orm {LIGHT} ppo.iterations=1000", out) as run:
-        run.wait_for(out / "ppo.partial" / "metrics.jsonl")
-        wait_until(follow_jsonl(out / "ppo.partial" / "metrics.jsonl"))
+def test_ppo_stays_on_loopback_outlives_its_reward_server_and_ctrl_c_leaves_no_process(recipe, out):
+    metrics = out / "ppo.partial" / "metrics.jsonl"
+    with mshep_run(f"{recipe} {PPO}", out) as run:
+        run.wait_for(metrics)
+        servers = [process for process in filter(alive, run.seen) if f"{out}/orm" in process.cmdline()]
+        servers[0].kill()
+        wait_until(lambda: not run.running() or "is back, after" in run.stderr)
+        run.wait_for(out / "ppo.partial/ckpt/checkpoints_ppo_ray/_actor/global_step4/metric.json")
+        assert "It is starting again" in run.stderr
         commands, addresses = [], set()
         for process in filter(alive, run.seen):
             with suppress(psutil.NoSuchProcess):
@@ -119,15 +125,16 @@ def test_orm_ppo_stays_on_loopback_and_ctrl_c_leaves_no_process(recipe, out):
     assert addresses
     assert all(ip_address(address.removeprefix("::ffff:")).is_loopback for address in addresses), addresses
     assert "Traceback" not in run.stderr
-    row = follow_jsonl(out / "ppo.partial" / "metrics.jsonl")()[0]
-    assert row["return"] == pytest.approx(row["mshep/orm_score"]) and "mshep/step_score" not in row
+    row = follow_jsonl(metrics)()[0]
+    assert row["mshep/orm_reward"] == pytest.approx(row["mshep/orm_score"])
+    assert row["return"] == pytest.approx(row["mshep/reward"], abs=1e-4)
     assert not row.keys() & {"kl", "mshep/kl_reward"}  # With no reference model, it was not measured.
     assert "ppo" not in json.loads((out / "results.json").read_text())
 
 
 def test_the_run_resumes_to_its_end_and_then_has_nothing_to_do(recipe, out):
-    before = finish_times(out)
-    with mshep_run(f"{recipe} {LIGHT} ppo.iterations=2", out) as run:
+    before, begun = finish_times(out), follow_jsonl(out / "ppo.partial" / "metrics.jsonl")()
+    with mshep_run(f"{recipe} {PPO}", out) as run:
         assert run.finish() == 0, run.stderr
     after, results = finish_times(out), json.loads((out / "results.json").read_text())
     assert after.items() > before.items()
@@ -139,21 +146,24 @@ def test_the_run_resumes_to_its_end_and_then_has_nothing_to_do(recipe, out):
     assert results["verification"].keys() >= {"n", "self_consistency", "orm", "prm", "pass_at_n"}
     labelled = read_solutions(out / "label" / "labels.jsonl")
     assert results["labeling"]["paper_completions"] == 2 * sum(len(row.steps[:-1]) for row in labelled)
-    assert (results["ppo"]["iterations"], results["ppo"]["rollouts"]) == (2, 16)
+    assert (results["ppo"]["iterations"], results["ppo"]["rollouts"]) == (16, 128)
+    rows = follow_jsonl(out / "ppo" / "metrics.jsonl")()
+    assert rows[:4] == begun[:4] and [row["iteration"] for row in rows] == list(range(1, 17))
+    assert not (out / "ppo" / "ckpt").exists()
     assert results["ppo"]["steps_paid"] > 0 and results["ppo"]["weight_change"] > 0
     assert any("labels are bad, because" in warning for warning in results["warnings"])
     assert "not that accuracy rises" in run.stdout
     prompt = json.loads((out / "ppo" / "prompts.jsonl").read_text().splitlines()[0])
     assert prompt["prompt"].endswith(f"user\n{prompt['problem']}<|im_end|>\n<|im_start|>assistant\n")
 
-    with mshep_run(f"{recipe} {LIGHT} ppo.iterations=2 --json", out) as again:
+    with mshep_run(f"{recipe} {PPO} --json", out) as again:
         assert again.finish() == 0
     assert (json.loads(again.stdout), finish_times(out)) == (results, after)
 
 
 def test_an_ablation_shares_stages_and_records_a_failed_arm_without_losing_the_others(recipe, out, tmp_path):
     """Its first arm is the run that has just ended. RFT fails, since a model this small is never right."""
-    name, *overrides = f"{recipe} {LIGHT} ppo.iterations=2".split()
+    name, *overrides = f"{recipe} {PPO}".split()
     arms = {"ppo": {}, "rft": {"method": "rft"}, "sft": {"method": "sft"}}
     (tmp_path / "mine.yaml").write_text(json.dumps({"recipe": name, "seeds": [0], "arms": arms}))
     shutil.copytree(out, (root := tmp_path / "ablation") / "ppo" / "seed-0")

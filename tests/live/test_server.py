@@ -1,7 +1,9 @@
 """The real reward server. test_agent.py has OpenRLHF's own client ask it."""
 
 import asyncio
+import json
 import re
+import socket
 import threading
 from contextlib import suppress
 
@@ -14,9 +16,11 @@ from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.scoring import gate
 from mshep_rl.scoring.batching import BatchingClient
 from mshep_rl.scoring.client import RewardClient, served_card
+from mshep_rl.scoring.loading import load_scorer
 from mshep_rl.scoring.local_server import served
 from mshep_rl.scoring.model import RewardModel
 from mshep_rl.scoring.server import create_app
+from tests.helpers import wait_until
 
 PROBLEM, STEPS = "Start 1 #1 wins 2 ?", ["#1 1 +2 = 3\n", "The answer is: 3"]
 
@@ -170,6 +174,42 @@ def test_two_replicas_behind_a_token_finish_what_they_accepted_on_sigterm(judges
                         child.terminate()
                         return await replies, await asyncio.to_thread(child.wait, 30)
 
-        replies, status = asyncio.run(ask_and_terminate())
+        with socket.create_connection(("127.0.0.1", httpx.URL(url).port), 30) as stalled:
+            start = (
+                "POST /score HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer open-sesame\r\nContent-Length: 99\r\n\r\n{"
+            )
+            stalled.sendall(start.encode())
+            replies, status = asyncio.run(ask_and_terminate())
+            assert stalled.recv(100).startswith(b"HTTP/1.1 503")
     assert [reply["step_scores"] for _, reply in replies] == [[pytest.approx(offline, abs=1e-5)] * 500] * 3
     assert status == 0 and "open-sesame" not in (tmp_path / "log").read_text()
+
+
+def test_a_stalled_upload_is_timed_out(monkeypatch):
+    monkeypatch.setattr(gate, "STALL_S", 0.05)
+
+    async def stalling():
+        yield b"{"
+        await asyncio.sleep(600)
+
+    async def ask():
+        transport = httpx.ASGITransport(create_app([load_scorer(lambda problem, steps: [0.5] * len(steps))]))
+        async with httpx.AsyncClient(transport=transport, base_url="http://test") as client:
+            return [
+                (await client.post("/score", **sent)).status_code
+                for sent in ({"content": stalling()}, {"json": body()})
+            ]
+
+    assert asyncio.run(ask()) == [408, 200]
+
+
+def test_work_is_dropped_once_its_client_has_gone(urls):
+    url, items = urls["prm"], [{"problem": f"{k}", "steps": ["1 " * 200]} for k in range(4096)]
+    before = metric(url, "mshep_batches")
+    with socket.create_connection(("127.0.0.1", httpx.URL(url).port), 30) as leaving:
+        content = json.dumps({"items": items}).encode()
+        leaving.sendall(f"POST /score HTTP/1.1\r\nHost: a\r\nContent-Length: {len(content)}\r\n\r\n".encode() + content)
+        wait_until(lambda: metric(url, "mshep_batches") > before)
+    wait_until(lambda: metric(url, "mshep_queued_solutions") == 0)
+    assert post(f"{url}/score", json=body(), timeout=300).status_code == 200
+    assert metric(url, "mshep_batches") - before < 500  # The whole request would take over 800.

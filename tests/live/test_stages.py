@@ -1,17 +1,21 @@
 """The recipes' stages around PPO, in this process and at a tiny size. tests/recipes runs the full-size ones whole."""
 
+from contextlib import suppress
+
 import pytest
 
 from mshep_rl.data import read_problems, read_solutions, write_jsonl
+from mshep_rl.data.appending import Appender
+from mshep_rl.generation import sample_solutions
 from mshep_rl.models import load_tokenizer
-from mshep_rl.pipeline import runner
+from mshep_rl.pipeline import candidates, runner
 from mshep_rl.pipeline.budget import budget, choose_prompts
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.stage import Job
-from mshep_rl.pipeline.stages import rft
+from mshep_rl.pipeline.trial import as_trial
 from mshep_rl.pipeline.worker import run_stage
-from mshep_rl.records import Solution
 from tests import full_size, user_code
+from tests.helpers import stage_of
 
 TINY = """data.train_problems=400 data.validation_problems=4 data.test_problems=4 sft.steps=40 sample.problems=8
 label.n=2 prm.steps=2 orm.steps=2 verify.n=2 method=rft verify_policy=true ppo.iterations=1 rft.lr=0.02"""
@@ -74,12 +78,15 @@ def test_prompts_that_pass_max_len_are_left_out_and_counted(lab_model, caplog):
 
 
 def test_the_lab_with_rft(tmp_path, monkeypatch):
-    def one_right(generator, problems, n, *_):
+    def one_right(generator, problems, n, *others, **options):
         """So young a model is seldom right."""
-        asked.extend([problem.id for problem in problems] * n)
-        return [Solution(**p.row(), steps=["The answer is: 1"], correct=k < 2) for k, p in enumerate(problems)]
+        rows = sample_solutions(generator, problems, n, *others, **options)
+        if n == 1 and others[0].temperature == 1:
+            asked.extend(problem.id for problem in problems)
+            return [row.model_copy(update={"correct": k < 2}) for k, row in enumerate(rows)]
+        return rows
 
-    monkeypatch.setattr(rft, "sample_solutions", one_right)
+    monkeypatch.setattr(candidates, "sample_solutions", one_right)
     asked = []
     reports = run_stages(load_recipe("lab", TINY.split()), tmp_path)
     assert 0.5 < reports["label"]["oracle_agreement"] <= 1
@@ -123,3 +130,46 @@ def test_a_users_checker_step_rule_labeller_scorer_and_stage_in_one_recipe(toy, 
     assert reports["words"]["words"] == 2 * sum(
         len(row.text.split()) for row in read_solutions(root / "evaluate/rft_test.jsonl")
     )
+
+
+@pytest.mark.parametrize("name", ["verify", "evaluate", "rollouts"])
+def test_an_interrupted_stage_draws_and_scores_nothing_twice(name, toy, judges, tmp_path, monkeypatch):
+    """The splits use the same ids, for different problems."""
+    for split, numbers in (("train", range(12)), ("validation", range(20, 25)), ("test", range(40, 45))):
+        rows = [{"id": k, "problem": f"Start {n}", "answer": 7} for k, n in enumerate(numbers)]
+        write_jsonl(tmp_path / f"{split}.jsonl", rows)
+    task = {split: tmp_path / f"{split}.jsonl" for split in ("train", "validation", "test")}
+    short = {"max_new_tokens": 24, "batch_size": 1}
+    keys = {"task": task | {"prompt": "The {problem} ?\n"}, "model": str(toy / "policy"), "sft": None, "orm": None}
+    keys |= {"given": {"prm": str(judges["prm"])}, "method": "rft", "sample": short, "verify": short | {"n": 2}}
+    keys |= {"evaluate": short, "rft": {"steps": 1}}
+    keys["ppo"] = {"iterations": 3, "shaping": "clip", "flags": {"rollout": {"max_new_tokens": 24, "batch_size": 6}}}
+    expected = run_stages(recipe := load_recipe(keys), root := tmp_path / "run")[name]
+
+    monkeypatch.setattr(candidates, "_SCORED_AT_ONCE", 8)
+    stage, job, added, add = stage_of(recipe, name), Job(root, tmp_path / "again"), [], Appender.add
+
+    def add_or_stop(*arguments):
+        add(*arguments)
+        added.append(None)
+        if len(added) % 7 == 0:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Appender, "add", add_or_stop)
+    for _ in range(10):
+        with suppress(KeyboardInterrupt):
+            assert run_stage(stage, job) == expected
+            break
+    assert len(added) == {"verify": 2 * 10, "evaluate": 2 * 10, "rollouts": 12}[name]
+    assert sorted(file.name for file in job.out.iterdir()) == sorted(file.name for file in (root / name).iterdir())
+    for file in job.out.iterdir():
+        assert [row.text for row in read_solutions(file)] == [
+            row.text for row in read_solutions(root / name / file.name)
+        ]
+
+
+def test_a_trial_passes_with_a_model_that_solves_nothing(inputs, tmp_path):
+    recipe = as_trial(tiny("qwen3-0.6b-gsm8k", inputs, "method=rft", "label.drop_unsolved=true", "sft.epochs=1000"))
+    reports = run_stages(recipe, tmp_path)
+    assert " ".join(reports) == "data sft sample label prm orm verify rollouts rft evaluate"
+    assert (reports["sft"]["steps"], reports["sample"]["correct"]) == (2, 0)

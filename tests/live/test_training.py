@@ -1,8 +1,10 @@
 """Reward models trained for real: in one process, resumed, and on two ranks with and without DeepSpeed."""
 
 import json
+import resource
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 import torch
@@ -18,7 +20,8 @@ from mshep_rl.scoring.encoding import Encoder, Encoding
 from mshep_rl.scoring.model import RewardModel
 from mshep_rl.tasks import load_task
 from mshep_rl.training import OrmTraining, PrmTraining, reward_model
-from mshep_rl.training.reward_model import make_examples, train_reward_model
+from mshep_rl.training.preparation import make_examples
+from mshep_rl.training.reward_model import train_reward_model
 from tests.helpers import mshep
 
 LAB = Encoding(tag="\n", separator="")
@@ -60,11 +63,11 @@ def test_three_classes(lab_model, tmp_path, neutral_is_good):
 def test_an_over_long_solution_keeps_its_whole_first_steps_with_their_own_labels(caplog):
     encode, row = Encoder(LAB, new_tokenizer()), solution(labels=[True, False, True], correct=True)
     whole = encode(row.problem, STEPS)
-    ((kept, targets, _),), counts = make_examples([row], PrmTraining(), encode, len(whole.ids) - 1)
+    ((kept, targets, _),) = make_examples([row], PrmTraining(), encode, len(whole.ids) - 1, counts := Counter())
     assert (list(kept.ids), kept.positions) == (whole.ids[: whole.positions[1] + 1], whole.positions[:2])
     assert (targets, counts["shortened"]) == ([(1, 0), (0, 1)], 1)
     assert "0 are left out and 1 lose their last steps" in caplog.text
-    examples, counts = make_examples([row], OrmTraining(every_step=True), encode, len(whole.ids) - 1)
+    examples = list(make_examples([row], OrmTraining(every_step=True), encode, len(whole.ids) - 1, counts))
     assert (examples, counts["too_long"]) == ([], 1)
 
 
@@ -124,7 +127,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one_and_other_settings_are_refused(li
     seen = []
 
     def interrupt(what, done, *_):
-        seen.append(done)
+        seen.extend([done] if what == "training steps" else [])
         if (what, done, len(seen) < 12) == ("training steps", 8, True):
             raise KeyboardInterrupt
 
@@ -168,8 +171,29 @@ def test_an_orms_curriculum_orders_its_batches_and_survives_a_resume(lab_model, 
 
 @pytest.mark.parametrize("more", ["micro_batch_size=1", "zero_stage=3"])
 def test_two_ranks_train_the_same_model_as_one(line, unbroken, lab_model, tmp_path, more):
-    command = [sys.executable, *torchrun(2), "-m", "mshep_rl", *f"{line} {more} --out {tmp_path}/prm".split()]
+    command = [
+        sys.executable,
+        *torchrun(2),
+        "-m",
+        "tests.live.watched_ranks",
+        *f"{line} {more} --out {tmp_path}/prm".split(),
+    ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr[-6000:]
     assert json.loads(done.stdout)["steps"] == 12
+    assert done.stderr.count("reads the solutions") == 1
+    assert done.stderr.count("loaded only its shard") == (2 if more == "zero_stage=3" else 0)
     assert distance(unbroken[0], tmp_path / "prm") < 0.01 * distance(unbroken[0], lab_model)
+
+
+@pytest.mark.parametrize("settings", ["checkpoint_steps=1", "checkpoint_steps=500"])
+def test_a_write_that_fails_for_want_of_room_is_one_line_and_the_command_resumes(line, unbroken, tmp_path, settings):
+    """A limit on the size of files stands in for the disk. It stops a checkpoint, or the last save."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        failed = mshep(f"{line} {settings} --out {tmp_path}/prm")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert failed.exit_code == 1 and "the disk is full" in failed.stderr.splitlines()[-1]
+    assert mshep(f"{line} --out {tmp_path}/prm").exit_code == 0 and distance(unbroken[0], tmp_path / "prm") == 0

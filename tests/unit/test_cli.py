@@ -76,7 +76,9 @@ def test_a_dry_run_lists_the_stages_and_writes_nothing(tmp_path):
     result = mshep(f"run lab --until sft --dry-run --json --out {tmp_path}/run")
     commands = {name: [f"python -m mshep_rl.pipeline.worker {tmp_path}/run {name}"] for name in ("data", "sft")}
     sizes = {"data": {"problems": 25_000}, "sft": {"problems": 24_000, "updates": 1500}}
-    assert json.loads(result.stdout) == {
+    printed = json.loads(result.stdout)
+    assert list(printed.pop("estimates")["sft"]) == ["gpu_memory_gib", "host_memory_gib", "disk_gib"]
+    assert printed == {
         "data": "to run",
         "sft": "to run",
         "commands": commands,

@@ -15,10 +15,10 @@ import mshep_rl.scoring.loading
 ROOT = Path(__file__).parents[2]
 LAYERS = [
     "errors yaml_text value_digest",
-    "atomic",
+    "atomic refusals disk cuda_tools model_files",
     "user_code",
     "records config models processes progress retries intervals libraries",
-    "cluster packing display",
+    "cluster packing display footprint",
     "steps grading shaping",
     "tasks lab",
     "data",

@@ -6,7 +6,7 @@ import pytest
 
 from mshep_rl import config
 from mshep_rl.errors import ConfigError
-from mshep_rl.ppo import cpu, launcher, placement, refusals, upstream
+from mshep_rl.ppo import checks, cpu, placement, refusals, upstream
 from mshep_rl.ppo.flags import read_flags
 from mshep_rl.shaping import Shaping
 
@@ -213,7 +213,7 @@ def test_another_version_of_openrlhf_is_refused(monkeypatch):
     ("flags", "dtype"), [("", "fp32"), ("--ds.param_dtype bf16", "fp32"), ("--mshep.cpu_dtype bfloat16", "bf16")]
 )
 def test_the_adapter_trains_and_generates_in_bfloat16_only_by_our_flag(flags, dtype):
-    args, options = launcher.prepare(read(f"{OURS} {flags}"), gpu=False)
+    args, options = checks.prepare(read(f"{OURS} {flags}"), gpu=False)
     assert args.ds.param_dtype == dtype
     assert bool(options["variables"][cpu.stand_ins.BFLOAT16_VARIABLE]) == (dtype == "bf16")
 
@@ -231,9 +231,9 @@ def test_the_adapter_trains_and_generates_in_bfloat16_only_by_our_flag(flags, dt
 def test_the_adapter_shares_the_cores_unless_the_user_has(flags, threads, monkeypatch):
     monkeypatch.setattr(cpu.os, "sched_getaffinity", lambda _: range(8))
     monkeypatch.setenv("RAY_ADDRESS", "local")
-    assert "OMP_NUM_THREADS" not in launcher.prepare(read(f"{OURS} {flags}"), gpu=False)[1]["variables"]
+    assert "OMP_NUM_THREADS" not in checks.prepare(read(f"{OURS} {flags}"), gpu=False)[1]["variables"]
     monkeypatch.delenv("OMP_NUM_THREADS")
-    assert launcher.prepare(read(f"{OURS} {flags}"), gpu=False)[1]["variables"]["OMP_NUM_THREADS"] == threads
+    assert checks.prepare(read(f"{OURS} {flags}"), gpu=False)[1]["variables"]["OMP_NUM_THREADS"] == threads
 
 
 @pytest.mark.parametrize(

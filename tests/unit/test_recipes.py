@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from mshep_rl import config
+from mshep_rl import config, cuda_tools
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.stage import Job
-from mshep_rl.ppo import launcher
+from mshep_rl.ppo import checks
 from mshep_rl.ppo.flags import read_flags
 from mshep_rl.ppo.placement import gpus_needed
 from mshep_rl.shaping import load_shaping, resolve
@@ -36,8 +36,7 @@ def names(folder):
 @pytest.mark.parametrize("gpu", [False, True])
 @pytest.mark.parametrize("name", names("recipes"))
 def test_every_recipe_passes_openrlhfs_parser_and_checks(name, gpu, monkeypatch):
-    monkeypatch.setattr(launcher, "has_gpu", lambda: gpu)
-    monkeypatch.setattr(launcher, "check_install", lambda _: None)
+    monkeypatch.setattr(cuda_tools, "has_gpu", lambda: gpu)
     check_ppo(recipe := load_recipe(name))
     words = shlex.split(ppo_commands(recipe)[-1].replace("LONGEST_PROMPT_AND_RESPONSE", "512"))
     plan = read_flags(
@@ -55,15 +54,14 @@ def test_every_recipe_passes_openrlhfs_parser_and_checks(name, gpu, monkeypatch)
 
 @pytest.mark.parametrize(("script", "shaping"), [("step", "default"), ("orm", "orm")])
 def test_a_launch_script_fits_8_gpus_and_has_the_recipes_values(script, shaping, tmp_path, monkeypatch):
-    monkeypatch.setattr(launcher, "has_gpu", lambda: True)
-    monkeypatch.setattr(launcher, "check_install", lambda _: None)
+    monkeypatch.setattr(cuda_tools, "has_gpu", lambda: True)
     (tmp_path / "python").write_text('#!/bin/sh\nprintf "%s\\0" "$@"')
     (tmp_path / "python").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     path = Path(__file__).parents[2] / "scripts" / f"train_{script}_ppo_8x80gb.sh"
     _, module, *words, _ = subprocess.check_output([path], text=True).split("\0")
     plan, recipe = read_flags(words), load_recipe("mistral-7b-gsm8k", [f"ppo.shaping={shaping}"])
-    assert (module, sum(launcher.prepare(plan, gpu=True)[1]["needed"].values())) == (
+    assert (module, sum(checks.prepare(plan, gpu=True)[1]["needed"].values())) == (
         "mshep_rl.train_ppo_ray",
         8,
     )
@@ -155,9 +153,9 @@ def test_broken_yaml_is_refused(tmp_path, content, message):
 
 
 def test_too_few_gpus_are_refused_before_any_stage(monkeypatch, tmp_path):
-    monkeypatch.setattr(launcher, "has_gpu", lambda: True)
-    monkeypatch.setattr(launcher, "gpu_count", lambda: 4)
-    monkeypatch.setattr(launcher, "check_install", lambda _: None)
+    monkeypatch.setattr(cuda_tools, "has_gpu", lambda: True)
+    monkeypatch.setattr(cuda_tools, "gpu_count", lambda: 4)
+    monkeypatch.setattr(checks, "check_install", lambda _: None)
     with pytest.raises(ConfigError, match="has 4 GPUs, and the recipe needs 8 for ranks, 8 for PPO"):
         runner.check(load_recipe("mistral-7b-gsm8k", ["workers=4"]), tmp_path)
     with pytest.raises(ConfigError, match=r"would hide ppo\.flags\.vllm\.num_engines"):

@@ -160,7 +160,12 @@ def test_finished_work_is_moved_aside_and_comes_back(tmp_path):
 
 def test_only_a_stage_that_resumes_keeps_its_unfinished_work_and_only_for_equal_settings(tmp_path):
     finished(tmp_path)
-    for name, overrides, kept in (("label", [], True), ("label", ["label.n=2"], False), ("verify", [], False)):
+    for name, overrides, kept in (
+        ("label", [], True),
+        ("label", ["label.n=2"], False),
+        ("verify", [], True),
+        ("data", [], False),
+    ):
         begin(tmp_path, name)
         (work := tmp_path / f"{name}.partial" / "work").touch()
         begin(tmp_path, name, *overrides)

@@ -66,6 +66,15 @@ def test_it_asks_for_a_continuation_and_tries_again_after_429_and_5xx(server):
     assert body.items() >= {"model": "name", "prompt": "p\na\n", "n": 2, "seed": 3, "stop": ["Q:"]}.items()
 
 
+def test_the_servers_own_defaults_are_turned_off_unless_it_refuses_those_keys(server, caplog):
+    refusal = 400, {"error": "Unrecognized request argument supplied: top_k"}
+    ask(server, refusal, reply("stop"), requests=[Request("p")] * 2, concurrency=1)
+    first, *later = (body for _, _, body, _ in server.seen)
+    assert first.items() >= {"add_special_tokens": False, "top_k": -1, "repetition_penalty": 1}.items()
+    assert [first.keys() - body.keys() for body in later] == [{"top_k"}] * 2
+    assert caplog.text.count("does not take top_k") == 1
+
+
 def test_a_chat_prefix_continues_inside_the_assistants_turn(server, smollm2_tokenizer):
     ask(server, reply("stop", "stop"), task=Task(prompt="{problem}", chat=True), tokenizer=SMOLLM2)
     assert smollm2_tokenizer.decode(server.seen[0][2]["prompt"]).endswith("p<|im_end|>\n<|im_start|>assistant\na\n")

@@ -10,9 +10,11 @@ from importlib.resources import files
 from pathlib import Path
 
 import pytest
-from transformers import LlamaTokenizer
+from sentencepiece import SentencePieceProcessor
+from transformers import MistralConfig
 
 from mshep_rl.data import read_solutions, write_jsonl
+from mshep_rl.models import load_tokenizer
 from mshep_rl.scoring.card import load_card
 from mshep_rl.scoring.layout import LayoutEncoder
 
@@ -25,11 +27,14 @@ def test_rows_are_rendered_byte_for_byte_and_tokenized_as_on_the_card(tmp_path, 
     shutil.copy(VOCABULARY, tmp_path / "tokenizer.model")
     write_jsonl(tmp_path / "rows.jsonl", [{"input": TEXT.format("ки", "ки"), "label": TEXT.format("+", "-")}])
     source = Path(os.environ.get("MATH_SHEPHERD_ROWS", tmp_path / "rows.jsonl"))
-    tokenizer = LlamaTokenizer.from_pretrained(tmp_path, legacy=legacy, add_bos_token=True)
+    settings = {"tokenizer_class": "LlamaTokenizer", "legacy": legacy, "add_bos_token": True}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    MistralConfig().save_pretrained(tmp_path)
+    tokenizer, reference = load_tokenizer(tmp_path), SentencePieceProcessor(str(VOCABULARY))
     encoder = LayoutEncoder(load_card("math-shepherd-mistral-7b-prm").layout, tokenizer)
     assert encoder.label_ids == [648, 387]
     for line, row in zip(source.read_bytes().splitlines(), read_solutions(source), strict=True):
         text, encoded = json.loads(line)["input"], encoder(row.problem, row.steps)
         assert encoder.render(row.problem, row.steps) == "<s>" + text
-        assert encoded.ids == tokenizer.encode(text)
+        assert encoded.ids == [1, *reference.encode(text)]
         assert [encoded.ids[position] for position in encoded.positions] == [12902] * len(row.steps)

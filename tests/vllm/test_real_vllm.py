@@ -13,7 +13,7 @@ from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.errors import RunError
 from mshep_rl.generation import Engine, Request, Sampling, load_generator
 from mshep_rl.processes import free_port, log_tail, supervised
-from mshep_rl.tasks import load_task
+from mshep_rl.tasks import Task, load_task
 from tests.conftest import SMOLLM2
 from tests.helpers import wait_until
 
@@ -69,6 +69,17 @@ def test_n_and_seeds(generator):
 def test_a_stop_string(generator):
     ((completion,),) = generator.generate([COUNTING], GREEDY.model_copy(update={"stop": (", 7",)}))
     assert (completion.text, completion.finish) == (" 5, 6", "stop")
+
+
+def test_a_stop_string_that_is_a_special_token(generator):
+    """After a turn's end, the model opens the next turn with a special token that is not its end token."""
+    task, generator.task = generator.task, Task(prompt="<|im_start|>user\n{problem}<|im_end|>\n")
+    try:
+        sampling = GREEDY.model_copy(update={"stop": ("<|im_start|>",)})
+        ((completion,),) = generator.generate([Request("Hello.")], sampling)
+    finally:
+        generator.task = task
+    assert (completion.text, completion.finish, completion.generated_tokens) == ("", "stop", 1)
 
 
 def test_a_prefix_that_is_too_long_does_not_harm_its_batch(generator):

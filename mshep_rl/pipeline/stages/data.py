@@ -7,16 +7,20 @@ from itertools import product
 from typing import ClassVar
 
 from mshep_rl import lab
-from mshep_rl.data import Columns, Reading, read_problems, write_records
+from mshep_rl.data import Columns, Reading, local_file, read_problems, write_records
 from mshep_rl.errors import DataError
+from mshep_rl.footprint import PROCESS, Footprint
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.recipe import Data, sources_of
 from mshep_rl.pipeline.stage import Job, Output, Stage
 from mshep_rl.records import Problem, distinct, wording, wordings
+from mshep_rl.refusals import refuse
 
 logger = logging.getLogger(__name__)
 
 _ANSWER_STATED_AGAIN = re.compile(r"^####.*\n(?=The answer is)", re.MULTILINE)
+_RECORD_BYTES = 1000
+"""What a record takes in memory beside its text."""
 _NAMES = {"train": "training", "sft": "fine-tuning", "ppo": "PPO", "verify": "verification"}
 
 
@@ -46,6 +50,11 @@ class DataStage(Stage):
     def size(self, preview: Preview) -> dict[str, int]:
         return {"problems": sum(map(len, preview.splits().values()))}
 
+    def footprint(self, preview: Preview) -> Footprint:
+        rows = [row for problems in preview.splits().values() for row in problems]
+        text = sum(len(row.problem) + len(row.solution or "") for row in rows)
+        return Footprint(host=PROCESS + 2 * text + _RECORD_BYTES * len(rows), disk=text)
+
     def run(self, job: Job) -> dict[str, int]:
         splits = self.read_splits()
         warn_of_overlap(splits)
@@ -55,6 +64,8 @@ class DataStage(Stage):
 
     def read_splits(self) -> dict[str, list[Problem]]:
         task, data = self.task, self.data
+        files = {key: local_file(source) for key, source in sources_of(task, data).items()}
+        refuse([f"{key}: no such file: {path}" for key, path in files.items() if path and not path.is_file()])
         train = self._read(task.train, data.columns)
         test = distinct(self._read(task.test, data.test_columns or data.columns))
         if task.validation:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
-from mshep_rl.data import Reading, iter_solutions, write_records
+from mshep_rl.data import Reading, iter_solutions, local_file, write_records
 from mshep_rl.data.formats.gold import CALCULATOR_NOTE
 from mshep_rl.data.formats.math_shepherd import NUMBERING
-from mshep_rl.errors import DataError
+from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.pipeline.figures import LabelFigures
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Job, Output, Stage, given
@@ -21,12 +22,15 @@ class GivenLabelsStage(Stage):
     held_out: tuple[Output, ...]
     """The problems on which the reward models will be measured. Solutions to them are dropped."""
     skip_bad_rows: bool
+    most_rows: int | None = None
 
     @property
     def user_files(self) -> dict[str, list[str]]:
         return given(labels=self.labels)
 
     def check(self, preview: Preview) -> None:
+        if (path := local_file(self.labels)) and not path.is_file():
+            raise ConfigError(f"given.labels: no such file: {path}")
         next(self._read())
 
     def size(self, preview: Preview) -> dict[str, int]:
@@ -49,7 +53,7 @@ class GivenLabelsStage(Stage):
 
     def _read(self) -> Iterator[Solution]:
         reading = Reading(skip_bad_rows=self.skip_bad_rows, answers_as_given=self.task.checker is not None)
-        for row in iter_solutions(self.labels, reading=reading):
+        for row in islice(iter_solutions(self.labels, reading=reading), self.most_rows):
             if row.labels is None and not row.too_long:
                 raise DataError(f"given.labels: a solution in {self.labels} to {row.problem[:60]!r} has no step labels")
             yield row if self.task.step_rule == "marker" else as_the_policy_writes(row)

@@ -1,31 +1,24 @@
 """Labels the steps of the sampled solutions."""
 
-from typing import ClassVar
-
 from mshep_rl import user_code
-from mshep_rl.cluster import users_cluster_exists
 from mshep_rl.data import iter_solutions
 from mshep_rl.errors import ConfigError
-from mshep_rl.generation import Engine
+from mshep_rl.footprint import Footprint
 from mshep_rl.generation.generators import Generators
 from mshep_rl.labeling.settings import MONTE_CARLO, Label
 from mshep_rl.labeling.to_file import label_to_file
 from mshep_rl.pipeline.figures import LabelFigures
 from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.stage import TASK_RULES, Job, Output, Source, Stage, given
+from mshep_rl.pipeline.stage import TASK_RULES, Job, Output, Source, given
+from mshep_rl.pipeline.stages.generating import GeneratingStage
 
 LABELS = "labels.jsonl"
 
 
-class LabelStage(Stage):
+class LabelStage(GeneratingStage):
     solutions: Output
     completer: Source
     label: Label
-    engine: Engine
-    workers: int = 1
-
-    resumes: ClassVar[bool] = True
-    may_change: ClassVar[tuple[str, ...]] = ("workers",)
 
     @property
     def task_keys(self) -> tuple[str, ...]:
@@ -41,15 +34,11 @@ class LabelStage(Stage):
     def functions(self) -> list[str]:
         return [self.label.method] if user_code.is_function_name(self.label.method) else []
 
-    def gpus(self) -> dict[str, int]:
-        return {} if users_cluster_exists() else {"workers": self.workers}
-
     def check(self, preview: Preview) -> None:
         if self.label.method == "oracle" and not self.task.oracle_judges_steps:
             raise ConfigError("label.method=oracle needs a built-in task, with its `oracle` and the step rule line")
         if self.label.needs_completer and not self.engine.url:
-            self.task.render("", preview.tokenizer(self.completer))
-            preview.check_room(self.completer, "label.max_new_tokens", self.label.max_new_tokens)
+            self.check_model(preview, self.completer, "label.max_new_tokens", self.label.max_new_tokens)
 
     def size(self, preview: Preview) -> dict[str, int]:
         """The counts are the most that there can be. A solution is taken to be as long as the worked ones."""
@@ -65,6 +54,12 @@ class LabelStage(Stage):
             return size | {"completions_per_step": solutions * self.label.n}
         prefixes = sum(len(self.task.split(solution)) - 1 for solution in worked) / len(worked)
         return size | {"completions": round(solutions * prefixes * self.label.n)}
+
+    def footprint(self, preview: Preview) -> Footprint:
+        if self.engine.url or not self.label.needs_completer:
+            return Footprint()
+        settings, records = self.label, preview.sizes[self.name].get("solutions", 0)
+        return self.generation_footprint(preview, self.completer, settings.batch_size, settings.max_new_tokens, records)
 
     def run(self, job: Job) -> LabelFigures:
         completer = str(self.completer) if self.engine.url else job.locate(self.completer)

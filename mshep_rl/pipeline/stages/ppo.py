@@ -2,65 +2,47 @@
 
 import logging
 import shlex
+import shutil
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from mshep_rl import config, lab, progress, user_code
+from mshep_rl import config, cuda_tools, lab, progress, user_code
 from mshep_rl.data import write_jsonl
 from mshep_rl.data.files import follow_jsonl, json_line
 from mshep_rl.errors import ConfigError, RunError
+from mshep_rl.footprint import Footprint
 from mshep_rl.models import load_tokenizer, prompt_ids
-from mshep_rl.pipeline.budget import BUDGET_FLAGS, budget, choose_prompts
+from mshep_rl.pipeline import ppo_flags
+from mshep_rl.pipeline.budget import budget, choose_prompts
 from mshep_rl.pipeline.figures import PpoFigures
-from mshep_rl.pipeline.preview import Preview
+from mshep_rl.pipeline.preview import LAB_MODEL, Preview
 from mshep_rl.pipeline.recipe import Ppo
 from mshep_rl.pipeline.stage import Job, Output
+from mshep_rl.pipeline.stages.generating import PROMPT_TOKENS
 from mshep_rl.pipeline.stages.scoring import ScoringStage
-from mshep_rl.ppo import launcher
-from mshep_rl.ppo.flags import Plan, make_parser, read_flags
+from mshep_rl.ppo import checks, inputs
+from mshep_rl.ppo.flags import Plan, gather_flags
+from mshep_rl.ppo.footprint import estimate
 from mshep_rl.ppo.journal import METRICS_FILE
 from mshep_rl.ppo.placement import gpus_needed
+from mshep_rl.ppo.refusals import bad_values
 from mshep_rl.ppo.rollout import ORACLE, RECORD_COLUMN
 from mshep_rl.ppo.weights import weight_change
 from mshep_rl.processes import log_tail, supervised
+from mshep_rl.refusals import Refusals, refuse
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import is_url
 from mshep_rl.scoring.loading import is_function
-from mshep_rl.scoring.local_server import LOOPBACK, dtype_flags, serve_command, served
+from mshep_rl.scoring.local_server import LOOPBACK, START_LIMIT_S, dtype_flags, serve_command, served
 
 logger = logging.getLogger(__name__)
 
 _LAUNCHER = ("-m", "mshep_rl.train_ppo_ray")
-# The launcher runs in the stage's folder: OpenRLHF would split an absolute dataset path at any comma or @ in it.
-_FIXED_FLAGS = {
-    "mshep.env": "task.yaml",
-    "mshep.shaping": "shaping.yaml",
-    "data.prompt_dataset": "prompts.jsonl",
-    "data.input_key": "prompt",
-    "data.label_key": "answer",
-    "data.input_template": None,
-    "data.apply_chat_template": False,
-    "train.num_episodes": 1,
-}
-_NOT_FOR_RECIPES = {
-    *_FIXED_FLAGS,
-    *(
-        "mshep.prm",
-        "mshep.orm",
-        "mshep.reward_gpus",
-        "mshep.cpu_dtype",
-        "reward.remote_url",
-        "actor.model_name_or_path",
-        "ckpt.output_dir",
-    ),
-    *("data.max_samples", "train.seed"),
-    # These would put a model or data where the stage neither checks nor looks for it.
-    *("eval.dataset", "critic.model_name_or_path", "critic.save_value_network", "ckpt.path", "ckpt.load_enable"),
-    "ds.lora.rank",
-}
+_CHECKPOINTS = "ckpt"
+"""Where OpenRLHF keeps them by default."""
 
 
 class PpoStage(ScoringStage):
@@ -68,54 +50,92 @@ class PpoStage(ScoringStage):
     ppo: Ppo
     earlier_rounds: int = 0
 
+    resumes: ClassVar[bool] = True
+
     @property
     def functions(self) -> list[str]:
         return [*super().functions, *self.ppo.shaping.functions]
 
-    def launcher_plan(self) -> Plan:
-        """Puts the recipe's flags through OpenRLHF's real parser and through every refusal of the launcher."""
-        budget(self.ppo)
-        known = make_parser().parse_args([])
-        for group in ("flags", "gpu_flags"):
-            for name in config.flatten(getattr(self.ppo, group)):
-                if name in _NOT_FOR_RECIPES:
-                    raise ConfigError(
-                        f"ppo.{group}.{name} cannot be set in a recipe: run the launcher yourself for that"
-                    )
-                if group == "gpu_flags" and name in BUDGET_FLAGS:
-                    raise ConfigError(
-                        f"ppo.gpu_flags.{name} sets the budget, which every machine shares: use ppo.flags"
-                    )
-                if group == "gpu_flags" and name in config.flatten(self.ppo.flags) and launcher.has_gpu():
-                    raise ConfigError(f"ppo.gpu_flags.{name} would hide ppo.flags.{name}: set only the first")
-                if name not in known:
-                    raise ConfigError(f"unknown key ppo.{group}.{name}{config.suggest(name, vars(known))}")
-        job = Job(Path("run"), Path("run") / self.name)
-        arguments = self._arguments(job, self._scorers(job), max_len=None)
-        try:
-            plan = read_flags(arguments, lambda _: self.task, lambda _: self.ppo.shaping)
-            launcher.prepare(plan, launcher.has_gpu())
-        except ConfigError as error:
-            raise ConfigError(f"ppo: {error}") from None
+    def launcher_plan(self, gpu: bool | None = None) -> Plan:
+        """Puts the recipe's flags through OpenRLHF's real parser, and through every refusal of the launcher."""
+        gpu, found = cuda_tools.has_gpu() if gpu is None else gpu, Refusals()
+        with found.gathering():
+            budget(self.ppo)
+        with found.gathering():
+            ppo_flags.check_names(self.ppo, gpu)
+        found.raise_all()
+        with found.gathering("ppo: "):
+            own = Refusals()
+            plan = self._gather_flags(gpu, own)
+            if not bad_values(plan.flags):
+                checks.check_sizes(plan, gpu, budget(self.ppo).prompts, own)
+            own.raise_all()
+        found.raise_all()
         return plan
 
+    def _gather_flags(self, gpu: bool, found: Refusals) -> Plan:
+        job = Job(Path("run"), Path("run") / self.name)
+        arguments = self._arguments(job, self._scorers(job), budget(self.ppo).max_new_tokens + 1, gpu)
+        return gather_flags(arguments, found, lambda _: self.task, lambda _: self.ppo.shaping)
+
+    def flags_here(self, gpu: bool | None = None) -> dict[str, Any]:
+        """Returns all of OpenRLHF's flags, as they hold on this machine or on the kind that `gpu` names."""
+        gpu = cuda_tools.has_gpu() if gpu is None else gpu
+        return checks.flags_here(self.launcher_plan(gpu), gpu)
+
     def gpus(self) -> dict[str, int]:
-        return {"PPO": sum(gpus_needed(self.launcher_plan().flags, self.ppo.reward_gpus or 0).values())}
+        if not cuda_tools.has_gpu():
+            return {}
+        return {"PPO": sum(gpus_needed(self.flags_here(), self.ppo.reward_gpus or 0).values())}
 
     def check(self, preview: Preview) -> None:
-        self.check_scorers()
-        self.task.render("", preview.tokenizer(self.model))
-        preview.check_room(self.model, "ppo.flags.rollout.max_new_tokens", budget(self.ppo).max_new_tokens)
+        found, gpu = preview.refusals, cuda_tools.has_gpu()
+        self.check_scorers(preview)
+        checks.check_machine(gpu, found)
+        with found.gathering():
+            flags = self.launcher_plan(gpu).flags
+            if preview.name_of(self.model) != LAB_MODEL:
+                inputs.check_policy(preview.name_of(self.model), flags, gpu, preview.config(self.model))
+            if preview.dry_run and not gpu and self.ppo.gpu_flags:
+                self._check_gpu_flags()
+        with found.gathering():
+            preview.check_policy(self.model)
+            if isinstance(self.model, str):
+                inputs.check_tokenizer(self.model)
+            self.task.render("", preview.tokenizer(self.model))
+            preview.check_room(self.model, "ppo.flags.rollout.max_new_tokens", budget(self.ppo).max_new_tokens)
         if self.ppo.oracle and self.task.oracle:  # Another task's problems are refused now, not in mid-training.
             for row in preview.problems(self.problems):
                 lab.oracle_labels(row.problem, [], self.task.oracle)
 
+    def _check_gpu_flags(self) -> None:
+        """They are not used here. But a dry run on a login node is how a user learns that they would be refused."""
+        refuse([f"ppo.gpu_flags: {reason}" for reason in bad_values(self._gather_flags(True, Refusals()).flags)])
+        try:
+            self.launcher_plan(gpu=True)
+        except ConfigError as error:
+            logger.warning("On a machine with GPUs, this run would be refused: %s", error)
+
     def size(self, preview: Preview) -> dict[str, int]:
         allowed = budget(self.ppo)
-        flags = vars(make_parser().parse_args([])) | config.flatten(self.ppo.flags)
+        flags = self.flags_here()
         rollouts = allowed.prompts * allowed.samples
         updates = rollouts * int(flags["train.max_epochs"]) // int(flags["train.batch_size"])
         return {"problems": allowed.prompts, "completions": rollouts, "updates": updates}
+
+    def footprint(self, preview: Preview) -> Footprint:
+        try:
+            flags = self.flags_here(preview.gpu)
+        except ConfigError:  # The check has warned of that.
+            return Footprint()
+        size = preview.model_size(self.model)
+        flags["data.max_len"] = budget(self.ppo).max_len or PROMPT_TOKENS + budget(self.ppo).max_new_tokens
+        beside_the_actor = (
+            0
+            if preview.gpu and self.ppo.reward_gpus
+            else sum(not (is_url(s) or is_function(s)) for s in self.scorers.values())
+        )
+        return estimate(flags, size, preview.gpu, beside_the_actor * size.parameters)
 
     def commands(self, job: Job) -> list[str]:
         """Capitals stand for what is known only when the stage runs."""
@@ -124,11 +144,13 @@ class PpoStage(ScoringStage):
             serve = [*serve_command(scorers[kind], LOOPBACK, "PORT"), *dtype_flags(self.cpu_dtype)]
             lines.append(shlex.join(["python", *serve]) + " &")
             scorers[kind] = f"http://{LOOPBACK}:PORT"
-        command = shlex.join(["python", *_LAUNCHER, *self._arguments(job, scorers, "LONGEST_PROMPT_AND_RESPONSE")])
+        arguments = self._arguments(job, scorers, "LONGEST_PROMPT_AND_RESPONSE", cuda_tools.has_gpu())
+        command = shlex.join(["python", *_LAUNCHER, *arguments])
         return [*lines, f"cd {shlex.quote(str(job.out))} && {command}"]
 
     def run(self, job: Job) -> PpoFigures:
-        for warning in self.launcher_plan().warnings:
+        gpu = cuda_tools.has_gpu()
+        for warning in self.launcher_plan(gpu).warnings:
             logger.warning("%s", warning)
         max_len = self._write_inputs(job) + budget(self.ppo).max_new_tokens
         scorers, logs = self._scorers(job), job.root / "logs"
@@ -137,8 +159,9 @@ class PpoStage(ScoringStage):
             for kind in self._to_serve(scorers):
                 server = served(scorers[kind], logs / f"serve-{kind}.log", flags=dtype_flags(self.cpu_dtype))
                 scorers[kind] = stack.enter_context(server)
-            command = [*_LAUNCHER, *self._arguments(job, scorers, max_len)]
-            rows = self._train(command, job, logs / "openrlhf.log")
+            command = [*_LAUNCHER, *self._arguments(job, scorers, max_len, gpu)]
+            self._train(command, job, logs / "openrlhf.log")
+        rows = follow_jsonl(job.out / METRICS_FILE)()
         figures = PpoFigures(
             iterations=len(rows),
             rollouts=int(sum(row["rollout/num_samples"] for row in rows)),
@@ -148,6 +171,8 @@ class PpoStage(ScoringStage):
             weight_change=weight_change(job.locate(self.model), job.out),
             command=shlex.join(["python", *command]),
         )
+        if not ppo_flags.own_flags(self.ppo, gpu).keys() & {"ckpt.save_steps", "ckpt.save_hf"}:
+            shutil.rmtree(job.out / _CHECKPOINTS, ignore_errors=True)  # They were only for resuming.
         if figures.weight_change == 0:
             logger.warning("PPO left the weights as they were. Raise ppo.iterations or ppo.flags.actor.adam.lr.")
         if self.ppo.shaping.needs_prm and not figures.steps_paid:
@@ -161,20 +186,18 @@ class PpoStage(ScoringStage):
 
     def _to_serve(self, scorers: Mapping[Kind, str]) -> list[Kind]:
         """Returns the reward models that this stage serves. With GPUs of their own, the launcher does that."""
-        if self._reward_gpus():
+        if self.ppo.reward_gpus and cuda_tools.has_gpu():
             return []
         return [kind for kind, name in scorers.items() if not (is_url(name) or is_function(name))]
 
-    def _reward_gpus(self) -> int | None:
-        return self.ppo.reward_gpus if launcher.has_gpu() else None
-
-    def _arguments(self, job: Job, scorers: Mapping[Kind, str], max_len: int | str | None) -> list[str]:
+    def _arguments(self, job: Job, scorers: Mapping[Kind, str], max_len: int | str, gpu: bool) -> list[str]:
         """Returns the launcher's arguments. `max_len` holds where the recipe sets none."""
         allowed = budget(self.ppo)
         stage_flags = {
             "mshep.prm": ORACLE if self.ppo.oracle else None,
             **{f"mshep.{kind}": name for kind, name in scorers.items()},
-            "mshep.reward_gpus": self._reward_gpus(),
+            "mshep.reward_gpus": self.ppo.reward_gpus if gpu else None,
+            "mshep.retry_seconds": START_LIMIT_S if self._to_serve(self._scorers(job)) else None,
             "mshep.cpu_dtype": None if self.cpu_dtype == "float32" else self.cpu_dtype,
             "actor.model_name_or_path": job.locate(self.model),
             "ckpt.output_dir": job.out,
@@ -183,18 +206,7 @@ class PpoStage(ScoringStage):
             "train.seed": self.own_seed,
             "vllm.num_engines": 1,
         }
-        flags = config.flatten(self.ppo.flags)
-        if launcher.has_gpu():
-            flags |= config.flatten(self.ppo.gpu_flags)
-        if flags.get("logger.tensorboard_dir"):
-            flags["logger.tensorboard_dir"] = Path(str(flags["logger.tensorboard_dir"])).expanduser().resolve()
-        arguments = []
-        for name, value in (_FIXED_FLAGS | stage_flags | flags).items():
-            if isinstance(value, list):
-                arguments += [f"--{name}", *map(str, value)]
-            elif value is not None and value is not False:
-                arguments.append(f"--{name}" if value is True else f"--{name}={value}")
-        return arguments
+        return ppo_flags.arguments(self.ppo, stage_flags, gpu)
 
     def _write_inputs(self, job: Job) -> int:
         """Writes the launcher's three files, and returns the length of the longest prompt."""
@@ -212,29 +224,33 @@ class PpoStage(ScoringStage):
         config.save(self.ppo.shaping.as_written(), job.out / "shaping.yaml")
         return max(len(prompt_ids(tokenizer, str(row["prompt"]))) for row in rows)
 
-    def _train(self, command: list[str], job: Job, log: Path) -> list[dict[str, Any]]:
-        """Runs the launcher to its end, and returns its metrics."""
-        if not launcher.has_gpu():
+    def _train(self, command: list[str], job: Job, log: Path) -> None:
+        """Runs the launcher to its end, and passes its progress and its warnings on."""
+        if not cuda_tools.has_gpu():
             logger.info("No GPU, so the CPU adapter is on: OpenRLHF's own trainer, with transformers in place of vLLM.")
+        if (job.out / _CHECKPOINTS).is_dir():
+            logger.info("It resumes from its last whole checkpoint.")
         env = {"RAY_ADDRESS": "local"}  # The reward server is on loopback, so the cluster must be on this machine.
         if self.functions or self.task.functions:  # They must import from the stage's folder as they did from ours.
             env |= user_code.search_path()
-        elif Path(job.locate(self.model)).is_dir():  # Every input is then on this machine's disk.
+        elif self.reads_only_local_files(job):
             env["HF_HUB_OFFLINE"] = "1"
-        rows: list[dict[str, Any]] = []
-        new_rows = follow_jsonl(job.out / METRICS_FILE)
+        new_rows, warned_of_hacking = follow_jsonl(job.out / METRICS_FILE), False
         with supervised(command, log, env=env, cwd=job.out) as process:
             running = True
             while running:
                 time.sleep(0.2)
                 running = process.poll() is None
                 for row in new_rows():
-                    if "warning" in row and not any(
-                        "warning" in earlier for earlier in rows[1:]
-                    ):  # Hacking, only once.
+                    if "warning" in row and not warned_of_hacking:
                         logger.warning("%s", row["warning"])
-                    rows.append(row)
-                    progress.report("iterations", len(rows), self.ppo.iterations)
+                        warned_of_hacking = row["iteration"] > 1
+                    progress.report("iterations", row["iteration"], self.ppo.iterations)
         if process.returncode:
             raise RunError(f"OpenRLHF ended with status {process.returncode}:\n{log_tail(log)}")
-        return rows
+
+    def reads_only_local_files(self, job: Job) -> bool:
+        """Says whether the launcher can do without the hub. It may have to download a given reward model."""
+        served_here = self._to_serve(scorers := self._scorers(job))
+        others = [name for kind, name in scorers.items() if kind not in served_here and not is_url(name)]
+        return all(Path(name).is_dir() for name in (job.locate(self.model), *others))

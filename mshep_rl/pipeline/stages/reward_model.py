@@ -1,6 +1,8 @@
 """Trains the PRM or the ORM."""
 
-from mshep_rl.data import read_solutions
+from typing import ClassVar
+
+from mshep_rl.data import iter_solutions
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.figures import TrainingFigures
 from mshep_rl.pipeline.preview import Preview
@@ -14,15 +16,22 @@ class RewardModelStage(TrainingStage):
     reward_base: Source
     solutions: Output
 
+    has_all_logits: ClassVar[bool] = False
+
     @property
     def training(self) -> PrmTraining | OrmTraining:
         raise NotImplementedError
+
+    @property
+    def base(self) -> Source:
+        return self.reward_base
 
     @property
     def user_files(self) -> dict[str, list[str]]:
         return given(reward_base=self.reward_base)
 
     def check(self, preview: Preview) -> None:
+        preview.check_weights(self.reward_base)
         tokenizer = preview.tokenizer(self.reward_base)
         self.task.render("", tokenizer)
         try:
@@ -39,7 +48,7 @@ class RewardModelStage(TrainingStage):
     def run(self, job: Job) -> TrainingFigures:
         from mshep_rl.training.reward_model import train_reward_model
 
-        base, solutions = job.locate(self.reward_base), read_solutions(job.locate(self.solutions))
+        base, solutions = job.locate(self.reward_base), iter_solutions(job.locate(self.solutions))
         return TrainingFigures(**train_reward_model(base, solutions, self.task, self.training, self.own_seed, job.out))
 
 

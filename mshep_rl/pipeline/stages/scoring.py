@@ -1,12 +1,14 @@
 """What the stages that ask scorers have in common."""
 
+from functools import partial
 from pathlib import Path
 
-from mshep_rl.models import CpuDtype, load_config
+from mshep_rl.models import CpuDtype
+from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Source, Stage
 from mshep_rl.scoring.card import Card, Kind, load_card
 from mshep_rl.scoring.client import is_url
-from mshep_rl.scoring.loading import describe_scorer, is_function
+from mshep_rl.scoring.loading import check_files, describe_scorer, is_function
 
 
 class ScoringStage(Stage):
@@ -31,9 +33,10 @@ class ScoringStage(Stage):
     def functions(self) -> list[str]:
         return [name for name in self.given_scorers.values() if is_function(name)]
 
-    def check_scorers(self) -> None:
+    def check_scorers(self, preview: Preview) -> None:
         for kind, name in self.given_scorers.items():
-            card = describe_scorer(name, kind)
-            card.check(name, kind, self.task.step_rule)
-            if isinstance(card, Card) and not is_url(name):
-                load_config(str(card.weights))
+            with preview.refusals.gathering():
+                card = describe_scorer(name, kind)
+                card.check(name, kind, self.task.step_rule)
+                if isinstance(card, Card) and not is_url(name):
+                    preview.once(("scorer", name), partial(check_files, card))

@@ -1,12 +1,16 @@
 """Fine-tunes the model on the worked solutions."""
 
+from collections.abc import Iterable
+
+from mshep_rl.data import iter_problems
 from mshep_rl.errors import DataError
-from mshep_rl.models import load_model
 from mshep_rl.pipeline.figures import TrainingFigures
 from mshep_rl.pipeline.preview import LAB_MODEL, Preview
-from mshep_rl.pipeline.stage import Job, Output, given
+from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Source, given
 from mshep_rl.pipeline.stages.training import TrainingStage
+from mshep_rl.records import Problem
 from mshep_rl.training import Training
+from mshep_rl.training.zero import load_for_training
 
 
 class SftStage(TrainingStage):
@@ -19,15 +23,21 @@ class SftStage(TrainingStage):
         return self.sft
 
     @property
+    def base(self) -> Source:
+        return self.model
+
+    @property
     def task_keys(self) -> tuple[str, ...]:
-        return "prompt", "chat"
+        return PROMPT_KEYS
 
     @property
     def user_files(self) -> dict[str, list[str]]:
         return {} if self.model == LAB_MODEL else given(model=self.model)
 
     def check(self, preview: Preview) -> None:
-        self.task.render("", preview.tokenizer(self.model))
+        with preview.refusals.gathering():
+            preview.check_policy(self.model)
+            self.task.render("", preview.tokenizer(self.model))
         problems = preview.problems(self.problems)
         if unsolved := [row for row in problems if not row.solution]:
             raise DataError(
@@ -48,9 +58,10 @@ class SftStage(TrainingStage):
         from mshep_rl.lab.model import most_operations, new_model
         from mshep_rl.training.sft import fine_tune
 
-        problems = job.problems(self.problems)
+        problems: Iterable[Problem] = iter_problems(job.locate(self.problems))
         if self.model == LAB_MODEL:
+            problems = list(problems)
             model, tokenizer = new_model(self.own_seed, most_operations(problems))
         else:
-            model, tokenizer = load_model(job.locate(self.model), training=True)
+            model, tokenizer = load_for_training(job.locate(self.model), self.sft)
         return TrainingFigures(**fine_tune(model, tokenizer, problems, self.task, self.sft, self.own_seed, job.out))

@@ -8,6 +8,7 @@ import os
 from typing import Any
 
 from mshep_rl.errors import ConfigError
+from mshep_rl.ppo import batches
 from mshep_rl.ppo.cpu import stand_ins
 
 logger = logging.getLogger(__name__)
@@ -25,18 +26,25 @@ _NEED_A_GPU = (
     *("ds.use_liger_kernel", "vllm.enable_sleep", "vllm.sync_with_ray", "train.enable_ema", "ds.lora.rank"),
     "train.partial_rollout_enable",
 )
+_ONE_ON_A_CPU = ("ds.ring_attn_size", "ds.tensor_parallel_size", "vllm.tensor_parallel_size")
+
+
+def needing_a_gpu(flags: dict[str, Any], explicit: frozenset[str]) -> list[str]:
+    """Returns the names of the flags that the adapter cannot run."""
+    names = [name for name in _NEED_A_GPU if flags[name]]
+    names += [name for name in _ONE_ON_A_CPU if flags[name] > 1]
+    if "ds.attn_implementation" in explicit and "flash" in flags["ds.attn_implementation"]:
+        names.append("ds.attn_implementation")
+    return names
 
 
 def adapt_flags(flags: dict[str, Any], explicit: frozenset[str], bfloat16: bool = False) -> dict[str, Any]:
     """Replaces the defaults that assume GPUs, and refuses explicit flags that need one."""
+    if refused := needing_a_gpu(flags, explicit):
+        raise ConfigError(
+            f"there is no GPU, and the CPU adapter cannot run this --{', --'.join(refused)}: leave that out"
+        )
     flags = flags | {name: value for name, value in _DEFAULTS.items() if name not in explicit}
-    refused = [name for name in _NEED_A_GPU if flags[name]]
-    refused += [f"{part}_size" for part in ("ds.ring_attn", "ds.tensor_parallel", "vllm.tensor_parallel")
-                if flags[f"{part}_size"] > 1]  # fmt: skip
-    if "flash" in flags["ds.attn_implementation"]:
-        refused.append("ds.attn_implementation")
-    if refused:
-        raise ConfigError(f"there is no GPU, and the CPU adapter cannot run this --{', --'.join(refused)}")
     # OpenRLHF's parser offers only bf16 and fp16.
     return flags | {"ds.param_dtype": "bf16" if bfloat16 else "fp32", "vllm.sync_backend": "gloo"}
 
@@ -48,12 +56,7 @@ def worker_variables(flags: dict[str, Any]) -> dict[str, str]:
 
 def threads_a_worker(flags: dict[str, Any]) -> int:
     """Shares this machine's cores among the processes that compute at the same time. Ray would give each one."""
-    models = ["actor"]
-    if flags["algo.advantage.estimator"] == "gae":
-        models.append("critic")
-    if flags["algo.kl.init_coef"] > 0:
-        models.append("ref")
-    busy = sum(flags[f"{model}.num_nodes"] * flags[f"{model}.num_gpus_per_node"] for model in models)
+    busy = sum(batches.gpus_of(model, flags) for model in batches.models(flags))
     engines = flags["vllm.num_engines"] or 1
     busy = busy + engines if flags["train.async_enable"] else max(busy, engines)
     return max(1, len(os.sched_getaffinity(0)) // int(busy))

@@ -30,6 +30,11 @@ class SamplingParams:
 
 def install() -> None:
     gc.set_threshold(50_000)  # Each worker is about to import 5,000 modules, on the few cores that all of them share.
+    install_flash_attention()
+    _install_vllm()
+
+
+def install_flash_attention() -> None:
     # models/ring_attn_utils.py imports these at its top, and calls them only when packing.
     _module(
         "flash_attn.bert_padding",
@@ -39,6 +44,8 @@ def install() -> None:
     # The package itself stays unimportable, even if installed, so that transformers and OpenRLHF fall back on torch.
     sys.modules["flash_attn"] = None  # type: ignore[assignment]
 
+
+def _install_vllm() -> None:
     # trainer/ray/vllm_engine.py and trainer/ppo_utils/samples_generator.py.
     _module(
         "vllm",

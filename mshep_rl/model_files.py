@@ -1,0 +1,93 @@
+"""Finds what is wrong with a model's folder from its files' headers, without reading the weights."""
+
+import json
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from mshep_rl.errors import ConfigError
+
+Shapes = dict[str, tuple[int, ...]]
+
+_LFS_POINTER = b"version https://git-lfs"
+_PICKLE = b"\x80"
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+"""In the order in which transformers looks for them. Each may be in shards, which an index lists."""
+_LAYER = re.compile(r"(.*\b(?:layers|h))\.(\d+)\.")
+
+
+def refuse_pointers(folder: Path) -> None:
+    """Refuses a clone that was made without Git LFS. Weights that would not be loaded may stay pointers."""
+    for path in (*folder.glob("tokenizer.*"), *folder.glob("config.json"), *_weight_files(folder)):
+        if path.is_file() and _starts_with(path, _LFS_POINTER):
+            raise ConfigError(f"{path} is a Git LFS pointer, not the file itself: run `git lfs pull` in {folder}")
+
+
+def saved_shapes(folder: Path) -> Shapes:
+    """Returns the shape of each saved tensor. Refuses weights that are missing or cut short."""
+    if not (files := _weight_files(folder)):
+        raise ConfigError(f"{folder}: its weights did not load (there is no {' and no '.join(_WEIGHTS)})")
+    shapes: Shapes = {}
+    for path in files:
+        if not path.is_file():
+            raise ConfigError(f"{path} is missing, though the model's index lists it: copy or download it again")
+        shapes |= _shapes_in(path)
+    return shapes
+
+
+def compare_shapes(folder: Path, saved: Shapes, expected: Shapes, spare_layers: int = 0) -> None:
+    """Refuses weights that the config does not describe. transformers would drop further layers without a word."""
+    disagree = f"{folder}/config.json disagrees with the weights"
+    mend = "Restore the config.json that was saved with them"
+    for name in sorted(saved.keys() & expected.keys()):
+        if saved[name] != expected[name]:
+            raise ConfigError(f"{disagree}: it makes {name} {expected[name]}, and they have {saved[name]}. {mend}")
+    have, described = _layer_counts(saved), _layer_counts(expected)
+    for stack in sorted(have.keys() & described.keys()):
+        if not 0 <= have[stack] - described[stack] <= spare_layers:
+            raise ConfigError(f"{disagree}: it has {described[stack]} {stack}, and they have {have[stack]}. {mend}")
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    for name in _WEIGHTS:
+        if (folder / name).exists():
+            return [folder / name]
+        if (index := folder / f"{name}.index.json").exists():
+            try:
+                return sorted({folder / shard for shard in json.loads(index.read_bytes())["weight_map"].values()})
+            except (ValueError, KeyError, TypeError):
+                return [index]  # It is then refused, as a pointer or as a damaged file.
+    return []
+
+
+def _shapes_in(path: Path) -> Shapes:
+    from safetensors import SafetensorError, safe_open
+
+    damaged = f"{path} is truncated or damaged, at {path.stat().st_size:,} bytes: copy or download it again"
+    if path.suffix == ".safetensors":
+        try:
+            file: Any = safe_open(path, "numpy")
+        except SafetensorError:
+            raise ConfigError(damaged) from None
+        return {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+    if zipfile.is_zipfile(path):
+        import torch
+
+        tensors = torch.load(path, map_location="meta", mmap=True, weights_only=True)
+        return {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+    if _starts_with(path, _PICKLE):  # The format from before torch 1.6 has no table of contents.
+        return {}
+    raise ConfigError(damaged)
+
+
+def _starts_with(path: Path, start: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(start)) == start
+
+
+def _layer_counts(shapes: Shapes) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for match in filter(None, map(_LAYER.match, shapes)):
+        counts[match[1]] = max(counts.get(match[1], 0), int(match[2]) + 1)
+    return counts

@@ -1,0 +1,22 @@
+"""What `--mshep.dry_run` prints, once every check has passed."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mshep_rl.errors import ConfigError
+from mshep_rl.footprint import ModelSize, warn_of_shortages
+from mshep_rl.models import load_config
+from mshep_rl.ppo import batches, footprint, inputs, placement
+
+
+def print_dry_run(flags: dict[str, Any], needed: dict[str, int], gpu: bool) -> None:
+    if gpu:
+        print(f"GPUs: {placement.describe_demand(needed)}.")
+    if prompts := inputs.count_prompts(flags):
+        print(f"Size: {batches.describe_schedule(prompts, flags)}")
+    with suppress(ConfigError):  # The checks have warned of a model that is out of reach.
+        estimate = footprint.estimate(flags, ModelSize.of(load_config(flags["actor.model_name_or_path"])), gpu)
+        print(f"Estimate: {estimate}.")
+        warn_of_shortages({"PPO": estimate}, Path(flags["ckpt.output_dir"]))
+    print("Dry run: nothing is refused, and nothing was started.")

@@ -1,0 +1,49 @@
+"""OpenRLHF's sampler, which here sends the tokenizer by name, and hands on only batches that the ranks can share."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from openrlhf.trainer.ppo_utils.samples_generator import SamplesGenerator
+from openrlhf.utils.logging_utils import init_logger
+from openrlhf.utils.utils import get_tokenizer
+
+from mshep_rl.ppo import batches
+from mshep_rl.ppo.upstream import dotted_flags
+
+logger = init_logger(__name__)  # Ours would print nothing in a Ray worker.
+
+
+@dataclass(frozen=True)
+class TokenizerByName:
+    """Unpickles as the tokenizer, which each engine loads once. Stock pickles all of it anew for every prompt."""
+
+    name: str
+    use_fast: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _tokenizer, (self.name, self.use_fast)
+
+
+@cache
+def _tokenizer(name: str, use_fast: bool) -> Any:
+    return get_tokenizer(name, None, "left", use_fast=use_fast)
+
+
+class StepSamplesGenerator(SamplesGenerator):
+    def __init__(self, stock: SamplesGenerator) -> None:
+        args = stock.args
+        tokenizer = TokenizerByName(args.actor.model_name_or_path, not args.data.disable_fast_tokenizer)
+        super().__init__(stock.strategy, stock.prompts_dataloader, stock.eval_dataloader, tokenizer, stock.vllm_engines)
+
+    def generate_samples(self, **options: Any) -> tuple[Any, ...]:
+        """An episode's last batch may be short. With dynamic filtering, its size is known only here."""
+        rollouts, *rest = super().generate_samples(**options)
+        group = self.args.rollout.n_samples_per_prompt
+        prompts = len(rollouts) // group
+        if (kept := batches.usable(prompts, dotted_flags(self.args))) < prompts:
+            logger.warning(
+                f"Left out {prompts - kept} of the {prompts} prompts in this episode's last batch, "
+                "since the ranks could not share them evenly."
+            )
+        return rollouts[: kept * group], *rest

@@ -1,0 +1,102 @@
+"""Training examples that one rank on each machine makes, and that all its ranks then read from one temporary file."""
+
+import hashlib
+import mmap
+import os
+import pickle
+import socket
+import tempfile
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
+from itertools import count, islice
+from pathlib import Path
+from typing import IO, Any, Generic, TypeVar
+
+from mshep_rl import progress
+from mshep_rl.disk import naming_a_full_disk
+from mshep_rl.processes import ranks
+
+Example = TypeVar("Example")
+Row = TypeVar("Row")
+
+ROWS_AT_ONCE = 2048
+"""What the tokenizer is given in one call, which it shares among all cores."""
+_LONGEST_WAIT = timedelta(days=1)
+_sets_made = count()
+
+
+class Examples(Generic[Example]):
+    """The file is mapped, so the system keeps one copy of it in memory, however many ranks read it."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._bytes = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._starts: Sequence[int]
+        self.digest: str
+        """By this, a checkpoint knows the examples that it was trained on."""
+        self._starts, self.digest = pickle.loads(self._bytes[int.from_bytes(self._bytes[-8:], "big") : -8])
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def __getitem__(self, index: int) -> Example:
+        example: Example = pickle.loads(self._bytes[self._starts[index] : self._starts[index + 1]])
+        return example
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(self.__getitem__, range(len(self)))
+
+
+@contextmanager
+def shared_examples(make: Callable[[], Iterable[Example]]) -> Iterator[Examples[Example]]:
+    """Calls `make` only in each machine's first rank. Every rank must enter the block, and train inside it."""
+    key = f"mshep/examples/{next(_sets_made)}/{os.environ.get('GROUP_RANK')}/{socket.gethostname()}"
+    if ranks() > 1 and int(os.environ.get("LOCAL_RANK", 0)):
+        with open(_meeting_place().get(key).decode(), "rb") as theirs:  # noqa: PTH123
+            yield Examples(theirs)
+        return
+    store = _meeting_place() if ranks() > 1 else None
+    with tempfile.TemporaryFile() as file:  # It has no name, so it is gone however this process ends.
+        with naming_a_full_disk(Path(tempfile.gettempdir())):
+            _write(make(), file)
+        if store:
+            store.set(key, f"/proc/{os.getpid()}/fd/{file.fileno()}")
+        yield Examples(file)
+
+
+def in_chunks(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+    """Yields the rows in parts for the tokenizer, and reports the progress."""
+    advance = progress.counter("examples prepared", len(rows))
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        yield (chunk := rows[start : start + ROWS_AT_ONCE])
+        advance(len(chunk))
+
+
+def read_all(rows: Iterable[Row]) -> list[Row]:
+    """Returns the rows as a list, and reports the progress of reading many."""
+    found, left = list[Row](), iter(rows)
+    while chunk := list(islice(left, 10 * ROWS_AT_ONCE)):
+        found += chunk
+        if len(chunk) == 10 * ROWS_AT_ONCE:
+            progress.report(f"{len(found):,} rows read", 0, 1)
+    return found
+
+
+def _write(examples: Iterable[Any], file: IO[bytes]) -> None:
+    starts, digest = array("q", [0]), hashlib.sha256()
+    for example in examples:
+        digest.update(repr(example).encode())
+        starts.append(starts[-1] + file.write(pickle.dumps(example)))
+    file.write(pickle.dumps((starts, digest.hexdigest()[:16])) + starts[-1].to_bytes(8, "big"))
+    file.flush()
+
+
+@cache
+def _meeting_place() -> Any:
+    """Returns torchrun's store. The ranks have no process group until Trainer makes one."""
+    import torch.distributed as dist
+
+    store, _, _ = next(dist.rendezvous("env://", timeout=_LONGEST_WAIT))
+    return dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)

@@ -1,0 +1,1 @@
+from tests.live.conftest import judges, toy  # noqa: F401
