@@ -3,6 +3,9 @@
 # Its values are those of recipes/mistral-7b-gsm8k.yaml, which says whose each is, but with room for longer prompts, since the
 # launcher leaves none out. Flags that you add come last, and win.
 #
+# Its three checkpoints take about 520 GB, and it needs about 400 GB of host memory. --mshep.dry_run checks both.
+#
+#   mshep run mistral-7b-gsm8k --trial --out runs/mistral
 #   mshep run mistral-7b-gsm8k --until verify --out runs/mistral
 #   RUN=runs/mistral bash scripts/train_step_ppo_8x80gb.sh
 set -euxo pipefail
