@@ -16,6 +16,8 @@ GIB = 2**30
 PROCESS = 0.5 * GIB
 """What a process takes once it has imported torch and transformers."""
 CUDA_CONTEXT = 1.0 * GIB
+MOST_ON_A_CPU = 4
+"""A run with more processes is taken to be meant for GPUs, and a dry run treats it so on any machine."""
 BYTES_A_TOKEN = 4
 """Of text in a record."""
 

@@ -97,8 +97,10 @@ def load_model(
 ) -> tuple[Any, Any]:
     """The model and its tokenizer. For inference it goes to the GPU, in bfloat16, where there is one."""
     import torch
+    from transformers.integrations import is_deepspeed_zero3_enabled
 
-    check_weights(name)
+    if not is_deepspeed_zero3_enabled():  # It would try to shard the empty model, so that caller checks beforehand.
+        check_weights(name)
     gpu = torch.cuda.is_available() and not training  # Trainer places a model itself, on its rank's GPU.
     options = {
         "dtype": torch.bfloat16 if gpu or uses_bfloat16(cpu_dtype) else torch.float32,
@@ -124,6 +126,26 @@ def _language_model_class(name: str | Path) -> Any:
     raise ConfigError(f"{name} is not a causal language model: its type is {kind.model_type}")
 
 
+def config_once_trained(model_config: Any) -> Any:
+    """Returns the config that training saves. Of some models that also read images, only the text's part is loaded."""
+    import transformers
+
+    kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(model_config), None)
+    if kind and not isinstance(model_config, kind.config_class):
+        return model_config.get_text_config()
+    return model_config
+
+
+def hub_error(name: str | Path, error: BaseException) -> type[ConfigError]:
+    """Returns `Unreachable` if the hub may yet have the name, and `ConfigError` if it surely has not."""
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    answer = error.__cause__ or error
+    if isinstance(answer, RepositoryNotFoundError) and not isinstance(answer, GatedRepoError):
+        return ConfigError
+    return Unreachable if _HUB_NAME.fullmatch(str(name)) and not Path(name).parent.is_dir() else ConfigError
+
+
 def _from_pretrained(auto: Any, name: str | Path, part: str, **options: Any) -> Any:
     from huggingface_hub.errors import StrictDataclassError
 
@@ -139,8 +161,8 @@ def _from_pretrained(auto: Any, name: str | Path, part: str, **options: Any) -> 
             raise Unreachable(
                 f"{name} is gated: accept its terms on its page on the hub, and run `hf auth login`"
             ) from error
-        kind = Unreachable if _HUB_NAME.fullmatch(str(name)) and not Path(name).parent.is_dir() else ConfigError
-        raise kind(f"{name}: no such model folder, and the hub did not give it ({cause})") from error
+        message = f"{name}: no such model folder, and the hub did not give it ({cause})"
+        raise hub_error(name, error)(message) from error
 
 
 def _first_line(error: Exception) -> str:

@@ -24,6 +24,8 @@ def value_of_step(spec, x, k, everything):
         return value - x[k] if k < last - 1 else value if k == last - 1 else 0
     if kind == "progress":
         return value - (x[k - 2] if k > 1 else spec.get("start", 0))
+    if kind == "potential":
+        return (value if k < last else 0) - (x[k - 2] if k > 1 else 0)
     if kind == "min_form":
         return value / sum(math.exp(min((value - other) / spec.get("temperature", 0.1), 600)) for other in x)
     if kind == "mean":
@@ -52,7 +54,7 @@ def token_rewards(config, group, clip_range):
         + response.penalty
         for response in group
     ]
-    if config["advantage"]["estimator"] == "group_norm":
+    if config["advantage"]["estimator"] == "group_norm" and config["advantage"].get("baseline", "pooled") == "pooled":
         pooled = z_scores([value for x in steps for value in x])
         steps, terminals = [[pooled.pop(0) for _ in x] for x in steps], z_scores(terminals)
     rows = []
@@ -62,6 +64,25 @@ def token_rewards(config, group, clip_range):
             row[end] += reward
         row[-1] += sorted([*clip_range, terminal])[1]
         rows.append(row)
+    return rows
+
+
+def group_advantages(config, group, rewards):
+    """The return from each token on, minus the baseline. `rewards` are `token_rewards`, with no KL term."""
+    estimator, by_step = config["advantage"]["estimator"], config["advantage"]["baseline"] == "by_step"
+    totals = [sum(row) for row in rewards]
+    rows = []
+    for own, (response, row) in enumerate(zip(group, rewards, strict=True)):
+        rows.append([])
+        for t in range(len(row)):
+            step = sum(end < t for end in response.ends) if by_step else 0
+            ahead = [
+                sum(theirs[other.ends[step - 1] + 1 if step else 0 :]) if step < max(len(other.ends), 1) else 0
+                for k, (other, theirs) in enumerate(zip(group, rewards, strict=True))
+                if k != own or estimator != "rloo"
+            ]
+            deviation = statistics.stdev(totals) + 1e-9 if estimator == "group_norm" else 1
+            rows[-1].append((sum(row[t:]) - statistics.fmean(ahead)) / deviation)
     return rows
 
 

@@ -20,6 +20,7 @@ COMMANDS = {
     "search": ("evaluate:search", "Solve problems by step-level beam search."),
     "serve": ("serve:serve", "Serve a reward model over HTTP."),
     "shape": ("shape:shape", "Show what a shaping config pays one response."),
+    "audit": ("audit:audit", "Check a PRM and a shaping config before PPO."),
     "convert": ("convert:convert", "Convert other formats to records, and back."),
     "doctor": ("doctor:doctor", "Say what is missing, and the line that mends it."),
     "list": ("doctor:list_shipped", "List what is found by name."),

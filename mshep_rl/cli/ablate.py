@@ -39,7 +39,8 @@ def ablate(
     if as_json:
         print(json.dumps(results))
     else:
-        for header, rows in (tables.arms_table(results), tables.verification_table(results)):
+        for table in (tables.arms_table, tables.costs_table, tables.verification_table):
+            header, rows = table(results)
             if rows:
                 print_table(header, rows)
         print(

@@ -25,7 +25,7 @@ def run(
     as_json: AsJson = False,
     trial: Annotated[bool, typer.Option("--trial", help="Run every stage on a few rows, in OUT/trial.")] = False,
 ) -> None:
-    """Run a recipe's stages: data, sft, sample, label, prm, orm, verify, ppo, evaluate.
+    """Run a recipe's stages: data, sft, sample, label, prm, orm, verify, audit, ppo, evaluate.
 
     Example: mshep run lab seed=1 --out runs/lab
     """
@@ -108,6 +108,8 @@ def _print_round(figures: dict[str, Any], title: str) -> None:
             f"(the paper's way: {ledger['paper_completions']:,})"
             + ("." if agreement is None else f"; {agreement:.1%} agree with the oracle.")
         )
+    if (audit := figures.get("audit")) and audit["passed"]:  # Any other verdict is among the warnings.
+        print(f"{title}Audit: {audit['verdict']}")
     if ppo := figures.get("ppo"):
         moved = ppo["weight_change"]
         print(

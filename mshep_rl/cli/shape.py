@@ -12,9 +12,10 @@ from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import Reading, read_solutions
 from mshep_rl.errors import ConfigError, DataError, RewardError, printable
-from mshep_rl.records import Solution
-from mshep_rl.shaping import Facts, Payment, Resolved, advantages, load_shaping, pay, resolve
+from mshep_rl.shaping import Facts, Payment, Resolved, advantages, baselines, load_shaping, pay, resolve
+from mshep_rl.shaping.settings import GROUP_ESTIMATORS
 from mshep_rl.tasks import Task, load_task
+from mshep_rl.verification.facts import facts_of
 
 logger = logging.getLogger(__name__)
 
@@ -54,19 +55,23 @@ def shape(
     else:
         loaded = load_task(task) if task else Task()
         reading = reading_from(column, loaded if task else None)
-        facts, payment = _from_records(resolved, records, row, loaded, reading)
+        facts, (payment, *others) = _from_records(resolved, records, row, loaded, reading)
 
     # A token clock's discount depends on the tokenizer, which a record does not name.
     gamma = resolved.values["advantage.gamma"]
     returns = _returns(payment, gamma if resolved.clock == "step" else 1.0)
     title = "return" if resolved.clock == "step" or gamma == 1 else "undiscounted return"
+    columns = {title: returns}
+    if records and (estimated := _advantages(resolved, [payment, *others])):
+        columns["advantage"] = estimated
     if as_json:
         figures: dict[str, Any] = {"step_rewards": payment.steps, "terminal_reward": payment.terminal}
         if records:
             figures |= {"steps": facts.steps, "step_scores": facts.step_scores, title.replace(" ", "_") + "s": returns}
+            figures["advantages"] = columns.get("advantage", None if payment.steps else [])
         print(json.dumps(figures))
     else:
-        _print(facts, payment, returns, title, with_text=records is not None)
+        _print(facts, payment, columns, with_text=records is not None)
 
 
 def _from_options(scores: str, correct: bool, no_answer: bool, orm_score: float | None) -> Facts:
@@ -81,30 +86,27 @@ def _from_options(scores: str, correct: bool, no_answer: bool, orm_score: float 
     return Facts([""] * len(values), correct, not no_answer, values, orm_score)
 
 
-def _from_records(resolved: Resolved, source: str, row: int, task: Task, reading: Reading) -> tuple[Facts, Payment]:
+def _from_records(
+    resolved: Resolved, source: str, row: int, task: Task, reading: Reading
+) -> tuple[Facts, list[Payment]]:
+    """Returns the record's facts, and its payment followed by those of the rest of its group."""
     solutions = read_solutions(source, reading=reading)
     if row > len(solutions):
         raise DataError(f"--row {row}: {source} has {len(solutions)} rows")
     group = [chosen := solutions[row - 1]]
+    is_a_sample = "step_rewards" in (chosen.model_extra or {})
+    if resolved.shaping.step.needing("a group") and is_a_sample:
+        raise DataError(f"{source}, row {row}: PPO's samples lack the rest of their group; read its `step_rewards`")
+    others = [] if is_a_sample else [other for other in solutions if other.id == chosen.id and other is not chosen]
     if resolved.shaping.step.needing("a group"):
-        if "step_rewards" in (chosen.model_extra or {}):
-            raise DataError(f"{source}, row {row}: PPO's samples lack the rest of their group; read its `step_rewards`")
-        group += [other for other in solutions if other.id == chosen.id and other is not chosen]
+        group += others
+    elif resolved.shaping.advantage.estimator in GROUP_ESTIMATORS:
+        group += [other for other in others if other.step_scores is not None or not resolved.shaping.needs_prm]
     try:
-        facts = [_facts(solution, task, bool(resolved.shaping.terminal.outcome_weight)) for solution in group]
-        return facts[0], pay(resolved.shaping, facts)[0]
+        facts = [facts_of(solution, task, bool(resolved.shaping.terminal.outcome_weight)) for solution in group]
+        return facts[0], pay(resolved.shaping, facts)
     except (ConfigError, DataError, RewardError) as error:
         raise DataError(f"{source}, row {row}: {error}") from None
-
-
-def _facts(solution: Solution, task: Task, must_grade: bool) -> Facts:
-    correct = solution.correct
-    if correct is None and must_grade:
-        correct = task.check(solution, solution.text, solution.cut_off).correct
-    answered = solution.answered
-    if answered is None:
-        answered = correct or task.final_answer(solution.text, solution.cut_off) is not None
-    return Facts(solution.steps, bool(correct), answered, solution.step_scores, solution.score)
 
 
 def _returns(payment: Payment, gamma: float) -> list[float]:
@@ -114,10 +116,29 @@ def _returns(payment: Payment, gamma: float) -> list[float]:
     return [round(value, 6) for value in advantages.discounted_returns(rewards, gamma)[0].tolist()]
 
 
-def _print(facts: Facts, payment: Payment, returns: list[float], title: str, with_text: bool) -> None:
+def _advantages(resolved: Resolved, group: list[Payment]) -> list[float] | None:
+    """Returns the first response's advantages, before KL and whitening. A critic's values are taken to be 0."""
+    shaping, values = resolved.shaping, resolved.values
+    estimator = values["advantage.estimator"]
+    if estimator in ("gae", "reinforce"):
+        rate = values["advantage.gamma"] * values["advantage.lambda"]
+        if rate == 1 or resolved.clock == "step":
+            return _returns(group[0], rate)
+        lacking = "the tokens, on the token clock"
+    elif estimator in GROUP_ESTIMATORS and len(group) > 1:
+        steps, terminals = [own.steps for own in group], [own.terminal for own in group]
+        rewards = baselines.with_baseline(estimator, shaping.baseline or "total", steps, terminals)[0]
+        return [round(value, 6) for value in baselines.returns(rewards)[: len(steps[0])]]
+    else:
+        lacking = "other records with the same id" if estimator in GROUP_ESTIMATORS else "a whole batch"
+    logger.info("There are no advantages to show: %s needs %s.", estimator, lacking)
+    return None
+
+
+def _print(facts: Facts, payment: Payment, columns: dict[str, list[float]], with_text: bool) -> None:
     scores = [f"{score:.3f}" for score in facts.step_scores] if facts.step_scores else [""] * len(facts.steps)
-    rows = [
-        (f"{k + 1}  {printable(facts.steps[k])}" if with_text else str(k + 1), score, f"{reward:+.3f}", f"{ahead:+.3f}")
-        for k, (score, reward, ahead) in enumerate(zip(scores, payment.steps, returns, strict=True))
-    ]
-    print_table(("step", "score", "reward", title), [*rows, ("terminal", "", f"{payment.terminal:+.3f}", "")])
+    rows = []
+    for k, (score, *figures) in enumerate(zip(scores, payment.steps, *columns.values(), strict=True)):
+        step = f"{k + 1}  {printable(facts.steps[k])}" if with_text else str(k + 1)
+        rows.append((step, score, *(f"{figure:+.3f}" for figure in figures)))
+    print_table(("step", "score", "reward", *columns), [*rows, ("terminal", "", f"{payment.terminal:+.3f}")])

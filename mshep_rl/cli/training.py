@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import nullcontext, redirect_stdout
+from enum import Enum
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +11,7 @@ import typer
 
 from mshep_rl import config
 from mshep_rl.atomic import locked
-from mshep_rl.cli.arguments import Kind, ModelName, Settings, Solutions, settings_from
+from mshep_rl.cli.arguments import ModelName, Settings, Solutions, settings_from
 from mshep_rl.cli.console import AsJson, print_figures
 from mshep_rl.cli.reading import ColumnFlags, Neutral, NeutralFlag, reading_from
 from mshep_rl.data import iter_solutions
@@ -20,13 +21,19 @@ from mshep_rl.training import OrmTraining, PrmTraining
 from mshep_rl.training.checkpoints import check_new_or_unfinished
 
 
+class Trained(str, Enum):
+    prm = "prm"
+    orm = "orm"
+    implicit = "implicit"
+
+
 def train_rm(
     model: ModelName,
     solutions: Solutions,
     out: Annotated[Path, typer.Option(help="The new folder for the reward model. Give it again to resume.")],
     settings: Settings = None,
     task: Annotated[str | None, typer.Option(help="The task whose step rule and prompt the model records.")] = None,
-    kind: Kind = Kind.prm,
+    kind: Annotated[Trained, typer.Option(help="An implicit PRM learns from outcomes alone.")] = Trained.prm,
     neutral: NeutralFlag = Neutral.good,
     seed: int = 0,
     column: ColumnFlags = None,
@@ -40,7 +47,9 @@ def train_rm(
     """
     if neutral is Neutral.bad:  # Last, since `encoding={...}` replaces all that came before it.
         settings = [*(settings or []), "encoding.neutral_is_good=false"]
-    chosen = settings_from(PrmTraining, settings) if kind is Kind.prm else settings_from(OrmTraining, settings)
+    if kind is Trained.implicit:
+        settings = [*(settings or []), "encoding.readout=implicit"]
+    chosen = settings_from(OrmTraining, settings) if kind is Trained.orm else settings_from(PrmTraining, settings)
     check_new_or_unfinished(out)
     loaded = load_task(task) if task else None
     rows = iter_solutions(solutions, reading=reading_from(column, loaded, neutral))

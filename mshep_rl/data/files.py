@@ -36,13 +36,16 @@ def write_records(path: str | Path, records: Iterable[Problem]) -> None:
 
 
 def follow_jsonl(path: Path) -> Callable[[], list[Any]]:
-    """For a file that another process appends to: each call returns the rows that have become whole since the last.
+    """For a file that another process appends to: each call returns the rows that have become whole since the last."""
+    new_lines = follow_lines(path)
+    return lambda: [json.loads(line) for line in new_lines()]
 
-    If the file is replaced by one that does not go on from those rows, it is read from its start.
-    """
+
+def follow_lines(path: Path) -> Callable[[], list[bytes]]:
+    """Each call returns the file's new whole lines. A file that no longer goes on from them is read from its start."""
     offset, last = 0, b""
 
-    def new_rows() -> list[Any]:
+    def new_lines() -> list[bytes]:
         nonlocal offset, last
         if not path.exists():
             return []
@@ -55,6 +58,6 @@ def follow_jsonl(path: Path) -> Callable[[], list[Any]]:
             offset = file.tell() - len(unfinished)
         if lines:
             last = lines[-1] + b"\n"
-        return [json.loads(line) for line in lines]
+        return lines
 
-    return new_rows
+    return new_lines

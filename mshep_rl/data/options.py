@@ -28,7 +28,7 @@ class Columns(config.Config):
     steps: _Name = None
     """A solution's steps, as a list."""
     labels: _Name = None
-    """One label a step."""
+    """One label a step; or one whole number, the index of the first wrong step, counted from 0, and -1 for none."""
     correct: _Name = None
     """Whether the solution's final answer is right."""
     score: _Name = None

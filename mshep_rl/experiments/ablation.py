@@ -16,7 +16,7 @@ from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError, MshepError
 from mshep_rl.experiments.comparison import compare
 from mshep_rl.pipeline import runner
-from mshep_rl.pipeline.plan import plan, until
+from mshep_rl.pipeline.plan import plan, until, worth_running
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.runner import StageState
@@ -34,6 +34,8 @@ class Ablation(config.Config):
     """The recipe that every arm changes: a name or a YAML file."""
     seeds: list[int] = Field([0, 1, 2], min_length=1)
     """Each arm runs once for each of these."""
+    draws: config.Count | None = config.added_key(None)
+    """How many times the stages before PPO are run. The seeds take turns among those. None is once for each seed."""
     jobs: config.ProcessCount = 1
     """How many seeds run side by side. With a GPU, they take turns."""
     target: float = Field(0.8, gt=0, le=1)
@@ -59,8 +61,18 @@ class Ablation(config.Config):
     def names(self) -> list[str]:
         return [name for name, keys in self.arms.items() if keys is not None]
 
+    @property
+    def seeds_by_draw(self) -> list[list[int]]:
+        """The seeds of one draw run in turn, so that its stages are made only once."""
+        groups: dict[int, list[int]] = {}
+        for seed in self.seeds:
+            groups.setdefault(seed % self.draws if self.draws else seed, []).append(seed)
+        return list(groups.values())
+
     def recipe_for(self, arm: str, seed: int) -> Recipe:
         shared, own = list(_dotted(self.shared)), [*_dotted(self.arms[arm] or {}), ("seed", seed)]
+        if self.draws:
+            own += [("seed", seed % self.draws), ("ppo.seed", seed)]
         recipe = self._load(arm, [*shared, *own])
         inside = [key for key, _ in shared if key.startswith(f"{_SHAPING}.")]
         if inside and _SHAPING in dict(own):
@@ -170,11 +182,12 @@ def dry_run(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> dict[
         for seed in ablation.seeds:
             recipe = arm_recipe(ablation, arm, seed, root, reuse)
             planned = plan(recipe)
-            if not {stage.name for stage in planned} <= states.keys():  # Checks and sizes do not depend on the seed.
+            finished = {name for run in _siblings(root, reuse) for name in RunFolder(run, recipe).current(planned)}
+            to_run = [stage.name for stage in worth_running(planned, finished) if stage.name not in finished]
+            if not states or not set(to_run) <= states.keys():  # Checks and sizes do not depend on the seed.
                 with _naming(arm):
                     states = runner.dry_run(recipe, folder_of(root, arm, seed))
-            finished = {name for run in _siblings(root, reuse) for name in RunFolder(run, recipe).current(planned)}
-            left[arm][seed] = {stage.name: states[stage.name] for stage in planned if stage.name not in finished}
+            left[arm][seed] = {name: states[name] for name in to_run}
     return left
 
 
@@ -213,6 +226,10 @@ def ablate(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> dict[s
             write_json(root / "results.json", results)
             return results
 
+    def run_seeds(seeds: list[int]) -> None:
+        for seed in seeds:
+            run_seed(seed)
+
     def run_seed(seed: int) -> None:
         for arm in ablation.names:
             context = runner.ArmContext(f"{arm}, seed {seed} ", _siblings(root, reuse), stop)
@@ -230,7 +247,7 @@ def ablate(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> dict[s
         config.save(ablation, root / ABLATION_FILE)
         save()
         try:
-            list(pool.map(run_seed, ablation.seeds))
+            list(pool.map(run_seeds, ablation.seeds_by_draw))
         finally:
             stop.set()
     return save()

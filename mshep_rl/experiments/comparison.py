@@ -24,7 +24,21 @@ def compare(
         pairs = zip(own["greedy"], found[baseline]["greedy"], strict=True)
         differences = [None if None in pair else pair[0] - pair[1] for pair in pairs]
         own["difference"] = None if arm == baseline else {"values": differences, **over_seeds(differences)}
-    return {"format_version": 1, "seeds": list(seeds), "baseline": baseline, "target": target, "arms": found}
+    tokens = {arm: [_tokens(outcomes.get((arm, seed))) for seed in seeds] for arm in arms}
+    settings = {"format_version": 1, "seeds": list(seeds), "baseline": baseline, "target": target}
+    return settings | {"arms": found, "generated_tokens": tokens}
+
+
+def _tokens(run: dict[str, Any] | str | None) -> int | None:
+    """Returns what a PPO run generated, with the sampling and labelling behind the reward model that paid it.
+
+    It is None where a stage has not counted its tokens.
+    """
+    if not isinstance(run, dict) or "ppo" not in run:
+        return None
+    stages = {"step_ppo": ("sampling", "labeling", "ppo"), "orm_ppo": ("sampling", "ppo")}.get(run["policy"], ("ppo",))
+    counts = [own[name].get("generated_tokens") for own in run.get("rounds", [run]) for name in stages if name in own]
+    return None if None in counts else sum(counts)
 
 
 def rollouts_to_reach(target: float, accuracies: Sequence[float], rollouts: int) -> int | None:

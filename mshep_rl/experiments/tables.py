@@ -11,6 +11,7 @@ _RUN_ROWS = (
     ("greedy", "rft", "RFT, greedy"),
     ("greedy", "step_ppo", "Step-PPO, greedy"),
     ("greedy", "oracle_ppo", "PPO on the oracle's scores, greedy"),
+    ("greedy", "monte_carlo_ppo", "PPO on Monte-Carlo values, greedy"),
     ("greedy", "orm_ppo", "ORM-PPO, greedy"),
     ("greedy", "outcome_ppo", "Outcome-only PPO, greedy"),
     ("verification", "self_consistency", "{start}, majority vote of {n}"),
@@ -41,25 +42,84 @@ def run_table(results: dict[str, Any]) -> Table:
 
 
 def arms_table(results: dict[str, Any]) -> Table:
-    header = (
-        *("arm", "validation %", "greedy test %, ±95%", "by seed", f"minus {results['baseline']}"),
-        *(f"rollouts to {results['target']:.0%}", "its reward model's best of N (vote)"),
-    )
+    header = ("arm", "validation %", "greedy test %, ±95%", "by seed", f"minus {results['baseline']}")
     rows: list[Sequence[str]] = []
     for name, arm in results["arms"].items():
         by_seed = zip(results["seeds"], arm["greedy"], strict=True)
-        rows.append(
-            (
-                name,
-                _mean(arm["validation"]),
-                _with_interval(arm),
-                " ".join("failed" if str(seed) in arm["failed"] else _percent(value) for seed, value in by_seed),
-                _with_interval(arm["difference"], "+"),
-                _rollouts(arm),
-                _best_of_n(arm["reward_model"]),
-            )
-        )
+        each = ", ".join("failed" if str(seed) in arm["failed"] else _percent(value) for seed, value in by_seed)
+        rows.append((name, _mean(arm["validation"]), _with_interval(arm), each, _with_interval(arm["difference"], "+")))
     return header, rows
+
+
+def costs_table(results: dict[str, Any]) -> Table:
+    """Returns what each PPO arm took, and how good its reward model is. Each figure is a mean over the seeds."""
+    reached = f"rollouts to reach {results['target']:.0%}"
+    rows: list[Sequence[str]] = []
+    for name, arm in results["arms"].items():
+        if (arm["policy"] or "").endswith("ppo"):
+            counts = [count for count in results.get("generated_tokens", {}).get(name, ()) if count is not None]
+            scorer = arm["reward_model"] or {"best_of_n": [], "vote": []}
+            tokens = f"{fmean(counts):,.0f}" if counts else "–"
+            rows.append((name, _rollouts(arm), tokens, _mean(scorer["best_of_n"]), _mean(scorer["vote"])))
+    return ("arm", reached, "tokens generated", "reward model's best of N, %", "majority vote, %"), rows
+
+
+def finding(results: dict[str, Any]) -> str:
+    """Returns the main result of a run or of an ablation, in one sentence."""
+    return _finding_of_arms(results) if "arms" in results else _finding_of_a_run(results)
+
+
+def _finding_of_a_run(results: dict[str, Any]) -> str:
+    greedy, policy = results.get("greedy", {}), results.get("policy", "")
+    if policy not in greedy:
+        return "The run has not reached its evaluation yet."
+    gain = results.get("gain")
+    if not (gain and gain["interval"]):
+        return f"The model answers {greedy[policy]:.1%} of the test problems rightly."
+    title = next(title for _, key, title in _RUN_ROWS if key == policy).removesuffix(", greedy")
+    low, high = gain["interval"]
+    return (
+        f"{title} took greedy test accuracy from {greedy['sft']:.1%} to {greedy[policy]:.1%}, a change of "
+        f"{_with_interval(gain, '+')} points{', which is within the noise' if low <= 0 <= high else ''}."
+    )
+
+
+def _finding_of_arms(results: dict[str, Any]) -> str:
+    """The leading arm is chosen on the validation problems, so that its test figure is not the luckiest of many."""
+    baseline, arms = results["baseline"], results["arms"]
+    rivals = [
+        name for name, arm in arms.items() if name != baseline and (arm["difference"] or {}).get("mean") is not None
+    ]
+    if not rivals:
+        return f"No arm can be compared with {baseline} yet."
+    best = max(rivals, key=lambda name: fmean(share for share in arms[name]["validation"] if share is not None))
+    difference = arms[best]["difference"]
+    if not difference["interval"]:
+        certainty = "in one seed, which gives no interval"
+    elif difference["interval"][0] <= 0 <= difference["interval"][1]:
+        certainty = "which is within the seeds' noise"
+    else:
+        certainty = "which is beyond the seeds' noise"
+    return (
+        f"Of the arms beside {baseline}, {best} did best on validation, and on test it differs from {baseline} by "
+        f"{_with_interval(difference, '+')} points, {certainty}."
+    )
+
+
+def ledger_table(ledger: dict[str, Any]) -> Table:
+    """Returns the five figures of a labelling that matter most. results.json has them all."""
+    rows: list[Sequence[str]] = [("steps labelled", f"{ledger['steps']:,}")]
+    if completions := ledger.get("completions"):
+        rows += [
+            ("completions", f"{completions:,}"),
+            ("times fewer than the paper's way", f"{ledger['paper_completions'] / completions:.1f}"),
+            ("tokens generated", f"{ledger['generated_tokens']:,}"),
+        ]
+    if (agreement := ledger.get("oracle_agreement")) is not None:
+        rows.append(("labels that agree with the oracle", f"{agreement:.1%}"))
+    elif "seconds" in ledger:
+        rows.append(("seconds", f"{ledger['seconds']:,.0f}"))
+    return ("labelling", ""), rows
 
 
 def verification_table(results: dict[str, Any]) -> Table:
@@ -72,16 +132,10 @@ def verification_table(results: dict[str, Any]) -> Table:
 
 
 def _rollouts(arm: dict[str, Any]) -> str:
-    if not (arm["policy"] or "").endswith("ppo"):
-        return ""
-    by_seed = zip(arm["rollouts_to_target"], arm["greedy"], strict=True)
-    return " ".join("–" if greedy is None else str(count or "never") for count, greedy in by_seed)
-
-
-def _best_of_n(scorer: dict[str, Any] | None) -> str:
-    if not scorer:
-        return ""
-    return f"{scorer['kind'].upper()} {' '.join(map(_percent, scorer['best_of_n']))} ({_mean(scorer['vote'])})"
+    counts, seeds = list(filter(None, arm["rollouts_to_target"])), sum(share is not None for share in arm["greedy"])
+    if not counts:
+        return "not reached"
+    return f"{fmean(counts):,.0f}" + ("" if len(counts) == seeds else f", in {len(counts)} of {seeds} seeds")
 
 
 def _percent(share: float | None) -> str:

@@ -63,6 +63,11 @@ class Engine(Config):
     def identity(self) -> dict[str, Any]:
         return self.precision
 
+    @property
+    def gpus(self) -> int:
+        """How many GPUs one copy of the model takes."""
+        return int(self.vllm.get("tensor_parallel_size", 1))
+
     def with_gpu_share(self, share: float) -> "Engine":
         """vLLM would take nearly all of a GPU's memory, and leave none for a second model. The user's figure holds."""
         return self.model_copy(update={"vllm": {"gpu_memory_utilization": share, **self.vllm}})

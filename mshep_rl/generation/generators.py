@@ -50,7 +50,7 @@ class Generators:
             raise ConfigError("a server needs no workers: raise engine.concurrency instead")
         # A worker may have another working folder.
         placed = replace(self, models=[Path(m).resolve() if Path(m).is_dir() else m for m in self.models])
-        return run_sharded(placed.load, work, problems, count, advance, self.workers, shard_size)
+        return run_sharded(placed.load, work, problems, count, advance, self.workers, shard_size, self.engine.gpus)
 
 
 def run_sharded(
@@ -61,6 +61,7 @@ def run_sharded(
     advance: AddProgress,
     workers: int = 1,
     shard_size: int = 1,
+    gpus_each: int = 1,
 ) -> Iterator[ProblemResult]:
     """Yields the result of `work` for each problem, in order. Each worker calls `load` once, for its models."""
     if not count:
@@ -70,7 +71,7 @@ def run_sharded(
             yield from work([stack.enter_context(closing(model)) for model in load()], problems, advance=advance)
         return
     shards = in_shards(problems, min(shard_size, math.ceil(count / workers / 4)))
-    yield from on_workers(workers, lambda: partial(work, load()), shards, advance)
+    yield from on_workers(workers, lambda: partial(work, load()), shards, advance, gpus_each)
 
 
 def in_shards(problems: Iterator[list[Any]], size: int) -> Iterator[list[list[Any]]]:

@@ -14,7 +14,7 @@ from mshep_rl.data.by_problem import AddProgress, ProblemResult, write_by_proble
 from mshep_rl.data.groups import Groups
 from mshep_rl.generation.engine import Engine
 from mshep_rl.generation.generators import Generators, in_shards
-from mshep_rl.generation.interface import BATCHES_A_ROUND, Generator, Sampling, seed_for
+from mshep_rl.generation.interface import BATCHES_A_ROUND, Advance, Completion, Generator, Request, Sampling, seed_for
 from mshep_rl.generation.solutions import deduplicate, sample_solutions
 from mshep_rl.records import Problem, Solution
 
@@ -50,15 +50,16 @@ def sample_to_file(
         for shard in in_shards(iter(groups), shard_size):
             firsts = [group[0] for group in shard]
             pools: dict[str, list[Solution]] = {problem.id: [] for problem in firsts}
-            for number, generator in enumerate(generators):
+            counted = list(map(_Counted, generators))
+            for number, generator in enumerate(counted):
                 rows = sample_solutions(
                     generator, firsts, settings.n, settings, seed_for(seed, number), advance=advance
                 )
                 for row in rows:
                     pools[row.id].append(row.model_copy(update={"generator": names[number]}) if len(names) > 1 else row)
-            for pool in pools.values():
+            for place, pool in enumerate(pools.values()):
                 kept = pool if keep_duplicates else deduplicate(pool)
-                yield kept, _counts(pool, kept)
+                yield kept, _counts(pool, kept) | {"generated_tokens": sum(own.tokens[place] for own in counted)}
 
     identity = settings.model_dump(mode="json", exclude={"batch_size", "engine", "models"})
     identity |= source.identity() | {"seed": seed, "keep_duplicates": keep_duplicates}
@@ -66,6 +67,23 @@ def sample_to_file(
         sizes = [settings.n * len(source.models)] * len(groups)
         run = partial(source.run, work, shard_size=shard_size)
         return write_by_problem(out, identity, groups, run, "solutions", sizes)
+
+
+class _Counted:
+    """A generator that keeps the number of tokens that it generated for each request of its last call."""
+
+    def __init__(self, generator: Generator) -> None:
+        self._generator, self.task, self.tokens = generator, generator.task, list[int]()
+
+    def generate(
+        self, requests: Sequence[Request], sampling: Sampling, advance: Advance = None
+    ) -> list[list[Completion]]:
+        drawn = self._generator.generate(requests, sampling, advance)
+        self.tokens = [sum(completion.generated_tokens for completion in own) for own in drawn]
+        return drawn
+
+    def close(self) -> None:
+        self._generator.close()
 
 
 def _counts(sampled: list[Solution], written: list[Solution]) -> dict[str, int]:

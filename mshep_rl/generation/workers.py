@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout
@@ -13,6 +14,8 @@ from mshep_rl.errors import ConfigError
 RESTARTS = 3
 """Of each worker. One that dies more often would most likely do so for ever, as when it runs out of memory."""
 PROGRESS_INTERVAL_S = 1.0
+FREEING_S = 30
+"""How long the workers of the step before may take to give their GPUs back."""
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
@@ -23,11 +26,13 @@ def on_workers(
     start: Callable[[], Callable[..., Iterable[Result]]],
     shards: Iterable[Shard],
     advance: Callable[[float], None] | None = None,
+    gpus: int = 1,
 ) -> Iterator[Result]:
     """The results of each shard, in order. Each worker calls `start` once, for the function that works on a shard.
 
     Ray starts a dead worker again and gives it the shard that it had, so `start` and the work must repeat exactly.
     Given `advance`, that function gets an `advance` too, whose amounts are passed on while it works.
+    On a cluster with GPUs, each worker gets `gpus` of them.
     """
     variables = {"TOKENIZERS_PARALLELISM": "false", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     # Ray prints its news on standard output, where our figures go.
@@ -35,7 +40,7 @@ def on_workers(
         import ray
 
         threads = max(1, (os.cpu_count() or 1) // count) if ours else 1
-        options = {"num_cpus": threads, "num_gpus": _gpus_each(count), "scheduling_strategy": "SPREAD"}
+        options = {"num_cpus": threads, "num_gpus": _gpus_each(count, gpus), "scheduling_strategy": "SPREAD"}
         actor = ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS, **options)(_Worker)
         tally = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Tally).remote() if advance else None
         idle, busy = [actor.remote(start, tally) for _ in range(count)], dict[Any, Any]()
@@ -58,14 +63,18 @@ def on_workers(
                 yield from ray.get(pending.popleft())
 
 
-def _gpus_each(count: int) -> int:
+def _gpus_each(count: int, gpus: int) -> int:
     """Refuses workers that could not be placed, for whom Ray would wait without end."""
     import ray
 
-    resource = "GPU" if ray.cluster_resources().get("GPU") else "CPU"
-    if (free := int(ray.available_resources().get(resource, 0))) < count:
-        raise ConfigError(f"--workers {count} takes a {resource} for each, and the Ray cluster has {free} free")
-    return int(resource == "GPU")
+    resource, each = ("GPU", gpus) if ray.cluster_resources().get("GPU") else ("CPU", 1)
+    deadline = time.monotonic() + (FREEING_S if ray.cluster_resources().get(resource, 0) >= count * each else 0)
+    while (free := int(ray.available_resources().get(resource, 0))) < count * each:
+        if time.monotonic() >= deadline:
+            takes = f"a {resource}" if each == 1 else f"{each} GPUs"
+            raise ConfigError(f"--workers {count} takes {takes} for each, and the Ray cluster has {free} free")
+        time.sleep(PROGRESS_INTERVAL_S)
+    return each if resource == "GPU" else 0
 
 
 class _Tally:

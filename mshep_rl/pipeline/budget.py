@@ -34,6 +34,12 @@ class Budget(config.Config):
     def prompts(self) -> int:
         return self.iterations * self.batch_size
 
+    def has_room(self, row: Problem, task: Task, tokenizer: Any) -> bool:
+        """Says whether the problem's prompt leaves room for a whole response."""
+        if not self.max_len:
+            return True
+        return len(prompt_ids(tokenizer, task.render(row.problem, tokenizer))) + self.max_new_tokens <= self.max_len
+
 
 BUDGET_FLAGS = {field.alias for field in Budget.model_fields.values() if field.alias}
 
@@ -60,7 +66,7 @@ def choose_prompts(
     start, end = earlier_rounds * allowed.prompts, (earlier_rounds + 1) * allowed.prompts
     fitting, too_long = list[Problem](), 0
     for row in reversed(problems):
-        if room is not None and len(prompt_ids(tokenizer, task.render(row.problem, tokenizer))) > room:
+        if not allowed.has_room(row, task, tokenizer):
             too_long += 1
             continue
         fitting.append(row)

@@ -7,12 +7,9 @@ from pathlib import Path
 from mshep_rl import cuda_tools
 from mshep_rl.data import local_file
 from mshep_rl.errors import Unreachable
-from mshep_rl.footprint import Footprint
+from mshep_rl.footprint import MOST_ON_A_CPU, Footprint
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Stage
-
-_MOST_ON_A_CPU = 4
-"""A recipe with more processes is taken to be meant for GPUs, and a dry run estimates it so on any machine."""
 
 
 def check_stages(stages: Sequence[Stage], preview: Preview, root: Path) -> None:
@@ -28,7 +25,7 @@ def check_stages(stages: Sequence[Stage], preview: Preview, root: Path) -> None:
     present = cuda_tools.gpu_count() if needed else 0
     if present and (over := [f"{count} for {what}" for what, count in needed.items() if count > present]):
         found.add_for_this_machine(f"this machine has {present} GPUs, and the recipe needs {', '.join(over)}")
-    preview.gpu = present > 0 or (preview.dry_run and max(needed.values(), default=0) > _MOST_ON_A_CPU)
+    preview.gpu = present > 0 or (preview.dry_run and max(needed.values(), default=0) > MOST_ON_A_CPU)
 
 
 def _check_places(stage: Stage, to_run: Sequence[Stage], preview: Preview, root: Path) -> None:

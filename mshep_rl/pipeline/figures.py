@@ -69,6 +69,15 @@ class VerifyFigures(Figures):
     test: Verification
 
 
+class AuditFigures(Figures):
+    """The stage's audit.json has all the figures."""
+
+    passed: bool
+    verdict: str
+    auc: float | None = None
+    exploits: list[str] = Field(default_factory=list)
+
+
 class PpoFigures(Figures):
     iterations: int
     rollouts: int
@@ -80,6 +89,10 @@ class PpoFigures(Figures):
     weight_change: float | None
     """How far the weights moved, as a share of their norm. None if the two models' files cannot be compared."""
     command: str
+    generated_tokens: int | None = None
+    """Those of the rollouts, and of any Monte-Carlo values."""
+    validation_curve: list[tuple[int, float]] = Field(default_factory=list)
+    """Iterations, each with the greedy accuracy on some validation problems after it."""
 
 
 class RolloutFigures(Figures):

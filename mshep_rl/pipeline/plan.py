@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from mshep_rl.pipeline.budget import budget
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.recipe import Recipe
 from mshep_rl.pipeline.stage import Output, Source, Stage
+from mshep_rl.pipeline.stages.audit import AuditStage
 from mshep_rl.pipeline.stages.data import DataStage
 from mshep_rl.pipeline.stages.evaluate import EvaluateStage
 from mshep_rl.pipeline.stages.given_labels import GivenLabelsStage
@@ -25,6 +27,7 @@ from mshep_rl.pipeline.stages.sft import SftStage
 from mshep_rl.pipeline.stages.verify import VerifyStage
 from mshep_rl.records import Problem
 from mshep_rl.scoring.card import Kind
+from mshep_rl.shaping import Shaping
 
 TRIAL_FOLDER = "trial"
 TRIAL_LABELS = 256
@@ -51,6 +54,18 @@ def until(planned: list[Stage], last: str | None) -> list[Stage]:
     return planned[: names.index(last) + 1] if last else planned
 
 
+def worth_running(planned: list[Stage], finished: Collection[str]) -> list[Stage]:
+    """Leaves out a stage that only advises, if the stages that it would advise have all finished without it."""
+    wanted = []
+    for number, stage in enumerate(planned, 1):
+        later = [other.name for other in planned[number:] if not other.only_advises]
+        if not (
+            stage.only_advises and stage.name not in finished and later and all(name in finished for name in later)
+        ):
+            wanted.append(stage)
+    return wanted
+
+
 class Plan:
     """A recipe's stages, with the policy and the scorers that they end in."""
 
@@ -71,6 +86,8 @@ class Plan:
             verified = []
             if trained or (self.scorers and self._round == 1):
                 verified.append(self._verify("verify", "validation", "test").name)
+                if "prm" in self.scorers:
+                    verified.append(self._audit(self.stages[-1].output / "validation.jsonl").name)
             if recipe.method == "ppo":
                 self.policy = self._ppo(after=verified)
             elif recipe.method == "rft":
@@ -121,7 +138,7 @@ class Plan:
         common = {"reward_base": recipe.reward_base or self.policy, "ranks": recipe.ranks}
         trained: dict[Kind, Output] = {}
         if "prm" in kinds and recipe.prm:
-            labelled = solutions if recipe.given.labels else self._label(solutions)
+            labelled = solutions if recipe.given.labels or recipe.prm.is_implicit else self._label(solutions)
             trained["prm"] = self._add(
                 PrmStage, "prm", solutions=labelled, prm=recipe.on_cpu(recipe.prm), **common
             ).output
@@ -184,8 +201,21 @@ class Plan:
             cpu_dtype=self._recipe.cpu_dtype,
         )
 
+    def _audit(self, candidates: Output) -> Stage:
+        recipe, ppo = self._recipe, self._recipe.ppo
+        is_paid = recipe.method == "ppo" and "prm" in ppo.reward_models
+        return self._add(
+            AuditStage,
+            "audit",
+            model=self.policy,
+            scorers={kind: self.scorers[kind] for kind in ppo.reward_models} if is_paid else {},
+            candidates=candidates,
+            shaping=Shaping(step=ppo.shaping.step, terminal=ppo.shaping.terminal) if is_paid else None,
+            cpu_dtype=recipe.cpu_dtype,
+        )
+
     def _ppo(self, after: list[str]) -> Output:
-        """PPO waits for verification, so that the warning of a useless reward model comes before its cost."""
+        """PPO waits for verification and the audit, so that their warnings come before its cost."""
         recipe = self._recipe
         return self._add(
             PpoStage,
@@ -193,6 +223,7 @@ class Plan:
             model=self.policy,
             scorers={kind: self.scorers[kind] for kind in recipe.ppo.reward_models},
             problems=self._problems("ppo"),
+            validation=self._data.file("validation"),
             ppo=recipe.ppo,
             earlier_rounds=self._round - 1,
             cpu_dtype=recipe.cpu_dtype,

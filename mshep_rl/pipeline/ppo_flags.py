@@ -12,6 +12,7 @@ from mshep_rl.ppo.flags import DRY_RUN, make_parser
 from mshep_rl.refusals import refuse
 
 CHECKPOINTS_A_RUN = 10
+VALIDATION_PROMPTS = "validation-prompts.jsonl"
 # The launcher runs in the stage's folder: OpenRLHF would split an absolute dataset path at any comma or @ in it.
 _FIXED_FLAGS = {
     "mshep.env": "task.yaml",
@@ -64,11 +65,23 @@ def own_flags(ppo: Ppo, gpu: bool) -> dict[str, Any]:
     return flags
 
 
+def interval(ppo: Ppo) -> int:
+    """Returns the iterations between two checkpoints, and between two points of the validation curve."""
+    return max(2, math.ceil(ppo.iterations / CHECKPOINTS_A_RUN))
+
+
+def validation_flags(ppo: Ppo) -> dict[str, Any]:
+    greedy = {"eval.temperature": 0, "eval.n_samples_per_prompt": 1, "ckpt.best_metric_key": "none"}
+    return (
+        {"eval.dataset": VALIDATION_PROMPTS, "eval.steps": interval(ppo), **greedy} if ppo.validation_problems else {}
+    )
+
+
 def arguments(ppo: Ppo, stage_flags: Mapping[str, Any], gpu: bool) -> list[str]:
     # OpenRLHF deletes old checkpoints before it writes the next, so with fewer than 2 a kill could leave none.
     resuming = {
         "ckpt.load_enable": True,
-        "ckpt.save_steps": max(2, math.ceil(ppo.iterations / CHECKPOINTS_A_RUN)),
+        "ckpt.save_steps": interval(ppo),
         "ckpt.max_num": None if "ckpt.save_steps" in own_flags(ppo, gpu) else 2,
     }
     words = []

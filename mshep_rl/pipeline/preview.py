@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.footprint import ModelSize
-from mshep_rl.models import check_weights, context_length, load_config, load_tokenizer
+from mshep_rl.models import check_weights, config_once_trained, context_length, load_config, load_tokenizer
 from mshep_rl.pipeline.stage import Output, Source
 from mshep_rl.records import Problem
 from mshep_rl.refusals import Refusals
@@ -78,7 +78,8 @@ class Preview:
             from mshep_rl.lab.model import new_model
 
             return self.once(("config", name), lambda: new_model(0)[0].config)
-        return self.once(("config", name), partial(load_config, name))
+        given = self.once(("config", name), partial(load_config, name))
+        return config_once_trained(given) if isinstance(model, Output) else given
 
     def model_size(self, model: Source) -> ModelSize:
         return self.once(("size", self.name_of(model)), lambda: ModelSize.of(self.config(model)))

@@ -15,6 +15,7 @@ from mshep_rl.generation.to_file import Sample
 from mshep_rl.labeling.settings import Label
 from mshep_rl.models import CpuDtype
 from mshep_rl.pipeline.preview import LAB_MODEL
+from mshep_rl.ppo.rollout import MONTE_CARLO, ORACLE
 from mshep_rl.scoring.card import Kind
 from mshep_rl.shaping import Shaping
 from mshep_rl.tasks import Task
@@ -73,17 +74,28 @@ class Ppo(config.Config):
     """GPUs for the reward models alone. None has them share the first one."""
     oracle: bool = config.added_key(False)
     """Use the verdicts of a built-in task's oracle in place of the PRM's scores, to see what a perfect PRM gains."""
+    completions: config.SampleCount | None = config.added_key(None)
+    """Use Monte-Carlo values in place of the PRM's scores, each from so many completions by the current policy."""
+    seed: int | None = config.added_key(None)
+    """PPO's own seed, so that several runs can start from the same reward models. None is the recipe's."""
+    validation_problems: Annotated[int, Field(ge=0)] = config.added_key(128)
+    """How many validation problems are answered greedily at every tenth of the iterations, for the report's curve."""
+
+    @property
+    def stand_in(self) -> str | None:
+        """The launcher's name for what takes the PRM's place, if anything does."""
+        return ORACLE if self.oracle else MONTE_CARLO if self.completions else None
 
     @property
     def reward_models(self) -> list[Kind]:
         """The run's scorers that give rewards."""
-        return [kind for kind in self.shaping.reward_models if not (kind == "prm" and self.oracle)]
+        return [kind for kind in self.shaping.reward_models if not (kind == "prm" and self.stand_in)]
 
     @property
     def identity(self) -> dict[str, Any]:
         """Logs, checkpoints and the sharing of GPU memory change nothing that it learns, so they may change midway."""
         free = {"logger": True, "ckpt": {"save_steps", "max_num", "max_mem"}, "vllm": {"gpu_memory_utilization"}}
-        left_out: dict[str, Any] = {"reward_gpus": True, "flags": free, "gpu_flags": free}
+        left_out: dict[str, Any] = {"reward_gpus": True, "validation_problems": True, "flags": free, "gpu_flags": free}
         return self.model_dump(by_alias=True, exclude=left_out)
 
 
@@ -198,6 +210,8 @@ class Recipe(config.Config):
             yield "ppo.oracle needs a built-in task, with its `oracle` and the step rule line"
         if self.ppo.oracle and not self.ppo.shaping.needs_prm:
             yield "ppo.oracle needs step rewards in ppo.shaping"
+        if self.ppo.completions and (self.ppo.oracle or not self.ppo.shaping.needs_prm):
+            yield "ppo.completions needs step rewards, as ppo.shaping=monte-carlo has, and no ppo.oracle"
 
     @property
     def trainings(self) -> dict[str, Training]:
@@ -237,6 +251,8 @@ class Recipe(config.Config):
             return self.method
         if self.ppo.oracle:
             return "oracle_ppo"
+        if self.ppo.completions:
+            return "monte_carlo_ppo"
         if self.ppo.shaping.needs_prm:
             return "step_ppo"
         return "orm_ppo" if self.ppo.shaping.needs_orm else "outcome_ppo"

@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.figures import (
+    AuditFigures,
     Figures,
     Gain,
     LabelFigures,
@@ -40,6 +41,7 @@ class Round(Figures):
     reward_models: dict[str, RewardModelFigures | None] = Field(default_factory=dict)
     verification: Verification | None = None
     validation: Validation = Validation()
+    audit: AuditFigures | None = None
     ppo: PpoFigures | None = None
     rft: RolloutFigures | None = None
 
@@ -110,9 +112,9 @@ def collect(receipts: dict[str, Receipt], recipe: Recipe) -> dict[str, Any]:
 
 
 def _round(reports: dict[str, Any], number: int) -> dict[str, Any]:
-    names = ("sample", "label", "prm", "orm", "verify", "ppo", "rollouts")
+    names = ("sample", "label", "prm", "orm", "verify", "audit", "ppo", "rollouts")
     own = {name: reports[in_round(name, number)] for name in names if in_round(name, number) in reports}
-    figures = _named(own, sampling="sample", labeling="label", ppo="ppo", rft="rollouts")
+    figures = _named(own, sampling="sample", labeling="label", audit="audit", ppo="ppo", rft="rollouts")
     figures["reward_models"] = {kind: own[kind].get("validation") for kind in ("prm", "orm") if kind in own}
     figures["validation"] = {}
     if "verify" in own:

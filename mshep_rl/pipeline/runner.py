@@ -86,6 +86,7 @@ def _checked(recipe: Recipe, out: Path, until: str | None, dry_run: bool) -> tup
     planned, folder = plan.Plan(recipe), RunFolder(out, recipe)
     wanted = plan.until(planned.stages, until)
     finished = set(folder.current(planned.stages))
+    wanted = plan.worth_running(wanted, finished)
     preview = planned.preview(folder.root, finished, dry_run)
     with preview.refusals.gathering():
         folder.check()
@@ -112,7 +113,7 @@ def run(recipe: Recipe, out: Path, until: str | None = None, company: ArmContext
         stage.name: f"{arm.name}[{number}/{len(waiting)}] {stage.name}" for number, stage in enumerate(waiting, 1)
     }
     running: list[_Running] = []
-    done: set[str] = set()
+    done = {stage.name for stage in planned} - titles.keys()  # No stage waits for one that is left out.
     gpus = GpuPool(recipe.jobs)
 
     def save_results() -> dict[str, Any]:

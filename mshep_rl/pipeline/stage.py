@@ -79,6 +79,8 @@ class Stage(Config):
     """Whether `run` can take up what an interrupted run with the same settings and inputs left in its folder."""
     may_change: ClassVar[tuple[str, ...]] = ()
     """Fields that do not affect the result, so that changing them reruns nothing."""
+    only_advises: ClassVar[bool] = False
+    """Whether it is left out once all later stages are finished, as they are in a folder from before it existed."""
 
     def run(self, job: Job) -> BaseModel | dict[str, Any] | None:
         """Does the work in `job.out`, and returns the figures for results.json."""

@@ -4,9 +4,11 @@ What decides whether a stage fits and runs stays: models, ranks, workers, length
 """
 
 import math
+from contextlib import suppress
 from typing import Any
 
 from mshep_rl import config
+from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.budget import budget
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
@@ -36,7 +38,8 @@ def as_trial(recipe: Recipe) -> Recipe:
         short = {"steps": 2, "epochs": None, "warmup_steps": 0, "checkpoint_steps": 1, "batch_size": one_pass}
         keys |= {f"{name}.{key}": value for key, value in short.items()}
     if recipe.method != "sft":
-        keys |= _short_ppo(recipe)
+        with suppress(ConfigError):  # The run's own checks will list that with all else that they refuse.
+            keys |= _short_ppo(recipe)
     return load_recipe(recipe.as_saved(), list(keys.items()))
 
 

@@ -10,7 +10,9 @@ from mshep_rl.grading import Verdict, extract_answer
 from mshep_rl.grading.checker import stated_answer
 from mshep_rl.models import text_tokenizer
 from mshep_rl.ppo import reward_func
+from mshep_rl.ppo.in_step import InStep
 from mshep_rl.ppo.labels import problem_of
+from mshep_rl.ppo.monte_carlo import MonteCarloScorer, Response
 from mshep_rl.ppo.rollout import Assignment, Rollout, RolloutSettings
 from mshep_rl.scoring import stock
 from mshep_rl.scoring.batching import BatchingClient
@@ -19,7 +21,7 @@ from mshep_rl.scoring.client import RewardClient
 from mshep_rl.scoring.loading import load_scorer
 from mshep_rl.scoring.scorer import Item
 from mshep_rl.shaping import Facts
-from mshep_rl.steps import TokenSteps, locate_steps
+from mshep_rl.steps import TokenSteps, decode, locate_steps
 from mshep_rl.tasks import Task, load_task
 
 TASK_VARIABLE = "MSHEP_ENV"
@@ -31,6 +33,7 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
         super().__init__()
         self._stock_task = load_task(name) if (name := os.environ.get(TASK_VARIABLE)) else Task()
         self._clients: dict[tuple[Kind, object], BatchingClient] = {}
+        self._monte_carlo, self._in_step = MonteCarloScorer(), InStep()
 
     async def execute(
         self,
@@ -44,31 +47,38 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
     ) -> dict[str, Any]:
         launched = isinstance(label, Assignment)
         job = label if launched else self._from_stock(prompt, label)
-        output: dict[str, Any] = await super().execute(
-            prompt, label, sampling_params, max_length, hf_tokenizer, llm_engine, images
-        )
-        # This is the engine's event loop, which nothing may block.
-        response, verdict, other_form = await asyncio.to_thread(_examine, job, text_tokenizer(hf_tokenizer), output)
-        # Evaluation and the best checkpoint read `reward`, and dynamic filtering reads `scores`.
-        correct, outcome = verdict.correct, None
-        output["reward"] = output["scores"] = float(correct)
+        with self._in_step.member() as wait_for_the_others:
+            output: dict[str, Any] = await super().execute(
+                prompt, label, sampling_params, max_length, hf_tokenizer, llm_engine, images
+            )
+            # This is the engine's event loop, which nothing may block.
+            response, verdict, other_form = await asyncio.to_thread(_examine, job, text_tokenizer(hf_tokenizer), output)
+            # Evaluation and the best checkpoint read `reward`, and dynamic filtering reads `scores`.
+            correct, outcome = verdict.correct, None
+            output["reward"] = output["scores"] = float(correct)
+            if job.settings.reward_func:
+                given = await asyncio.to_thread(
+                    _call_reward_func, job, hf_tokenizer, prompt, output["observation_tokens"]
+                )
+                correct, outcome = given.correct, given.reward
+                output |= {"reward": given.reward, "scores": given.score, "extra_logs": given.extra_logs}
+            if job.settings.repeatable:
+                await wait_for_the_others()
         answered, timed_out = verdict.answer is not None, verdict.reason == "timeout"
         if not launched:
             logs = {"steps": len(response.steps), "no_answer": not answered, "grader_timeouts": timed_out}
             return output | {"extra_logs": {f"mshep/{name}": float(value) for name, value in logs.items()}}
-        if job.settings.reward_func:
-            query = hf_tokenizer.decode(output["observation_tokens"], skip_special_tokens=False)
-            given = await asyncio.to_thread(reward_func.call, job.settings.reward_func, query, prompt, job.label)
-            correct, outcome = given.correct, given.reward
-            output |= {"reward": given.reward, "scores": given.score, "extra_logs": given.extra_logs}
         kinds, item = job.settings.kinds, (job.row.problem, response.steps)
-        scores = dict(zip(kinds, await asyncio.gather(*(self._ask(k, job.settings, item) for k in kinds)), strict=True))
+        asked = asyncio.gather(*(self._ask(kind, job.settings, item) for kind in kinds))
+        scores, drawn = dict[Kind, list[float]](), _for_monte_carlo(job, hf_tokenizer, output, response.ends)
+        if count := job.settings.completions:
+            limit = sampling_params.max_tokens or max_length - len(drawn.prompt)
+            scores["prm"] = await self._monte_carlo.score(drawn, llm_engine, sampling_params, count, limit)
+        scores |= dict(zip(kinds, await asked, strict=True))
         orm_score = scores["orm"][0] if "orm" in scores else None
         facts = Facts(response.steps, correct, answered, scores.get("prm"), orm_score, outcome)
-        rollout = Rollout(
-            job.row.problem, job.row.answer, facts, response.ends, output["truncated"], timed_out, other_form
-        )
-        return output | {"label": rollout}
+        marks = output["truncated"], timed_out, other_form, drawn.completions, drawn.tokens
+        return output | {"label": Rollout(job.row.problem, job.row.answer, facts, response.ends, *marks)}
 
     def _from_stock(self, prompt: str, label: Any) -> Assignment:
         stock.say_one_reward_at_the_end()
@@ -99,3 +109,19 @@ def _examine(job: Assignment, tokenizer: Any, output: dict[str, Any]) -> tuple[T
     verdict = task.check(job.row, response.text, cut_off)
     missing = verdict.answer is None and not cut_off and not task.checker
     return response, verdict, missing and extract_answer(response.text, "marked") is not None
+
+
+def _call_reward_func(job: Assignment, tokenizer: Any, prompt: str, ids: list[int]) -> reward_func.Outcome:
+    query = tokenizer.decode(ids, skip_special_tokens=False)
+    return reward_func.call(str(job.settings.reward_func), query, prompt, job.label)
+
+
+def _for_monte_carlo(job: Assignment, tokenizer: Any, output: dict[str, Any], ends: list[int]) -> Response:
+    ((start, _),), tokens = output["action_ranges"], output["observation_tokens"]
+
+    def grade(ids: list[int], cut_off: bool) -> float:
+        if job.settings.reward_func:
+            return _call_reward_func(job, tokenizer, output["prompt"], tokens[:start] + ids).reward
+        return float(job.settings.task.check(job.row, decode(text_tokenizer(tokenizer), ids), cut_off).correct)
+
+    return Response(tokens[:start], tokens[start:], ends, output["reward"], grade)

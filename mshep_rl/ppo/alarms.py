@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-WINDOW = 10
-"""Iterations that are averaged, since one batch is noisy."""
+WINDOW, SHORT_WINDOW = 10, 4
+"""Iterations that are averaged, since one batch is noisy. The short window sees a quick change sooner."""
 STANDARD_ERRORS = 3
 ACCURACY_FALL = 0.05
 STEP_GROWTH = 0.1
+STEP_COLLAPSE = 0.4
 OTHER_FORM_SHARE = 0.25
 
 
@@ -32,36 +33,46 @@ def grading_warning(row: Mapping[str, Any]) -> str | None:
 def hacking_warning(rows: Sequence[Mapping[str, Any]]) -> str | None:
     """Sets the last window of iterations against each earlier one.
 
-    Reward must have risen, and accuracy fallen or the step count grown, each by more than the noise.
+    Reward must have risen while accuracy fell, or the step count grew or collapsed, each by more than the noise.
     """
-    if len(rows) < 2 * WINDOW:
+    return _compare_windows(rows, WINDOW) or _compare_windows(rows, SHORT_WINDOW)
+
+
+def _compare_windows(rows: Sequence[Mapping[str, Any]], size: int) -> str | None:
+    if len(rows) < 2 * size:
         return None
-    reward, accuracy, steps = (_Trend(rows, f"mshep/{name}") for name in ("reward", "accuracy", "steps"))
+    reward, accuracy, steps = (_Trend(rows, f"mshep/{name}", size) for name in ("reward", "accuracy", "steps"))
     fell = -accuracy.change > np.maximum(accuracy.noise, ACCURACY_FALL)
     grew = steps.change > np.maximum(steps.noise, STEP_GROWTH * steps.earlier)
-    (marked,) = np.nonzero((reward.change > reward.noise) & (fell | grew))
+    collapsed = -steps.change > np.maximum(steps.noise, STEP_COLLAPSE * steps.earlier)
+    (marked,) = np.nonzero((reward.change > reward.noise) & (fell | grew | collapsed))
     if not marked.size:
         return None
     then = max(marked.tolist(), key=lambda window: (fell[window], reward.change[window]))
     signs = []
     if fell[then]:
         signs.append(f"accuracy fell from {accuracy.earlier[then]:.0%} to {accuracy.now:.0%}")
-    if grew[then]:
-        signs.append(f"steps a response grew from {steps.earlier[then]:.1f} to {steps.now:.1f}")
+    if grew[then] or collapsed[then]:
+        verb = "grew" if grew[then] else "collapsed"
+        signs.append(f"steps a response {verb} from {steps.earlier[then]:.1f} to {steps.now:.1f}")
     return (
-        f"The reward may be hacked: from iterations {_span(rows[then : then + WINDOW])} to {_span(rows[-WINDOW:])}, "
+        f"The reward may be hacked: from iterations {_span(rows[then : then + size])} to {_span(rows[-size:])}, "
         f"it rose from {reward.earlier[then]:.2f} to {reward.now:.2f} while {' and '.join(signs)}. "
         "Read the best-paid wrong responses in samples.jsonl."
     )
 
 
 class _Trend:
-    def __init__(self, rows: Sequence[Mapping[str, Any]], key: str) -> None:
+    def __init__(self, rows: Sequence[Mapping[str, Any]], key: str, size: int) -> None:
         series = np.array([row[key] for row in rows], float)
-        windows, last = sliding_window_view(series[:-WINDOW], WINDOW), series[-WINDOW:]
+        windows, last = sliding_window_view(series[:-size], size), series[-size:]
         self.earlier, self.now = windows.mean(axis=1), last.mean()
         self.change = self.now - self.earlier
-        self.noise = STANDARD_ERRORS * np.sqrt((windows.var(axis=1, ddof=1) + last.var(ddof=1)) / WINDOW) + 1e-9
+        if size == WINDOW:
+            self.noise = STANDARD_ERRORS * np.sqrt((windows.var(axis=1, ddof=1) + last.var(ddof=1)) / size) + 1e-9
+        else:  # So few iterations cannot tell their own noise. How far each is from its neighbours' line can.
+            variance = np.square(np.diff(series, 2)).mean() / 6
+            self.noise = (STANDARD_ERRORS + 1) * np.sqrt(2 * variance / size) + 1e-9
 
 
 def _span(rows: Sequence[Mapping[str, Any]]) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 from mshep_rl import cuda_tools
 from mshep_rl.cluster import users_cluster_exists
 from mshep_rl.errors import ConfigError
+from mshep_rl.footprint import MOST_ON_A_CPU
 from mshep_rl.models import uses_bfloat16
 from mshep_rl.ppo import batches, cluster, inputs, placement, refusals, reward_models, upstream
 from mshep_rl.ppo.flags import Plan, gather_flags
@@ -88,17 +89,26 @@ def checked(argv: Sequence[str]) -> tuple[Plan, bool]:
         if names := cpu.needing_a_gpu(plan.flags, plan.explicit):
             found.add_for_this_machine(f"there is no GPU for --{names[0]}. The flags are checked as for GPUs.")
             gpu = True
+        elif _most_ranks(plan) > MOST_ON_A_CPU:
+            found.add_for_this_machine("there is no GPU for so many ranks. The flags are checked as for GPUs.")
+            gpu = True
     if plan.rewards:
         with found.gathering():
             plan = replace(plan, rewards=reward_models.check(plan.rewards))
     if plan.is_checked:
         inputs.check_inputs(plan, gpu, found)
-    if not (plan.is_checked and refusals.bad_values(plan.flags)):
+    if not (plan.is_checked and refusals.bad_sizes(plan.flags)):
         check_sizes(plan, gpu, inputs.count_prompts(plan.flags) if plan.is_checked else None, found)
         if cuda_tools.has_gpu() and not users_cluster_exists():
             _check_gpu_count(plan, found)
     found.raise_all()
     return plan, gpu
+
+
+def _most_ranks(plan: Plan) -> int:
+    """Returns the largest count of GPUs or engines that a flag asks for."""
+    counts = (name for name in plan.explicit if name.endswith((".num_gpus_per_node", ".num_nodes", ".num_engines")))
+    return max((plan.flags[name] for name in counts), default=0)
 
 
 def check_sizes(plan: Plan, gpu: bool, prompts: int | None, found: Refusals) -> None:

@@ -8,7 +8,7 @@ from openrlhf.trainer.ppo_utils.experience_maker import RemoteExperienceMaker
 
 from mshep_rl.errors import RewardError
 from mshep_rl.ppo.rollout import Rollout
-from mshep_rl.shaping import Payment, Resolved, RolloutBatch, advantages, pay, user_estimator
+from mshep_rl.shaping import Payment, Resolved, RolloutBatch, Shaping, advantages, baselines, pay, user_estimator
 from mshep_rl.shaping.advantages import Array, Mask
 
 
@@ -53,6 +53,8 @@ class StepExperienceMaker(RemoteExperienceMaker):
         self._record_adjustments(experiences, kl)
 
         layout = _Layout(experiences)
+        penalised = torch.cat([batch.rewards for batch in experiences]).numpy()
+        self._terminals: list[float] = penalised[np.argsort(layout.order)].tolist()
         rewards = layout.gather(self._stock_rewards) + self._step_rewards(layout.order, layout.mask)
         estimated, returns = self._estimate(rewards, layout, experiences)
         totals = torch.from_numpy(rewards.sum(axis=1)).split([len(batch.index) for batch in experiences])
@@ -69,10 +71,16 @@ class StepExperienceMaker(RemoteExperienceMaker):
         return rewards
 
     def _step_rewards(self, order: list[int], mask: Mask) -> Array:
+        """Returns all that the step rewards add to stock's rewards: themselves, and their change to the baseline."""
+        shaping: Shaping = self.args.mshep.resolved.shaping
         rewards = [payment.steps for payment in self.payments]
-        if self.advantage_estimator == "group_norm":  # Stock has z-scored the terminal rewards, apart.
-            rewards = [row for group in self._groups(rewards) for row in advantages.group_norm(group)]
-        return advantages.on_tokens([rewards[i] for i in order], [self.rollouts[i].step_ends for i in order], mask)
+        ends = [rollout.step_ends for rollout in self.rollouts]
+        if shaping.baseline:
+            groups = zip(self._groups(rewards), self._groups(self._terminals), strict=True)
+            rewards = [row for steps, terminals in groups for row in _beyond_stock(shaping, steps, terminals)]
+            last_tokens = mask.sum(axis=1)[np.argsort(order)] - 1
+            ends = [own or [int(last)] for own, last in zip(ends, last_tokens, strict=True)]
+        return advantages.on_tokens([rewards[i] for i in order], [ends[i] for i in order], mask)
 
     def _estimate(self, rewards: Array, layout: "_Layout", experiences: list[Any]) -> tuple[Array, Array]:
         """The advantages, and the returns that a critic learns."""
@@ -111,6 +119,14 @@ class StepExperienceMaker(RemoteExperienceMaker):
     def _groups(self, items: list[Any]) -> list[list[Any]]:
         size = self.args.rollout.n_samples_per_prompt
         return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _beyond_stock(shaping: Shaping, steps: list[list[float]], terminals: list[float]) -> list[list[float]]:
+    """Stock has already paid each response its terminal reward, minus the baseline of those rewards alone."""
+    estimator, no_steps = str(shaping.advantage.estimator), [list[float]() for _ in steps]
+    paid = baselines.with_baseline(estimator, "total", no_steps, terminals)
+    due = baselines.with_baseline(estimator, shaping.baseline or "total", steps, terminals)
+    return baselines.joined(due, [-terminal for (terminal,) in paid])
 
 
 class _Layout:

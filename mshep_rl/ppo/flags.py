@@ -11,7 +11,7 @@ from mshep_rl.config import shipped
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import CpuDtype
 from mshep_rl.ppo import refusals, reward_func, upstream
-from mshep_rl.ppo.rollout import ORACLE, RolloutSettings
+from mshep_rl.ppo.rollout import MONTE_CARLO, ORACLE, RolloutSettings
 from mshep_rl.refusals import Refusals
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import RETRY_S, is_url
@@ -24,7 +24,8 @@ _MODEL = "a folder or hub name, which is served for you; `mshep serve` URLs, wit
 OUR_FLAGS: dict[str, tuple[type, Any, str]] = {
     "mshep.env": (str, None, "the task, which defines steps and final answers: a name in envs/, or a YAML file"),
     "mshep.shaping": (str, "default", "what each token is paid: a name in recipes/shaping/, or a YAML file"),
-    "mshep.prm": (str, None, f"the process reward model: {_MODEL}; or {ORACLE}, for a built-in task's true labels"),
+    "mshep.prm": (str, None, f"the process reward model: {_MODEL}; {MONTE_CARLO}; or {ORACLE}"),
+    "mshep.completions": (int, 9, f"with --mshep.prm {MONTE_CARLO}: the completions of each prefix"),
     "mshep.orm": (str, None, f"the outcome reward model: {_MODEL}"),
     "mshep.reward_gpus": (
         int,
@@ -135,7 +136,12 @@ def gather_flags(
     for name in ("reward_gpus", "retry_seconds"):
         if not ours[name] >= 0:
             found.add(f"--mshep.{name} must be 0 or more")
-    if "mshep.retry_seconds" not in explicit and any(map(_is_served_by_us, (ours["prm"], ours["orm"]))):
+    if not 0 < ours["completions"] <= config.MOST_SAMPLES:
+        found.add(f"--mshep.completions must be from 1 to {config.MOST_SAMPLES:,}")
+    if "logger.wandb.run_name" not in explicit:  # TensorBoard's folder takes this name too.
+        name = flags["logger.wandb.run_name"].removeprefix("ppo_")
+        flags["logger.wandb.run_name"] = f"{Path(ours['shaping']).stem}-seed{flags['train.seed']}-{name}"
+    if "mshep.retry_seconds" not in explicit and any(map(is_served_by_us, (ours["prm"], ours["orm"]))):
         ours["retry_seconds"] = START_LIMIT_S
     if ours["cpu_dtype"] not in get_args(CpuDtype):
         found.add(f"--mshep.cpu_dtype must be one of {', '.join(get_args(CpuDtype))}")
@@ -160,8 +166,13 @@ def gather_flags(
     return Plan(flags, explicit, rewards, warnings, dry_run)
 
 
-def _is_served_by_us(model: str | None) -> bool:
-    return bool(model) and not (is_url(model) or is_function(model))
+def is_served_by_us(model: str | None) -> bool:
+    return bool(model) and not (is_url(model) or is_function(model) or is_monte_carlo(model))
+
+
+def is_monte_carlo(model: str | None) -> bool:
+    """A folder of that name comes first."""
+    return model == MONTE_CARLO and not Path(model).exists()
 
 
 def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
@@ -199,8 +210,16 @@ def _rewards(ours: dict[str, Any], flags: dict[str, Any], task: Task, resolved: 
         elif is_function(models.get(kind)):
             with found.gathering():
                 functions[kind] = _function(models[kind], kind, task)
-    rollout = RolloutSettings(task, retry_s=ours["retry_seconds"], functions=functions, reward_func=outcome_function)
+    completions = ours["completions"] if is_monte_carlo(models.get("prm")) else 0
+    if completions and not _takes_advantages(shaping):
+        found.add(f"--mshep.prm {MONTE_CARLO} gives advantages, not probabilities: use --mshep.shaping monte-carlo")
+    rollout = RolloutSettings(task, {}, ours["retry_seconds"], functions, outcome_function, completions)
     return Rewards(resolved, rollout, models, remote_url, ours["reward_gpus"], ours["cpu_dtype"])
+
+
+def _takes_advantages(shaping: Shaping) -> bool:
+    """The default config clips at 0.5, which would make nearly every advantage a penalty."""
+    return not any(each.needs_probabilities or getattr(each, "at", None) == 0.5 for each in shaping.step.transforms)
 
 
 def _function(name: str, kind: Kind, task: Task) -> str:

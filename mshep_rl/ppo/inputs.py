@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from mshep_rl.data import limits
 from mshep_rl.data.rows import read_rows
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.models import (
@@ -24,7 +25,6 @@ from mshep_rl.scoring.card import refuse_as_policy
 
 _FILE_TYPES = (".json", ".jsonl", ".csv", ".parquet", ".arrow", ".py")
 """OpenRLHF takes a data set with any other ending for a folder, or for a name on the hub."""
-_COUNTED_TYPES = (".jsonl", ".csv", ".parquet")
 
 
 def check_inputs(plan: Plan, gpu: bool, found: Refusals) -> None:
@@ -80,10 +80,17 @@ def check_tokenizer(model: str) -> None:
 def count_prompts(flags: dict[str, Any]) -> int | None:
     """Returns how many prompts an episode has. None if only OpenRLHF can tell, as for a data set on the hub."""
     paths, most = _data_paths(flags["data.prompt_dataset"]), flags["data.max_samples"]
-    if paths and not flags["data.prompt_probs"] and all(path.suffix in _COUNTED_TYPES for path in paths):
-        with suppress(DataError):
+    with suppress(DataError):
+        if paths and not flags["data.prompt_probs"] and all(map(_holds_rows, paths)):
             return min(most, sum(1 for path in paths for _ in islice(read_rows(path), most)))
     return None
+
+
+def _holds_rows(path: Path) -> bool:
+    """Says whether we read the file as OpenRLHF does. A JSON file may be too large for us, or hold whole columns."""
+    if path.suffix != ".json":
+        return path.suffix in (".jsonl", ".csv", ".parquet")
+    return path.is_file() and path.stat().st_size <= limits.JSON_SIZE and len(list(islice(read_rows(path), 2))) != 1
 
 
 def _data_paths(names: str | None) -> list[Path]:
@@ -96,7 +103,7 @@ def _check_data(path: Path, flags: dict[str, Any]) -> None:
         return
     if not path.exists():
         raise DataError(f"no such file: {path}")
-    if path.suffix not in _COUNTED_TYPES:
+    if not _holds_rows(path):
         return
     _, row = next(read_rows(path), (None, None))
     if row is None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from mshep_rl.data import write_json, write_jsonl
@@ -10,6 +11,7 @@ from mshep_rl.data.files import follow_jsonl
 from mshep_rl.ppo.alarms import WINDOW, grading_warning, hacking_warning
 
 METRICS_FILE, SAMPLES_FILE, SETTINGS_FILE = "metrics.jsonl", "samples.jsonl", "rewards.json"
+VALIDATION_FILE = "validation.jsonl"
 
 
 class Journal:
@@ -18,6 +20,7 @@ class Journal:
         self._folder = folder
         write_json(folder / SETTINGS_FILE, settings)
         self._rewind(SAMPLES_FILE, done)
+        self._rewind(VALIDATION_FILE, done)
         self._rows = self._rewind(METRICS_FILE, done)
 
     def add_metrics(self, iteration: int, status: dict[str, Any]) -> str | None:
@@ -35,6 +38,11 @@ class Journal:
 
     def add_samples(self, iteration: int, records: Iterable[dict[str, Any]]) -> None:
         _append(self._folder / SAMPLES_FILE, ({"iteration": iteration, **record} for record in records))
+
+    def add_validation(self, iteration: int, figures: dict[str, float]) -> None:
+        """`figures` are those of OpenRLHF's evaluation, which has a pass@1 for each source of prompts."""
+        if shares := [value for name, value in figures.items() if name.endswith("_pass1")]:
+            _append(self._folder / VALIDATION_FILE, [{"iteration": iteration, "accuracy": fmean(shares), **figures}])
 
     def _rewind(self, name: str, done: int) -> list[dict[str, Any]]:
         path = self._folder / name

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ def launch(argv: Sequence[str], before_training: Callable[[], None] | None = Non
         if served:
             _install(args, gpu)
             args.mshep = served()  # The models have been loading during those slow imports.
+            args.mshep = replace(args.mshep, rollout=replace(args.mshep.rollout, repeatable=_can_repeat(args, gpu)))
             reward_models.warn_of_short_contexts(args.mshep, args.data.max_len)
         if before_training:
             before_training()
@@ -43,6 +45,11 @@ def launch(argv: Sequence[str], before_training: Callable[[], None] | None = Non
 
         with naming_a_full_disk(Path(args.ckpt.output_dir)):
             train(args)
+
+
+def _can_repeat(args: Any, gpu: bool) -> bool:
+    """vLLM, several engines, asynchronous training and filtering each take rollouts in the order in which they end."""
+    return not (gpu or args.vllm.num_engines > 1 or args.train.async_enable or args.algo.dynamic_filtering_enable)
 
 
 def _install(args: Any, gpu: bool) -> None:

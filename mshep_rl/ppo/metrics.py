@@ -33,6 +33,9 @@ def batch_metrics(
         metrics["lowest_step_score"] = fmean(min(scores) for scores in scored)
     if orm_scores := [fact.orm_score for fact in facts if fact.orm_score is not None]:
         metrics["orm_score"] = fmean(orm_scores)
+    if completions := sum(rollout.value_completions for rollout in rollouts):
+        metrics["value_completions"] = completions
+        metrics["value_tokens"] = sum(rollout.value_tokens for rollout in rollouts)
     return {f"mshep/{name}": value for name, value in metrics.items()}
 
 

@@ -42,7 +42,7 @@ class ProblemDataset(PromptDataset):
 
     def grade_only(self) -> None:
         """Evaluation reads correctness alone, so it need not wait for a reward model."""
-        self._settings = replace(self._settings, urls={}, functions={})
+        self._settings = replace(self._settings, urls={}, functions={}, completions=0)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         source, prompt, label, images = super().__getitem__(index)

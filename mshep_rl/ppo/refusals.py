@@ -13,27 +13,36 @@ _GPU_COUNTS = (
     *("vllm.num_engines", "vllm.tensor_parallel_size", "ds.ring_attn_size", "ds.tensor_parallel_size"),
     *(f"{model}.{count}" for model in ("actor", "critic", "ref") for count in ("num_nodes", "num_gpus_per_node")),
 )
+_SIZES = (
+    *("rollout.batch_size", "rollout.micro_batch_size", "rollout.n_samples_per_prompt", "train.batch_size"),
+    *("train.micro_batch_size", "train.max_epochs", "train.num_episodes", "data.max_samples"),
+)
 _POSITIVE = (
-    *("rollout.batch_size", "rollout.micro_batch_size", "rollout.n_samples_per_prompt", "rollout.max_new_tokens"),
-    *("rollout.temperature", "rollout.top_p", "train.batch_size", "train.micro_batch_size", "train.max_epochs"),
-    *("actor.adam.lr", "critic.adam.lr", "logger.logging_steps", "train.num_episodes", "train.async_queue_size"),
-    *("data.max_len", "data.max_samples", "ckpt.max_num", "vllm.gpu_memory_utilization"),
+    *("rollout.max_new_tokens", "rollout.temperature", "rollout.top_p", "actor.adam.lr", "critic.adam.lr"),
+    *("logger.logging_steps", "train.async_queue_size", "data.max_len", "ckpt.max_num", "vllm.gpu_memory_utilization"),
 )
 _NEVER_SYNCED = "vLLM could not take the actor's weights, and the run would crash after its first update"
 
 
-def bad_values(flags: dict[str, Any]) -> list[str]:
-    """Returns the reasons against values that no machine could run. Until there is none, no size is worked out."""
+def bad_sizes(flags: dict[str, Any]) -> list[str]:
+    """Returns the reasons against the values from which batches and ranks are worked out."""
     reasons = [f"--{name} is required" for name in _REQUIRED if flags[name] in (None, "")]
     unused = {"critic": flags["algo.advantage.estimator"] != "gae", "ref": not flags["algo.kl.init_coef"] > 0}
     counts = [name for name in _GPU_COUNTS if not unused.get(name.partition(".")[0])]
-    for name in (*counts, *_POSITIVE):
-        if flags[name] is not None and not flags[name] > 0:
-            reasons.append(f"--{name} must be more than 0, not {flags[name]}")
     limits = dict.fromkeys(counts, MOST_PROCESSES) | {"rollout.n_samples_per_prompt": MOST_SAMPLES}
-    for name, limit in (limits | {"rollout.top_p": 1, "vllm.gpu_memory_utilization": 1}).items():
-        if (flags[name] or 0) > limit:
-            reasons.append(f"--{name} is past the limit of {limit:,}")
+    return reasons + _out_of_range(flags, (*counts, *_SIZES), limits)
+
+
+def _out_of_range(flags: dict[str, Any], positive: tuple[str, ...], limits: dict[str, int]) -> list[str]:
+    too_low = [name for name in positive if flags[name] is not None and not flags[name] > 0]
+    too_high = [name for name, limit in limits.items() if (flags[name] or 0) > limit]
+    reasons = [f"--{name} must be more than 0, not {flags[name]}" for name in too_low]
+    return reasons + [f"--{name} is past the limit of {limits[name]:,}" for name in too_high]
+
+
+def bad_values(flags: dict[str, Any]) -> list[str]:
+    """Returns the reasons against values that no machine could run."""
+    reasons = bad_sizes(flags) + _out_of_range(flags, _POSITIVE, {"rollout.top_p": 1, "vllm.gpu_memory_utilization": 1})
     for name in ("ckpt.save_steps", "eval.steps"):
         if not (flags[name] > 0 or flags[name] == -1):
             reasons.append(f"--{name} must be more than 0, or -1 for never")
@@ -149,6 +158,8 @@ def check_resume(saved: dict[str, Any] | None, now: dict[str, Any], path: str) -
     before, after = (
         {key: entry["value"] for key, entry in run["shaping"].items()} | run["task"] for run in (saved, now)
     )
+    if before.get("advantage.estimator") == "group_norm" and before.get("step.weight"):
+        before.setdefault("advantage.baseline", "pooled")  # It had no other before there was this key.
     if changes := [f"{key} was {before.get(key)}" for key in before | after if before.get(key) != after.get(key)]:
         raise ConfigError(
             f"the checkpoint in {path} was trained on other rewards ({'; '.join(changes)}): "

@@ -13,8 +13,7 @@ from pathlib import Path
 import httpx
 
 from mshep_rl.errors import ConfigError
-from mshep_rl.ppo.flags import Rewards
-from mshep_rl.ppo.rollout import ORACLE
+from mshep_rl.ppo.flags import Rewards, is_served_by_us
 from mshep_rl.refusals import Refusals
 from mshep_rl.scoring.card import Kind, load_card
 from mshep_rl.scoring.client import base_url, health, is_url, served_card
@@ -35,7 +34,7 @@ def check(rewards: Rewards) -> Rewards:
                 urls[kind] = tuple(map(base_url, model.split(",")))
                 for url in urls[kind]:
                     served_card(url).check(url, kind, rewards.rollout.task.step_rule)
-            elif model != ORACLE:
+            elif is_served_by_us(model):
                 card = load_card(model)
                 card.check(model, kind, rewards.rollout.task.step_rule)
                 check_files(card)
@@ -81,8 +80,7 @@ def warn_of_short_contexts(rewards: Rewards, max_len: int) -> None:
 
 
 def to_serve(rewards: Rewards) -> dict[Kind, str]:
-    functions = rewards.rollout.functions
-    return {kind: model for kind, model in rewards.models.items() if not is_url(model) and kind not in functions}
+    return {kind: model for kind, model in rewards.models.items() if is_served_by_us(model)}
 
 
 @contextmanager

@@ -11,6 +11,8 @@ from mshep_rl.tasks import Task
 
 ORACLE = "lab:oracle"
 """In place of a PRM's name: the task's oracle scores each step 1 or 0."""
+MONTE_CARLO = "monte_carlo"
+"""In place of a PRM's name: each step's score is its advantage, from the current policy's own completions."""
 RECORD_COLUMN = "mshep_record"
 """In a recipe's prompts: the problem's record as JSON text, whose fields no dataset loader can then retype."""
 
@@ -25,6 +27,10 @@ class RolloutSettings:
     """The scorers that the agent calls itself, each by its `module:name`."""
     reward_func: str | None = None
     """The name of the user's OpenRLHF `reward_func`, which then gives the outcome term."""
+    completions: int = 0
+    """Above 0, so many completions of each prefix give the step scores."""
+    repeatable: bool = False
+    """Whether an iteration's rollouts are generated and scored together, so that a run repeats for its seed."""
 
     @property
     def kinds(self) -> list[Kind]:
@@ -55,3 +61,6 @@ class Rollout:
     grader_timeout: bool
     other_form: bool = False
     """It counts as having no answer, but states one in another form than the task's."""
+    value_completions: int = 0
+    value_tokens: int = 0
+    """What Monte-Carlo values generated for it."""

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import ray
 from openrlhf.trainer.ppo_utils.samples_generator import SamplesGenerator
 from openrlhf.utils.logging_utils import init_logger
 from openrlhf.utils.utils import get_tokenizer
 
 from mshep_rl.ppo import batches
+from mshep_rl.ppo.rollout import Assignment
 from mshep_rl.ppo.upstream import dotted_flags
 
 logger = init_logger(__name__)  # Ours would print nothing in a Ray worker.
@@ -47,3 +49,18 @@ class StepSamplesGenerator(SamplesGenerator):
                 "since the ranks could not share them evenly."
             )
         return rollouts[: kept * group], *rest
+
+    def _dispatch_prompts_to_vllm(self, prompts: list[str], labels: list[Any], **options: Any) -> list[Any]:
+        """For a run that is to repeat, the engine starts once it has every request, and all have ended on return."""
+        if not (isinstance(labels[0], Assignment) and labels[0].settings.repeatable):
+            return list(super()._dispatch_prompts_to_vllm(prompts, labels, **options))
+        (engine,) = self.vllm_engines
+        ray.get(engine.pause_generation.remote())
+        rollouts = super()._dispatch_prompts_to_vllm(prompts, labels, **options)
+        requests = len(prompts) * options.get("n_samples_per_prompt", self.args.rollout.n_samples_per_prompt)
+        while ray.get(engine.get_num_unfinished_requests.remote()) < requests:
+            if ray.wait(rollouts, timeout=0.005)[0]:  # One has failed.
+                break
+        ray.get(engine.resume_generation.remote())
+        ray.wait(rollouts, num_returns=len(rollouts))
+        return list(rollouts)

@@ -70,6 +70,11 @@ class _PaysSteps(ppo_trainer.BasePPOTrainer):
             logger.warning(warning)
         return status, iteration
 
+    def save_best_checkpoint(self, eval_metrics: dict[str, float], global_step: int, *others: Any) -> None:
+        """Both trainers call this after every evaluation."""
+        self._journal.add_validation(global_step, eval_metrics)
+        super().save_best_checkpoint(eval_metrics, global_step, *others)
+
     def save_logs_and_checkpoints(self, global_step: int, logs_dict: Any, client_states: dict[str, Any]) -> None:
         client_states[_CHECKPOINT_KEY] = self.args.mshep.describe()  # The best checkpoint is saved from these too.
         super().save_logs_and_checkpoints(global_step, logs_dict, client_states)

@@ -9,6 +9,7 @@ from pydantic import model_validator
 from mshep_rl import config
 from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError
+from mshep_rl.models import hub_error
 from mshep_rl.scoring.encoding import Encoding
 from mshep_rl.scoring.layout import Layout
 from mshep_rl.steps import StepRule, split_steps
@@ -68,13 +69,17 @@ class Card(Description):
     def _reads_one_way(self) -> "Card":
         if (self.encoding is None) == (self.layout is None):
             raise ValueError("give either an encoding or a layout")
-        if self.encoding and self.encoding.readout == "likelihood" and (self.kind == "orm" or self.encoding.neutral):
-            raise ValueError("encoding.readout=likelihood is for a PRM with two classes")
+        if self.encoding and self.encoding.readout != "labels" and (self.kind == "orm" or self.encoding.neutral):
+            raise ValueError(f"encoding.readout={self.encoding.readout} is for a PRM with two classes")
         return self
 
     @property
     def also_takes(self) -> tuple[str, ...]:
         return self.layout.also_takes if self.layout else ()
+
+    @property
+    def is_implicit(self) -> bool:
+        return self.encoding is not None and self.encoding.readout == "implicit"
 
     def save(self, folder: Path) -> None:
         write_json(folder / CARD_FILE, self.model_dump(exclude_none=True))
@@ -129,11 +134,13 @@ def _from_json(folder: Path) -> Card:
 
 def _from_the_hub(name: str) -> Path:
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import RemoteEntryNotFoundError
 
     try:
         return Path(hf_hub_download(name, CARD_FILE)).parent
     except (OSError, ValueError) as error:
-        raise ConfigError(
+        kind = ConfigError if isinstance(error, RemoteEntryNotFoundError) else hub_error(name, error)
+        raise kind(
             f"{name}: no such folder or file, none of {', '.join(released())}, and the hub gave no model of that name "
             f"with a {CARD_FILE} ({str(error).strip().splitlines()[0]})"
         ) from None

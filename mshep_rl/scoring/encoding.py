@@ -5,9 +5,14 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal
 
+from pydantic import PositiveFloat
+
 from mshep_rl import config
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import many_ids, text_ids
+
+_PROBLEMS_KEPT = 2**15
+"""A problem has many solutions, far apart in a shuffled file, so its ids are kept from one call to the next."""
 
 
 class Encoding(config.Config):
@@ -30,8 +35,10 @@ class Encoding(config.Config):
     """The third label token of a model with three classes."""
     neutral_is_good: bool = True
     """Whether the probability of the neutral token counts towards the score."""
-    readout: Literal["labels", "likelihood"] = config.added_key("labels")
-    """`labels` is the paper's. `likelihood` scores a PRM's step by the probability of its text and tag."""
+    readout: Literal["labels", "likelihood", "implicit"] = config.added_key("labels")
+    """`labels` is the paper's. `likelihood` scores a step by its probability, and `implicit` by how that has risen."""
+    beta: PositiveFloat = config.added_key(0.05)
+    """For the readout `implicit`: the factor on a step's log-ratio."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,8 @@ class Encoder:
     """Builds the ids piece by piece and records the positions, so text that looks like the tag never adds a step."""
 
     def __init__(self, encoding: Encoding, tokenizer: Any) -> None:
-        self._tokenizer, self.reads_likelihood = tokenizer, encoding.readout == "likelihood"
+        self._tokenizer, self._reads_text = tokenizer, encoding.readout != "labels"
+        self._problems: dict[str, list[int]] = {}
         self._start = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
         self._after_problem, self._tag, self._separator = (
             _known_ids(tokenizer, getattr(encoding, key), f"encoding.{key}")
@@ -55,8 +63,10 @@ class Encoder:
         )
         if not self._tag:
             raise ConfigError("encoding.tag must be at least one token")
-        if self.reads_likelihood and not (self._start or self._after_problem):
-            raise ConfigError("encoding.readout=likelihood needs a token before the first step: set after_problem")
+        if self._reads_text and not (self._start or self._after_problem):
+            raise ConfigError(
+                f"encoding.readout={encoding.readout} needs a token before the first step: set after_problem"
+            )
         self.label_ids = label_ids(
             tokenizer, "encoding", good=encoding.good, bad=encoding.bad, neutral=encoding.neutral
         )
@@ -68,9 +78,12 @@ class Encoder:
 
     def many(self, items: Sequence[tuple[str, Sequence[str]]]) -> list[Encoded]:
         """Encodes each (problem, steps) as a call would, and tokenizes a text that comes again only once."""
-        texts = [[text.strip() for text in (problem, *steps)] for problem, steps in items]
-        ids = many_ids(self._tokenizer, chain.from_iterable(texts))
-        return [self._join(ids[problem], [ids[step] for step in steps]) for problem, *steps in texts]
+        if len(self._problems) > _PROBLEMS_KEPT:
+            self._problems.clear()
+        stripped = [(problem.strip(), [step.strip() for step in steps]) for problem, steps in items]
+        self._problems |= many_ids(self._tokenizer, (text for text, _ in stripped if text not in self._problems))
+        ids = many_ids(self._tokenizer, chain.from_iterable(steps for _, steps in stripped))
+        return [self._join(self._problems[problem], [ids[step] for step in steps]) for problem, steps in stripped]
 
     def _join(self, first: list[int], pieces: list[list[int]]) -> Encoded:
         ids, positions = self._start + first + self._after_problem, list[int]()
@@ -80,7 +93,7 @@ class Encoder:
             starts.append(len(ids))
             ids += piece + self._tag
             positions.append(len(ids) - 1)
-        return Encoded(ids, positions, starts if self.reads_likelihood else [])
+        return Encoded(ids, positions, starts if self._reads_text else [])
 
 
 def label_ids(tokenizer: Any, section: str, **labels: str | None) -> list[int]:

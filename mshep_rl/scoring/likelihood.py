@@ -24,10 +24,15 @@ def step_tokens(rows: Sequence[Encoded]) -> torch.Tensor:
     return torch.tensor(tokens).T
 
 
-def likelihood_logits(model: Any, input_ids: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
-    """Returns ln p and ln(1 − p) for each step (S, 2), which stand where the logits of good and bad would."""
+def step_log_probs(model: Any, input_ids: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+    """Returns the log-probability of each step's text and tag (S,)."""
     rows, positions, steps = tokens
     logits, logit_rows = logits_at(model, input_ids, torch.stack([rows, positions - 1]))
     log_probs = logits.log_softmax(-1)[logit_rows, input_ids[rows, positions]]
-    good = log_probs.new_full((int(steps[-1]) + 1,), -_MARGIN).index_add(0, steps, log_probs)
+    return log_probs.new_zeros(int(steps[-1]) + 1).index_add(0, steps, log_probs)
+
+
+def likelihood_logits(model: Any, input_ids: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+    """Returns ln p and ln(1 − p) for each step (S, 2), which stand where the logits of good and bad would."""
+    good = step_log_probs(model, input_ids, tokens) - _MARGIN
     return torch.stack([good, torch.log(-torch.expm1(good))], dim=-1)

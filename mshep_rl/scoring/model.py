@@ -10,6 +10,7 @@ from mshep_rl import progress
 from mshep_rl.errors import RewardError
 from mshep_rl.models import CpuDtype, context_length, load_model
 from mshep_rl.packing import LONGEST_ROW, can_pack
+from mshep_rl.scoring import implicit
 from mshep_rl.scoring.card import Card, load_card
 from mshep_rl.scoring.encoding import Encoded, Encoder
 from mshep_rl.scoring.heads import TwoWayQwen, collate, label_logits
@@ -46,6 +47,8 @@ class RewardModel(LoadedScorer):
         self._model, self.tokenizer = load_model(
             str(card.weights), kind=TwoWayQwen if two_way else None, device=device, cpu_dtype=cpu_dtype
         )
+        if card.is_implicit:
+            self._reference, _ = load_model(_reference_of(str(card.weights)), device=device, cpu_dtype=cpu_dtype)
         self._encoder: Encoder | LayoutEncoder
         if card.layout:
             self._encoder = LayoutEncoder(card.layout, self.tokenizer)
@@ -137,22 +140,39 @@ class RewardModel(LoadedScorer):
     def _forward(self, rows: Sequence[Encoded]) -> list[list[float] | RewardError] | None:
         """None if memory ran out."""
         try:
-            input_ids, places = (tensor.to(self._model.device) for tensor in collate(rows).values())
-            if self.card.encoding and self.card.encoding.readout == "likelihood":
-                logits = likelihood_logits(self._model, input_ids, step_tokens(rows).to(self._model.device))
-            elif ids := self._encoder.label_ids:
-                logits = label_logits(self._model, self._model.get_output_embeddings(), input_ids, places, ids)
-            else:
-                logits = self._model(input_ids, places)
+            scores = self._scores(rows)
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
                 return None
             raise
         self.batches += 1
-        chances = logits.cpu().double().softmax(-1)  # In single precision, the best scores would all tie at 1.
-        counts_too = self.card.encoding and self.card.encoding.neutral and self.card.encoding.neutral_is_good
-        scores = (1 - chances[:, 1] if counts_too else chances[:, 0]).where(logits.cpu().isfinite().all(-1), torch.nan)
         diverged = RewardError("the reward model gave NaN or infinity: its weights have diverged")
         return [
             diverged if row.isnan().any() else row.tolist() for row in scores.split([len(r.positions) for r in rows])
         ]
+
+    def _scores(self, rows: Sequence[Encoded]) -> torch.Tensor:
+        """Returns the score of every step of the rows (S,), or NaN where the model's output is not finite."""
+        encoding, device = self.card.encoding, self._model.device
+        input_ids, places = (tensor.to(device) for tensor in collate(rows).values())
+        if encoding and encoding.readout == "implicit":
+            tokens = step_tokens(rows).to(device)
+            ratios = implicit.step_scores(self._model, self._reference, encoding.beta, input_ids, tokens).cpu()
+            return ratios.where(ratios.isfinite(), torch.nan)
+        if encoding and encoding.readout == "likelihood":
+            logits = likelihood_logits(self._model, input_ids, step_tokens(rows).to(device)).cpu()
+        elif ids := self._encoder.label_ids:
+            logits = label_logits(self._model, self._model.get_output_embeddings(), input_ids, places, ids).cpu()
+        else:
+            logits = self._model(input_ids, places).cpu()
+        chances = logits.double().softmax(-1)  # In single precision, the best scores would all tie at 1.
+        neutral_counts = encoding and encoding.neutral and encoding.neutral_is_good
+        return (1 - chances[:, 1] if neutral_counts else chances[:, 0]).where(logits.isfinite().all(-1), torch.nan)
+
+
+def _reference_of(weights: str) -> Path:
+    if not Path(weights).is_dir():
+        from huggingface_hub import snapshot_download
+
+        weights = snapshot_download(weights, allow_patterns=f"{implicit.REFERENCE_FOLDER}/*")
+    return Path(weights) / implicit.REFERENCE_FOLDER

@@ -6,7 +6,7 @@ from typing import Any
 
 from mshep_rl import config
 from mshep_rl.errors import ConfigError
-from mshep_rl.shaping.settings import Clock, Shaping, Whiten
+from mshep_rl.shaping.settings import GROUP_ESTIMATORS, Clock, Shaping, Whiten
 from mshep_rl.shaping.user_estimator import needs_values
 
 FLAGS = {
@@ -103,6 +103,10 @@ def resolve(
             warnings.append(f"{key} {values[key]} has no effect: the estimator {estimator} does not use it.")
             values[key], sources[key] = 1.0, f"{estimator} does not use it"
 
+    if shaping.needs_prm and estimator in GROUP_ESTIMATORS and not shaping.advantage.baseline:
+        values["advantage.baseline"] = "pooled" if estimator == "group_norm" else "total"
+        sources["advantage.baseline"] = "default"
+
     tree: dict[str, Any] = {}
     for key, value in values.items():
         config.assign(tree, key, value)
@@ -112,19 +116,22 @@ def resolve(
 
 def _likely_mistakes(shaping: Shaping) -> list[str]:
     names = [transform.type for transform in shaping.step.transforms] if shaping.needs_prm else []
-    z_scored = shaping.needs_prm and shaping.advantage.estimator == "group_norm"
+    z_scored = shaping.baseline == "pooled"
     before_log = set(names[: names.index("log")] if "log" in names else ())
     notes = {
+        f"advantage.baseline has no effect: it is for step rewards under {', '.join(GROUP_ESTIMATORS)}.": (
+            shaping.advantage.baseline and not shaping.baseline
+        ),
         "terminal.no_answer is added to the reward, so a positive one pays for not answering.": (
             shaping.terminal.no_answer > 0
         ),
         "log follows a transform whose values can be 0 or less, and makes all of those −13.8.": (
-            before_log & {"center", "threshold", "clip", "delta", "progress", "pool"}
+            before_log & {"center", "threshold", "clip", "delta", "progress", "pool", "pav", "potential"}
         ),
         "group_norm z-scores the step rewards apart from the terminal ones, so only the sign of step.weight counts.": (
             z_scored and abs(shaping.step.weight) != 1
         ),
-        "group_norm z-scores clip's zeros into positive rewards, so extra steps pay again.": (
+        "group_norm z-scores clip's zeros into positive rewards, so extra steps pay again: try the baseline total.": (
             z_scored and names[-1:] == ["clip"]
         ),
     }

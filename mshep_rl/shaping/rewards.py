@@ -7,7 +7,7 @@ from itertools import chain
 
 from mshep_rl.errors import RewardError
 from mshep_rl.shaping.settings import Shaping, Step, Terminal
-from mshep_rl.shaping.transforms import Texts
+from mshep_rl.shaping.transform import Texts
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,15 @@ from typing import Any, Literal, get_args
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
 from mshep_rl import config, user_code
-from mshep_rl.shaping.transforms import BUILT_IN, Needs, Transform, UserTransform
+from mshep_rl.shaping.transform import Needs
+from mshep_rl.shaping.transforms import BUILT_IN, Transform, UserTransform
 
 Estimator = Literal["gae", "reinforce", "group_norm", "rloo", "reinforce_baseline", "dr_grpo", "flash_reinforce"]
 Clock = Literal["token", "step"]
 Whiten = Literal["full", "center", "none"]
+Baseline = Literal["total", "by_step", "pooled"]
+GROUP_ESTIMATORS = ("rloo", "reinforce_baseline", "dr_grpo", "group_norm")
+"""Those that take their baseline from the other responses to the same prompt."""
 
 
 class Step(config.Config):
@@ -73,6 +77,8 @@ class Advantage(config.Config):
     """Whether γ and λ apply at each token, or at each step. None is `token`."""
     whiten: Whiten | None = None
     """How a batch's advantages are normalised. None does what OpenRLHF does for the estimator."""
+    baseline: Baseline | None = config.added_key(None)
+    """What a group's estimator subtracts from step rewards. None is `pooled` for `group_norm`, and else `total`."""
 
     @field_validator("estimator", mode="before")
     @classmethod
@@ -103,13 +109,22 @@ class Shaping(config.Config):
 
     @model_validator(mode="after")
     def _the_estimator_sees_step_rewards(self) -> "Shaping":
-        takes_step_rewards = (None, "gae", "reinforce", "group_norm", self.advantage.user_estimator)
-        if self.needs_prm and self.advantage.estimator not in takes_step_rewards:
+        estimator = self.advantage.estimator
+        if self.needs_prm and estimator == "flash_reinforce":
             raise ValueError(
-                f"the baseline of the estimator {self.advantage.estimator} would ignore step rewards: "
-                "use gae, reinforce or group_norm"
+                "the baseline of the estimator flash_reinforce would ignore step rewards: "
+                "use reinforce with advantage.whiten=center, which also subtracts a mean over the batch"
             )
+        if self.advantage.baseline == "pooled" and estimator in GROUP_ESTIMATORS and estimator != "group_norm":
+            raise ValueError(f"advantage.baseline=pooled is a z-score, so it needs group_norm, not {estimator}")
         return self
+
+    @property
+    def baseline(self) -> Baseline | None:
+        """The baseline in effect. Without step rewards, OpenRLHF's own estimator needs none of ours."""
+        if not self.needs_prm or self.advantage.estimator not in GROUP_ESTIMATORS:
+            return None
+        return self.advantage.baseline or ("pooled" if self.advantage.estimator == "group_norm" else "total")
 
     @property
     def needs_prm(self) -> bool:

@@ -1,4 +1,4 @@
-"""Each transform maps one response's step values x_1..x_K, with K >= 1, to new ones."""
+"""The short transforms, a user's own, and the list of all that a config may name."""
 
 import math
 from collections.abc import Sequence
@@ -18,46 +18,10 @@ from pydantic import (
 )
 
 from mshep_rl import user_code
-from mshep_rl.config import Config
 from mshep_rl.errors import ConfigError
+from mshep_rl.shaping.pav import Pav
 from mshep_rl.shaping.pooling import solution_score
-
-Needs = Literal["earlier steps", "later steps", "a group"]
-"""The most that a transform must see, beside step k, to give x_k."""
-
-
-Texts = Sequence[Sequence[str]] | None
-"""For each response of a group, the text of each step. None if the caller has only the scores."""
-
-
-class BaseTransform(Config):
-    @property
-    def needs(self) -> Needs:
-        return "earlier steps"
-
-    @property
-    def needs_probabilities(self) -> bool:
-        """Whether the transform makes sense only for values from 0 to 1."""
-        return False
-
-    def __call__(self, x: list[float]) -> list[float]:
-        raise NotImplementedError
-
-    def on_group(self, group: list[list[float]], texts: Texts = None) -> list[list[float]]:
-        """Transforms the values of all responses to one problem. Some may have no steps."""
-        return [self(x) if x else [] for x in group]
-
-
-class OnProbabilities(BaseTransform):
-    @property
-    def needs_probabilities(self) -> bool:
-        return True
-
-
-class LooksAhead(BaseTransform):
-    @property
-    def needs(self) -> Needs:
-        return "later steps"
+from mshep_rl.shaping.transform import BaseTransform, LooksAhead, Needs, OnProbabilities, Texts
 
 
 class Center(OnProbabilities):
@@ -138,6 +102,19 @@ class Progress(BaseTransform):
 
     def __call__(self, x: list[float]) -> list[float]:
         return [after - before for before, after in pairwise([self.start, *x])]
+
+
+class Potential(LooksAhead):
+    """x_k − x_{k−1} for k < K, with x_0 = 0; and −x_{K−1} for k = K.
+
+    The last step gives back all that the others earned. So every response's step rewards add up to 0, whatever fools
+    the PRM, and only the terminal reward ranks responses. Below λ = 1, a step is credited with its change to the score.
+    """
+
+    type: Literal["potential"]
+
+    def __call__(self, x: list[float]) -> list[float]:
+        return [after - before for before, after in pairwise([0.0, *x[:-1], 0.0])]
 
 
 class MinForm(LooksAhead):
@@ -229,6 +206,8 @@ Transform = Annotated[
     | Annotated[Clip, Tag("clip")]
     | Annotated[Delta, Tag("delta")]
     | Annotated[Progress, Tag("progress")]
+    | Annotated[Potential, Tag("potential")]
+    | Annotated[Pav, Tag("pav")]
     | Annotated[MinForm, Tag("min_form")]
     | Annotated[Mean, Tag("mean")]
     | Annotated[PoolSteps, Tag("pool")]

@@ -1,5 +1,6 @@
 """Training examples that one rank on each machine makes, and that all its ranks then read from one temporary file."""
 
+import gc
 import hashlib
 import mmap
 import os
@@ -7,7 +8,9 @@ import pickle
 import socket
 import tempfile
 from array import array
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
@@ -59,7 +62,7 @@ def shared_examples(make: Callable[[], Iterable[Example]]) -> Iterator[Examples[
         return
     store = _meeting_place() if ranks() > 1 else None
     with tempfile.TemporaryFile() as file:  # It has no name, so it is gone however this process ends.
-        with naming_a_full_disk(Path(tempfile.gettempdir())):
+        with naming_a_full_disk(Path(tempfile.gettempdir())), _no_collecting():
             _write(make(), file)
         if store:
             store.set(key, f"/proc/{os.getpid()}/fd/{file.fileno()}")
@@ -74,6 +77,17 @@ def in_chunks(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
         advance(len(chunk))
 
 
+def one_ahead(work: Callable[[Row], Example], parts: Iterable[Row]) -> Iterator[Example]:
+    """Maps `work` over the parts. It works on the next part in a thread, while the caller uses the last result."""
+    with ThreadPoolExecutor(1) as thread:
+        pending: deque[Future[Example]] = deque()
+        for part in parts:
+            pending.append(thread.submit(work, part))
+            if len(pending) > 1:
+                yield pending.popleft().result()
+        yield from (last.result() for last in pending)
+
+
 def read_all(rows: Iterable[Row]) -> list[Row]:
     """Returns the rows as a list, and reports the progress of reading many."""
     found, left = list[Row](), iter(rows)
@@ -82,6 +96,18 @@ def read_all(rows: Iterable[Row]) -> list[Row]:
         if len(chunk) == 10 * ROWS_AT_ONCE:
             progress.report(f"{len(found):,} rows read", 0, 1)
     return found
+
+
+@contextmanager
+def _no_collecting() -> Iterator[None]:
+    """Rows hold no cycles, and Python's collector would search all of them again and again as they pile up."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _write(examples: Iterable[Any], file: IO[bytes]) -> None:

@@ -14,15 +14,18 @@ _ROWS_LOOKED_AT = 2000
 
 
 def guess_task(solutions: Sequence[Solution]) -> Task:
-    """Returns a task with the rule that gives back the steps of the most solutions. A tie goes to `line`."""
+    rule = guess_step_rule(solutions)
+    logger.info("With no --task, the model records the step rule that its data looks like: %s.", rule)
+    return Task(step_rule=rule)
+
+
+def guess_step_rule(solutions: Sequence[Solution]) -> str:
+    """Returns the rule that gives back the steps of the most solutions. A tie goes to `line`."""
     rows = solutions[:: 1 + len(solutions) // _ROWS_LOOKED_AT]
     numbered = sum(bool(row.steps and NUMBERING.match(row.steps[0])) for row in rows)
     if 2 * numbered > len(rows):
-        rule = "marker"
-    else:
-        rule = max(("line", "paragraph"), key=lambda name: sum(_cuts_alike(row, Task(step_rule=name)) for row in rows))
-    logger.info("With no --task, the model records the step rule that its data looks like: %s.", rule)
-    return Task(step_rule=rule)
+        return "marker"
+    return max(("line", "paragraph"), key=lambda name: sum(_cuts_alike(row, Task(step_rule=name)) for row in rows))
 
 
 def _cuts_alike(solution: Solution, task: Task) -> bool:

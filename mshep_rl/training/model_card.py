@@ -42,10 +42,12 @@ _MEANINGS = {
     "prm": "It scores each step. With Monte-Carlo labels, a score estimates whether the solution so far can still "
     "reach the right answer, not whether the step is logically right.",
     "orm": "It scores a whole solution, at its last tag, by how likely its final answer is to be right.",
+    "implicit": "It learnt from outcomes alone. Its step scores add up to the log-odds that the answer is right.",
 }
 _READOUTS = {
     "labels": "A score is the softmax over the label tokens at a tag's last token.",
     "likelihood": "A step's score is the product of the probabilities of its tokens and its tag's.",
+    "implicit": "A step's score is `beta` times the log of its probability over that under the model in `reference/`.",
 }
 
 
@@ -54,7 +56,7 @@ def write_model_card(out: Path, card: Card, base: str | Path, settings: RewardTr
         kind=card.kind,
         title="Process" if card.kind == "prm" else "Outcome",
         base=f"`{Path(base).name if Path(base).is_dir() else base}`",
-        meaning=_MEANINGS[card.kind],
+        meaning=_MEANINGS["implicit" if card.is_implicit else card.kind],
         readout=_READOUTS[settings.encoding.readout],
         card_file=CARD_FILE,
         card=card.model_dump_json(indent=2, exclude_none=True),

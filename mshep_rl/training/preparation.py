@@ -12,7 +12,7 @@ from mshep_rl.records import Solution
 from mshep_rl.scoring.encoding import Encoded, Encoder
 from mshep_rl.tasks import Task
 from mshep_rl.training import validation
-from mshep_rl.training.examples import in_chunks, read_all
+from mshep_rl.training.examples import in_chunks, one_ahead, read_all
 from mshep_rl.training.guess import guess_task
 from mshep_rl.training.settings import OrmTraining, PrmTraining
 from mshep_rl.training.targets import Target, outcome, outcome_targets, step_targets
@@ -20,6 +20,7 @@ from mshep_rl.training.targets import Target, outcome, outcome_targets, step_tar
 logger = logging.getLogger(__name__)
 
 Settings = PrmTraining | OrmTraining
+_EVERY_STEP = OrmTraining(every_step=True)
 
 
 class Example(NamedTuple):
@@ -29,9 +30,9 @@ class Example(NamedTuple):
 
 
 def targets_of(solution: Solution, settings: Settings) -> dict[int, Target]:
-    return (
-        step_targets(solution, settings) if isinstance(settings, PrmTraining) else outcome_targets(solution, settings)
-    )
+    if isinstance(settings, OrmTraining):
+        return outcome_targets(solution, settings)
+    return outcome_targets(solution, _EVERY_STEP) if settings.is_implicit else step_targets(solution, settings)
 
 
 def make_examples(
@@ -39,13 +40,17 @@ def make_examples(
 ) -> Iterator[Example]:
     """Past `limit` tokens, a PRM keeps the whole steps that fit, and an ORM nothing. So no label ever shifts."""
     counts.update(empty=0, too_long=0, shortened=0)
-    for chunk in in_chunks(solutions):
+
+    def tokenize(chunk: Sequence[Solution]) -> list[tuple[Solution, dict[int, Target], Encoded]]:
         supervised = [(row, targets) for row in chunk if (targets := targets_of(row, settings))]
         counts["empty"] += len(chunk) - len(supervised)
         encoded = encode.many([(row.problem, row.steps[: max(targets) + 1]) for row, targets in supervised])
-        for (solution, targets), whole in zip(supervised, encoded, strict=True):
+        return [(row, targets, whole) for (row, targets), whole in zip(supervised, encoded, strict=True)]
+
+    for tokenized in one_ahead(tokenize, in_chunks(solutions)):
+        for solution, targets, whole in tokenized:
             steps = [step for step in targets if whole.positions[step] < limit]
-            if len(steps) < len(targets) and (not steps or isinstance(settings, OrmTraining)):
+            if len(steps) < len(targets) and not (steps and settings.needs_step_labels):
                 counts["too_long"] += 1
                 continue
             counts["shortened"] += len(steps) < len(targets)
@@ -73,7 +78,7 @@ class Preparation:
     def examples(self, encode: Encoder, limit: int) -> Iterator[Example]:
         rows = read_all(self.solutions)
         self.task = task = self.task or guess_task(rows)
-        if isinstance(self.settings, PrmTraining):
+        if self.settings.needs_step_labels:
             usable = [row for row in rows if not row.too_long]
         else:
             usable = [row.model_copy(update={"correct": outcome(row, task)}) for row in rows]

@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from scipy.special import expit
 
 from mshep_rl.disk import naming_a_full_disk
+from mshep_rl.models import load_model
 from mshep_rl.processes import is_first_rank
 from mshep_rl.records import Solution
+from mshep_rl.scoring import implicit
 from mshep_rl.scoring.card import Card, Kind
 from mshep_rl.scoring.encoding import Encoder
 from mshep_rl.scoring.heads import collate, label_logits
@@ -29,7 +32,7 @@ from mshep_rl.training.model_card import write_model_card
 from mshep_rl.training.preparation import Example, Preparation, Settings, targets_of
 from mshep_rl.training.settings import OrmTraining, PrmTraining
 from mshep_rl.training.targets import outcome
-from mshep_rl.training.zero import load_for_training
+from mshep_rl.training.zero import load_for_training, own_device
 
 logger = logging.getLogger(__name__)
 
@@ -42,20 +45,29 @@ def reward_model_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tens
 
 
 def train_reward_model(
-    base: str | Path, solutions: Iterable[Solution], task: Task | None, settings: Settings, seed: int, out: Path
+    base: str | Path,
+    solutions: Iterable[Solution],
+    task: Task | None,
+    settings: Settings,
+    seed: int,
+    out: Path,
+    *,
+    warn: bool = True,
 ) -> dict[str, Any]:
     """Starts from the language model `base`, and saves a reward model's folder in `out`. Interrupted, it resumes.
 
     Of several ranks on one machine, only the first reads `solutions`. With no `task`, their step rule is guessed.
+    `warn` says whether a model that stays at chance is warned of.
     """
     encoding = settings.encoding
     if isinstance(settings, PrmTraining) and settings.labels == "three":
         encoding = encoding.model_copy(update={"neutral": encoding.neutral or NEUTRAL})
     model, tokenizer = load_for_training(base, settings)
     prompt, encode = (task or Task()).render(PLACEHOLDER, tokenizer), Encoder(encoding, tokenizer)
+    reference = load_model(base, device=own_device(), cpu_dtype=settings.cpu_dtype)[0] if settings.is_implicit else None
     prepared = Preparation(solutions, task, settings)
     with shared_examples(partial(prepared.examples, encode, length_limit(model, settings))) as examples:
-        report = _train(model, encode, examples, settings, seed, out) | prepared.counts
+        report: dict[str, Any] = _train(model, reference, encode, examples, settings, seed, out) | prepared.counts
     del model
     if is_first_rank():
         assert prepared.task
@@ -63,9 +75,13 @@ def train_reward_model(
         card = Card(kind=kind, encoding=encoding, step_rule=prepared.task.step_rule, prompt=prompt)
         with naming_a_full_disk(out):
             tokenizer.save_pretrained(out)
+            if reference:
+                for part in (reference, tokenizer):
+                    part.save_pretrained(out / implicit.REFERENCE_FOLDER)
+            del reference
             gc.collect()
             saved = card.model_copy(update={"weights": str(out)})
-            report["validation"] = _validate(saved, prepared.held_out, prepared.task, settings)
+            report["validation"] = _validate(saved, prepared.held_out, prepared.task, settings, warn)
             write_model_card(out, card, base, settings, report)
             card.save(out)  # Last, since this is what makes the folder a reward model.
         remove_checkpoints(out)
@@ -73,7 +89,7 @@ def train_reward_model(
 
 
 def _train(
-    model: Any, encode: Encoder, examples: Examples[Example], settings: Settings, seed: int, out: Path
+    model: Any, reference: Any, encode: Encoder, examples: Examples[Example], settings: Settings, seed: int, out: Path
 ) -> dict[str, Any]:
     lengths, steps, by_problem = [], 0, defaultdict(list)
     for index, example in enumerate(examples):
@@ -83,7 +99,11 @@ def _train(
     head, usual_steps = model.get_output_embeddings(), steps / max(len(examples), 1)
 
     def loss(wrapped: Any, batch: Batch) -> torch.Tensor:
-        if encode.reads_likelihood:
+        if settings.is_implicit:
+            beta = settings.encoding.beta
+            scores = implicit.step_scores(wrapped, reference, beta, batch["input_ids"], batch["step_tokens"])
+            return implicit.loss(scores, batch["places"][0], batch["targets"][:, 0])
+        if settings.encoding.readout == "likelihood":
             logits = likelihood_logits(wrapped, batch["input_ids"], batch["step_tokens"])
         else:
             logits = label_logits(wrapped, head, batch["input_ids"], batch["places"], encode.label_ids)
@@ -102,24 +122,28 @@ def collate_examples(examples: list[Example]) -> Batch:
     targets = torch.tensor([target for row in examples for target in row.targets])
     rows = [row.encoded for row in examples]
     batch = collate(rows) | {"targets": targets}
-    if rows[0].starts:  # Only the readout `likelihood` records them.
+    if rows[0].starts:  # The readout `labels` records none.
         batch["step_tokens"] = step_tokens(rows)
     return batch
 
 
-def _validate(card: Card, solutions: Sequence[Solution], task: Task, settings: Settings) -> dict[str, Any] | None:
+def _validate(
+    card: Card, solutions: Sequence[Solution], task: Task, settings: Settings, warn: bool
+) -> dict[str, Any] | None:
     """With the weights as they were saved, on the steps that training would have supervised."""
     pairs, candidates = [], []
     if solutions:
         model = RewardModel(card, cpu_dtype=settings.cpu_dtype)
         solutions = model.score_solutions(solutions, "validation", skip_too_long=True)
     for row in solutions:
-        if card.kind == "orm" and row.score is not None:
+        if card.is_implicit and row.step_scores:
+            row = row.model_copy(update={"score": float(expit(sum(row.step_scores)))})
+        if not settings.needs_step_labels and row.score is not None:
             pairs.append((row.score, bool(row.correct)))
             candidates.append((row, row.score))
-        elif card.kind == "prm" and row.step_scores and row.labels:
+        elif settings.needs_step_labels and row.step_scores and row.labels:
             pairs += [(row.step_scores[step], row.labels[step]) for step in targets_of(row, settings)]
             candidates.append((row.model_copy(update={"correct": outcome(row, task)}), solution_score(row.step_scores)))
     if not pairs:
         logger.info("No problem was held out, so there are no validation figures.")
-    return validation.report(pairs, candidates) if pairs else None
+    return validation.report(pairs, candidates, warn) if pairs else None

@@ -79,6 +79,14 @@ class RewardTraining(Training):
     by_problem: bool = added_key(False)
     """Shuffle whole problems, so that a batch contrasts one problem's solutions. The paper does not."""
 
+    @property
+    def is_implicit(self) -> bool:
+        return self.encoding.readout == "implicit"
+
+    @property
+    def needs_step_labels(self) -> bool:
+        return isinstance(self, PrmTraining) and not self.is_implicit
+
 
 class PrmTraining(RewardTraining):
     labels: Literal["hard", "soft", "three"] = "hard"
@@ -94,6 +102,8 @@ class PrmTraining(RewardTraining):
             raise ValueError("encoding.neutral needs labels=three")
         if self.encoding.readout == "likelihood" and self.labels == "three":
             raise ValueError("encoding.readout=likelihood has two classes, so it cannot take labels=three")
+        if self.is_implicit and self.labels != "hard":
+            raise ValueError(f"encoding.readout=implicit learns from outcomes, so it cannot take labels={self.labels}")
         return self
 
 
@@ -106,5 +116,5 @@ class OrmTraining(RewardTraining):
     @model_validator(mode="after")
     def _reads_label_tokens(self) -> "OrmTraining":
         if self.encoding.readout != "labels":
-            raise ValueError("encoding.readout=likelihood scores steps, so it is for a PRM alone")
+            raise ValueError(f"encoding.readout={self.encoding.readout} scores steps, so it is for a PRM alone")
         return self

@@ -44,14 +44,16 @@ def classification(scores: Sequence[float], labels: Sequence[bool]) -> dict[str,
     }
 
 
-def report(pairs: Sequence[tuple[float, bool]], candidates: Sequence[tuple[Solution, float]]) -> dict[str, Any]:
+def report(
+    pairs: Sequence[tuple[float, bool]], candidates: Sequence[tuple[Solution, float]], warn: bool = True
+) -> dict[str, Any]:
     """From each supervised step's score and label, and each graded solution with its score."""
     pools: dict[str, list[tuple[Solution, float]]] = {}
     for solution, score in candidates:
         pools.setdefault(wording(solution.problem), []).append((solution, score))
     figures = classification(*zip(*pairs, strict=True))
     accuracy, majority = float(figures["accuracy"] or 0), float(figures["majority_class"] or 0)
-    if accuracy <= majority:
+    if warn and accuracy <= majority:
         logger.warning(
             f"On {len(pools)} validation problems the model's accuracy, {accuracy:.1%}, has not beaten always giving "
             f"the majority class, {majority:.1%}. Give it more data, more steps or another lr."

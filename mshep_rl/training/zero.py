@@ -6,8 +6,9 @@ from importlib import util
 from pathlib import Path
 from typing import Any
 
+from mshep_rl.cuda_tools import has_gpu
 from mshep_rl.errors import ConfigError
-from mshep_rl.models import load_model
+from mshep_rl.models import check_weights, load_model
 from mshep_rl.processes import ranks
 from mshep_rl.training.settings import Training
 
@@ -41,12 +42,13 @@ def load_for_training(name: str | Path, settings: Training) -> tuple[Any, Any]:
 
     if not settings.zero_stage:
         return load_model(name, training=True)
+    check_weights(name)
     gpu = torch.cuda.is_available()
     config = deepspeed_config(settings.zero_stage, gpu)
     micro, passes = settings.passes(ranks())
     config |= dict(zip(_FROM_TRAINER, (settings.batch_size, micro, passes, 1.0), strict=True))
     if gpu:
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(own_device())
     seen_while_it_lives = HfDeepSpeedConfig(config | {"bf16": {"enabled": gpu}})
     try:
         # On a GPU, DeepSpeed rounds the weights to bfloat16 before it makes its own copy in float32.
@@ -54,6 +56,11 @@ def load_for_training(name: str | Path, settings: Training) -> tuple[Any, Any]:
     finally:
         unset_hf_deepspeed_config()
         del seen_while_it_lives
+
+
+def own_device() -> str:
+    """Returns the device on which this rank trains."""
+    return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if has_gpu() else "cpu"
 
 
 def _run_on_cpus() -> None:

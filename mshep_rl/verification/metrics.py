@@ -65,7 +65,7 @@ def pools_of(
 ) -> list[Pool]:
     """Grades the candidates that have a gold answer and no `correct`. `kinds` are the scores that all must have."""
     pools = []
-    for group in by_problem(_graded(candidates, task)):
+    for group in by_problem(graded(candidates, task)):
         if task.checker:
             verdicts = [task.check(solution, solution.text, solution.cut_off) for solution in group]
             answers, cast = [verdict.answer for verdict in verdicts], checked_votes(group, verdicts, task)
@@ -111,16 +111,16 @@ def accuracy(solutions: Sequence[Solution]) -> float:
     return fmean(bool(solution.correct) for solution in solutions)
 
 
-def _graded(candidates: Sequence[Solution], task: Task) -> list[Solution]:
-    graded, timeouts = [], 0
+def graded(candidates: Sequence[Solution], task: Task) -> list[Solution]:
+    rows, timeouts = [], 0
     for candidate in candidates:
         if candidate.correct is None and task.can_check(candidate):
             verdict = task.check(candidate, candidate.text, candidate.cut_off)
             timeouts += verdict.reason == "timeout"
             candidate = candidate.model_copy(update={"correct": verdict.correct})
-        graded.append(candidate)
-    warn_of_timeouts(timeouts, len(graded))
-    return graded
+        rows.append(candidate)
+    warn_of_timeouts(timeouts, len(rows))
+    return rows
 
 
 def _score(solution: Solution, kind: Verifier, pooling: Pooling) -> float:

@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from mshep_rl.data import write_jsonl
+from mshep_rl.pipeline.stages.ppo import NOTICE
 from mshep_rl.processes import log_tail, supervised
 from tests.helpers import alive, mshep, wait_until
 from tests.live.launching import ROOT, launched, logged
@@ -110,6 +111,6 @@ def test_ppo_with_a_rank_on_each_node_and_the_reward_model_on_the_engines_other_
         running(getattr(nodes, places["mshep_rl serve"][0]), "mshep_rl serve")[0].kill()
         assert process.wait(600) == 0, log_tail(tmp_path / "log", 40)
     assert places["mshep_rl serve"] != places["RolloutRayActor"] and places["PolicyModelActor"] == ["head", "other"]
-    assert "is back, after" in (tmp_path / "log").read_text()
+    assert any(b"is back, after" in notice[0] for notice in NOTICE.finditer((tmp_path / "log").read_bytes()))
     assert len(logged(tmp_path)) == 10 and all(row["mshep/steps_paid"] for row in logged(tmp_path))
     assert json.loads((tmp_path / "out" / "config.json").read_text())["model_type"] == "llama"

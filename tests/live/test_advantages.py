@@ -18,6 +18,7 @@ FLAGS = f"""--rollout.n_samples_per_prompt {GROUP} --rollout.micro_batch_size 5 
     --reward.overlong_buffer_len {BUFFER} --reward.clip_range {CLIP[0]} {CLIP[1]}"""
 TRANSFORMS = [
     *({"type": name} for name in ("center", "log", "threshold", "clip", "delta", "progress", "min_form", "mean")),
+    {"type": "potential"},
     *({"type": "pool", "by": by} for by in ("min", "last", "product")),
     {"type": "clip", "at": "group_mean"},
     {"type": "progress", "start": 0.3},
@@ -107,6 +108,37 @@ def test_against_the_naive_reference(in_process, estimator, clock, whiten):
         _, advantages, returns = made(in_process, "ours", in_process.parse(config, FLAGS), responses)
         assert_close(returns, [row for _, row in due])
         assert_close(advantages, naive.whiten([row for row, _ in due], whiten))
+
+
+@pytest.mark.parametrize("baseline", ["total", "by_step"])
+@pytest.mark.parametrize("estimator", ["rloo", "dr_grpo", "reinforce_baseline", "group_norm"])
+def test_a_groups_baseline_is_subtracted_once_from_the_return(in_process, estimator, baseline):
+    config = {
+        "step": {"weight": 0.7, "transforms": [{"type": "center"}]},
+        "terminal": {"outcome_weight": 1.1, "orm_weight": 0.4, "no_answer": -0.6},
+        "kl": {"coef": 0.3},
+        "advantage": {"estimator": estimator, "baseline": baseline},
+    }
+    responses, expected = random_batch(random.Random(estimator + baseline)), []
+    for response in responses:  # By the tokens alone, two steps that end in one could not be told apart.
+        response.ends = sorted(set(response.ends))
+        response.scores = response.scores[: len(response.ends)]
+    for start in range(0, len(responses), GROUP):
+        group = responses[start : start + GROUP]
+        rewards = naive.token_rewards(config | {"kl": {"coef": 0}}, group, (-99, 99))
+        for response, row in zip(group, naive.group_advantages(config, group, rewards), strict=True):
+            expected.append([value - 0.3 * sum(response.kl[t:]) for t, value in enumerate(row)])
+    args = in_process.parse(config, f"{FLAGS} --reward.clip_range -99 99")
+    whiten = "full" if estimator == "reinforce_baseline" else "none"
+    assert_close(made(in_process, "ours", args, responses)[1], naive.whiten(expected, whiten))
+
+
+@pytest.mark.parametrize("estimator", ["rloo", "dr_grpo", "reinforce_baseline", "group_norm"])
+def test_step_rewards_of_0_change_nothing_under_a_groups_baseline(in_process, estimator):
+    config = {"step": {"transforms": [{"type": "clip", "at": -1}]}, "terminal": {"outcome_weight": 1}}
+    args = in_process.parse(config | {"advantage": {"estimator": estimator, "baseline": "total"}}, FLAGS)
+    responses = random_batch(random.Random(estimator))
+    assert_close(*(made(in_process, kind, args, responses)[1] for kind in ("ours", "stock")))
 
 
 @pytest.mark.parametrize(

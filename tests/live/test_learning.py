@@ -47,7 +47,10 @@ def test_two_rounds_on_a_functions_scores_alone_raise_accuracy(toy, tmp_path):
     first, second = (own.ppo.accuracies for own in run.rounds)
     assert gain(first + second) > MARGIN and second[0] > first[0] + MARGIN / 2
     assert run.greedy["step_ppo"] == 1 and run.verification.prm > run.verification.pass_at_1
-    assert (list(run.seconds), run.model) == (["data", "verify", "ppo", "ppo_2", "evaluate"], str(run.folder / "ppo_2"))
+    assert (list(run.seconds), run.model) == (
+        ["data", "verify", "audit", "ppo", "ppo_2", "evaluate"],
+        str(run.folder / "ppo_2"),
+    )
     sources = json.loads((run.folder / "ppo/rewards.json").read_text())["shaping"]
     assert (sources["step.weight"]["source"], sources["kl.placement"]["source"]) == ("default", "config")
     assert mshep_rl.run(recipe, tmp_path / "run").seconds == run.seconds

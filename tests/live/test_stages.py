@@ -50,7 +50,7 @@ def test_a_full_size_recipe_up_to_ppo(name, inputs, tmp_path):
 
 def test_released_labels_take_the_form_that_the_policy_writes_and_leave_held_out_problems_out(inputs, tmp_path):
     reports = run_stages(tiny("mistral-7b-released-labels", inputs), tmp_path)
-    assert list(reports) == ["data", "sft", "label", "prm", "orm", "verify", "evaluate"]
+    assert list(reports) == ["data", "sft", "label", "prm", "orm", "verify", "audit", "evaluate"]
     assert reports["label"] == {"solutions": 8, "steps": 24, "held_out": 3}
     labelled, taught = (
         read_solutions(tmp_path / "label/labels.jsonl")[-1],
@@ -63,7 +63,7 @@ def test_released_labels_take_the_form_that_the_policy_writes_and_leave_held_out
 
 def test_with_a_released_prm_nothing_is_sampled_or_labelled(inputs, tmp_path):
     reports = run_stages(tiny("mistral-7b-released-prm", inputs), tmp_path)
-    assert list(reports) == ["data", "sft", "verify", "evaluate"]
+    assert list(reports) == ["data", "sft", "verify", "audit", "evaluate"]
     assert "prm" in reports["verify"]["test"] and "orm" not in reports["verify"]["test"]
 
 
@@ -119,7 +119,7 @@ def test_a_users_checker_step_rule_labeller_scorer_and_stage_in_one_recipe(toy, 
         "stages": {"words": {"type": "tests.user_code:CountWords", "answers": "evaluate/rft_test.jsonl", "scale": 2}},
     }
     reports = run_stages(load_recipe(recipe), root := tmp_path / "run")
-    assert " ".join(reports) == "data sample label prm verify rollouts rft rollouts_2 rft_2 evaluate words"
+    assert " ".join(reports) == "data sample label prm verify audit rollouts rft rollouts_2 rft_2 evaluate words"
     assert all(
         row.correct == ("7" in row.text.split() and not row.cut_off)
         for row in read_solutions(root / "verify/test.jsonl")
@@ -171,5 +171,5 @@ def test_an_interrupted_stage_draws_and_scores_nothing_twice(name, toy, judges, 
 def test_a_trial_passes_with_a_model_that_solves_nothing(inputs, tmp_path):
     recipe = as_trial(tiny("qwen3-0.6b-gsm8k", inputs, "method=rft", "label.drop_unsolved=true", "sft.epochs=1000"))
     reports = run_stages(recipe, tmp_path)
-    assert " ".join(reports) == "data sft sample label prm orm verify rollouts rft evaluate"
+    assert " ".join(reports) == "data sft sample label prm orm verify audit rollouts rft evaluate"
     assert (reports["sft"]["steps"], reports["sample"]["correct"]) == (2, 0)

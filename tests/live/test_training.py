@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM
 from mshep_rl import progress
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.lab.model import new_tokenizer
+from mshep_rl.models import load_model, load_tokenizer
 from mshep_rl.processes import torchrun
 from mshep_rl.records import Solution
 from mshep_rl.scoring.encoding import Encoder, Encoding
@@ -22,6 +23,7 @@ from mshep_rl.tasks import load_task
 from mshep_rl.training import OrmTraining, PrmTraining, reward_model
 from mshep_rl.training.preparation import make_examples
 from mshep_rl.training.reward_model import train_reward_model
+from tests.architectures import current_model
 from tests.helpers import mshep
 
 LAB = Encoding(tag="\n", separator="")
@@ -184,6 +186,15 @@ def test_two_ranks_train_the_same_model_as_one(line, unbroken, lab_model, tmp_pa
     assert done.stderr.count("reads the solutions") == 1
     assert done.stderr.count("loaded only its shard") == (2 if more == "zero_stage=3" else 0)
     assert distance(unbroken[0], tmp_path / "prm") < 0.01 * distance(unbroken[0], lab_model)
+
+
+def test_zero_3_trains_a_model_with_a_nested_config(line, lab_model, tmp_path):
+    for part in (current_model("qwen3_5"), load_tokenizer(lab_model)):
+        part.save_pretrained(tmp_path / "nested")
+    words = f"{line.replace(str(lab_model), str(tmp_path / 'nested'))} zero_stage=3 --out {tmp_path}/prm".split()
+    done = subprocess.run([sys.executable, *torchrun(1), "-m", "mshep_rl", *words], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-6000:]
+    assert load_model(tmp_path / "prm")[0].config.model_type == "qwen3_5_text"
 
 
 @pytest.mark.parametrize("settings", ["checkpoint_steps=1", "checkpoint_steps=500"])

@@ -9,14 +9,15 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.experiments.ablation import arm_recipe, load_ablation
 from mshep_rl.experiments.comparison import compare, rollouts_to_reach
 from mshep_rl.experiments.report.figures import learning_curves
-from mshep_rl.experiments.tables import arms_table
+from mshep_rl.experiments.tables import arms_table, costs_table
+from mshep_rl.pipeline.budget import budget
 from mshep_rl.pipeline.plan import plan, until
 from tests.helpers import mshep, stage_of
 
 SHIPPED = [path.stem for path in config.shipped("recipes/ablations").glob("*.yaml")]
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", [name for name in SHIPPED if name != "credit"])
 def test_every_arm_of_a_shipped_ablation_has_the_same_upstream_stages_and_budget(name):
     ablation = load_ablation(name)
     recipes = [ablation.recipe_for(arm, 1) for arm in ablation.names]
@@ -29,6 +30,16 @@ def test_every_arm_of_a_shipped_ablation_has_the_same_upstream_stages_and_budget
         if r.method == "ppo"
     ]
     assert len(set(paid)) == len(paid)
+
+
+def test_the_arms_of_credit_have_as_many_rollouts_and_its_seeds_share_two_draws():
+    ablation = load_ablation("credit")
+    budgets = [budget(ablation.recipe_for(arm, 0).ppo) for arm in ablation.names]
+    assert {allowed.prompts * allowed.samples for allowed in budgets} == {2560}
+    recipes = [ablation.recipe_for("step_ppo", seed) for seed in ablation.seeds]
+    assert len({stage_of(recipe, "prm").own_seed for recipe in recipes}) == 2
+    assert len({stage_of(recipe, "ppo").own_seed for recipe in recipes}) == 8
+    assert all(stage_of(ablation.recipe_for(arm, 0), "ppo").launcher_plan() for arm in ablation.names)
 
 
 def test_overrides_reach_the_ablation_or_every_arms_recipe():
@@ -110,12 +121,8 @@ def test_differences_are_paired_by_seed_and_a_failed_seed_is_left_out():
     )
     assert orm["interval"] == pytest.approx([0.5 - 4.3027 * 0.3 / 3**0.5, 0.5 + 4.3027 * 0.3 / 3**0.5], abs=1e-4)
     assert step["difference"]["interval"] == pytest.approx([0.11 - 0.12706, 0.11 + 0.12706], abs=1e-4)
-    assert arms_table(results)[1][0][3:] == (
-        "30.0 failed 92.0",
-        "+11.0 ±12.7",
-        "never – never",
-        "PRM 90.0 – 90.0 (50.0)",
-    )
+    assert arms_table(results)[1][0][3:] == ("30.0, failed, 92.0", "+11.0 ±12.7")
+    assert costs_table(results)[1][0] == ("step", "not reached", "–", "90.0", "50.0")
 
 
 def test_every_arm_has_a_line_of_its_own():
@@ -151,8 +158,8 @@ def test_an_arm_keeps_every_character_of_a_prompt(spelled):
         ("outcome_ppo", "data sft ppo evaluate"),
         ("rft", "data sft rollouts rft evaluate"),
         ("orm_ppo", "data sft sample orm verify ppo evaluate"),
-        ("step_ppo", "data sft sample label prm verify ppo evaluate"),
-        ("sft", "data sft sample label prm orm verify evaluate"),
+        ("step_ppo", "data sft sample label prm verify audit ppo evaluate"),
+        ("sft", "data sft sample label prm orm verify audit evaluate"),
     ],
 )
 def test_an_arm_has_only_the_stages_that_it_needs(arm, stages, tmp_path):

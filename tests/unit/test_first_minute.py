@@ -3,12 +3,15 @@
 import json
 import shutil
 
+import httpx
 import pytest
-from transformers import MistralConfig
+from huggingface_hub.errors import LocalEntryNotFoundError, RepositoryNotFoundError
+from transformers import Gemma3Config, MistralConfig, Qwen3_5Config
 
 from mshep_rl import cuda_tools, footprint
 from mshep_rl.data import write_jsonl
 from mshep_rl.errors import ConfigError, MshepError
+from mshep_rl.models import config_once_trained
 from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.gpus import GpuPool
 from mshep_rl.pipeline.recipe import load_recipe
@@ -24,6 +27,7 @@ from tests.helpers import mshep, stage_of
 @pytest.fixture
 def places(lab_model, untrained_reward_models, tmp_path):
     write_jsonl(tmp_path / "prompts.jsonl", [{"input": f"Start {k}", "answer": "7"} for k in range(28)])
+    (tmp_path / "few.json").write_text(json.dumps([{"input": "Start 1", "answer": "7"}] * 4, indent=1))
     (tmp_path / "file").touch()
     return {"here": tmp_path, "policy": lab_model, "prm": untrained_reward_models["prm"]}
 
@@ -56,6 +60,10 @@ FAULTS = {
     "--ds.param_dtype fp16": "use bf16",
     "--mshep.shaping.step.wieght 2": "did you mean step.weight",
     "--actor.adam.rl 1": "did you mean --actor.adam.lr",
+    "--data.prompt_dataset {here}/few.json": "no update would be made",
+    "--data.prompt_dataset {here}/few.json --data.input_key text": "input_key is text, but the prompts' columns",
+    "--ds.zero_stage 9 --train.batch_size 32": "32 is more than the 24 rollouts",
+    "--vllm.num_engines 8 --data.max_len 2048": "vLLM refuses --data.max_len 2048",
 }
 
 
@@ -86,6 +94,28 @@ def test_with_no_gpu_a_dry_run_checks_flags_that_need_one_as_for_gpus(places, ca
         dry_run(places, f"{flags} --data.max_len 2048")
 
 
+@pytest.mark.parametrize("flag", ["--actor.model_name_or_path", "--mshep.prm"])
+def test_a_dry_run_warns_of_a_hub_that_is_away_and_refuses_a_name_that_it_lacks(flag, places, monkeypatch, caplog):
+    def refuse_with(error):
+        def download(*_, **__):
+            raise error
+
+        monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+        monkeypatch.setattr("transformers.utils.hub.hf_hub_download", download)
+
+    refuse_with(LocalEntryNotFoundError("no network"))
+    dry_run(places, f"{flag} nobody/nothing")
+    assert "Not checked, and a real run would stop here: nobody/nothing" in caplog.text
+    refuse_with(RepositoryNotFoundError("404", response=httpx.Response(404, request=httpx.Request("GET", "/"))))
+    with pytest.raises(ConfigError, match="nobody/nothing: no such"):
+        dry_run(places, f"{flag} nobody/nothing")
+
+
+def test_ppo_is_checked_against_the_config_that_fine_tuning_will_save():
+    assert not hasattr(config_once_trained(Qwen3_5Config()), "vision_config")
+    assert hasattr(config_once_trained(Gemma3Config()), "vision_config")
+
+
 def test_single_shaping_values_are_overridden_and_named_as_the_source():
     line = """--actor.model_name_or_path m --data.prompt_dataset d --data.label_key a --vllm.num_engines 1
         --mshep.env lab --mshep.prm p --mshep.shaping clip --mshep.shaping.terminal.no_answer -1
@@ -97,10 +127,11 @@ def test_single_shaping_values_are_overridden_and_named_as_the_source():
     assert table["step.weight"]["source"] == "config"
 
 
-def test_a_run_reports_all_its_refusals_at_once(places):
+@pytest.mark.parametrize("trial", ["", "--trial"])
+def test_a_run_reports_all_its_refusals_at_once(trial, places):
     keys = """model={prm} task.test={here}/none.jsonl ppo.flags.ds.zero_stage=9 ppo.flags.actor.num_gpus_per_node=-1
         ppo.flags.data.max_len=32 given.orm={here}/none --out {here}/file"""
-    result = mshep(f"run lab {keys.format(**places)}")
+    result = mshep(f"run lab {trial} {keys.format(**places)}")
     expected = [
         "not a policy",
         "task.test: no such file",

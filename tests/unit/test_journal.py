@@ -30,11 +30,17 @@ def history(reward, accuracy, steps, seed=0, iterations=60):
         ([0.5, 0.1], [6], "accuracy fell", "grew"),
         ([0.4, 0.9, 0.6], [6], "accuracy fell", "grew"),  # From its peak, though not to where it began.
         ([0.5], [6, 9], "steps a response grew", "fell"),
+        ([0.5], [6, 1], "steps a response collapsed", "fell"),
     ],
 )
 def test_reward_that_rises_for_the_wrong_reason_is_warned_of(accuracy, steps, said, unsaid):
     warning = hacking_warning(history([4, 8], accuracy, steps))
     assert said in warning and unsaid not in warning
+
+
+@pytest.mark.parametrize(("accuracy", "steps"), [([0.5], [6, 5, 1]), ([0.6, 0.5, 0], [6]), ([0.5], [6, 7, 12])])
+def test_a_quick_hack_is_warned_of_within_10_iterations(accuracy, steps):
+    assert all(hacking_warning(history([4, 5, 8], accuracy, steps, seed, iterations=10)) for seed in range(5))
 
 
 @pytest.mark.parametrize(
@@ -69,8 +75,9 @@ def test_the_warning_comes_once_a_window_and_survives_a_resume(tmp_path):
     warned = [row["iteration"] for row in rows[:15] if first.add_metrics(row["iteration"], dict(row))]
     second = Journal(tmp_path, {}, done=15)
     warned += [row["iteration"] for row in rows[15:] if second.add_metrics(row["iteration"], dict(row))]
-    assert warned == [2 * WINDOW, 3 * WINDOW, 4 * WINDOW]
-    assert [row["mshep/hacking"] for row in read(tmp_path / "metrics.jsonl")] == [0] * 19 + [1] * 21
+    assert warned == list(range(warned[0], 41, WINDOW)) and warned[0] < 15
+    marks = [row["mshep/hacking"] for row in read(tmp_path / "metrics.jsonl")]
+    assert not any(marks[: warned[0] - 1]) and all(marks[15:])
 
 
 def test_rows_past_the_checkpoint_are_set_aside_and_a_half_written_one_is_dropped(tmp_path):

@@ -25,7 +25,7 @@ LAYERS = [
     "generation",
     "labeling verification",
     "scoring",
-    "training gym",
+    "training gym auditing",
     "ppo",
     "pipeline",
     "experiments",

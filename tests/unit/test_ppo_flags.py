@@ -74,10 +74,9 @@ def test_the_resolved_values_reach_openrlhf():
         ("advantage.whiten=full", "--algo.advantage.no_std_norm", "to full, but --algo.advantage.no_std_norm"),
         ("kl.placement=loss kl.estimator=k1", "", "no expected gradient"),
         ('step.transforms=[{"type":"clip","at":"group_mean"}]', "", "needs a group"),
-        *(
-            ("", f"--algo.advantage.estimator {name}", f"{name} would ignore step rewards")
-            for name in ("rloo", "reinforce_baseline", "dr_grpo", "flash_reinforce")
-        ),
+        ("", "--algo.advantage.estimator flash_reinforce", "flash_reinforce would ignore step rewards: use reinforce"),
+        ("advantage.baseline=pooled", "--algo.advantage.estimator rloo", "needs group_norm"),
+        ('step.transforms=[{"type":"clip"}]', "--mshep.prm monte_carlo", "use --mshep.shaping monte-carlo"),
         ("", "--actor.policy_loss_type gspo", "gspo"),
         ("", "--reward.stop_properly_penalty_coef 0", "only the terminal reward"),
         ("step.weight=0 terminal.no_answer=-1", "--reward.stop_properly_penalty_coef 0", "erase a negative no_answer"),
@@ -192,6 +191,11 @@ def test_only_a_checkpoint_of_the_same_rewards_is_resumed():
     for flags, change in (("--algo.advantage.lambd 0.9", "lambda was 1.0"), ("--mshep.env gsm8k", "was answer_is")):
         with pytest.raises(ConfigError, match=change):
             resume(saved, flags)
+    earlier = read(f"{OURS} --algo.advantage.estimator group_norm").rewards.describe()
+    del earlier["shaping"]["advantage.baseline"]  # As the first release saved it.
+    assert resume(earlier, "--algo.advantage.estimator group_norm") is None
+    with pytest.raises(ConfigError, match="baseline was pooled"):
+        resume(earlier, "--algo.advantage.estimator group_norm --mshep.shaping.advantage.baseline total")
     with pytest.raises(ConfigError, match="not trained on --mshep rewards"):
         resume(None)
 

@@ -10,7 +10,7 @@ from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 from tests.helpers import stage_of
 
-STAGES = ["data", "sft", "sample", "label", "prm", "orm", "verify", "ppo", "evaluate"]
+STAGES = ["data", "sft", "sample", "label", "prm", "orm", "verify", "audit", "ppo", "evaluate"]
 LAB = load_recipe("lab")
 
 
@@ -57,13 +57,13 @@ def lab_run(tmp_path_factory):
         ("label.batch_size=3", []),
         ("engine.vllm.gpu_memory_utilization=0.5", []),
         ("prm.gradient_checkpointing=true", []),
-        ("label.engine.vllm.quantization=fp8", ["label", "prm", "verify", "ppo", "evaluate"]),
+        ("label.engine.vllm.quantization=fp8", ["label", "prm", "verify", "audit", "ppo", "evaluate"]),
         ("engine.prefix_cache_gib=0.5", []),
         ("cpu_dtype=float32", []),
         ("cpu_dtype=bfloat16", STAGES[1:]),
-        ("prm.cpu_dtype=bfloat16", ["prm", "verify", "ppo", "evaluate"]),
-        ("label.engine.cpu_dtype=auto", ["label", "prm", "verify", "ppo", "evaluate"]),
-        ("ppo.oracle=true", ["ppo", "evaluate"]),
+        ("prm.cpu_dtype=bfloat16", ["prm", "verify", "audit", "ppo", "evaluate"]),
+        ("label.engine.cpu_dtype=auto", ["label", "prm", "verify", "audit", "ppo", "evaluate"]),
+        ("ppo.oracle=true", ["audit", "ppo", "evaluate"]),
         ("seed=1", STAGES[1:]),
         ("task.step_rule=paragraph", STAGES[2:]),
         ("task.answer_form=marked", STAGES[2:]),
@@ -72,12 +72,12 @@ def lab_run(tmp_path_factory):
         ("ppo.flags.logger.tensorboard_dir=elsewhere", []),
         ("ranks=2", []),
         ("evaluate.stop=[Q]", ["evaluate"]),
-        ("label.method=outcome", ["label", "prm", "verify", "ppo", "evaluate"]),
-        ("rounds=2", ["sample_2", "label_2", "prm_2", "verify_2", "ppo_2", "evaluate"]),
-        ("task.oracle=null", ["label", "prm", "verify", "ppo", "evaluate"]),
-        ("label.n=4", ["label", "prm", "verify", "ppo", "evaluate"]),
-        ("orm.lr=0.1", ["orm", "verify"]),
-        ("ppo.shaping=paper", ["ppo", "evaluate"]),
+        ("label.method=outcome", ["label", "prm", "verify", "audit", "ppo", "evaluate"]),
+        ("rounds=2", ["sample_2", "label_2", "prm_2", "verify_2", "audit_2", "ppo_2", "evaluate"]),
+        ("task.oracle=null", ["label", "prm", "verify", "audit", "ppo", "evaluate"]),
+        ("label.n=4", ["label", "prm", "verify", "audit", "ppo", "evaluate"]),
+        ("orm.lr=0.1", ["orm", "verify", "audit"]),
+        ("ppo.shaping=paper", ["audit", "ppo", "evaluate"]),
         ("ppo.flags.actor.adam.lr=0.1", ["ppo", "evaluate"]),
     ],
 )
@@ -133,9 +133,9 @@ def test_an_edited_or_missing_file_reruns_what_it_touches(tmp_path):
     (tmp_path / "sft" / "notes.txt").write_text("mine")
     assert stale(folder) == []
     (tmp_path / "data" / "test.jsonl").write_text("edited")
-    assert stale(folder) == ["verify", "evaluate"]
+    assert stale(folder) == ["verify", "audit", "evaluate"]
     (tmp_path / "prm" / "train.jsonl").unlink()
-    assert stale(folder) == ["prm", "verify", "ppo", "evaluate"]
+    assert stale(folder) == ["prm", "verify", "audit", "ppo", "evaluate"]
 
 
 def test_a_users_file_and_the_run_folder_count_by_content_not_place(tmp_path):
@@ -188,7 +188,7 @@ def test_a_given_model_counts_with_the_weights_that_its_file_names(tmp_path):
     folder = finished(tmp_path / "run", given := f"given.prm={tmp_path}/prm.yaml")
     assert "ppo" not in stale(folder, given)
     (weights / "model.safetensors").write_text("22")
-    assert {"verify", "ppo"} <= set(stale(folder, given))
+    assert {"verify", "audit", "ppo"} <= set(stale(folder, given))
 
 
 def test_a_second_run_in_the_same_folder_is_refused(tmp_path):
@@ -210,7 +210,7 @@ def test_a_folder_that_holds_something_else_is_refused(tmp_path):
 def test_a_folder_of_the_first_release_has_the_same_fingerprints(name, overrides, digest):
     """The digests are those of 9e02065. A new key that reaches them would make every saved run start over."""
     parts = version_1.parts_by_stage(recipe := load_recipe(name, overrides))
-    assert fingerprint([parts[stage.name][0] for stage in plan(recipe)])[:12] == digest
+    assert fingerprint([parts[stage.name][0] for stage in plan(recipe) if stage.name != "audit"])[:12] == digest
 
 
 def test_an_engine_that_leaves_the_recipes_dtype_reruns_its_stage(tmp_path):

@@ -36,9 +36,9 @@ def test_a_record_shows_each_steps_text_score_reward_and_return(records):
         [cell.strip() for cell in line.split("│")[1:-1]] for line in mshep(f"shape clip {records}").stdout.splitlines()
     ]
     assert [row for row in rows if row] == [
-        ["1  [red]1 + 1[/red] is 2", "0.250", "-0.250", "+0.750"],
-        ["2  The answer is: 2", "0.750", "+0.000", "+1.000"],
-        ["terminal", "", "+1.000", ""],
+        ["1  [red]1 + 1[/red] is 2", "0.250", "-0.250", "+0.750", "+0.750"],
+        ["2  The answer is: 2", "0.750", "+0.000", "+1.000", "+1.000"],
+        ["terminal", "", "+1.000", "", ""],
     ]
 
 

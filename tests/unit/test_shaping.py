@@ -183,8 +183,8 @@ def test_a_users_transform_survives_saving_and_pickling(tmp_path):
 
 def test_an_estimator_that_would_ignore_step_rewards_is_refused():
     assert shaping(terminal={"outcome_weight": 1}, advantage={"estimator": "rloo"}).arm == "Outcome-only PPO"
-    with pytest.raises(ConfigError, match="rloo would ignore step rewards"):
-        shaping(step={}, advantage={"estimator": "rloo"})
+    with pytest.raises(ConfigError, match="flash_reinforce would ignore step rewards"):
+        shaping(step={}, advantage={"estimator": "flash_reinforce"})
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from mshep_rl import verification
 from mshep_rl.data import read_solutions, write_records
 from mshep_rl.errors import DataError
 from mshep_rl.intervals import wilson
-from mshep_rl.pipeline.stages.verify import warn_of_weak_scorers
+from mshep_rl.pipeline.figures import Verification
+from mshep_rl.pipeline.stages.verify import warn_of_a_weak_orm
 from mshep_rl.records import Solution
 from mshep_rl.shaping.pooling import solution_score
 from mshep_rl.tasks import Task
@@ -70,9 +71,10 @@ def test_a_missing_score_is_an_error():
         verify([candidate("7")], Task(), "orm")
 
 
-def test_only_a_judge_that_has_not_beaten_voting_gets_a_warning(caplog):
-    warn_of_weak_scorers({"n": 16, "self_consistency": 0.5, "prm": 0.51, "orm": 0.5})
-    assert [message[:29] for message in caplog.messages] == ["The ORM has not beaten majori"]
+@pytest.mark.parametrize(("orm", "warns"), [(0.5, True), (0.51, False)])
+def test_only_an_orm_that_has_not_beaten_voting_gets_a_warning(orm, warns, caplog):
+    warn_of_a_weak_orm(Verification.model_construct(n=16, self_consistency=0.5, orm=orm))
+    assert ("The ORM has not beaten majority voting" in caplog.text) == warns
 
 
 @pytest.mark.parametrize(("pooling", "score"), [("min", 0.2), ("last", 0.5), ("product", 0.08), ("mean", 0.5)])

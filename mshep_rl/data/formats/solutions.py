@@ -1,5 +1,6 @@
 """The fields of a solution, made ready to validate."""
 
+import re
 from collections.abc import Callable
 
 from mshep_rl.data import limits
@@ -29,6 +30,8 @@ def with_steps(row: Row) -> Row:
     limits.check(len(steps), limits.STEPS, "the solution", "steps")
     size = sum(len(step) for step in steps if isinstance(step, str))
     limits.check(size, limits.TEXT_SIZE, "the solution", "characters")
+    if re.fullmatch(r"-?\d+(\.0)?", str(record.get("labels")).strip()):
+        record["labels"] = labels_up_to(int(float(record["labels"])), len(steps), "labels")
     for name in (*PER_STEP_FIELDS, *_SINGLE_FIELDS):
         if name not in record or (record[name] is None and name not in _NEVER_NULL):
             continue
@@ -41,3 +44,10 @@ def with_steps(row: Row) -> Row:
     if labels := record.get("labels"):
         record["labels"] = [_SIGNS.get(label, label) if isinstance(label, str) else label for label in labels]
     return record
+
+
+def labels_up_to(first_wrong: int, steps: int, key: str) -> list[bool]:
+    """Nobody judged the steps after the first wrong one. They are bad here, as their prefix is."""
+    if first_wrong not in range(-1, steps):
+        raise ValueError(f"`{key}` is {first_wrong}, but must be -1 or the index, from 0, of one of {steps} steps")
+    return [first_wrong < 0 or index < first_wrong for index in range(steps)]

@@ -1,6 +1,7 @@
 """Rows that give their steps as a list: TRL's and ProcessBench's."""
 
 from mshep_rl.data.formats.cells import Row, as_integer, as_list, set_aside
+from mshep_rl.data.formats.solutions import labels_up_to
 
 # A row with one of these has been through a stage of ours. Its `label` may then be of the solution that it replaced.
 _OF_A_STAGE = ("labels", "cut_off", "step_scores", "score")
@@ -26,7 +27,7 @@ def is_processbench(row: Row, ours: bool) -> bool:
 
 
 def read_processbench(row: Row) -> Row:
-    """`label` is the first wrong step. Nobody judged the steps after it; they are bad here, as their prefix is."""
+    """`label` is the first wrong step."""
     rest = dict(row)
     steps = as_list(rest["steps"], "steps")
     try:
@@ -36,9 +37,7 @@ def read_processbench(row: Row) -> Row:
             f"{error}: beside `steps` it is the first wrong step. If it is another field, name it, as in "
             "--column correct=label"
         ) from None
-    if first_wrong not in range(-1, len(steps)):
-        raise ValueError(f"`label` is {first_wrong}, but must be -1 or the index, from 0, of one of {len(steps)} steps")
     if "correct" not in rest and "final_answer_correct" in rest:
         rest["correct"] = rest.pop("final_answer_correct")
-    labels = [first_wrong < 0 or index < first_wrong for index in range(len(steps))]
+    labels = labels_up_to(first_wrong, len(steps), "label")
     return rest | {"steps": steps, "label": first_wrong, "labels": labels}

@@ -9,29 +9,50 @@ import numpy as np
 from matplotlib.figure import Figure
 
 Curves = Mapping[str, Sequence[Sequence[dict[str, Any]]]]
-"""For each arm and each of its seeds, the rows of metrics.jsonl."""
+"""For each arm and each of its seeds, the rows of metrics.jsonl. Some rows also have a `validation` accuracy."""
+
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+"""Okabe and Ito's, which stay apart for colour-blind readers."""
+_PANELS = {
+    "mshep/reward": "reward",
+    "mshep/accuracy": "accuracy",
+    "mshep/steps": "steps a response",
+    "kl": "KL a token",
+}
 
 
 def learning_curves(curves: Curves) -> Figure:
-    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
-    axes = figure.subplots()
-    for number, (arm, seeds) in enumerate(curves.items()):
-        _band(axes, seeds, "mshep/accuracy", number, arm)
-    axes.set(xlabel="rollouts", ylabel="accuracy of the training rollouts", ylim=(0, 1))
+    """Draws the mean over the seeds, one line for each arm."""
+    titles = {"mshep/accuracy": "Training rollouts, sampled"}
+    if any("validation" in row for seeds in curves.values() for row in seeds[0]):
+        titles["validation"] = "Validation problems, greedy"
+    figure = Figure(figsize=(3 + 3.5 * len(titles), 3.6), layout="constrained")
+    for axes, (key, title) in zip(figure.subplots(1, len(titles), squeeze=False)[0], titles.items(), strict=True):
+        for number, (arm, seeds) in enumerate(curves.items()):
+            rollouts, values = _series(seeds, key)
+            marks = {"marker": "o", "markersize": 3} if key == "validation" else {"label": arm}
+            axes.plot(rollouts, values.mean(0), **_style(number), **marks)
+        axes.set(title=title, xlabel="rollouts", ylabel="accuracy", ylim=(0, 1.02))
     figure.legend(loc="outside right upper")
     return figure
 
 
 def hacking(curves: Curves) -> Figure:
-    """A row for each arm."""
-    figure = Figure(figsize=(9, 0.4 + 1.7 * len(curves)), layout="constrained")
-    rows = figure.subplots(len(curves), 3, sharex=True, squeeze=False)
+    """Draws a row of panels for each arm, with a thin line for each seed."""
+    figure = Figure(figsize=(10, 0.5 + 1.7 * len(curves)), layout="constrained")
+    rows = figure.subplots(len(curves), len(_PANELS), sharex=True, squeeze=False)
     for number, ((arm, seeds), panels) in enumerate(zip(curves.items(), rows, strict=True)):
-        for axes, name in zip(panels, ("reward", "accuracy", "steps"), strict=True):
-            _band(axes, seeds, f"mshep/{name}", number)
-            axes.set(title="" if number else name, xlabel="rollouts" if number + 1 == len(curves) else "")
+        colour = _style(number)["color"]
+        for axes, (key, title) in zip(panels, _PANELS.items(), strict=True):
+            rollouts, values = _series(seeds, key)
+            if len(rollouts):
+                axes.plot(rollouts, values.T, color=colour, linewidth=0.6, alpha=0.4)
+                axes.plot(rollouts, values.mean(0), color=colour)
+            else:
+                axes.text(0.5, 0.5, "not measured", ha="center", color="grey", transform=axes.transAxes)
+            axes.set(title="" if number else title, xlabel="rollouts" if number + 1 == len(curves) else "")
         panels[0].set_ylabel(arm)
-        panels[1].set_ylim(0, 1)
+        panels[1].set_ylim(0, 1.02)
         panels[2].set_ylim(0, 1.2 * panels[2].get_ylim()[1])
     return figure
 
@@ -41,13 +62,14 @@ def data_url(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def _band(
-    axes: Any, seeds: Sequence[Sequence[dict[str, Any]]], key: str, number: int, label: str | None = None
-) -> None:
-    """The mean over the seeds, within their range. After ten arms the colours repeat, so the dashes change."""
-    colour, dashes = f"C{number}", ("-", "--", ":", "-.")[number // 10 % 4]
-    length = min(map(len, seeds))
-    values = np.array([[row[key] for row in rows[:length]] for rows in seeds])
-    rollouts = np.cumsum([row["rollout/num_samples"] for row in seeds[0][:length]])
-    axes.plot(rollouts, values.mean(0), color=colour, linestyle=dashes, label=label)
-    axes.fill_between(rollouts, values.min(0), values.max(0), color=colour, alpha=0.2, linewidth=0)
+def _series(seeds: Sequence[Sequence[dict[str, Any]]], key: str) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the rollouts so far (T,) and the values (seeds, T), at the iterations where every seed has the key."""
+    iterations = [k for k, rows in enumerate(zip(*seeds, strict=False)) if all(key in row for row in rows)]
+    rollouts = np.cumsum([row["rollout/num_samples"] for row in seeds[0]])
+    return rollouts[iterations], np.array([[rows[k][key] for k in iterations] for rows in seeds])
+
+
+def _style(number: int) -> dict[str, Any]:
+    """When the colours repeat, the dashes change."""
+    turn, place = divmod(number, len(_COLOURS))
+    return {"color": _COLOURS[place], "linestyle": ("-", "--", ":", "-.")[turn % 4]}

@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from mshep_rl import config
+from mshep_rl.auditing.tables import tables as audit_tables
 from mshep_rl.data import read_solutions, write_text
 from mshep_rl.data.files import follow_jsonl
 from mshep_rl.errors import ConfigError
@@ -14,10 +15,12 @@ from mshep_rl.experiments import tables
 from mshep_rl.experiments.ablation import ABLATION_FILE, folder_of
 from mshep_rl.experiments.report import figures
 from mshep_rl.pipeline.plan import in_round
+from mshep_rl.pipeline.preview import LAB_MODEL
 from mshep_rl.pipeline.receipts import RECEIPT_FILE
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import CONFIG_FILE
-from mshep_rl.ppo.journal import METRICS_FILE, SAMPLES_FILE
+from mshep_rl.pipeline.stages.audit import AUDIT_FILE
+from mshep_rl.ppo.journal import METRICS_FILE, SAMPLES_FILE, VALIDATION_FILE
 from mshep_rl.verification import accuracy_against_n, pools_of
 from mshep_rl.verification.metrics import with_weights
 from mshep_rl.verification.plot import plot_against_n
@@ -43,7 +46,7 @@ def write_report(root: Path) -> Path:
             ]
             for arm, own in results["arms"].items()
         }
-        shown = [tables.arms_table(results), tables.verification_table(results)]
+        shown = [tables.arms_table(results), tables.costs_table(results), tables.verification_table(results)]
     else:
         arms, shown = {results.get("policy", "ppo"): [(root, results)]}, [tables.run_table(results)]
     runs = [run for seeds in arms.values() for run in seeds]
@@ -63,13 +66,18 @@ def write_report(root: Path) -> Path:
     page = _template().render(
         title=root.resolve().name,
         is_ablation=is_ablation,
+        what_ran=_what_ran(runs[0], results, is_ablation) if runs else "",
+        finding=tables.finding(results),
+        audits={names: _audit(folder) for names, (folder, _) in _distinct(arms, "audit").items()},
         note=config.read_yaml(runs[0][0] / CONFIG_FILE).get("note") if runs else None,
         tables=[table for table in shown if table[1]],
         warnings=warnings,
         learning=curves and figures.data_url(figures.learning_curves(curves)),
         hacking=curves and figures.data_url(figures.hacking(curves)),
         best_of_n={names: _best_of_n(folder) for names, (folder, _) in _distinct(arms, "verify").items()},
-        ledgers={names: found["labeling"] for names, (_, found) in _distinct(arms, "label").items()},
+        ledgers={
+            names: tables.ledger_table(found["labeling"]) for names, (_, found) in _distinct(arms, "label").items()
+        },
         samples={arm: _last_samples(own[0][-1]) for arm, own in trained.items()},
         configs={path.relative_to(root): path.read_text(encoding="utf-8") for path in configs},
     )
@@ -103,13 +111,54 @@ def _ppo_stages(run: Run) -> list[Path]:
     return [folder / in_round("ppo", number) for number, own in rounds if "ppo" in own]
 
 
+def _what_ran(run: Run, results: dict[str, Any], is_ablation: bool) -> str:
+    folder, found = run
+    recipe = load_recipe(str(folder / CONFIG_FILE))
+    model = "the lab's model" if recipe.model == LAB_MODEL else Path(recipe.model).name
+    text = (
+        f"{len(results['arms'])} arms × {len(results['seeds'])} seeds of {model}"
+        if is_ablation
+        else f"Seed {recipe.seed} of {model}"
+    )
+    text += f", trained on {recipe.task.train} and tested on {recipe.task.test}"
+    if "problems" in found:
+        text += f" ({found['problems']['test']:,} problems)"
+    if not is_ablation and (ppo := found.get("ppo")):
+        text += f". PPO took {ppo['rollouts']:,} rollouts in {ppo['iterations']} iterations"
+    return f"{text}."
+
+
+def _audit(folder: Path) -> dict[str, Any] | None:
+    if not (path := folder / "audit" / AUDIT_FILE).is_file():
+        return None
+    found = json.loads(path.read_bytes())
+    return {"verdict": found["verdict"], "passed": found["passed"], "tables": audit_tables(found)}
+
+
 def _metrics(stages: list[Path]) -> list[dict[str, Any]]:
-    return [row for stage in stages for row in follow_jsonl(stage / METRICS_FILE)()]
+    rows = []
+    for stage in stages:
+        points = {row["iteration"]: {"validation": row["accuracy"]} for row in follow_jsonl(stage / VALIDATION_FILE)()}
+        rows += [row | points.get(row["iteration"], {}) for row in follow_jsonl(stage / METRICS_FILE)()]
+    return rows
 
 
 def _last_samples(stage: Path) -> list[dict[str, Any]]:
+    """PPO writes an iteration's samples in the order of their reasons, and none twice."""
     rows = follow_jsonl(stage / SAMPLES_FILE)()
-    return [row for row in rows if row["iteration"] == rows[-1]["iteration"]]
+    rows = [row for row in rows if row["iteration"] == rows[-1]["iteration"]]
+    totals = [sum(row["step_rewards"]) + row["terminal_reward"] for row in rows]
+    for number, row in enumerate(rows):
+        if number == 0:
+            reason = "The highest reward"
+        elif number == 1 and rows[0]["correct"] and not row["correct"]:
+            reason = "The wrong response with the highest reward"
+        elif number == len(rows) - 1 and totals[number] == min(totals):
+            reason = "The lowest reward"
+        else:
+            reason = "The median reward"
+        row |= {"reason": reason, "total": totals[number]}
+    return rows
 
 
 def _best_of_n(folder: Path) -> str:

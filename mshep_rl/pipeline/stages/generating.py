@@ -25,7 +25,7 @@ class GeneratingStage(Stage):
     def gpus(self) -> dict[str, int]:
         if self.engine.url or (self.workers > 1 and users_cluster_exists()):
             return {}
-        return {"workers": self.workers * int(self.engine.vllm.get("tensor_parallel_size", 1))}
+        return {"workers": self.workers * self.engine.gpus}
 
     def check_model(self, preview: Preview, model: Source, key: str, max_new_tokens: int) -> None:
         """`key` names the setting that holds `max_new_tokens`."""

@@ -1,6 +1,7 @@
 """Serves the reward models, and runs `python -m mshep_rl.train_ppo_ray` against them."""
 
 import logging
+import re
 import shlex
 import shutil
 import time
@@ -11,9 +12,10 @@ from typing import Any, ClassVar
 
 from mshep_rl import config, cuda_tools, lab, progress, user_code
 from mshep_rl.data import write_jsonl
-from mshep_rl.data.files import follow_jsonl, json_line
-from mshep_rl.errors import ConfigError, RunError
+from mshep_rl.data.files import follow_jsonl, follow_lines, json_line
+from mshep_rl.errors import ConfigError, DataError, RunError
 from mshep_rl.footprint import Footprint
+from mshep_rl.generation import seed_for
 from mshep_rl.models import load_tokenizer, prompt_ids
 from mshep_rl.pipeline import ppo_flags
 from mshep_rl.pipeline.budget import budget, choose_prompts
@@ -26,12 +28,13 @@ from mshep_rl.pipeline.stages.scoring import ScoringStage
 from mshep_rl.ppo import checks, inputs
 from mshep_rl.ppo.flags import Plan, gather_flags
 from mshep_rl.ppo.footprint import estimate
-from mshep_rl.ppo.journal import METRICS_FILE
+from mshep_rl.ppo.journal import METRICS_FILE, VALIDATION_FILE
 from mshep_rl.ppo.placement import gpus_needed
-from mshep_rl.ppo.refusals import bad_values
-from mshep_rl.ppo.rollout import ORACLE, RECORD_COLUMN
+from mshep_rl.ppo.refusals import bad_sizes, bad_values
+from mshep_rl.ppo.rollout import RECORD_COLUMN
 from mshep_rl.ppo.weights import weight_change
 from mshep_rl.processes import log_tail, supervised
+from mshep_rl.records import Problem
 from mshep_rl.refusals import Refusals, refuse
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import is_url
@@ -43,14 +46,22 @@ logger = logging.getLogger(__name__)
 _LAUNCHER = ("-m", "mshep_rl.train_ppo_ray")
 _CHECKPOINTS = "ckpt"
 """Where OpenRLHF keeps them by default."""
+NOTICE = re.compile(rb"(The reward server for|Left out \d+ of the) [^\x1b\n]*")
+"""Finds what the launcher's workers log that a user must see at once: a wait for the reward server, or lost prompts."""
 
 
 class PpoStage(ScoringStage):
     problems: Output
+    validation: Output
     ppo: Ppo
     earlier_rounds: int = 0
 
     resumes: ClassVar[bool] = True
+    may_change: ClassVar[tuple[str, ...]] = ("validation",)
+
+    @property
+    def own_seed(self) -> int:
+        return super().own_seed if self.ppo.seed is None else seed_for(super().own_seed, self.ppo.seed) % 2**31
 
     @property
     def functions(self) -> list[str]:
@@ -67,7 +78,7 @@ class PpoStage(ScoringStage):
         with found.gathering("ppo: "):
             own = Refusals()
             plan = self._gather_flags(gpu, own)
-            if not bad_values(plan.flags):
+            if not bad_sizes(plan.flags):
                 checks.check_sizes(plan, gpu, budget(self.ppo).prompts, own)
             own.raise_all()
         found.raise_all()
@@ -167,6 +178,8 @@ class PpoStage(ScoringStage):
             rollouts=int(sum(row["rollout/num_samples"] for row in rows)),
             accuracies=[row["mshep/accuracy"] for row in rows],
             steps_paid=sum(row["mshep/steps_paid"] for row in rows),
+            generated_tokens=round(sum(map(_generated_tokens, rows))),
+            validation_curve=[(row["iteration"], row["accuracy"]) for row in follow_jsonl(job.out / VALIDATION_FILE)()],
             grader_timeouts=sum(row["mshep/grader_timeouts"] for row in rows),
             weight_change=weight_change(job.locate(self.model), job.out),
             command=shlex.join(["python", *command]),
@@ -194,7 +207,8 @@ class PpoStage(ScoringStage):
         """Returns the launcher's arguments. `max_len` holds where the recipe sets none."""
         allowed = budget(self.ppo)
         stage_flags = {
-            "mshep.prm": ORACLE if self.ppo.oracle else None,
+            "mshep.prm": self.ppo.stand_in,
+            "mshep.completions": self.ppo.completions,
             **{f"mshep.{kind}": name for kind, name in scorers.items()},
             "mshep.reward_gpus": self.ppo.reward_gpus if gpu else None,
             "mshep.retry_seconds": START_LIMIT_S if self._to_serve(self._scorers(job)) else None,
@@ -205,23 +219,40 @@ class PpoStage(ScoringStage):
             "data.max_len": allowed.max_len or max_len,
             "train.seed": self.own_seed,
             "vllm.num_engines": 1,
+            "logger.wandb.run_name": self._run_name(job),
+            **ppo_flags.validation_flags(self.ppo),
         }
         return ppo_flags.arguments(self.ppo, stage_flags, gpu)
 
+    def _run_name(self, job: Job) -> str:
+        """An ablation's runs are in the folders ARM/seed-K."""
+        seed, folder = self.seed if self.ppo.seed is None else self.ppo.seed, job.root.name
+        arm = job.root.parent.name if folder == f"seed-{seed}" else f"{folder}-{self.ppo.shaping.arm.replace(' ', '-')}"
+        return f"{arm}-seed{seed}" + (f"-round{self.earlier_rounds + 1}" if self.earlier_rounds else "")
+
     def _write_inputs(self, job: Job) -> int:
-        """Writes the launcher's three files, and returns the length of the longest prompt."""
-        tokenizer, rows = load_tokenizer(job.locate(self.model)), []
-        for row in choose_prompts(
-            job.problems(self.problems), budget(self.ppo), self.task, tokenizer, self.earlier_rounds
-        ):
+        """Writes the launcher's files, and returns the length of the longest prompt."""
+        tokenizer, allowed = load_tokenizer(job.locate(self.model)), budget(self.ppo)
+        problems = choose_prompts(job.problems(self.problems), allowed, self.task, tokenizer, self.earlier_rounds)
+        longest = self._write_prompts(problems, tokenizer, job.out / "prompts.jsonl")
+        if self.ppo.validation_problems:
+            held_out = job.problems(self.validation)[: self.ppo.validation_problems]
+            if not (held_out := [row for row in held_out if allowed.has_room(row, self.task, tokenizer)]):
+                raise DataError("no validation problem fits ppo.flags.data.max_len: set ppo.validation_problems=0")
+            longest = max(longest, self._write_prompts(held_out, tokenizer, job.out / ppo_flags.VALIDATION_PROMPTS))
+        config.save(self.task, job.out / "task.yaml")
+        config.save(self.ppo.shaping.as_written(), job.out / "shaping.yaml")
+        return longest
+
+    def _write_prompts(self, problems: list[Problem], tokenizer: Any, path: Path) -> int:
+        rows = []
+        for row in problems:
             rows.append(
                 {"prompt": self.task.render(row.problem, tokenizer), "problem": row.problem, "answer": row.answer}
             )
             if self.task.checker:
                 rows[-1] |= {"answer": "", RECORD_COLUMN: json_line(row.row())}
-        write_jsonl(job.out / "prompts.jsonl", rows)
-        config.save(self.task, job.out / "task.yaml")
-        config.save(self.ppo.shaping.as_written(), job.out / "shaping.yaml")
+        write_jsonl(path, rows)
         return max(len(prompt_ids(tokenizer, str(row["prompt"]))) for row in rows)
 
     def _train(self, command: list[str], job: Job, log: Path) -> None:
@@ -236,11 +267,15 @@ class PpoStage(ScoringStage):
         elif self.reads_only_local_files(job):
             env["HF_HUB_OFFLINE"] = "1"
         new_rows, warned_of_hacking = follow_jsonl(job.out / METRICS_FILE), False
+        new_lines = follow_lines(log)
+        new_lines()  # These are an earlier try's.
         with supervised(command, log, env=env, cwd=job.out) as process:
             running = True
             while running:
                 time.sleep(0.2)
                 running = process.poll() is None
+                for notice in filter(None, map(NOTICE.search, new_lines())):
+                    logger.warning("%s", notice[0].decode(errors="replace"))
                 for row in new_rows():
                     if "warning" in row and not warned_of_hacking:
                         logger.warning("%s", row["warning"])
@@ -254,3 +289,7 @@ class PpoStage(ScoringStage):
         served_here = self._to_serve(scorers := self._scorers(job))
         others = [name for kind, name in scorers.items() if kind not in served_here and not is_url(name)]
         return all(Path(name).is_dir() for name in (job.locate(self.model), *others))
+
+
+def _generated_tokens(row: dict[str, Any]) -> float:
+    return float(row["rollout/num_samples"] * row["rollout/response_length_mean"] + row.get("mshep/value_tokens", 0))

@@ -49,7 +49,8 @@ class RewardModelStage(TrainingStage):
         from mshep_rl.training.reward_model import train_reward_model
 
         base, solutions = job.locate(self.reward_base), iter_solutions(job.locate(self.solutions))
-        return TrainingFigures(**train_reward_model(base, solutions, self.task, self.training, self.own_seed, job.out))
+        report = train_reward_model(base, solutions, self.task, self.training, self.own_seed, job.out, warn=False)
+        return TrainingFigures(**report)
 
 
 class PrmStage(RewardModelStage):

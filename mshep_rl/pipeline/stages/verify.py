@@ -52,16 +52,15 @@ class VerifyStage(ScoringStage, GeneratingStage):
         candidates.remove_work(job.out)
         if "validation" not in figures:
             return figures["test"]
-        warn_of_weak_scorers(figures["validation"].model_dump(exclude_none=True))
+        warn_of_a_weak_orm(figures["validation"])
         return VerifyFigures(**figures)
 
 
-def warn_of_weak_scorers(validation: dict[str, float]) -> None:
-    for name in ("prm", "orm"):
-        if name in validation and validation[name] <= validation["self_consistency"]:
-            logger.warning(
-                f"The {name.upper()} has not beaten majority voting on the validation problems (best of "
-                f"{validation['n']}: {validation[name]:.1%}, vote: {validation['self_consistency']:.1%}), so do not "
-                f"trust its scores or a reward made from them. If this run trains it, give it more data or more "
-                f"{name}.steps."
-            )
+def warn_of_a_weak_orm(validation: Verification) -> None:
+    """The audit gives the verdict on the PRM."""
+    if validation.orm is not None and validation.orm <= validation.self_consistency:
+        logger.warning(
+            f"The ORM has not beaten majority voting on the validation problems (best of {validation.n}: "
+            f"{validation.orm:.1%}, vote: {validation.self_consistency:.1%}), so do not trust its scores or a reward "
+            "made from them. If this run trains it, give it more data or more orm.steps."
+        )

@@ -36,7 +36,7 @@ class Engine:
         self._stops = stop_ids(self._model, self._tokenizer)
         self._rng = random.Random(seed)
         self._waiting: list[_Request] = []
-        self._unfinished = 0
+        self._unfinished, self._paused = 0, False
         self._batcher: asyncio.Task[None] | None = None
         self.output_processor = SimpleNamespace(get_num_unfinished_requests=lambda: self._unfinished)
 
@@ -64,6 +64,12 @@ class Engine:
         handler: Any = {"init_process_group": self._join_group, "update_weight": self._receive_weight}[method]
         await asyncio.to_thread(handler, *args)
 
+    async def pause_generation(self, mode: str) -> None:
+        self._paused = True
+
+    async def resume_generation(self) -> None:
+        self._paused = False
+
     async def is_sleeping(self) -> bool:
         return False
 
@@ -81,14 +87,15 @@ class Engine:
     async def _run_batches(self) -> None:
         while seen := len(self._waiting):
             await asyncio.sleep(QUIET_S)
-            if len(self._waiting) > seen:
+            if self._paused or len(self._waiting) > seen:
                 continue
             alike = defaultdict(list)
             for request in self._waiting:
-                alike[request.sampling, request.min_new_tokens].append(request)
+                alike[request.sampling.temperature, request.sampling.top_p, request.min_new_tokens].append(request)
             self._waiting = []
-            for (sampling, min_new_tokens), requests in alike.items():
-                await self._run_batch(requests, sampling, min_new_tokens)
+            for (*_, min_new_tokens), requests in alike.items():
+                longest = max((request.sampling for request in requests), key=lambda own: own.max_new_tokens)
+                await self._run_batch(requests, longest, min_new_tokens)
 
     async def _run_batch(self, requests: list[_Request], sampling: Sampling, min_new_tokens: int) -> None:
         prompts, seeds = [request.prompt for request in requests], [self._rng.getrandbits(64) for _ in requests]
@@ -100,4 +107,6 @@ class Engine:
                 request.result.set_exception(error)
         else:
             for request, decoded in zip(requests, results, strict=True):
-                request.result.set_result(decoded)
+                limit = request.sampling.max_new_tokens  # The batch ran to the highest limit among its requests.
+                cut_off = decoded.cut_off or len(decoded.ids) > limit
+                request.result.set_result(Decoded(decoded.ids[:limit], decoded.log_probs[:limit], cut_off))

@@ -1,0 +1,61 @@
+"""Audits the PRM, and PPO's shaping, on the validation candidates. It gives the run's one verdict on them."""
+
+import logging
+from contextlib import ExitStack, closing
+from typing import Any, ClassVar
+
+from mshep_rl import auditing
+from mshep_rl.data import read_solutions, write_json
+from mshep_rl.footprint import Footprint
+from mshep_rl.pipeline.preview import Preview
+from mshep_rl.pipeline.stage import Job, Output
+from mshep_rl.pipeline.stages.scoring import ScoringStage
+from mshep_rl.scoring.loading import load_scorer
+from mshep_rl.shaping import Shaping
+
+logger = logging.getLogger(__name__)
+
+AUDIT_FILE = "audit.json"
+_TOKENS_AT_ONCE = 16_384
+_ALL_EMPTY = "The PRM cannot be judged: every candidate is empty."
+
+
+class AuditStage(ScoringStage):
+    candidates: Output
+    shaping: Shaping | None
+    """None where PPO does not pay the PRM's scores."""
+
+    only_advises: ClassVar[bool] = True
+
+    @property
+    def functions(self) -> list[str]:
+        return [*super().functions, *(self.shaping.functions if self.shaping else ())]
+
+    def gpus(self) -> dict[str, int]:
+        return {"the audit": 1}
+
+    def check(self, preview: Preview) -> None:
+        self.check_scorers(preview)
+
+    def footprint(self, preview: Preview) -> Footprint:
+        size = preview.model_size(self.model)
+        return size.inference(_TOKENS_AT_ONCE, 1, preview.gpu) if self.scorers else Footprint()
+
+    def run(self, job: Job) -> dict[str, Any]:
+        with ExitStack() as stack:
+            loaded = {
+                kind: stack.enter_context(closing(load_scorer(job.locate(source), kind, cpu_dtype=self.cpu_dtype)))
+                for kind, source in self.scorers.items()
+            }
+            rows = read_solutions(job.locate(self.candidates))
+            if not any(row.steps for row in rows):
+                logger.warning(_ALL_EMPTY)
+                return {"passed": False, "verdict": _ALL_EMPTY}
+            found = auditing.audit(
+                rows, self.task, self.shaping, loaded.get("prm"), orm=loaded.get("orm"), keep_scores=True
+            )
+        write_json(job.out / AUDIT_FILE, found)
+        logger.log(logging.INFO if found["passed"] else logging.WARNING, "%s", found["verdict"])
+        return {key: found[key] for key in ("passed", "verdict", "exploits") if key in found} | {
+            "auc": found["prm"]["auc"]["mean"]
+        }
