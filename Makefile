@@ -7,7 +7,7 @@ NO_GPU := CUDA_VISIBLE_DEVICES=
 ISOLATED := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 TWO_AT_ONCE := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-unit test-recipes test-cluster test-jobs test-vllm test-gpu lint install install-cuda
+.PHONY: demo test test-unit test-recipes test-cluster test-trl test-jobs test-vllm test-gpu lint install install-cuda
 
 demo: install
 	$(NO_GPU) $(BIN)/mshep run lab --out runs/lab
@@ -23,6 +23,11 @@ test-recipes: install
 
 test-cluster: install
 	$(NO_GPU) HF_HUB_OFFLINE=1 $(ISOLATED) $(BIN)/pytest tests/cluster
+
+# Later releases of TRL have no PRMTrainer. It goes into a folder of its own, so that .venv stays as it is.
+test-trl: install
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv-trl trl==1.0.0
+	$(NO_GPU) PYTHONPATH=.venv-trl $(BIN)/pytest tests/trl
 
 # It installs nothing. It takes .venv if there is one, and else the Python that is active.
 test-gpu:

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,11 +12,13 @@ from pydantic import field_validator, model_validator
 
 from mshep_rl import config, user_code
 from mshep_rl.errors import ConfigError
+from mshep_rl.escapes import eaten_backslash
 from mshep_rl.grading import AnswerForm, Verdict, extract_answer, judge
 from mshep_rl.grading.checker import run_checker, stated_answer
+from mshep_rl.grading.thinking import OPENING, after_thinking, ends_by_opening
 from mshep_rl.records import Problem
 from mshep_rl.steps import StepRule, split_steps
-from mshep_rl.steps.split import is_function_rule
+from mshep_rl.steps.rules import is_function_rule, parse_rule
 
 logger = logging.getLogger(__name__)
 
@@ -39,13 +42,17 @@ class Task(config.Config):
     system: str | None = config.added_key(None)
     """The system prompt, in a chat template."""
     step_rule: StepRule = "line"
-    """How a response is cut into steps: `line`, `paragraph`, `marker`, a regular expression or `module:name`."""
+    """How a response is cut into steps: `line`, `paragraph`, `marker`, `reasoning`, a pattern or `module:name`."""
     answer_form: AnswerForm = "any"
     """The form that a final answer must have."""
     oracle: Literal["lab", "counting"] | None = None
     """The built-in task whose true step labels the Monte-Carlo ones are measured against."""
     checker: str | None = config.added_key(None)
     """The `module:name` of your `check(problem, response)`. None uses the grader for maths."""
+    thinking: bool = config.added_key(False)
+    """Every response starts inside `<think>`. That is found out by itself wherever the model's prompt is known."""
+    past_context: Literal["error", "window"] = config.added_key("error")
+    """What happens to a solution that is too long for a reward model. `window` scores it in overlapping parts."""
 
     @field_validator("train", "validation", "test", mode="before")
     @classmethod
@@ -63,7 +70,7 @@ class Task(config.Config):
     @classmethod
     def _the_step_rule_can_be_called(cls, rule: str) -> str:
         if is_function_rule(rule):
-            user_code.check_call(rule, "text")
+            user_code.check_call(parse_rule(rule).base, "text")
         elif re.fullmatch(r"[^\W\d]\w*(\.\w+)+", rule) and user_code.package_exists(rule):
             raise ValueError(f"write a function as {':'.join(rule.rsplit('.', 1))}, or a pattern as (?:{rule})")
         elif user_code.is_function_name(rule):
@@ -76,6 +83,12 @@ class Task(config.Config):
         if prompt.count(PLACEHOLDER) != 1:
             raise ValueError(f"must hold {PLACEHOLDER} exactly once")
         return prompt
+
+    @field_validator("prompt", "system")
+    @classmethod
+    def _warn_of_escapes(cls, text: str | None) -> str | None:
+        _warn_of_escapes_once(text or "")
+        return text
 
     @model_validator(mode="after")
     def _chat_settings_need_a_chat(self) -> "Task":
@@ -91,14 +104,14 @@ class Task(config.Config):
     @property
     def rules(self) -> dict[str, Any]:
         """All of the task that a response or its grade depends on."""
-        return self.model_dump(exclude={"train", "validation", "test", "oracle"})
+        return self.model_dump(exclude={"train", "validation", "test", "oracle", "past_context"})
 
     @property
     def functions(self) -> dict[str, str]:
         """The names of the user's functions, by their keys."""
         named = {"checker": self.checker} if self.checker else {}
         if is_function_rule(self.step_rule):
-            named["step_rule"] = self.step_rule
+            named["step_rule"] = parse_rule(self.step_rule).base
         return named
 
     @property
@@ -127,12 +140,27 @@ class Task(config.Config):
             raise ConfigError(f"the chat template of {tokenizer.name_or_path} refuses this task: {error}") from None
         return str(text)
 
+    def for_prompt(self, prompt: str) -> "Task":
+        """Returns the task, with `thinking` set if this rendered prompt ends by opening it."""
+        return self.model_copy(update={"thinking": True}) if ends_by_opening(prompt) else self
+
+    def for_tokenizer(self, tokenizer: Any) -> "Task":
+        """Returns the task as it holds for a model, whose chat template may open the thinking."""
+        has_template = self.chat and tokenizer is not None and tokenizer.chat_template
+        return self.for_prompt(self.render("", tokenizer)) if has_template else self
+
+    def is_still_thinking(self, response: str) -> bool:
+        if self.thinking or ends_by_opening(self.prompt):
+            response = "<think>" + response
+        return bool(OPENING.search(response)) and not after_thinking(response)
+
     def split(self, response: str) -> list[str]:
         return split_steps(response, self.step_rule)
 
     def end_step(self, response: str) -> str:
         """Adds the line breaks that are missing for the next text to open a step."""
-        wanted, trailing = 2 if self.step_rule == "paragraph" else 1, response[len(response.rstrip()) :]
+        by_paragraph = parse_rule(self.step_rule).base in ("paragraph", "reasoning")
+        wanted, trailing = 2 if by_paragraph else 1, response[len(response.rstrip()) :]
         return response + "\n" * (wanted - trailing.count("\n")) if response.strip() else response
 
     def continuable(self, step: str) -> str:
@@ -141,7 +169,7 @@ class Task(config.Config):
 
     def final_answer(self, response: str, cut_off: bool) -> str | None:
         """A response that was cut off has none: its `The answer is 1` may have been going to be 12."""
-        if cut_off:
+        if cut_off or self.is_still_thinking(response):
             return None
         if self.checker:
             return stated_answer(response, self.answer_form)
@@ -155,13 +183,23 @@ class Task(config.Config):
         """Returns the verdict on a response, from the task's checker or else from the grader for maths."""
         if not self.checker:
             return judge(self.final_answer(response, cut_off), problem.gold)
-        if cut_off:
+        if cut_off or self.is_still_thinking(response):
             return Verdict(False, None, "no_answer")
         return run_checker(self.checker, problem, response, self.answer_form)
 
     def judge(self, response: str, gold: str, cut_off: bool) -> Verdict:
         """Returns the verdict where only the gold answer is known. `check` also shows a checker the problem."""
         return self.check(Problem(id="", problem="", answer=gold), response, cut_off)
+
+
+@cache
+def _warn_of_escapes_once(prompt: str) -> None:
+    if cause := eaten_backslash(prompt):
+        logger.warning("The task's prompt holds %s.", cause)
+    if re.search(r"\\n(?!e\b|eq|u\b|ot|abla|ewline|mid|leq|geq|i\b)", prompt):
+        logger.warning(
+            "The task's prompt holds a backslash and an n, not a line break. In YAML, put it in double quotes."
+        )
 
 
 TaskSource = str | Path | Mapping[str, Any] | Task

@@ -5,4 +5,4 @@ step_rule: paragraph
 layout:
   chat: turn_a_step
   after_problem: " "
-  also_takes: [line, marker]
+  also_takes: [line, marker, reasoning]

@@ -7,4 +7,4 @@ layout:
   after_problem: " "
   marker: "Step {k}: "
   answer: " The answer is: {answer}"
-  also_takes: [marker, paragraph]
+  also_takes: [marker, paragraph, reasoning]

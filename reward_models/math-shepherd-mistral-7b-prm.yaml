@@ -12,4 +12,4 @@ layout:
   good: "+"
   bad: "-"
   ids: {good: 648, bad: 387, tag: 12902}
-  also_takes: [marker, paragraph]
+  also_takes: [marker, paragraph, reasoning]

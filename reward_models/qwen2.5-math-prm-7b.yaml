@@ -7,4 +7,4 @@ layout:
   system: 'Please reason step by step, and put your final answer within \boxed{}.'
   tag: <extra_0>
   head: two_way
-  also_takes: [line, marker]
+  also_takes: [line, marker, reasoning]

@@ -20,6 +20,7 @@ from mshep_rl.labeling.to_file import warn_of_losses
 from mshep_rl.records import Problem, Solution, by_problem, distinct
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.loading import ScorerSource, load_scorer
+from mshep_rl.scoring.windows import for_task
 from mshep_rl.shaping.pooling import Pooling
 from mshep_rl.tasks import Task, TaskSource, load_task
 from mshep_rl.training import OrmTraining, PrmTraining
@@ -128,14 +129,16 @@ def rerank(
 
 def _scored(source: ScorerSource, solutions: Rows, task: Task | None, kind: Kind | None) -> tuple[list[Solution], Kind]:
     scorer = load_scorer(source, kind)
+    by_the_task = for_task(scorer, task)
     try:
         scorer.card.check(source, scorer.card.kind, task.step_rule if task else None)
         reading = Reading(split=scorer.card.split if scorer.card.step_rule else None)
         with shown():
-            return scorer.score_solutions(_read(solutions, "solutions", task, reading), "solutions"), scorer.card.kind
+            rows = _read(solutions, "solutions", task, reading)
+            return by_the_task.score_solutions(rows, "solutions"), scorer.card.kind
     finally:
         if scorer is not source:
-            scorer.close()
+            by_the_task.close()
 
 
 def _read(rows: Rows, want: Want, task: Task | None, reading: Reading | None = None) -> list[Any]:

@@ -18,8 +18,9 @@ from mshep_rl.errors import ConfigError, printable
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.loading import describe_scorer, load_scorer
 from mshep_rl.scoring.scorer import LoadedScorer
+from mshep_rl.scoring.windows import for_task
 from mshep_rl.shaping import load_shaping
-from mshep_rl.steps.split import is_function_rule
+from mshep_rl.steps.rules import is_function_rule
 from mshep_rl.tasks import Task, load_task
 from mshep_rl.training.guess import guess_step_rule
 
@@ -60,7 +61,8 @@ def audit(
         def load(name: str | None, kind: Kind, weights: str | None = None) -> LoadedScorer | None:
             if name is None:
                 return None
-            return stack.enter_context(closing(load_scorer(name, kind, weights=weights, cpu_dtype=cpu_dtype.value)))
+            scorer = load_scorer(name, kind, weights=weights, cpu_dtype=cpu_dtype.value)
+            return stack.enter_context(closing(for_task(scorer, loaded)))
 
         first, second, *_ = [*names, None, None]
         scorers = load(first, "prm", weights), load(second, "prm"), load(orm, "orm")

@@ -27,6 +27,8 @@ from mshep_rl.intervals import wilson
 from mshep_rl.pipeline.recipe import Greedy
 from mshep_rl.records import Problem, Solution, distinct
 from mshep_rl.scoring.loading import describe_scorer, load_scorer
+from mshep_rl.scoring.windows import for_task
+from mshep_rl.steps.rules import refuse_looking_ahead
 from mshep_rl.tasks import load_task
 from mshep_rl.verification import accuracy
 from mshep_rl.verification.first_errors import processbench_f1
@@ -104,16 +106,18 @@ def search(
     Example: mshep search runs/lab/sft runs/lab/prm lab:test beams=2 branches=4 max_new_tokens=64 --task lab
     """
     chosen, loaded = settings_from(_Search, settings), load_task(task)
+    refuse_looking_ahead(loaded.step_rule, "beam search")
     describe_scorer(prm, weights=weights).check(prm, "prm", loaded.step_rule)
     if out:
         check_records_file(out, problems)
     rows = distinct(read_problems(problems, need_answers=not out, reading=reading_from(column, loaded)))
     found, advance = list[Solution](), progress.counter("problems", len(rows))
     with closing(load_generator(model, loaded, chosen.engine.with_gpu_share(0.5))) as generator:
-        scorer = load_scorer(prm, weights=weights)
+        scorer = for_task(load_scorer(prm, weights=weights), loaded)
         for start in range(0, len(rows), chosen.batch_size):
             found += beam_search(generator, scorer.score, rows[start : start + chosen.batch_size], chosen, seed)
             advance(len(found) - start)
+        scorer.close()
     if out:
         write_records(out, found)
     print_figures(_accuracy(found) | {"generated_tokens": sum(row.row()["generated_tokens"] for row in found)}, as_json)

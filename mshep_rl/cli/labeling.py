@@ -1,5 +1,6 @@
 """`mshep sample` and `mshep label`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from mshep_rl.cli.arguments import (
     check_records_file,
     settings_from,
 )
-from mshep_rl.cli.console import AsJson, print_figures
+from mshep_rl.cli.console import AsJson, print_figures, print_table
 from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.config import MOST_PROCESSES
 from mshep_rl.data import iter_problems, iter_solutions
@@ -24,7 +25,7 @@ from mshep_rl.generation import Engine
 from mshep_rl.generation.generators import Generators
 from mshep_rl.generation.to_file import Sample, sample_to_file
 from mshep_rl.labeling.settings import MONTE_CARLO, Label
-from mshep_rl.labeling.to_file import estimate_labelling, label_to_file
+from mshep_rl.labeling.to_file import bound_labelling, estimate_labelling, label_to_file
 from mshep_rl.tasks import load_task
 
 Workers = Annotated[
@@ -66,6 +67,7 @@ def label(
     seed: int = 0,
     column: ColumnFlags = None,
     as_json: AsJson = False,
+    bound: Annotated[bool, typer.Option("--bound", help="Give each strategy's highest cost, with no model.")] = False,
 ) -> None:
     """Label each step by having MODEL complete the solution from there. Interrupted, the same command resumes.
 
@@ -81,10 +83,20 @@ def label(
     generators = Generators([model], load_task(task), chosen.engine or Engine(), workers)
     needs_answers = chosen.method in (MONTE_CARLO, "outcome")
     rows = iter_solutions(solutions, need_answers=needs_answers, reading=reading_from(column, generators.task))
-    if dry_run:
+    if bound:
+        _print_bound(bound_labelling(generators, rows, chosen), as_json)
+    elif dry_run:
         print_figures(estimate_labelling(generators, rows, chosen, seed), as_json)
     elif out is None:
         raise ConfigError("give --out FILE, or --dry-run")
     else:
         check_records_file(out, solutions)
         print_figures(label_to_file(generators, rows, chosen, seed, out), as_json)
+
+
+def _print_bound(costs: dict[str, dict[str, int]], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(costs))
+        return
+    header = ("at most", "completions", "prompt tokens", "generated tokens", "if as long as the solutions")
+    print_table(header, [(name, *(f"{count:,}" for count in cost.values())) for name, cost in costs.items()])

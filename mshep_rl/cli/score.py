@@ -27,11 +27,13 @@ from mshep_rl.cli.console import AsJson, print_figures
 from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import Reading, iter_solutions, local_file
 from mshep_rl.data.files import json_line
+from mshep_rl.data.shards import is_readable_twice
 from mshep_rl.errors import ConfigError, DataError, printable
 from mshep_rl.records import Solution
 from mshep_rl.scoring.loading import describe_scorer, load_scorer
 from mshep_rl.scoring.scorer import TooLong
 from mshep_rl.scoring.to_file import score_to_file, scorer_identity
+from mshep_rl.scoring.windows import for_task
 from mshep_rl.tasks import load_task
 
 logger = logging.getLogger(__name__)
@@ -79,10 +81,13 @@ def score(
         reading = replace(reading, split=card.split)
     total, digest = _survey(solutions, reading) if out else (0, "")
     scorer = load_scorer(model, card.kind, weights=weights, batch_tokens=batch_tokens, cpu_dtype=cpu_dtype.value)
+    scorer = for_task(scorer, loaded)
     rows = iter_solutions(solutions, reading=reading)
     try:
         if out:
             identity = scorer_identity(model, card) | {"cpu_dtype": cpu_dtype.value, "input": digest}
+            if loaded and loaded.past_context != "error":
+                identity["past_context"] = loaded.past_context
             counts = score_to_file(scorer, rows, out, identity, total, skip_too_long)
             shown = list(islice(iter_solutions(out), show)) if show else []
         else:
@@ -103,7 +108,7 @@ def score(
 
 def _survey(source: str, reading: Reading) -> tuple[int, str]:
     """Returns the number of solutions and a digest of them. It finds a broken row before the scorer's time is spent."""
-    if (path := local_file(source)) and path.exists() and not path.is_file():
+    if (path := local_file(source)) and path.exists() and not is_readable_twice(path):
         return 0, uuid.uuid4().hex  # A pipe can be read only once, so its work is never resumed.
     count, digest = 0, hashlib.sha256()
     for row in iter_solutions(source, reading=reading):

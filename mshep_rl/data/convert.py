@@ -17,6 +17,7 @@ from mshep_rl.data.options import Reading
 from mshep_rl.data.readers import Reader
 from mshep_rl.data.rows import DELIMITERS, PARQUET
 from mshep_rl.data.seen import Seen
+from mshep_rl.data.shards import files_under
 from mshep_rl.data.sources import local_file
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.records import Problem, Solution
@@ -54,7 +55,7 @@ def convert(
 
     def lines(prompts: Seen) -> Iterator[bytes]:
         for record, line in reader.each(render):
-            if isinstance(record, Solution) and to == "openrlhf":
+            if to == "openrlhf":
                 if not prompts.add(json.dumps([record.problem, record.answer])):
                     counts["merged_candidates"] += 1
                     continue
@@ -80,7 +81,7 @@ def check_out_file(out: Path, source: str) -> None:
     """Before the work, so that neither its result nor its input is lost."""
     if out.exists() and not out.is_file():
         raise ConfigError(f"{out} is a folder" if out.is_dir() else f"{out} is not a regular file")
-    if (path := local_file(source)) and path.exists() and out.exists() and out.samefile(path):
+    if (path := local_file(source)) and out.exists() and any(map(out.samefile, files_under(path))):
         raise ConfigError(f"{out} is the input: write to another file")
 
 

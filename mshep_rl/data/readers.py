@@ -17,6 +17,7 @@ from mshep_rl.data.seen import Seen
 from mshep_rl.data.sources import source_rows
 from mshep_rl.errors import DataError
 from mshep_rl.records import ANSWER_AS_GIVEN, Problem, Solution
+from mshep_rl.steps.rules import ONE_STEP
 from mshep_rl.tasks import TaskSource, load_task
 
 logger = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ class Reader:
     ) -> None:
         self._source, self._want, self._reading = str(source), want, reading or Reading()
         self._need_answers = need_answers
-        self.rows = self.skipped = 0
+        self.rows = self.skipped = self._cut = self._one_step = 0
         self.formats: Counter[str] = Counter()
         """How many of the rows that were read are in each format."""
         self._notes: Counter[str] = Counter()
@@ -108,8 +109,12 @@ class Reader:
         first = records[0]  # The candidates in one row share their problem.
         if first.answer is None and ANSWER_AS_GIVEN not in fields[0]:
             if self._need_answers:
-                raise ValueError(_NO_GOLD)
+                raise ValueError(f"{_NO_GOLD}, or is a placeholder such as `proof` or `n/a`")
             notes.append(_NO_GOLD)
+        if name in ("responses", "pool") and kind is Solution:
+            texts = [record["steps"] for record in fields]
+            self._cut += len(texts)
+            self._one_step += sum(len(steps) == 1 and "\n" in steps[0].strip() for steps in texts)
         if first.id != problem_id(first.problem) and not ids.agrees(first.id, first.problem):
             raise ValueError(f"an earlier row uses the id {first.id} for another problem")
         return name, records
@@ -136,6 +141,8 @@ class Reader:
             if count > _PLACES_SHOWN:
                 places += ", ..."
             logger.warning("%s: in %d of %d rows, %s (%s).", self._source, count, read, note, places)
+        if 2 * self._one_step > self._cut:
+            logger.warning("%s: %d of %d responses %s", self._source, self._one_step, self._cut, ONE_STEP)
         if len(self.formats) > 1:  # A row that has lost a key can look like another format.
             kinds = (
                 f"{count} as {name} (from {self._short(self._places[name][0])})" for name, count in self.formats.items()

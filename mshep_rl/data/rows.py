@@ -1,12 +1,13 @@
-"""Rows out of JSON Lines, JSON, CSV and Parquet files, each with its place, for messages."""
+"""Rows out of JSON Lines, JSON, CSV, Parquet and Arrow files, each with its place, for messages."""
 
 import csv
 import gzip
 import json
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, tee
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +20,7 @@ Rows = Iterator[tuple[str, Any]]
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 PARQUET = (".parquet", ".pq")
 _PARQUET_BATCH = 128
+_GOLD_COLUMN = re.compile("answer|gold|truth|target|^label$", re.IGNORECASE)
 
 
 def read_rows(path: Path, delimiter: str | None = None) -> Rows:
@@ -29,11 +31,14 @@ def read_rows(path: Path, delimiter: str | None = None) -> Rows:
         if suffix in PARQUET:
             yield from _parquet_rows(path)
             return
+        if suffix == ".arrow":
+            yield from _arrow_file_rows(path)
+            return
         # Bytes that are not UTF-8 are let through here, so that `_check_line` can refuse them by their line.
         with (gzip.open if name.endswith(".gz") else open)(
             path, "rt", encoding="utf-8-sig", errors="surrogateescape"
         ) as file:
-            if delimiter := delimiter or DELIMITERS.get(suffix):
+            if delimiter or suffix in DELIMITERS:
                 yield from _table_rows(file, path, delimiter)
             else:
                 yield from _json_rows(file, path, suffix)
@@ -110,10 +115,14 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique)
 
 
-def _table_rows(file: IO[str], path: Path, delimiter: str) -> Rows:
+def _table_rows(file: IO[str], path: Path, delimiter: str | None) -> Rows:
     """Cells stay text: `007` and `1/2` are answers, not a number and a date."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_SIZE))
-    lines = (_check_line(line, path, number, limits.ROW_SIZE) for number, line in _lines(file))
+    lines: Iterator[str] = (_check_line(line, path, number, limits.ROW_SIZE) for number, line in _lines(file))
+    if delimiter is None:
+        lines, ahead = tee(lines)
+        delimiter = _delimiter_of(next((line for line in ahead if line.strip()), ""), path)
+        del ahead  # It would keep every line that the reader has passed.
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=True)
     header: list[str] = []
     while True:
@@ -136,6 +145,13 @@ def _table_rows(file: IO[str], path: Path, delimiter: str) -> Rows:
         yield place, row
 
 
+def _delimiter_of(header: str, path: Path) -> str:
+    """Spreadsheets in many countries write semicolons or tabs into a file that they call `.csv`."""
+    if ".tsv" in path.name.lower():
+        return "\t"
+    return max(",;\t", key=re.sub(r'"[^"]*"', "", header).count)
+
+
 def _table_row(header: list[str], cells: list[str], delimiter: str) -> dict[str, str]:
     if len(header) == 1 or len(cells) != len(header):
         other = next((mark for mark in ";\t|," if mark in header[0] and mark != delimiter), None)
@@ -148,6 +164,9 @@ def _table_row(header: list[str], cells: list[str], delimiter: str) -> dict[str,
             raise ValueError(f"the row has {len(cells)} cells under the header {header!r:.200}. {mend}")
     if [cell.strip() for cell in cells] == header:
         raise ValueError("the header is repeated here")
+    for name, cell in zip(header, cells, strict=True) if delimiter == ";" else ():
+        if _GOLD_COLUMN.search(name) and re.fullmatch(r"-?[\d.]+,\d+", cell.strip()):
+            raise ValueError(f"`{name}` is {cell}, which may have a decimal comma: write a point, or a space after it")
     # A spreadsheet leaves columns with neither a name nor a value.
     pairs = zip(count(1), header, cells)
     return _unique([(name or f"column_{number}", cell) for number, name, cell in pairs if name or cell])
@@ -175,6 +194,18 @@ def _parquet_rows(path: Path) -> Rows:
         raise DataError(f"{path}{f', after row {number}' if number else ''}: not valid Parquet ({error})") from None
     except ValueError as error:
         raise DataError(f"{path}: {error}") from None
+
+
+def _arrow_file_rows(path: Path) -> Rows:
+    """`datasets` saves Arrow's streaming format."""
+    import pyarrow as pa
+
+    try:
+        with pa.memory_map(str(path)) as file:
+            rows = (row for batch in pa.ipc.open_stream(file) for row in arrow_rows(batch))
+            yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+    except pa.ArrowException as error:
+        raise DataError(f"{path}: not valid Arrow, as `save_to_disk` writes it ({error})") from None
 
 
 def arrow_rows(batch: Any) -> list[dict[str, Any]]:

@@ -35,12 +35,13 @@ class ServerGenerator:
     def __init__(
         self, model: str, task: Task, url: str, tokenizer: str | None, key_variable: str, threads: int, retry_s: float
     ) -> None:
-        self.task, self._model, self._retry_s = task, model, retry_s
+        self._model, self._retry_s = model, retry_s
         self._url = f"{url.rstrip('/').removesuffix('/completions')}/completions"
         try:
             self._tokenizer = load_tokenizer(tokenizer or model) if task.chat or tokenizer else None
         except ConfigError as error:
             raise ConfigError(f"{error}. Name the served model's tokenizer in engine.tokenizer") from None
+        self.task = task.for_tokenizer(self._tokenizer)
         self._key, self._key_variable = os.environ.get(key_variable, "").strip(), key_variable
         if not (self._key.isascii() and self._key.isprintable()):  # httpx's own error would quote it.
             raise ConfigError(f"{key_variable} holds a character that no key has")

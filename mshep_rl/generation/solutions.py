@@ -38,9 +38,10 @@ def sample_solutions(
             verdict = task.check(problem, completion.text, completion.cut_off) if task.can_check(problem) else None
             timeouts += verdict is not None and verdict.reason == "timeout"
             correct = verdict.correct if verdict else None
-            solutions.append(
-                Solution(**shared, **cut_into(task.split(completion.text)), correct=correct, cut_off=completion.cut_off)
-            )
+            own = cut_into(task.split(completion.text)) | {"correct": correct, "cut_off": completion.cut_off}
+            if task.is_still_thinking(completion.text):  # A later stage may not know that the prompt opened it.
+                own["answered"] = False
+            solutions.append(Solution(**shared, **own))
     warn_of_timeouts(timeouts, len(solutions))
     return solutions
 

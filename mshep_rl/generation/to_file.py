@@ -1,5 +1,6 @@
 """Samples solutions into a file: written as they come, resumable, and on any number of workers."""
 
+import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -17,6 +18,9 @@ from mshep_rl.generation.generators import Generators, in_shards
 from mshep_rl.generation.interface import BATCHES_A_ROUND, Advance, Completion, Generator, Request, Sampling, seed_for
 from mshep_rl.generation.solutions import deduplicate, sample_solutions
 from mshep_rl.records import Problem, Solution
+from mshep_rl.steps.rules import ONE_STEP
+
+logger = logging.getLogger(__name__)
 
 
 class Sample(Sampling):
@@ -66,7 +70,10 @@ def sample_to_file(
     with closing(Groups(problems, Problem, settings.problems)) as groups:
         sizes = [settings.n * len(source.models)] * len(groups)
         run = partial(source.run, work, shard_size=shard_size)
-        return write_by_problem(out, identity, groups, run, "solutions", sizes)
+        counts = write_by_problem(out, identity, groups, run, "solutions", sizes)
+    if 2 * (one_step := counts.pop("one_step", 0)) > counts["sampled"]:
+        logger.warning("%d of %d responses %s", one_step, counts["sampled"], ONE_STEP)
+    return counts
 
 
 class _Counted:
@@ -92,5 +99,6 @@ def _counts(sampled: list[Solution], written: list[Solution]) -> dict[str, int]:
         "sampled": len(sampled),
         "written": len(written),
         "correct": sum(bool(row.correct) for row in sampled),
+        "one_step": sum(len(row.steps) == 1 for row in sampled),
         "cut_off": sum(row.cut_off for row in sampled),
     }

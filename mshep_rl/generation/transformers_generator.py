@@ -18,8 +18,8 @@ class TransformersGenerator:
     def __init__(
         self, model: str | Path, task: Task, cpu_dtype: CpuDtype | None = None, cache_gib: float = PREFIX_CACHE_GIB
     ) -> None:
-        self.task = task
         self._model, self._tokenizer = load_model(model, cpu_dtype=cpu_dtype)
+        self.task = task.for_tokenizer(self._tokenizer)
         self._decode: Any = decoder_for(self._model, stop_ids(self._model, self._tokenizer), cache_gib)
         self.remembers = uses_tree(self._model, cache_gib)
         """Whether a completion is cheap where it follows an earlier one."""

@@ -21,7 +21,8 @@ VARIABLES = {
 
 class VllmGenerator:
     def __init__(self, model: str | Path, task: Task, options: dict[str, Any]) -> None:
-        self.task, self._tokenizer = task, load_tokenizer(model)
+        self._tokenizer = load_tokenizer(model)
+        self.task = task.for_tokenizer(self._tokenizer)
         check_weights(model)
         os.environ.update(VARIABLES | os.environ)
         try:

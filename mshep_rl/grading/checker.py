@@ -5,16 +5,18 @@ import re
 from mshep_rl import user_code
 from mshep_rl.grading.compare import Verdict
 from mshep_rl.grading.extract import AnswerForm, boxes, extract_answer
+from mshep_rl.grading.thinking import after_thinking, tagged_answers
 from mshep_rl.records import OF_ONE_SOLUTION, Problem
 
 _MARKER = re.compile(r"\banswer(?: is\b:?|:)|####", re.IGNORECASE)
 
 
 def stated_answer(response: str, form: AnswerForm) -> str | None:
-    """Returns the answer in the task's form, or else what the last line states. Only a blank response has none."""
+    """Returns the answer in the task's form, or else what the last line states. Only one that says nothing has none."""
     if form != "any" and (answer := extract_answer(response, form)):
         return answer
-    line = response.strip().rpartition("\n")[2]
+    said = after_thinking(response)
+    line = (tagged_answers(said) or [said])[-1].strip().rpartition("\n")[2]
     stated = (boxes(line) or _MARKER.split(line))[-1]
     return stated.strip().removesuffix(".") or line or None
 
@@ -23,7 +25,8 @@ def has_marked_answer(response: str, form: AnswerForm) -> bool:
     """Says whether the response has come to its answer, as far as that can be told without the checker."""
     if form != "any":
         return extract_answer(response, form) is not None
-    return bool(boxes(response) or _MARKER.search(response.strip().rpartition("\n")[2]))
+    said = after_thinking(response)
+    return bool(boxes(said) or "</answer>" in said or _MARKER.search(said.strip().rpartition("\n")[2]))
 
 
 def run_checker(name: str, problem: Problem, response: str, form: AnswerForm) -> Verdict:

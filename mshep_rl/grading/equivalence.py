@@ -11,6 +11,7 @@ from mshep_rl.grading.structure import (
     ORDER,
     THOUSANDS,
     as_interval,
+    as_union,
     cells,
     entries,
     is_name,
@@ -18,7 +19,7 @@ from mshep_rl.grading.structure import (
     mirrored,
     name_of,
 )
-from mshep_rl.grading.units import NUMBER_WORDS, Quantity, quantity
+from mshep_rl.grading.units import NUMBER_WORDS, Quantity, clash, currency, quantity
 
 LONGEST_ANSWER = 1000
 DEEPEST_NESTING = 30
@@ -28,7 +29,10 @@ _UNION = re.compile(r"\\cup|(?<=\0) ?U ?(?=\0)")
 _COLON = re.compile(":")
 _CLOCK = re.compile(r"([01]?\d|2[0-4]) ?: ?([0-5]\d)(?::[0-5]\d)?")
 _CHOICE = re.compile(r"(?:(?:option|choice) )?\(?([a-z])\)?", re.IGNORECASE)
-_CHOICE_WITH_VALUE = re.compile(r"(?:\\text\{)?\(([A-E])\) ?\}? ?([^A-Za-z(*/^+ ].*)")
+_CHOICE_WITH_VALUE = re.compile(
+    r"(?:\\text\{)?(?:\(([A-E])\)|([A-E])(?:\)|[.:] |\.(?=\}| ?\d))) ?\}? ?"
+    r"((?!.*\b[A-E][.):])(?:[^A-Za-z(*/^+ ]|(?<= )(?!or|and)[A-Za-z]{3}).*)"
+)
 _WORDS = re.compile(r"[^\W\d_]{2,}[^\d\\^*/+=]*|[A-Za-z](?: [^\W\d_]{2,})+")
 _OTHER_READING = {"%": Fraction(1, 100), "dozen": Fraction(12)}
 
@@ -43,6 +47,9 @@ class Comparison:
         if max(len(answer), len(gold)) > LONGEST_ANSWER or max(depth(answer), depth(gold)) > DEEPEST_NESTING:
             raise TooCostly
         try:
+            units = (quantity(normalise(text)).unit or currency(text) for text in (answer, gold))
+            if (currency(answer) or currency(gold)) and clash(*units):
+                return False
             return self._lists(normalise(answer), normalise(gold))
         except RecursionError:
             raise TooCostly from None
@@ -93,7 +100,7 @@ class Comparison:
         given, wanted = split(answer, ORDER), split(gold, ORDER)
         if len(given) > 1 and len(wanted) > 1:
             return self._inequalities(given, wanted)
-        answer, gold = (as_interval(text) or text for text in (answer, gold))
+        answer, gold = (as_interval(text) or as_union(text) or text for text in (answer, gold))
         given, wanted = split(answer, _UNION), split(gold, _UNION)
         if len(given) > 1 or len(wanted) > 1:
             return self._in_any_order(given, wanted, self._member)
@@ -117,7 +124,7 @@ class Comparison:
             return True
         answer, gold = _chosen(answer, gold), _chosen(gold, answer)
         given, wanted = (quantity(_in_digits(text)) for text in (answer, gold))
-        if given.unit and wanted.unit and given.unit != wanted.unit:
+        if clash(given.unit, wanted.unit):
             return False
         if ":" in given.amount + wanted.amount:
             return self._with_colons(given, wanted)
@@ -222,9 +229,9 @@ def _name_each_apart(items: Sequence[str]) -> bool:
 
 
 def _chosen(text: str, other: str) -> str:
-    """Of `(C) 12`, the part that the other side speaks of."""
+    """Of `(C) 12` or `C. 12`, the part that the other side speaks of."""
     if choice := _CHOICE_WITH_VALUE.fullmatch(text):
-        return choice[1] if _CHOICE.fullmatch(other) else choice[2]
+        return (choice[1] or choice[2]) if _CHOICE.fullmatch(other) else choice[3]
     return text
 
 

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 from mshep_rl.grading import prose
 from mshep_rl.grading.compare import converts, is_empty, plainly_same
-from mshep_rl.grading.notation import normalise
+from mshep_rl.grading.notation import OR, normalise
+from mshep_rl.grading.thinking import END_OF_TEXT, after_thinking, tagged_answers
 from mshep_rl.grading.units import quantity
 
 AnswerForm = Literal["any", "marked", "boxed", "answer_is", "hashes", "a_colon", "bold", "closing"]
@@ -24,7 +25,7 @@ _EMPTY_BOX = re.compile(
 _MARKERS = {
     "answer_is": re.compile(
         r"(?:nswers?|NSWER)(?:(?: to (?:the|this|your) \w+)? (?:is|IS|are|(?:would|will|should|must) be)\b[ \t*]{0,6}:?"
-        r"|[ \t*]{0,6}[:：]| [-–—] |(?:(?<=# Answer)|(?<=Final Answer))[ \t\r*]{0,6}\n)|<answer>"
+        r"|[ \t*]{0,6}[:：]| [-–—] |(?:(?<=# Answer)|(?<=Final Answer))[ \t\r*]{0,6}\n)"
     ),
     "hashes": re.compile(r"####(?!#)(?<!#####)"),
     "a_colon": re.compile(r"A:(?<![^\n]A:)(?![^\n]{0,200}\n\s{0,4}B:)"),
@@ -32,7 +33,7 @@ _MARKERS = {
 _NEXT_QUESTION = re.compile(
     r"\n[ \t#*\[]{0,8}(?:(?:new|next|another) )?(?:Q|Question|Problem|Exercise|Human|User|Instruction)"
     r"(?: ?\d{1,4}[ *]{0,3}[.:)\]\r\n]|[ *]{0,3}[:\]])|\. (?-i:Question|Q):"
-    r"|<\|(?:endoftext|end_of_text|im_end|eot_id)\|>|</s>",
+    rf"|{END_OF_TEXT.pattern}",
     re.IGNORECASE,
 )
 # A new paragraph that gives numbers and then asks something, and is not the model talking to itself.
@@ -61,9 +62,10 @@ _CORRECTION = re.compile(
     re.IGNORECASE,
 )
 _ALTERNATIVE = re.compile(
-    r"[\s$*.,;(]{0,8}(?:\\[)\]][\s*.,;(]{0,8})?(?:[a-z]+[\s,.(]{1,3}){0,2}?(?:\\text\{ ?)?"
-    r"(?:or|alternatively|actually|maybe|perhaps|possibly"
-    r"|(?:but |though )?(?:it )?(?:could|might|may) (?:also )?be)\b\}?"
+    r"[\s$*.,;(，。；（]{0,8}(?:\\[)\]][\s*.,;(，。；（]{0,8})?"
+    r"(?:[a-z]+[\s,.(]{1,3}|[一-鿿]{1,2}[\s，]?){0,2}?(?:\\text\{ ?)?"
+    rf"(?:{OR}|(?:or|alternatively|actually|maybe|perhaps|possibly"
+    r"|(?:but |though )?(?:it )?(?:could|might|may) (?:also )?be)\b)\}?"
     r"(?:[ ,]{1,2}(?:maybe|perhaps|possibly|else|even|it's|it|is|could|might|may|should|also|be)\b)*",
     re.IGNORECASE,
 )
@@ -73,7 +75,8 @@ _LISTED_BEFORE = re.compile(r"nswers? (?:is|are):? (?:\$?(-?\d+(?:[./]\d+)?)\$?(
 _OTHER_CASE = re.compile(r"[^.]{0,30}\.\s+(?:If|Otherwise)\b")
 _AFTERTHOUGHT = re.compile(r"[*\s]*(?:\(|(?:note|(?:to )?(?:check|verif\w+)|this assumes)\b)", re.IGNORECASE)
 _EARLIER_ALTERNATIVE = re.compile(
-    r"(-?\d[\d.,/]*)[\s$,]{0,4}(?:\\\))? ?\bor(?: maybe| perhaps| possibly)?[\s$*]{1,4}(?:\\\( ?)?$"
+    r"(-?\d[\d.,/]*)[\s$,，]{0,4}(?:\\\))? ?"
+    rf"(?:\bor(?: maybe| perhaps| possibly)?[\s$*]|{OR})[\s$*]{{0,3}}(?:\\\( ?)?$"
 )
 _CONCLUSION = re.compile(
     r"[*\s]*(?:so|thus|therefore|hence|in (?:total|conclusion|all)|altogether|finally|final)\b", re.IGNORECASE
@@ -91,6 +94,25 @@ class _Statement(NamedTuple):
 
 def extract_answer(response: str, form: AnswerForm = "any") -> str | None:
     """The answer in the given form, or None. If the model runs on into another question, all from there is ignored."""
+    response = after_thinking(response)
+    if "<answer>" not in response:
+        return _extract(response, form)
+    if question := _NEXT_QUESTION.search(response, response.index("<answer>")):
+        response = response[: question.start()]
+    if form not in ("any", "marked", "answer_is") and _extract(response, form) is None:
+        return None
+    answers = [_in_tags(inner) for inner in tagged_answers(response)[-_MOST_STATEMENTS:] if inner != "answer here"]
+    return ", ".join(_distinct(list(filter(None, answers)))) if answers and answers[-1] else None
+
+
+def _in_tags(inner: str) -> str | None:
+    """The tags mark the answer, so a closing sentence needs no mark of its own, and words alone will do."""
+    if len(prose.sentences(inner[:_LONGEST_SENTENCE])) == 1 and not prose.has_prose_between_values(inner):
+        return _extract(inner, "marked") or _extract(f"The answer is {inner}", "marked")
+    return _extract(inner if inner.endswith((".", "$$", "\\]")) else f"{inner}.", "any")
+
+
+def _extract(response: str, form: AnswerForm) -> str | None:
     statements = [] if form in ("bold", "closing") else _statements(response, form)
     if statements:
         question = _UNTITLED_QUESTION.match(response, statements[0].end) if statements[1:] else None
@@ -230,7 +252,8 @@ def _alternatives(response: str, end: int) -> list[str]:
     if doubt := _ALTERNATIVE.match(response, end):
         sentence = prose.first_sentence(response[doubt.end() : doubt.end() + _LONGEST_SENTENCE])
         if prose.opens_with_a_value(sentence):
-            unit = quantity(f"1 {re.findall('[A-Za-z]+', doubt[0])[0]}").unit  # "\boxed{2} hours, or 120 minutes"
+            word = next(iter(re.findall("[A-Za-z]+", doubt[0])), "")
+            unit = quantity(f"1 {word}").unit  # "\boxed{2} hours, or 120 minutes"
             others = prose.answers_in(sentence, marked=True)
             return [other for other in others if not unit or quantity(normalise(other)).unit in ("", unit)]
     return []

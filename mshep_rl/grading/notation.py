@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|sqrt"
+OR = r"(?:或者?|或许|还是|也?可能|也许|または|또는|\b(?:oder|ou|или)\b)是?"
+"""The word `or`, in other languages that models answer in."""
 
 _SIGNS = str.maketrans(
     {"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/", "⁄": "/", "°": "^\\circ ", "º": "^\\circ "}
@@ -19,6 +21,7 @@ _SIGNS = str.maketrans(
         "θ": "\\theta ",
         "ℝ": "\\mathbb{R}",
     }
+    | {"¢": " cents", "、": ", ", "∖": "\\setminus "}
     | dict.fromkeys("€£¥₹\u200b", "")
 )
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴-⁹⁻]+")
@@ -42,6 +45,8 @@ _RESPELLINGS = [
         (r"\\[,;: ]|\\q?quad|~", " "),
         (r"\\(?:mathbf|boldsymbol|mathit|boxed|fbox|underline)(?![a-z])", ""),
         (r"\\(?:text(?:bf|it|rm|normal|sf|tt)?|mbox|mathrm|operatorname)\s*\{", r"\\text{"),
+        (OR, " or "),
+        (r"\\backslash|\\smallsetminus", r"\\setminus"),
         (r"\\text\{([^{}A-Za-z]*|[ei])\}", r" \1 "),
         (r"\\text\{\s*(,?\s*(?:and|or))\s*\}", r" \1 "),
         (r"\\[dtc]frac", r"\\frac"),

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from mshep_rl.grading.notation import FUNCTIONS
+from mshep_rl.grading.notation import FUNCTIONS, OR
 from mshep_rl.grading.units import NUMBER_WORDS, conversion, quantity
 
 # Maths between delimiters. A `$` before a digit is a currency sign, unless a `$` closes it with no prose between.
@@ -40,7 +40,7 @@ _OPERATOR = re.compile(r"[+*×÷=]|[-/x] [$\d]|\\(?:times|cdot|div)")
 _ASIDE = re.compile(r"(?<!and )(?<!but )\b(?:which|because|since|when|if|assuming|given that|after \w+ing)\b")
 _RESUMES = re.compile(r"\b(?:so|then|therefore|thus|hence)\b|, (?:and|but)\b")
 _OPEN_ENDED = re.compile(rf"(?:[a-z]+ )?or (?:more|less|fewer|greater|higher|lower|{'|'.join(NUMBER_WORDS)})\b")
-_DOUBT = re.compile(r"\b(?:or|maybe|perhaps|possibly|alternatively|otherwise|either|could|might|may)\b", re.IGNORECASE)
+_DOUBT = re.compile(rf"\b(?:or|maybe|perhaps|possibly|alternatively|otherwise|either|could|might|may)\b|{OR}", re.I)
 _DENIAL = re.compile(
     r"(?:\bnot|n't|\bnever|(?:more|less|greater|fewer) than|between|root of|twice|half of)(?: (?:be|equal|to))* ?$"
     r"|(?:not|n't) (?:have|get|buy|make|need|cost)$|\b(?:cannot|can't|unable to) (?:solve|determine|answer)\b"
@@ -76,11 +76,13 @@ class _Value:
     def with_unit(self) -> str:
         """The words that follow matter where they name a unit, or change the value, as "million" does."""
         unit = re.match(
-            r"(?:[ap]\.m\.|and a (?:half|quarter)|(?:square |cubic )?[a-z]{2,}\b(?!-| graders))", self.after
+            r"[ap]\.m\.|and a (?:half|quarter)|degrees? (?:fahrenheit|celsius|[fc])\b"
+            r"|(?:square |cubic )?[a-z]{2,}\b(?!-| graders)",
+            self.after,
         )
         plain = not unit or re.match(r"(?:or|and|not)$|[a-z]{2}$(?<![ckmpa]m)(?<!kg)(?<!ft)(?<!pi)", unit[0])
         text = "-" + self.text if self.before.endswith(("negative", "minus")) else self.text
-        return text if plain or not unit or not text.rstrip("$\\)]")[-1:].isdigit() else f"{text} {unit[0]}"
+        return text if plain or not unit or not text.rstrip("$\\)]°")[-1:].isdigit() else f"{text} {unit[0]}"
 
 
 def first_sentence(text: str) -> str:
@@ -107,6 +109,11 @@ def is_only_a_value(sentence: str) -> bool:
 
 def has_a_value(sentence: str) -> bool:
     return bool(_values(sentence))
+
+
+def has_prose_between_values(sentence: str) -> bool:
+    """Says whether prose stands between its values, as in "18 rows hold 108 tiles"."""
+    return any(len(value.before.split()) > 1 for value in _values(sentence[:1200])[1:])
 
 
 def _is_doubtful(text: str) -> bool:

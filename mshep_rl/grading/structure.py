@@ -1,7 +1,10 @@
 """The shapes that a normalised answer can have: a list, an assignment, an interval, a tuple or a matrix."""
 
+import math
 import re
 
+from mshep_rl.grading.arithmetic import Malformed, evaluate
+from mshep_rl.grading.exact import NeedsSympy
 from mshep_rl.grading.notation import inside, split, unwrap
 
 # A comma before exactly three digits, with no space, separates thousands.
@@ -18,6 +21,7 @@ _ONE_NAME = re.compile(
     rf"\{{?{_VARIABLE}\}}?(?:\^\{{-1\}}|')? ?(?:\([^()]*\))?|\([a-z](?:, ?[a-z])+\)|\\text\{{[^{{}}]*\}}"
 )
 _MATRIX = re.compile(r"[(\[]? ?\\begin\{pmatrix\}(.*)\\end\{pmatrix\} ?[)\]]?")
+_LESS_POINTS = re.compile(r"(.*?) ?(?:\\setminus|-) ?(\\\{.*\\\})")
 _ROW, _CELL = re.compile(r"\\cr"), re.compile("&")
 
 
@@ -70,6 +74,28 @@ def as_interval(text: str) -> str | None:
     if not _is_variable(variable) or not {left, right} <= {"<", "\\le"}:
         return None
     return f"{'(' if left == '<' else '['}{low}, {high}{')' if right == '<' else ']'}"
+
+
+def as_union(text: str) -> str | None:
+    """`(0,9) \\setminus \\{4\\}` is `(0,4) \\cup (4,9)`."""
+    if not (parts := _LESS_POINTS.fullmatch(text)) or len(ends := entries(parts[1], "([", ")]") or []) != 2:
+        return None
+    try:
+        low, high = map(_place, ends)
+        points = {_place(point): point for point in members(parts[2])}
+    except (NeedsSympy, Malformed, ArithmeticError):
+        return None
+    opener, closer = "(" if low in points else parts[1][0], ")" if high in points else parts[1][-1]
+    cuts = "".join(f"{points[place]}) \\cup ({points[place]}, " for place in sorted(points) if low < place < high)
+    return f"{opener}{ends[0]}, {cuts}{ends[1]}{closer}"
+
+
+def _place(number: str) -> float:
+    if "\\infty" in number:
+        return -math.inf if number.startswith("-") else math.inf
+    if (value := evaluate(number)).variables():
+        raise Malformed
+    return value.rough().real
 
 
 def mirrored(inequality: list[str]) -> list[str]:

@@ -13,6 +13,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from mshep_rl.errors import RewardError
 from mshep_rl.grading.exact import TooCostly
@@ -32,6 +33,13 @@ class Symbolic:
         self.used, self._left = False, TIME_LIMIT_S
 
     def __call__(self, answer: str, gold: str) -> bool:
+        return bool(self._ask(answer, gold))
+
+    def value(self, expression: str, point: dict[str, float]) -> complex | None:
+        """Returns its value where each letter has the number that `point` gives it, or None if it has none."""
+        return complex(*parts) if (parts := self._ask(expression, point)) else None
+
+    def _ask(self, answer: str, gold: str | dict[str, float]) -> Any:
         if self._left <= 0:
             raise TooCostly
         self.used, pool, reply = True, _idle, ""
@@ -51,7 +59,7 @@ class Symbolic:
             pool.put(worker if reply else None)
         if (verdict := json.loads(reply or "null")) is None:
             raise TooCostly
-        return bool(verdict)
+        return verdict
 
 
 def _start(dead: _Process | None) -> _Process:

@@ -2,6 +2,7 @@
 
 It reads `[answer, gold, seconds]` lines, and writes true, false, or null where a limit was passed. The work is done in
 a forked child, which the kernel kills when its time is up; the next one starts at once, with SymPy already loaded.
+With a number for each letter in the place of `gold`, it writes the answer's real and imaginary parts, or false.
 """
 
 import json
@@ -28,6 +29,15 @@ def equal(answer: str, gold: str) -> bool:
         raise
     except Exception:  # The parser raises plain Exceptions for what is not LaTeX, and SymPy many kinds for nonsense.
         return False
+
+
+def value(answer: str, point: dict[str, float]) -> list[float] | bool:
+    try:
+        parsed = _parse(answer)
+        number = complex(parsed.evalf(subs={symbol: point.get(str(symbol), 1) for symbol in parsed.free_symbols}))
+    except Exception:
+        return False
+    return [number.real, number.imag]
 
 
 def _parse(text: str) -> Any:
@@ -66,9 +76,9 @@ def _answer_requests() -> None:
     for line in sys.stdin:
         answer, gold, seconds = json.loads(line)
         signal.setitimer(signal.ITIMER_REAL, seconds)
-        verdict = equal(answer, gold)
+        reply = value(answer, gold) if isinstance(gold, dict) else equal(answer, gold)
         signal.setitimer(signal.ITIMER_REAL, 0)
-        os.write(1, b"true\n" if verdict else b"false\n")
+        os.write(1, f"{json.dumps(reply)}\n".encode())
 
 
 def main() -> None:

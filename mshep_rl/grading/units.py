@@ -53,7 +53,15 @@ _WORDS = re.compile(
     r"(?P<amount>.*?[\d})\]a-z!])\s*(?P<words>(?:\\text\{[^{}\d]*\}|(?<=[\d} ])(?<!\\)[A-Za-z]+)"
     r"(?:\\text\{[^{}\d]*\}|[A-Za-z/.' ]|(?<=[a-z])-(?=[a-z]{2})|\^\{[23]\})*)"
 )
-_DEGREES = re.compile(r"(?P<amount>[^^]*(?:\^\{[^^]*)*?)\s*\^\\circ\s*(?:\\text\{ ?[CF]\}|[CF]|Celsius|Fahrenheit)?")
+_DEGREES = re.compile(
+    r"(?P<amount>[^^]*(?:\^\{[^^]*)*?)\s*(?:\{\})?\^\\circ\s*"
+    r"(?:(?:\\text\{ ?)?(?P<scale>[CFcf])(?:elsius|ahrenheit)?\}?)?"
+)
+_CHINESE = re.compile(r"(?P<amount>.*[\d}]) ?(?P<scale>[万亿]?)(?P<unit>[一-鿿]*)(?<=[一-鿿])")
+_CHINESE_CHANGES_THE_VALUE = re.compile("千(?![米克瓦])|[万萬亿億百十兆半多余几不负非以之的左点折]|方$")
+_CHINESE_UNITS = {"厘米": "cm", "米": "m", "千米": "km", "公里": "km", "克": "g", "千克": "kg", "度": "deg"}
+_CHINESE_UNITS |= {"秒": "sec", "分钟": "min", "小时": "hr", "天": "day"}
+_CURRENCY = re.compile(r"(\\\$|[€£¥₹]|^[^$]*\$(?=[^$]*$)) ?[\d.]")
 _BASE = re.compile(r"(?P<amount>-?[\dA-F]*\d[\dA-F.]*|\(\w+\))\s*_\{?(?P<base>\d+)\}?")
 _ORDINAL = re.compile(r"(\d+)\^?\{?(?:\\text\{)?(?:st|nd|rd|th)\}*")
 _FUNCTION = re.compile(r"\\(?!frac|sqrt|pi|overline)[a-z]+")
@@ -78,7 +86,10 @@ def quantity(text: str) -> Quantity:
             Quantity(amount.strip(), "%") if not rest or quantity(f"1 {rest.strip()}").amount == "1" else Quantity(text)
         )
     if (angle := _DEGREES.fullmatch(text)) and not _FUNCTION.search(angle["amount"]):
-        return Quantity(angle["amount"].strip(), "deg")
+        return Quantity(angle["amount"].strip(), f"deg {angle['scale'] or ''}".strip().lower())
+    if not text.isascii() and (own := _CHINESE.fullmatch(text)) and not _CHINESE_CHANGES_THE_VALUE.search(own["unit"]):
+        amount = f"({own['amount']})*{10**4 if own['scale'] == '万' else 10**8}" if own["scale"] else own["amount"]
+        return Quantity(amount, _CHINESE_UNITS.get(own["unit"], own["unit"]))
     if not (parts := _WORDS.fullmatch(text)) or not re.search(r"\d|\\pi", amount := parts["amount"]):
         return Quantity(text)
     spelled = re.sub(r"\\text|[{}]", " ", parts["words"]).replace(".", "").lower()
@@ -90,6 +101,17 @@ def quantity(text: str) -> Quantity:
     if _CHANGES_THE_VALUE.search(" ".join(words)):
         return Quantity(text)
     return Quantity(amount, _unit(words, spelled))
+
+
+def currency(answer: str) -> str:
+    """Returns the unit that a sign gives, in an answer as it was written. A pair of `$` only marks maths."""
+    sign = found[1][-1] if (found := _CURRENCY.search(answer)) else ""
+    return {"$": "dollar", "€": "euro", "£": "lb", "¥": "元"}.get(sign, sign)
+
+
+def clash(unit: str, other: str) -> bool:
+    """Says whether both are given, and differ. Plain degrees agree with either scale of temperature."""
+    return bool(unit and other) and not (f"{unit} ".startswith(f"{other} ") or other.startswith(f"{unit} "))
 
 
 def conversion(unit: str, other: str) -> float | None:
@@ -113,6 +135,8 @@ def _known(word: str) -> str:
 def _unit(words: list[str], spelled: str) -> str:
     if words[:1] in (["dozen"], ["dozens"]):
         return "dozen"
+    if scale := re.fullmatch(r"deg\w* ([fc])|(?:deg\w* )?(?:(f)ahrenheit|(c)elsius)", " ".join(words)):
+        return f"deg {scale[scale.lastindex or 1]}"
     named = words[1:] if words[:1] in (["square"], ["sq"], ["cubic"]) else words
     if not named or not (unit := _known(named[0])) or (unit == "in" and named[0] == "in" and named[1:]):
         return ""

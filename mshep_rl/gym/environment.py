@@ -13,6 +13,7 @@ from mshep_rl.grading import Verdict
 from mshep_rl.grading.checker import has_marked_answer
 from mshep_rl.gym.spaces import UnicodeText, is_text
 from mshep_rl.records import Problem
+from mshep_rl.steps.rules import refuse_looking_ahead
 from mshep_rl.tasks import Task, load_task
 
 LONGEST_PROMPT = 16_384
@@ -52,6 +53,7 @@ class MathSteps(gymnasium.Env[str, str]):
         if render_mode not in (None, "ansi"):
             raise ConfigError(f"render_mode is {render_mode!r}: the only one is ansi")
         self.task = load_task(task)
+        refuse_looking_ahead(self.task.step_rule, "the environment")
         # Any step could pass for a closing sentence, so only a marked answer ends an episode.
         self._marked = self.task.model_copy(update={"answer_form": "marked"} if self.task.answer_form == "any" else {})
         self.render_mode, self._max_steps, self._max_length = render_mode, max_steps, max_length

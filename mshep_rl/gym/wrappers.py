@@ -10,6 +10,7 @@ from gymnasium.utils import RecordConstructorArgs
 from mshep_rl.errors import ConfigError
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.loading import ScorerSource, describe_scorer, load_scorer
+from mshep_rl.scoring.windows import for_task
 from mshep_rl.shaping import Facts, Shaping, load_shaping, pay
 from mshep_rl.shaping.settings import Terminal
 
@@ -42,7 +43,7 @@ class _Scoring(_Paying):
         )
         super().__init__(env)
         describe_scorer(model, self.kind).check(model, self.kind, env.get_wrapper_attr("task").step_rule)
-        self._model = load_scorer(model, self.kind)
+        self._model = for_task(load_scorer(model, self.kind), env.get_wrapper_attr("task"))
         self._loaded_here = self._model is not model
 
     def _score(self, info: dict[str, Any]) -> list[float]:

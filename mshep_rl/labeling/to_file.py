@@ -13,16 +13,18 @@ from mshep_rl import lab, user_code
 from mshep_rl.data import iter_solutions
 from mshep_rl.data.by_problem import AddProgress, ProblemResult, write_by_problem
 from mshep_rl.data.groups import Groups
-from mshep_rl.errors import DataError
+from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.generation import Generator
 from mshep_rl.generation.generators import Generators
 from mshep_rl.generation.interface import BATCHES_A_ROUND
 from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.labeling.balance import warn_if_lopsided
+from mshep_rl.labeling.bound import bound, warn_of_short_completions
 from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.labeling.methods import label_problems
 from mshep_rl.labeling.problem import paper_completions
 from mshep_rl.labeling.settings import MONTE_CARLO, Label
+from mshep_rl.models import load_tokenizer
 from mshep_rl.records import Solution
 from mshep_rl.tasks import Task
 
@@ -43,6 +45,7 @@ def label_to_file(
     work = partial(_label, task, settings, seed)
     run = partial(completer.run, work, shard_size=BATCHES_A_ROUND * settings.batch_size)
     with closing(Groups(solutions, Solution, settings.problems)) as groups:
+        _warn_before_the_cost(completer, _spread(groups), settings)
         sizes = [sum(len(solution.steps) for solution in group) for group in groups.starting_at(0)]
         ledger = Ledger(**write_by_problem(out, identity, groups, run, "steps", sizes))
     warn_of_losses(ledger, settings)
@@ -70,8 +73,8 @@ def estimate_labelling(
             total.solutions += len(group)
             total.steps += sum(len(solution.steps) for solution in group)
             total.paper_completions += paper_completions(group, settings.n)
-        count = min(DRY_RUN_PROBLEMS, len(groups))
-        sample = [groups[k * len(groups) // count] for k in range(count)]
+        sample = _spread(groups)
+    _warn_before_the_cost(completer, sample, settings)
     generators = _only_if_needed(completer, settings).load()
     try:
         started = time.monotonic()
@@ -88,7 +91,35 @@ def estimate_labelling(
         scale = total.steps / max(part.steps, 1)
     known = {key: value for key, value in asdict(total).items() if value}
     scaled = {key: round(value * scale) for key, value in asdict(part).items()}
-    return {"estimated_from_problems": count} | Ledger(**scaled | known).report()
+    return {"estimated_from_problems": len(sample)} | Ledger(**scaled | known).report()
+
+
+def bound_labelling(completer: Generators, solutions: Iterable[Solution], settings: Label) -> dict[str, Any]:
+    """Returns the most that each strategy can cost. It loads the completer's tokenizer, and no weights."""
+    if settings.method != MONTE_CARLO:
+        raise ConfigError(f"--bound is for Monte-Carlo labels, not for method={settings.method}")
+    tokenizer = _tokenizer(completer)
+    with closing(Groups(solutions, Solution, settings.problems)) as groups:
+        _warn_before_the_cost(completer, _spread(groups), settings)
+        return bound(groups.starting_at(0), completer.task.for_tokenizer(tokenizer), tokenizer, settings)
+
+
+def _spread(groups: Groups[Solution]) -> list[list[Solution]]:
+    """Returns a few problems from all over the input."""
+    count = min(DRY_RUN_PROBLEMS, len(groups))
+    return [groups[k * len(groups) // count] for k in range(count)]
+
+
+def _tokenizer(completer: Generators) -> Any:
+    return load_tokenizer(completer.engine.tokenizer or completer.models[0])
+
+
+def _warn_before_the_cost(completer: Generators, sample: list[list[Solution]], settings: Label) -> None:
+    """A server's model may have no tokenizer here, unless the engine or a chat template needs one."""
+    engine = completer.engine
+    if settings.method == MONTE_CARLO and (not engine.url or engine.tokenizer or completer.task.chat):
+        solutions = [row for group in sample for row in group]
+        warn_of_short_completions(solutions, _tokenizer(completer), settings.max_new_tokens)
 
 
 def _only_if_needed(completer: Generators, settings: Label) -> Generators:

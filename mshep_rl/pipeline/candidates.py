@@ -23,6 +23,8 @@ from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import is_url
 from mshep_rl.scoring.loading import is_function, load_scorer
 from mshep_rl.scoring.scorer import LoadedScorer
+from mshep_rl.scoring.windows import for_task
+from mshep_rl.tasks import Task
 
 _FOLDER = ".candidates"
 _SCORED_AT_ONCE = 1024
@@ -64,13 +66,15 @@ def draw(
     return _resumed(out, what, list(map(list, asked)), partial(source.run, work, shard_size=shard_size), sizes)
 
 
-def score(scorer: str, kind: Kind, cpu_dtype: CpuDtype, workers: int, pools: Sequence[Pool], out: Path) -> list[Pool]:
+def score(
+    scorer: str, kind: Kind, task: Task, cpu_dtype: CpuDtype, workers: int, pools: Sequence[Pool], out: Path
+) -> list[Pool]:
     """Returns the pools with this scorer's scores. Only a reward model is loaded on the workers."""
     sizes = list(map(len, pools))
     shard_size = math.ceil(_SCORED_AT_ONCE / max(sizes))
 
     def load() -> list[LoadedScorer]:
-        return [load_scorer(scorer, kind, cpu_dtype=cpu_dtype)]
+        return [for_task(load_scorer(scorer, kind, cpu_dtype=cpu_dtype), task)]
 
     def work(scorers: Sequence[LoadedScorer], groups: Iterable[Pool], advance: AddProgress) -> Iterator[ProblemResult]:
         for shard in in_shards(iter(groups), shard_size):

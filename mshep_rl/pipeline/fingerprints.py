@@ -9,6 +9,8 @@ from pydantic_core import to_jsonable_python
 
 from mshep_rl import config, user_code
 from mshep_rl.data import local_file
+from mshep_rl.data.digests import file_digest
+from mshep_rl.data.shards import files_under
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.receipts import content_digests, result_files
 from mshep_rl.pipeline.stage import Output, Stage
@@ -80,6 +82,8 @@ def _value(value: Any, root: Path) -> Any:
 
 def _content_or_name(name: str) -> str:
     path = local_file(name)
+    if path and not path.exists() and (matches := files_under(path)):
+        return _CONTENT + fingerprint(list(map(file_digest, matches)))[:32]
     return _content(path) if path and path.exists() else name
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mshep_rl.pipeline.preview import Preview
 
 PROMPT_KEYS = ("prompt", "chat", "chat_arguments", "system")
-TASK_RULES = (*PROMPT_KEYS, "step_rule", "answer_form", "checker")
+TASK_RULES = (*PROMPT_KEYS, "step_rule", "answer_form", "checker", "thinking")
 """The keys of a task that a response, its steps or its grade depend on."""
 
 

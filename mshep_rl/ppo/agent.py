@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from dataclasses import replace
 from typing import Any
 
 from openrlhf.utils.agent import SingleTurnAgentExecutor
@@ -20,6 +21,7 @@ from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import RewardClient
 from mshep_rl.scoring.loading import load_scorer
 from mshep_rl.scoring.scorer import Item
+from mshep_rl.scoring.windows import WindowScores, for_task
 from mshep_rl.shaping import Facts
 from mshep_rl.steps import TokenSteps, decode, locate_steps
 from mshep_rl.tasks import Task, load_task
@@ -47,6 +49,7 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
     ) -> dict[str, Any]:
         launched = isinstance(label, Assignment)
         job = label if launched else self._from_stock(prompt, label)
+        job = replace(job, settings=replace(job.settings, task=job.settings.task.for_prompt(prompt)))
         with self._in_step.member() as wait_for_the_others:
             output: dict[str, Any] = await super().execute(
                 prompt, label, sampling_params, max_length, hf_tokenizer, llm_engine, images
@@ -77,7 +80,8 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
         scores |= dict(zip(kinds, await asked, strict=True))
         orm_score = scores["orm"][0] if "orm" in scores else None
         facts = Facts(response.steps, correct, answered, scores.get("prm"), orm_score, outcome)
-        marks = output["truncated"], timed_out, other_form, drawn.completions, drawn.tokens
+        past_context = any(isinstance(own, WindowScores) for own in scores.values())
+        marks = output["truncated"], timed_out, other_form, drawn.completions, drawn.tokens, past_context
         return output | {"label": Rollout(job.row.problem, job.row.answer, facts, response.ends, *marks)}
 
     def _from_stock(self, prompt: str, label: Any) -> Assignment:
@@ -89,11 +93,10 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
         key = kind, settings.functions.get(kind) or settings.urls[kind]
         if key not in self._clients:
             if kind in settings.functions:  # As one replica, a function is never called from two threads at once.
-                self._clients[key] = BatchingClient([load_scorer(settings.functions[kind], kind)])
+                replicas = [load_scorer(settings.functions[kind], kind)]
             else:
-                self._clients[key] = BatchingClient(
-                    [RewardClient(url, kind, settings.retry_s) for url in settings.urls[kind]]
-                )
+                replicas = [RewardClient(url, kind, settings.retry_s) for url in settings.urls[kind]]
+            self._clients[key] = BatchingClient([for_task(replica, settings.task) for replica in replicas])
         return await self._clients[key].score(item)
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from mshep_rl.steps.rules import ONE_STEP
+
 WINDOW, SHORT_WINDOW = 10, 4
 """Iterations that are averaged, since one batch is noisy. The short window sees a quick change sooner."""
 STANDARD_ERRORS = 3
@@ -27,6 +29,8 @@ def grading_warning(row: Mapping[str, Any]) -> str | None:
             f"No response of the first batch is right, and {row['mshep/cut_off']:.0%} were cut off. "
             "Compare the responses with their gold answers in samples.jsonl."
         )
+    if (share := row.get("mshep/one_step", 0)) > 0.5 and "mshep/step_score" in row:
+        return f"{share:.0%} of the responses {ONE_STEP}"
     return None
 
 

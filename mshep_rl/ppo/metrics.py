@@ -20,6 +20,8 @@ def batch_metrics(
         "cut_off": fmean(rollout.cut_off for rollout in rollouts),
         "other_form": fmean(rollout.other_form for rollout in rollouts),
         "steps": fmean(len(fact.steps) for fact in facts),
+        "one_step": fmean(len(fact.steps) == 1 for fact in facts),
+        "past_context": fmean(rollout.past_context for rollout in rollouts),
         "reward": fmean(payment.total for payment in payments),
         "step_reward": fmean(sum(payment.steps) for payment in payments),
         "terminal_reward": fmean(payment.terminal for payment in payments),

@@ -72,9 +72,10 @@ def check_reach(rewards: Rewards, addresses: set[str]) -> None:
 
 def warn_of_short_contexts(rewards: Rewards, max_len: int) -> None:
     for kind, (url, *_) in rewards.rollout.urls.items():
-        if (limit := health(url)[1]) and limit <= max_len:
+        if (limit := health(url)[1]) and limit <= max_len and rewards.rollout.task.past_context == "error":
             logger.warning(
-                "The %s reads %d tokens, step tags included, but --data.max_len allows %d. A longer one stops the run.",
+                "The %s reads %d tokens, step tags included, but --data.max_len allows %d. A longer one stops the run, "
+                "unless the task sets past_context: window.",
                 *(kind.upper(), limit, max_len),
             )
 

@@ -64,3 +64,5 @@ class Rollout:
     value_completions: int = 0
     value_tokens: int = 0
     """What Monte-Carlo values generated for it."""
+    past_context: bool = False
+    """It was too long for a reward model, which scored it in windows."""

@@ -1,6 +1,8 @@
 """What is recorded of a reward model beside its weights: how it reads a solution, and what a step is."""
 
 import json
+import logging
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -9,12 +11,14 @@ from pydantic import model_validator
 from mshep_rl import config
 from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError
-from mshep_rl.models import hub_error
+from mshep_rl.models import hub_error, saved_file
 from mshep_rl.scoring.encoding import Encoding
 from mshep_rl.scoring.layout import Layout
 from mshep_rl.steps import StepRule, split_steps
-from mshep_rl.steps.split import is_function_rule
+from mshep_rl.steps.rules import is_function_rule, parse_rule
 from mshep_rl.tasks import PLACEHOLDER
+
+logger = logging.getLogger(__name__)
 
 CARD_FILE = "reward_model.json"
 
@@ -45,7 +49,9 @@ class Description(config.Config):
         """Refuses a scorer of the other kind, or one trained on other steps than it will be sent."""
         if self.kind != kind:
             raise ConfigError(f"{name} has a model of the kind {self.kind}, where {kind} is needed")
-        if step_rule and self.step_rule and step_rule not in (self.step_rule, *self.also_takes):
+        if not step_rule or self.step_rule in (None, step_rule):
+            return
+        if not (self.also_takes and parse_rule(step_rule).base in (self.step_rule, *self.also_takes)):
             raise ConfigError(f"{name} was trained on the step rule {self.step_rule}, but the task's is {step_rule}")
 
     def split(self, response: str) -> list[str]:
@@ -82,7 +88,10 @@ class Card(Description):
         return self.encoding is not None and self.encoding.readout == "implicit"
 
     def save(self, folder: Path) -> None:
-        write_json(folder / CARD_FILE, self.model_dump(exclude_none=True))
+        saved = self.model_dump(exclude_none=True)
+        if self.encoding:
+            saved["encoding"]["reserved_tokens"] = self.encoding.reserved_tokens
+        write_json(folder / CARD_FILE, saved)
 
 
 def released() -> dict[str, Path]:
@@ -94,7 +103,7 @@ def load_card(model: str | Path, weights: str | None = None) -> Card:
     """Returns the card of a folder, a YAML file, a name in `reward_models/` or a hub name, with its `weights` set."""
     path = Path(model).expanduser()
     if path.is_dir():
-        card, home = _from_json(path), str(path.resolve())
+        card, home = _of_a_classifier(path) or _from_json(path), str(path.resolve())
     elif path.is_file() or (path := _released_as(str(model)) or path).is_file():
         card = config.validate(Card, config.read_yaml(path), path)
         if not (weights or card.weights):
@@ -102,7 +111,9 @@ def load_card(model: str | Path, weights: str | None = None) -> Card:
         beside = path.parent / Path(card.weights or "").expanduser()
         home = str(beside.resolve()) if beside.is_dir() else str(card.weights)
     else:
-        card, home = _from_json(_from_the_hub(str(model))), str(model)
+        card, home = _of_a_classifier(str(model)) or _from_json(_from_the_hub(str(model))), str(model)
+    if card.encoding and "reserved_tokens" not in card.encoding.model_fields_set:  # It is older than that key.
+        card = card.model_copy(update={"encoding": card.encoding.model_copy(update={"reserved_tokens": False})})
     return card.model_copy(update={"weights": weights or home})
 
 
@@ -117,6 +128,25 @@ def _released_as(name: str) -> Path | None:
     """By its file's name, or by its name on the hub."""
     names = ((path, (stem, config.read_yaml(path)["weights"].lower())) for stem, path in released().items())
     return next((path for path, known in names if name.lower() in known), None)
+
+
+def _of_a_classifier(model: str | Path) -> Card | None:
+    """Returns the card of a PRM from TRL's trainer, which saves none. None for any other model."""
+    if saved_file(model, CARD_FILE) or not (file := saved_file(model, "config.json")):
+        return None
+    if b"ForTokenClassification" not in file.read_bytes():
+        return None
+    _say_how_it_is_read(str(model))
+    return load_card(released()["pure-prm-7b"])
+
+
+@cache
+def _say_how_it_is_read(model: str) -> None:
+    logger.warning(
+        "%s is read as TRL trains a PRM, with a line break after each step. For another step_separator, "
+        "copy reward_models/pure-prm-7b.yaml and set its `weights` and `tag`.",
+        model,
+    )
 
 
 def _from_json(folder: Path) -> Card:

@@ -11,13 +11,19 @@ import httpx
 from mshep_rl.errors import ConfigError, RewardError
 from mshep_rl.retries import ServerUnavailable, post_with_retries
 from mshep_rl.scoring.card import Card, Description, Kind
-from mshep_rl.scoring.scorer import Item, LoadedScorer
+from mshep_rl.scoring.scorer import Item, LoadedScorer, TooLong
 
 TOKEN_VARIABLE = "MSHEP_TOKEN"
+TOO_LONG_HEADER = "Mshep-Too-Long"
+"""Marks the refusal of a solution that is past the model's context."""
 TIMEOUT_S = 180
 RETRY_S = 120.0
 """How long a server may be away. A longer wait also gives each request as long."""
 _AWAY = (502, 503, 504)  # What a busy server, or a proxy before a restarting one, answers.
+
+
+class _TooLongForTheServer(TooLong, RewardError):
+    pass
 
 
 def is_url(model: object) -> bool:
@@ -70,7 +76,8 @@ class RewardClient(LoadedScorer):
         try:
             rows = list(response.raise_for_status().json()[key])
         except (httpx.HTTPStatusError, ValueError, KeyError, TypeError):
-            raise RewardError(f"{self._url} gave no `{key}`: {response.status_code} {response.text[:300]}") from None
+            kind = _TooLongForTheServer if TOO_LONG_HEADER in response.headers else RewardError
+            raise kind(f"{self._url} gave no `{key}`: {response.status_code} {response.text[:300]}") from None
         if len(rows) != len(items):
             raise RewardError(f"{self._url} scored {len(rows)} solutions, but was sent {len(items)}")
         if self._kind == "orm":

@@ -9,7 +9,7 @@ from pydantic import PositiveFloat
 
 from mshep_rl import config
 from mshep_rl.errors import ConfigError
-from mshep_rl.models import many_ids, text_ids
+from mshep_rl.models import many_ids, prompt_ids, text_ids
 
 _PROBLEMS_KEPT = 2**15
 """A problem has many solutions, far apart in a shuffled file, so its ids are kept from one call to the next."""
@@ -39,6 +39,8 @@ class Encoding(config.Config):
     """`labels` is the paper's. `likelihood` scores a step by its probability, and `implicit` by how that has risen."""
     beta: PositiveFloat = config.added_key(0.05)
     """For the readout `implicit`: the factor on a step's log-ratio."""
+    reserved_tokens: bool = config.added_key(True)
+    """Whether a special token in the texts above is that one token. If not, it is spelled out as a step's text is."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Encoder:
         self._problems: dict[str, list[int]] = {}
         self._start = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
         self._after_problem, self._tag, self._separator = (
-            _known_ids(tokenizer, getattr(encoding, key), f"encoding.{key}")
+            _known_ids(tokenizer, getattr(encoding, key), f"encoding.{key}", encoding.reserved_tokens)
             for key in ("after_problem", "tag", "separator")
         )
         if not self._tag:
@@ -103,8 +105,8 @@ def label_ids(tokenizer: Any, section: str, **labels: str | None) -> list[int]:
     return [ids[0] for ids in found]
 
 
-def _known_ids(tokenizer: Any, text: str, key: str) -> list[int]:
-    ids = text_ids(tokenizer, text)
+def _known_ids(tokenizer: Any, text: str, key: str, reserved_tokens: bool = True) -> list[int]:
+    ids = (prompt_ids if reserved_tokens else text_ids)(tokenizer, text)
     if tokenizer.unk_token_id in ids:
         raise ConfigError(f"{key}: the tokenizer cannot write {text!r}")
     return ids

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import Qwen2Model, Qwen2PreTrainedModel
 
 from mshep_rl.packing import inputs_to_read
 from mshep_rl.scoring.encoding import Encoded
@@ -41,21 +40,3 @@ def label_logits(model: Any, head: Any, input_ids: torch.Tensor, places: torch.T
     finally:
         del head.forward
     return logits
-
-
-class TwoWayQwen(Qwen2PreTrainedModel):
-    """The layers of Qwen2.5-Math-PRM, so that its weights load with no code from the hub."""
-
-    _keys_to_ignore_on_load_unexpected = (r"lm_head",)
-
-    def __init__(self, config: Any) -> None:
-        super().__init__(config)
-        self.model, size = Qwen2Model(config), config.hidden_size
-        self.score = torch.nn.Sequential(torch.nn.Linear(size, size), torch.nn.ReLU(), torch.nn.Linear(size, 2))
-        self.post_init()
-
-    def forward(self, input_ids: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
-        """(S, 2), with good first."""
-        hidden = self.model(input_ids=input_ids, use_cache=False).last_hidden_state
-        logits: torch.Tensor = self.score(hidden[places[0], places[1]])
-        return logits.float().flip(-1)

@@ -1,6 +1,6 @@
 """How other people's reward models read a solution.
 
-They were trained on one text, tokenized whole. So that text is built here, with the place of each score known by its
+Most were trained on one text, tokenized whole. So that text is built here, with the place of each score known by its
 character. Only the template's own special tokens are special: in a problem or a step, what looks like one stays text.
 """
 
@@ -13,8 +13,8 @@ from mshep_rl import config
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.scoring.encoding import Encoded, label_ids
 
-_TEXT, _READ = "\ue000", "\ue001"
-"""In a template: where the next of the user's texts goes, and where a score is read."""
+_TEXT, _READ, _APART = "\ue000", "\ue001", "\ue002"
+"""In a template: where the next of the user's texts goes, where a score is read, and where tokenizing starts anew."""
 _NUMBERED = re.compile(r"step ?\d+ ?:", re.IGNORECASE)
 _ONLY_THE_ANSWER = re.compile(r"(?:The answer is:?|####|A:)[ \t]*(\S[^\n]*)")
 
@@ -32,8 +32,10 @@ class Layout(config.Config):
     separator: str = ""
     answer: str | None = None
     """A last step that only states the answer joins the one before as this, with `{answer}`. The two share a score."""
-    head: Literal["tokens", "two_way"] = "tokens"
-    """The softmax over `good` and `bad`; or Qwen's `score` layers, whose second output is good."""
+    apart: bool = config.added_key(False)
+    """Whether each step and each tag is tokenized alone, and not the text as a whole."""
+    head: Literal["tokens", "two_way", "value", "classifier"] = "tokens"
+    """The softmax over `good` and `bad`; Qwen's `score` layers; Skywork's one unit; or a token classifier."""
     good: str = "+"
     bad: str = "-"
     also_takes: tuple[str, ...] = ()
@@ -51,7 +53,7 @@ class LayoutEncoder:
             raise ConfigError("layout.tag is needed, as the place to read a score")
         self._specials = {token.content: number for number, token in tokenizer.added_tokens_decoder.items()}
         longest_first = sorted(self._specials, key=len, reverse=True)
-        self._cut = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._cut = re.compile(f"({'|'.join(map(re.escape, [*longest_first, _APART]))})")
         tokens = layout.head == "tokens"
         self.label_ids = label_ids(tokenizer, "layout", good=layout.good, bad=layout.bad) if tokens else []
         if layout.ids:
@@ -72,14 +74,14 @@ class LayoutEncoder:
     def render(self, problem: str, steps: Sequence[str]) -> str:
         """The text that the model reads."""
         template, texts, _ = self._template(problem, steps)
-        return _filled(template, iter(texts))[0]
+        return _filled(template.replace(_APART, ""), iter(texts))[0]
 
     def __call__(self, problem: str, steps: Sequence[str]) -> Encoded:
         template, texts, owners = self._template(problem, steps)
         ids, positions, left = list[int](), list[int](), iter(texts)
         for index, part in enumerate(self._cut.split(template)):
             if index % 2:
-                ids.append(self._specials[part])
+                ids += [] if part == _APART else [self._specials[part]]
                 continue
             text, reads = _filled(part, left)
             run = self._tokenizer(
@@ -99,8 +101,9 @@ class LayoutEncoder:
         layout, texts, owners = self._layout, [step.strip() for step in steps], list(range(len(steps)))
         if layout.answer and len(texts) > 1 and (stated := _ONLY_THE_ANSWER.fullmatch(texts[-1])):
             texts[-2:], owners[-1] = [texts[-2] + layout.answer.replace("{answer}", stated[1])], owners[-2]
+        apart = _APART if layout.apart else ""
         slots = [
-            ("" if _NUMBERED.match(text) else layout.marker.replace("{k}", str(k))) + _TEXT + layout.tag
+            apart + ("" if _NUMBERED.match(text) else layout.marker.replace("{k}", str(k))) + _TEXT + apart + layout.tag
             for k, text in enumerate(texts, 1)
         ]
         solution = layout.separator.join(slot + _READ for slot in slots)

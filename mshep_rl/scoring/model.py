@@ -10,10 +10,10 @@ from mshep_rl import progress
 from mshep_rl.errors import RewardError
 from mshep_rl.models import CpuDtype, context_length, load_model
 from mshep_rl.packing import LONGEST_ROW, can_pack
-from mshep_rl.scoring import implicit
+from mshep_rl.scoring import implicit, released_heads
 from mshep_rl.scoring.card import Card, load_card
 from mshep_rl.scoring.encoding import Encoded, Encoder
-from mshep_rl.scoring.heads import TwoWayQwen, collate, label_logits
+from mshep_rl.scoring.heads import collate, label_logits
 from mshep_rl.scoring.layout import LayoutEncoder
 from mshep_rl.scoring.likelihood import likelihood_logits, step_tokens
 from mshep_rl.scoring.scorer import Item, LoadedScorer, TooLong
@@ -43,9 +43,9 @@ class RewardModel(LoadedScorer):
     ) -> None:
         """`model` is a folder, a name or a YAML file; or its card."""
         self.card = card = model if isinstance(model, Card) else load_card(model)
-        two_way = card.layout is not None and card.layout.head == "two_way"
+        self._head = card.layout.head if card.layout else "tokens"
         self._model, self.tokenizer = load_model(
-            str(card.weights), kind=TwoWayQwen if two_way else None, device=device, cpu_dtype=cpu_dtype
+            str(card.weights), kind=released_heads.MODELS.get(self._head), device=device, cpu_dtype=cpu_dtype
         )
         if card.is_implicit:
             self._reference, _ = load_model(_reference_of(str(card.weights)), device=device, cpu_dtype=cpu_dtype)
@@ -58,7 +58,7 @@ class RewardModel(LoadedScorer):
         self.batch_tokens = batch_tokens or (CPU_BATCH_TOKENS if self._model.device.type == "cpu" else GPU_BATCH_TOKENS)
         """Padded tokens in one forward pass. It falls when memory runs out."""
         self.batches = 0
-        self._packs = can_pack(self._model) and not two_way
+        self._packs = self._head == "tokens" and can_pack(self._model)
 
     def score(
         self, items: Sequence[tuple[str, Sequence[str]]], advance: Callable[[int], None] | None = None
@@ -88,7 +88,7 @@ class RewardModel(LoadedScorer):
             size, unit = len(row.ids), "tokens"
         raise TooLong(
             f"a solution to {problem[:60]!r} takes {size} {unit}, "
-            f"past the reward model's limit of {self.context_length} tokens"
+            f"past the reward model's limit of {self.context_length} tokens. A task may set past_context: window"
         )
 
     def run(self, rows: Sequence[Encoded]) -> Iterator[dict[int, list[float] | RewardError]]:
@@ -164,7 +164,7 @@ class RewardModel(LoadedScorer):
         elif ids := self._encoder.label_ids:
             logits = label_logits(self._model, self._model.get_output_embeddings(), input_ids, places, ids).cpu()
         else:
-            logits = self._model(input_ids, places).cpu()
+            logits = released_heads.head_logits(self._head, self._model, input_ids, places).cpu()
         chances = logits.double().softmax(-1)  # In single precision, the best scores would all tie at 1.
         neutral_counts = encoding and encoding.neutral and encoding.neutral_is_good
         return (1 - chances[:, 1] if neutral_counts else chances[:, 0]).where(logits.isfinite().all(-1), torch.nan)

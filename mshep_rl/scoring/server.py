@@ -13,9 +13,10 @@ from starlette.requests import ClientDisconnect
 
 from mshep_rl.errors import DataError, MshepError
 from mshep_rl.scoring import stock
+from mshep_rl.scoring.client import TOO_LONG_HEADER
 from mshep_rl.scoring.gate import Gate, busy, unless
 from mshep_rl.scoring.scheduler import Scheduler, Scores
-from mshep_rl.scoring.scorer import Item, LoadedScorer
+from mshep_rl.scoring.scorer import Item, LoadedScorer, TooLong
 from mshep_rl.shaping.pooling import solution_score
 
 logger = logging.getLogger(__name__)
@@ -141,4 +142,6 @@ def _refusal(error: Exception) -> JSONResponse:
         return JSONResponse({"detail": detail}, 422)
     if isinstance(error, ClientDisconnect):  # No one hears this, but it is counted.
         return JSONResponse({"detail": "the client has gone"}, 499)
+    if isinstance(error, TooLong):
+        return JSONResponse({"detail": str(error)}, 422, {TOO_LONG_HEADER: "1"})
     return JSONResponse({"detail": str(error)}, 422 if isinstance(error, DataError) else 500)

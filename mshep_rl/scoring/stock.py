@@ -11,7 +11,8 @@ from mshep_rl.errors import DataError
 logger = logging.getLogger(__name__)
 
 # By its shape, as in `</s>` and `<|im_end|>`, since the policy's tokenizer need not be the reward model's.
-_END_OF_SEQUENCE = re.compile(r"<(?:/s|eos|end_of_\w+|[|｜][^<>\s]+[|｜])>$")
+_END_OF_SEQUENCE = re.compile(r"<(?:/s|eos|end_of_\w+|[|｜][^<>\s]+[|｜]|pad)>\s*$")
+_LONGEST_TOKEN = 64
 _TEMPLATE_TOKEN = re.compile(r"<(?:s|bos|start_of_\w+|[|｜][^<>\s]+[|｜])>|\[INST\]")
 
 
@@ -44,7 +45,10 @@ def response_in(query: str, prompt: str) -> str:
         if "".join(query[index] for index in visible) != wanted:
             raise DataError("the query does not start with its prompt, so the response cannot be found")
         response = query[visible[-1] + 1 :] if visible else query
-    return _END_OF_SEQUENCE.sub("", response).strip()
+    end = len(response.rstrip())
+    while token := _END_OF_SEQUENCE.search(response, max(0, end - _LONGEST_TOKEN), end):
+        end = token.start()
+    return response[:end].strip()
 
 
 @cache

@@ -3,47 +3,18 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Annotated
-
-from pydantic import AfterValidator, BeforeValidator
 
 from mshep_rl import user_code
-from mshep_rl.errors import ConfigError, DataError
+from mshep_rl.errors import DataError
+from mshep_rl.steps import merging
 from mshep_rl.steps.blocks import blocks
+from mshep_rl.steps.rules import NAMED_RULES, Rule, StepRule, check_rule, is_function_rule, parse_rule
 
-NAMED_RULES = ("line", "paragraph", "marker")
-
-_MARKER = re.compile(r"[ \t#*]*step[ \t]+\d+[ \t*]*:", re.IGNORECASE)
+_MARKER = re.compile(
+    r"(?:[ \t#*_>-]*step[ \t]*#?\d+[ \t*_]*(?:[:：)]|\.(?!\d)|[-–—] |\r?$)|[ \t]*(?:#+[ \t*]*|\*\*)step[ \t]*\d+\b)",
+    re.IGNORECASE,
+)
 _WHITESPACE = re.compile(r"\s*")
-
-
-def is_function_rule(rule: object) -> bool:
-    """Says whether a rule names a user's function. Text such as `Step:one`, which names no module, is a pattern."""
-    if not (isinstance(rule, str) and user_code.is_function_name(rule)):
-        return False
-    return not rule[0].isupper() or user_code.package_exists(rule)
-
-
-def check_rule(rule: str) -> str:
-    """A bare word must be a rule's name, so that a misspelt one is not taken for a pattern that never matches."""
-    if is_function_rule(rule):
-        return rule
-    if re.fullmatch(r"[\w-]*", rule) and rule not in NAMED_RULES:
-        raise ConfigError(
-            f"unknown step rule {rule!r}: use line, paragraph, marker, module:function, "
-            "or a regular expression such as '(?:Next)'"
-        )
-    try:
-        pattern = re.compile(rule)
-    except re.error as error:
-        raise ConfigError(f"the step rule {rule!r} is not a regular expression: {error}") from None
-    if len(pattern.findall("\0\0")) > 2:
-        raise ConfigError(f"the step rule {rule!r} matches the empty text, so it would cut at every character")
-    return rule
-
-
-StepRule = Annotated[str, BeforeValidator(user_code.name_of), AfterValidator(check_rule)]
-"""A name in `NAMED_RULES`, a regular expression, or the `module:name` of a function `split(text) -> list[str]`."""
 
 
 def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Sequence[str] = "line") -> list[str]:
@@ -52,6 +23,9 @@ def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Se
     A step opens at each line (`line`), after each blank line (`paragraph`), at each line that starts with `Step k:`
     (`marker`, where a preamble joins step 1), or where a pattern matches. Trailing whitespace belongs to the step that
     it ends. No cut falls inside maths, an environment or a code fence, or after a lead-in that ends in a colon.
+
+    `reasoning` keeps at most 24 of the cuts of `paragraph`, and cuts at the end of the thinking. Any rule may be
+    followed by ` min_length=N` and ` max_steps=N`.
 
     A rule `module:name` is a function that returns the pieces. They must cover the text, apart from whitespace.
 
@@ -64,16 +38,31 @@ def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Se
     """
     if not isinstance(text, str):
         return list(text) if all(map(str.strip, text)) else split_steps("".join(text), rule=text)
-    cuts = _cuts(text, rule) if isinstance(rule, str | re.Pattern) else _given(text, rule)
+    if isinstance(rule, str):
+        cuts = _merged_cuts(text, parse_rule(check_rule(rule)))
+    else:
+        cuts = _cuts(text, rule) if isinstance(rule, re.Pattern) else _given(text, rule)
     return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])] if text.strip() else []
 
 
-def _cuts(text: str, rule: str | re.Pattern[str]) -> Iterable[int]:
+def _merged_cuts(text: str, rule: Rule) -> list[int]:
+    cuts, fixed = _cuts(text, "paragraph" if rule.base == "reasoning" else rule.base), None
+    if rule.base == "reasoning":
+        if visible := merging.end_of_thinking(text):
+            fixed = _opening(text, len(text[:visible].rstrip()), visible)
+            cuts = sorted({*cuts, fixed})
+        cuts = merging.without_bare_markup(text, cuts)
+    if rule.min_length:
+        cuts = merging.with_min_length(text, cuts, rule.min_length, fixed)
+    return merging.with_max_steps(text, cuts, rule.max_steps, fixed) if rule.max_steps else cuts
+
+
+def _cuts(text: str, rule: str | re.Pattern[str]) -> list[int]:
     if isinstance(rule, str) and is_function_rule(rule):
         return _cuts_by_function(text, rule) if text.strip() else []
     if isinstance(rule, re.Pattern):
         openings = _matches(text, rule)
-    elif check_rule(rule) in NAMED_RULES:
+    elif rule in NAMED_RULES:
         openings = _lines(text, rule)
     else:
         openings = _matches(text, re.compile(rule, re.MULTILINE))

@@ -7,7 +7,8 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
-from mshep_rl.steps.split import StepRule, split_steps
+from mshep_rl.steps.rules import StepRule
+from mshep_rl.steps.split import split_steps
 
 _INCOMPLETE = "\ufffd"  # What a tokenizer decodes part of a character to.
 

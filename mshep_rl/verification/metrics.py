@@ -15,7 +15,8 @@ from mshep_rl.records import Solution, by_problem
 from mshep_rl.shaping.pooling import Pooling, solution_score
 from mshep_rl.tasks import Task
 from mshep_rl.verification.checked_votes import checked_votes
-from mshep_rl.verification.selection import best_of_n, self_consistency, votes, weighted_vote
+from mshep_rl.verification.grouping import MathsVotes
+from mshep_rl.verification.selection import best_of_n, self_consistency, weighted_vote
 
 logger = logging.getLogger(__name__)
 
@@ -64,16 +65,18 @@ def pools_of(
     candidates: Sequence[Solution], task: Task, kinds: Sequence[Verifier], pooling: Pooling = "min"
 ) -> list[Pool]:
     """Grades the candidates that have a gold answer and no `correct`. `kinds` are the scores that all must have."""
-    pools = []
+    pools, by_maths = [], MathsVotes()
     for group in by_problem(graded(candidates, task)):
         if task.checker:
             verdicts = [task.check(solution, solution.text, solution.cut_off) for solution in group]
             answers, cast = [verdict.answer for verdict in verdicts], checked_votes(group, verdicts, task)
         else:
-            answers = [task.final_answer(solution.text, solution.cut_off) for solution in group]
-            cast = votes(answers)
+            answers = [None if row.answered is False else task.final_answer(row.text, row.cut_off) for row in group]
+            cast = by_maths.cast(answers)
         scores = {kind: [_score(solution, kind, pooling) for solution in group] for kind in kinds}
         pools.append(Pool(group, answers, cast, scores))
+    if by_maths.timeouts:
+        logger.warning("The grader timed out %d times in grouping answers, which then vote apart.", by_maths.timeouts)
     lost = sum(
         bool(c.correct) and a is None for pool in pools for c, a in zip(pool.candidates, pool.answers, strict=True)
     )

@@ -13,6 +13,7 @@ from mshep_rl.generation.prompts import before_stop
 from mshep_rl.generation.solutions import shared_fields
 from mshep_rl.records import Problem, Solution, cut_into
 from mshep_rl.shaping.pooling import Pooling, check_for_ranking, solution_score
+from mshep_rl.steps.rules import parse_rule, refuse_looking_ahead
 from mshep_rl.tasks import Task
 
 Score = Callable[[Sequence[tuple[str, Sequence[str]]]], list[list[float]]]
@@ -52,7 +53,8 @@ def beam_search(
 ) -> list[Solution]:
     """The best solution for each problem, with its `step_scores` and the `generated_tokens` that its search cost."""
     task = generator.task
-    stop, ending = _STEP_ENDS.get(task.step_rule, ("\n", "\n"))
+    refuse_looking_ahead(task.step_rule, "beam search")
+    stop, ending = _STEP_ENDS.get(parse_rule(task.step_rule).base, ("\n", "\n"))
     one_step = search.model_copy(update={"stop": (stop,)})
     beams, spent = [[_Beam()] for _ in problems], [0] * len(problems)
     for depth in range(search.max_steps):

@@ -6,7 +6,7 @@ A tie goes to the candidate, or the answer, that comes first.
 import math
 from collections.abc import Callable, Sequence
 
-from mshep_rl.grading import judge
+from mshep_rl.verification.grouping import MathsVotes, group_answers
 
 Votes = Sequence[int | None]
 """For each candidate, a number that those with equivalent answers share. None if it states no answer."""
@@ -14,16 +14,9 @@ Votes = Sequence[int | None]
 
 def votes(answers: Sequence[str | None], same: Callable[[str, str], bool] | None = None) -> list[int | None]:
     """Groups the answers. `same` says whether two different texts are one answer, in place of the grader for maths."""
-    same = same or (lambda answer, other: judge(answer, other).correct)
-    firsts: list[str] = []
-    groups: dict[str | None, int | None] = {None: None}
-    for answer in answers:
-        if answer is None or answer in groups:
-            continue
-        groups[answer] = next((k for k, first in enumerate(firsts) if same(answer, first)), len(firsts))
-        if groups[answer] == len(firsts):
-            firsts.append(answer)
-    return [groups[answer] for answer in answers]
+    if same is None:
+        return MathsVotes().cast(answers)
+    return group_answers(answers, same, lambda _: [None])
 
 
 def best_of_n(cast: Votes, scores: Sequence[float]) -> int | None:

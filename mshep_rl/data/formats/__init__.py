@@ -4,12 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
-from mshep_rl.data.formats import math_shepherd, pools, prm800k, stepwise
+from mshep_rl.data.formats import dialects, math_shepherd, omegaprm, pools, prm800k, stepwise
 from mshep_rl.data.formats.cells import Row, first_key, fold, is_blank, keys_of, rename
 from mshep_rl.data.formats.gold import answer_in, closing_answer
 from mshep_rl.data.formats.problems import ANSWER_KEYS, PROBLEM_KEYS, check_one_gold, no_problem, with_problem
-from mshep_rl.data.formats.solutions import with_response_cut, with_steps
+from mshep_rl.data.formats.solutions import as_others_mark_it, with_response_cut, with_steps
+from mshep_rl.data.formats.turns import TURN_KEYS
 from mshep_rl.data.options import Columns, Reading
+from mshep_rl.escapes import eaten_backslash
 from mshep_rl.records import ANSWER_AS_GIVEN, Solution
 from mshep_rl.steps import split_steps
 
@@ -21,7 +23,7 @@ _OUR_KEYS = frozenset(Solution.model_fields)
 _KNOWN_KEYS = _OUR_KEYS | {
     *(*PROBLEM_KEYS, *ANSWER_KEYS, *pools.RESPONSE_KEYS),
     *("label", "task", "completions", "final_answer_correct", "pred_score", "code", "pred", "report"),
-    "original_question",
+    *("original_question", "finish_reason", "body", "context", "target", *TURN_KEYS),
 }
 _NO_COLUMNS = Columns()
 _BY_LINE, _BY_PARAGRAPH = partial(split_steps, rule="line"), partial(split_steps, rule="paragraph")
@@ -52,15 +54,24 @@ def to_records(row: Any, want: Want, reading: Reading, note: Callable[[str], Non
     if ours and want == "problems":
         return "records", [with_problem(fold(row, _OUR_KEYS), ours=True)]
     row = fold(row, _OUR_KEYS if ours else _KNOWN_KEYS)
-    if first_key(row, PROBLEM_KEYS) is None:
+    if not ours:
+        row = dialects.in_usual_keys(row)
+    if (key := first_key(row, PROBLEM_KEYS)) is None:
         raise no_problem(row)
+    if isinstance(row[key], str) and (cause := eaten_backslash(row[key])):
+        note(f"the problem holds {cause}")
     if not ours and not named.answer and not _is_export(row):
         check_one_gold(row)
 
     if stepped := _given_steps(row, ours, want, reading, note):
         name, record = stepped
         record = with_problem(record, ours=ours)
-        return name, [record if want == "problems" else with_steps(record)]
+        return name, [record if want == "problems" else with_steps(record if ours else as_others_mark_it(record))]
+
+    if omegaprm.matches(row):
+        problem = with_problem({key: value for key, value in row.items() if key != omegaprm.KEY})
+        paths = [] if want == "problems" else omegaprm.solutions(row[omegaprm.KEY], problem["problem"])
+        return "omegaprm", [with_steps(problem | path) for path in paths] or [problem]
 
     name, shared, candidates = _whole_texts(row, want, named)
     problem = with_problem(shared)
@@ -78,7 +89,7 @@ def to_records(row: Any, want: Want, reading: Reading, note: Callable[[str], Non
     if name == "metamathqa":
         note("there is no gold answer but the one that `response` ends in, so each solution counts as right")
     split = reading.split or (_BY_PARAGRAPH if name == "pool" else _BY_LINE)
-    return name, [with_steps(with_response_cut(problem | candidate, split)) for candidate in candidates]
+    return name, [with_steps(as_others_mark_it(with_response_cut(problem | own, split))) for own in candidates]
 
 
 def _answer_was_extracted(row: Row) -> bool:

@@ -6,10 +6,21 @@ from typing import Any
 
 from mshep_rl.data import limits
 from mshep_rl.data.files import json_line
+from mshep_rl.data.formats.cells import structure
+from mshep_rl.escapes import eaten_backslash
 from mshep_rl.grading import boxes, extract_answer, is_empty
+from mshep_rl.grading.compare import plainly_same
+from mshep_rl.grading.thinking import after_thinking
 
 _THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
 CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
+_PLACEHOLDER = re.compile(
+    r"None|(?i:null|nan|<na>|#?n/a|n\.a\.|proof|not[ _]?found|unknown|missing|tbd|todo)|NA|[-–—?]+|\.\.\.|…"
+)
+_LIST_AS_TEXT = re.compile(r"""\[\s*(?:(['"]).*['"]|-?[\d.]+|null|None)?\s*\]""", re.DOTALL)
+_QUOTED = re.compile(r"""(['"])(.*?)\1(?=\s*,?\s*['"]|\s*\]$)""", re.DOTALL)
+_MOST_PARTS = 100
+_LONGEST_BARE_ANSWER = 100
 _CLOSING = re.compile(r"\bthe answer is\b:?|^A:|####", re.IGNORECASE)
 
 
@@ -18,12 +29,14 @@ def answer_and_solution(stored: Any) -> tuple[str | None, str | None]:
 
     72, 72.0, ["72"], "... #### 72" and "... \\boxed{72}" all give "72".
     """
-    if isinstance(stored, list) and len(stored) <= 1:
-        stored = stored[0] if stored else None
+    stored = _out_of_a_list(stored)
     if not isinstance(stored, str):
         return _number(stored), None
     limits.check(len(stored), limits.TEXT_SIZE, "the gold answer", "characters")
     text = stored.strip()
+    if is_placeholder(text):
+        return None, None
+    refuse_eaten_backslashes(stored)
     if answer := answer_in(text):
         return answer, CALCULATOR_NOTE.sub("", text).replace("\r\n", "\n")  # A model should not learn GSM8K's notes.
     if text.endswith(("####", "\\boxed{}")) or is_empty(text):
@@ -32,6 +45,40 @@ def answer_and_solution(stored: Any) -> tuple[str | None, str | None]:
         # Taken whole, it would make every response wrong.
         raise ValueError(f"the gold answer {text[:60]!r} reads as a solution that marks no single answer")
     return text, None
+
+
+def is_placeholder(stored: Any) -> bool:
+    """Says whether a data set has written this where it has no answer."""
+    return isinstance(stored, str) and bool(_PLACEHOLDER.fullmatch(stored.strip()))
+
+
+def refuse_eaten_backslashes(text: str) -> None:
+    """Of a worked solution, only the part from its last box on can spoil the answer."""
+    if cause := eaten_backslash(text[max(text.rfind("oxed{") - 1, 0) :], is_answer=len(text) < _LONGEST_BARE_ANSWER):
+        raise ValueError(f"the gold answer holds {cause}")
+
+
+def _out_of_a_list(stored: Any) -> Any:
+    """Several texts are the parts of one answer. `[1, 2]` as text is an interval, and stays one."""
+    if isinstance(stored, str) and _LIST_AS_TEXT.fullmatch(text := stored.strip()):
+        stored = structure(text)
+        if not isinstance(stored, list):  # Its backslashes were not doubled, or NumPy printed it.
+            stored = [item[1] for item in _QUOTED.findall(text)]
+    if not isinstance(stored, list):
+        return stored
+    if len(stored) <= 1:
+        return stored[0] if stored else None
+    if not all(isinstance(item, str) for item in stored):
+        return stored
+    limits.check(len(stored), _MOST_PARTS, "the gold answer", "parts")
+    parts: list[str] = []
+    for item in stored:
+        answer, worked = answer_and_solution(item)
+        if worked and "\n" in worked:
+            raise ValueError("the gold answer is a list of solutions: name the column of the answer itself")
+        if answer and not any(plainly_same(answer, part) for part in parts):
+            parts.append(answer)
+    return ", ".join(parts)
 
 
 def answer_as_given(stored: Any) -> str | None:
@@ -43,6 +90,7 @@ def answer_as_given(stored: Any) -> str | None:
 
 def answer_in(solution: str) -> str | None:
     """The answer that a reference solution marks. Nothing is guessed from its prose."""
+    solution = after_thinking(solution)
     boxed = set(boxes(solution))
     if not boxed or "####" in solution.strip().rpartition("\n")[2]:
         return closing_answer(solution) or extract_answer(solution, "hashes")

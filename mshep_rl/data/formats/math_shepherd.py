@@ -13,6 +13,7 @@ MARKERS_ADDED = "markers_added"
 NUMBERING = re.compile(r"^\s*(?:step ?\d+ ?:\s*)+", re.IGNORECASE)
 _FIRST_MARKERS = (re.compile(r"(?:Step 1:\s*)+"), re.compile(r"\b(?:step ?1 ?:\s*)+", re.IGNORECASE))
 _MARKER = re.compile(r"\s*step ?(\d{1,9}) ?:", re.IGNORECASE)
+_TAG_AFTER_A_STEP = re.compile(rf" ?(?<![^\W\d]){TAG}(?:\s+|$)")
 _SENTENCE_END = re.compile(r"\n|[.!]\$*\s")
 
 
@@ -61,6 +62,26 @@ def read(row: Row, note: Callable[[str], None]) -> Row:
     return {**rest, "problem": problem, "steps": steps, "labels": labels}
 
 
+def between_tags(text: str) -> list[str]:
+    """Returns the text before each tag. The first holds the question too, if there is one."""
+    *pieces, rest = _TAG_AFTER_A_STEP.split(text)
+    if rest.strip():
+        raise ValueError(f"the text does not end in the tag {TAG}, so its last step has no label")
+    return pieces
+
+
+def tagged(texts: list[str], signs: list[str]) -> Row:
+    """Returns the `input` and the `label` for steps of which the first holds the question too."""
+    return {
+        "input": "\n".join(f"{text} {TAG}" for text in texts),
+        "label": "\n".join(f"{text} {sign}" for text, sign in zip(texts, signs, strict=True)),
+    }
+
+
+def ends_in_a_tag(text: object) -> bool:
+    return isinstance(text, str) and bool(_TAG_AFTER_A_STEP.search(text.rstrip()[-len(TAG) - 1 :]))
+
+
 def write(problem: str, steps: list[str], labels: list[bool]) -> Row:
     if not steps:
         raise ValueError("Math-Shepherd's format cannot hold a solution with no steps")
@@ -68,11 +89,7 @@ def write(problem: str, steps: list[str], labels: list[bool]) -> Row:
     marked = any(marker.match(steps[0]) for marker in _FIRST_MARKERS)
     if not marked:
         steps = [f"Step {number}: {step}" for number, step in enumerate(steps, 1)]
-    signed = (f"{step} {'+' if good else '-'}" for step, good in zip(steps, labels, strict=True))
-    row: Row = {
-        "input": f"{problem} " + "\n".join(f"{step} {TAG}" for step in steps),
-        "label": f"{problem} " + "\n".join(signed),
-    }
+    row = tagged([f"{problem} {steps[0]}", *steps[1:]], ["+" if good else "-" for good in labels])
     if not marked:
         row[MARKERS_ADDED] = True
     # The format has no mark for the question's end, so spell the question out where reading would find another.

@@ -7,7 +7,10 @@ from mshep_rl.data.formats.cells import Row, as_list, fold, is_blank, structure
 
 RESPONSE_KEYS = ("response", "responses")
 _LIST_OF_TEXTS = re.compile(r"""\s*\[\s*['"].*['"]\s*\]\s*""", re.DOTALL)
-_OF_EACH_CANDIDATE = ("pred_score", "score", "correct", "cut_off", "step_scores", "labels", "code", "pred", "report")
+_OF_EACH_CANDIDATE = (
+    *("pred_score", "score", "correct", "cut_off", "step_scores", "labels", "code", "pred", "report"),
+    *("finish_reason", "finish_reasons", "is_reasoning_complete", "agg_scores", "completion_tokens"),
+)
 
 
 def is_pool(response: Any) -> bool:

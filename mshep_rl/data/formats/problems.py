@@ -4,8 +4,9 @@ import hashlib
 from typing import Any
 
 from mshep_rl.data import limits
-from mshep_rl.data.formats.cells import Row, first_key, is_blank, keys_of, structure
-from mshep_rl.data.formats.gold import answer_and_solution, answer_as_given, answer_in
+from mshep_rl.data.formats.cells import Row, first_key, is_blank, keys_of
+from mshep_rl.data.formats.gold import answer_and_solution, answer_as_given, answer_in, refuse_eaten_backslashes
+from mshep_rl.data.formats.turns import question_in
 from mshep_rl.records import ANSWER_AS_GIVEN
 
 PROBLEM_KEYS = ("problem", "question", "query", "prompt", "input")
@@ -20,7 +21,7 @@ def problem_id(problem: str) -> str:
 def with_problem(row: Row, *, ours: bool = False) -> Row:
     """The row, led by the three fields. In a record of `ours`, only they are looked at."""
     rest = dict(row)
-    problem = _text(rest.pop(first_key(rest, PROBLEM_KEYS) or "problem", None))
+    problem = question_in(rest.pop(first_key(rest, PROBLEM_KEYS) or "problem", None))
     if not isinstance(problem, str) or not problem.strip():
         raise no_problem(row)
     limits.check(len(problem), limits.TEXT_SIZE, "the problem", "characters")
@@ -36,9 +37,16 @@ def with_problem(row: Row, *, ours: bool = False) -> Row:
         answer, worked = answer_and_solution(stored)
         if worked:
             rest.setdefault("solution", worked)
-        elif answer is None and isinstance(solution := rest.get("solution"), str):
+        elif answer is None and isinstance(solution := rest.get("solution"), str) and not _is_a_proof(stored):
             answer = answer_in(solution)
+            if answer or "\boxed" in solution:  # That is a backspace, which has taken the place of `\b`.
+                refuse_eaten_backslashes(solution)
     return {"id": _id(rest.pop("id", None), problem), "problem": problem, "answer": answer, **rest}
+
+
+def _is_a_proof(stored: Any) -> bool:
+    """What a proof's solution boxes is no answer to check against."""
+    return isinstance(stored, str) and stored.strip().lower() == "proof"
 
 
 def no_problem(row: Row) -> ValueError:
@@ -56,17 +64,6 @@ def check_one_gold(row: Row) -> None:
             first, second = answer_and_solution(first)[0], answer_and_solution(second)[0]
         if first != second:
             raise ValueError(f"`{key}` and `{other}` differ, so name the gold answer with --column answer=NAME")
-
-
-def _text(problem: Any) -> Any:
-    """Of chat turns, the user's. More than one would make a problem of half a conversation."""
-    turns = structure(problem)
-    if not (isinstance(turns, list) and turns and all(isinstance(turn, dict) and "role" in turn for turn in turns)):
-        return problem
-    asked = [turn.get("content") for turn in turns if turn["role"] == "user"]
-    if len(asked) != 1:
-        raise ValueError(f"the prompt has {len(asked)} turns by the user, and a problem is one")
-    return asked[0]
 
 
 def _id(given: Any, problem: str) -> str:

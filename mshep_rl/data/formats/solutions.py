@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable
 
 from mshep_rl.data import limits
-from mshep_rl.data.formats.cells import Row, as_list, is_blank
+from mshep_rl.data.formats import math_shepherd
+from mshep_rl.data.formats.cells import Row, as_list, is_blank, structure
 from mshep_rl.records import PER_STEP_FIELDS, cut_into
+from mshep_rl.steps import split_steps
 
 _SIGNS = {"+": True, "-": False}
 _NEVER_NULL = ("cut_off", "too_long", "joined_as_is")
@@ -18,7 +20,33 @@ def with_response_cut(row: Row, split: Callable[[str], list[str]]) -> Row:
     if not isinstance(response := rest.pop("response"), str):
         raise ValueError(f"a response must be text, not {response!r:.60}")
     limits.check(len(response), limits.TEXT_SIZE, "the solution", "characters")
-    return rest | cut_into(split(response))
+    if math_shepherd.ends_in_a_tag(response):
+        *steps, last = math_shepherd.between_tags(response)
+        return rest | {"steps": [*(f"{step}\n" for step in steps), last]}
+    steps, scores = split(response), structure(rest.get("step_scores"))
+    if isinstance(scores, list) and len(scores) != len(steps) and len(scores) == response.count("\n\n") + 1:
+        return rest | _at_every_blank_line(response, scores)
+    return rest | cut_into(steps)
+
+
+def _at_every_blank_line(response: str, scores: list[float]) -> Row:
+    """search-and-learn cuts so, even inside maths. A blank piece is no step, and its score is dropped."""
+    scored = [(piece, score) for piece, score in zip(response.split("\n\n"), scores, strict=True) if piece.strip()]
+    steps = split_steps(response, [piece for piece, _ in scored])
+    return cut_into(steps) | {"step_scores": [score for _, score in scored]}
+
+
+def as_others_mark_it(row: Row) -> Row:
+    """Reads what a source says of a solution in its own way: that it was cut off, and where its steps end."""
+    record = dict(row)
+    if "length" in (record.get("finish_reason"), record.get("finish_reasons")):
+        record["cut_off"] = True
+    elif record.get("is_reasoning_complete") is False:
+        record["answered"] = False
+        record.setdefault("correct", False)
+    if isinstance(steps := record.get("steps"), list) and steps and all(map(math_shepherd.ends_in_a_tag, steps)):
+        record["steps"] = [step.rstrip().removesuffix(math_shepherd.TAG).rstrip() for step in steps]
+    return record
 
 
 def with_steps(row: Row) -> Row:

@@ -11,6 +11,7 @@ from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Job, Output
 from mshep_rl.pipeline.stages.scoring import ScoringStage
 from mshep_rl.scoring.loading import load_scorer
+from mshep_rl.scoring.windows import for_task
 from mshep_rl.shaping import Shaping
 
 logger = logging.getLogger(__name__)
@@ -43,10 +44,10 @@ class AuditStage(ScoringStage):
 
     def run(self, job: Job) -> dict[str, Any]:
         with ExitStack() as stack:
-            loaded = {
-                kind: stack.enter_context(closing(load_scorer(job.locate(source), kind, cpu_dtype=self.cpu_dtype)))
-                for kind, source in self.scorers.items()
-            }
+            loaded = {}
+            for kind, source in self.scorers.items():
+                scorer = for_task(load_scorer(job.locate(source), kind, cpu_dtype=self.cpu_dtype), self.task)
+                loaded[kind] = stack.enter_context(closing(scorer))
             rows = read_solutions(job.locate(self.candidates))
             if not any(row.steps for row in rows):
                 logger.warning(_ALL_EMPTY)

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from mshep_rl import lab
 from mshep_rl.data import Columns, Reading, local_file, read_problems, write_records
+from mshep_rl.data.shards import is_readable_twice
 from mshep_rl.errors import DataError
 from mshep_rl.footprint import PROCESS, Footprint
 from mshep_rl.pipeline.preview import Preview
@@ -65,7 +66,7 @@ class DataStage(Stage):
     def read_splits(self) -> dict[str, list[Problem]]:
         task, data = self.task, self.data
         files = {key: local_file(source) for key, source in sources_of(task, data).items()}
-        refuse([f"{key}: no such file: {path}" for key, path in files.items() if path and not path.is_file()])
+        refuse([f"{key}: no such file: {path}" for key, path in files.items() if path and not is_readable_twice(path)])
         train = self._read(task.train, data.columns)
         test = distinct(self._read(task.test, data.test_columns or data.columns))
         if task.validation:

@@ -7,6 +7,7 @@ from itertools import islice
 from mshep_rl.data import Reading, iter_solutions, local_file, write_records
 from mshep_rl.data.formats.gold import CALCULATOR_NOTE
 from mshep_rl.data.formats.math_shepherd import NUMBERING
+from mshep_rl.data.shards import is_readable_twice
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.pipeline.figures import LabelFigures
 from mshep_rl.pipeline.preview import Preview
@@ -29,7 +30,7 @@ class GivenLabelsStage(Stage):
         return given(labels=self.labels)
 
     def check(self, preview: Preview) -> None:
-        if (path := local_file(self.labels)) and not path.is_file():
+        if (path := local_file(self.labels)) and not is_readable_twice(path):
             raise ConfigError(f"given.labels: no such file: {path}")
         next(self._read())
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mshep_rl.models import CpuDtype
 from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.stage import Source, Stage
+from mshep_rl.pipeline.stage import TASK_RULES, Source, Stage
 from mshep_rl.scoring.card import Card, Kind, load_card
 from mshep_rl.scoring.client import is_url
 from mshep_rl.scoring.loading import check_files, describe_scorer, is_function
@@ -15,6 +15,10 @@ class ScoringStage(Stage):
     model: Source
     scorers: dict[Kind, Source]
     cpu_dtype: CpuDtype = "float32"
+
+    @property
+    def task_keys(self) -> tuple[str, ...]:
+        return *TASK_RULES, "past_context"
 
     @property
     def given_scorers(self) -> dict[Kind, str]:

@@ -43,7 +43,7 @@ class VerifyStage(ScoringStage, GeneratingStage):
         source = Generators([job.locate(self.model)], self.task, self.engine, self.workers)
         drawn = candidates.draw(source, asked, self.verify, self.own_seed, job.out, "candidates")
         for kind, scorer in self.scorers.items():  # vLLM holds the whole GPU until it is closed, so these come after.
-            drawn = candidates.score(job.locate(scorer), kind, self.cpu_dtype, self.workers, drawn, job.out)
+            drawn = candidates.score(job.locate(scorer), kind, self.task, self.cpu_dtype, self.workers, drawn, job.out)
         figures, kinds = {}, list(self.scorers)
         for split, rows in candidates.by_split(drawn, problems).items():
             write_records(job.out / f"{split}.jsonl", rows)

@@ -1,0 +1,60 @@
+"""What labelling will cost at most, worked out with a tokenizer and no model."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from statistics import median
+from typing import Any
+
+from mshep_rl.labeling.settings import Labeling
+from mshep_rl.labeling.strategies import STRATEGIES
+from mshep_rl.models import many_ids, prompt_ids
+from mshep_rl.records import Solution
+from mshep_rl.tasks import Task
+
+logger = logging.getLogger(__name__)
+
+
+def bound(groups: Iterable[Sequence[Solution]], task: Task, tokenizer: Any, settings: Labeling) -> dict[str, Any]:
+    """Returns, for each strategy, the cost if every prefix that it could try took all N completions."""
+    totals = {strategy: Counter[str]() for strategy in STRATEGIES}
+    for group in groups:
+        prompt, lengths = (
+            len(prompt_ids(tokenizer, task.render(group[0].problem, tokenizer))),
+            _lengths(group, tokenizer),
+        )
+        right = [task.check(row, row.text, row.cut_off).correct for row in group]
+        for strategy, total in totals.items():
+            shared = settings.share and strategy != "paper"
+            prefixes, known_good = {}, set()
+            for number, (row, ends) in enumerate(zip(group, lengths, strict=True)):
+                keys = [(row.answer if shared else number, *row.steps[:count]) for count in range(1, len(row.steps))]
+                prefixes |= {key: (end, ends[-1] - end) for key, end in zip(keys, ends, strict=False)}
+                if strategy == "fast" and right[number]:
+                    known_good.update(keys)
+            for key, (length, left) in prefixes.items():
+                if key not in known_good:
+                    total["completions"] += settings.n
+                    total["prompt_tokens"] += settings.n * (prompt + length)
+                    total["generated_tokens"] += settings.n * settings.max_new_tokens
+                    total["likely_generated_tokens"] += settings.n * min(left + 1, settings.max_new_tokens)
+    names = ("completions", "prompt_tokens", "generated_tokens", "likely_generated_tokens")
+    return {strategy: {name: total[name] for name in names} for strategy, total in totals.items()}
+
+
+def warn_of_short_completions(solutions: Sequence[Solution], tokenizer: Any, max_new_tokens: int) -> None:
+    """A completion needs about as many tokens as its solution had left. One that is cut off counts as a miss."""
+    left = [ends[-1] - end for ends in _lengths(solutions, tokenizer) for end in ends[:-1]]
+    if 2 * (short := sum(count >= max_new_tokens for count in left)) > len(left):
+        logger.warning(
+            "After %.0f%% of the prefixes, the solution goes on for more than max_new_tokens=%d (the median is %d "
+            "tokens, and the most %d). Their completions will be cut off, and good steps labelled bad: raise it.",
+            *(100 * short / len(left), max_new_tokens, median(left), max(left)),
+        )
+
+
+def _lengths(solutions: Sequence[Solution], tokenizer: Any) -> list[list[int]]:
+    """Returns, for each solution, its tokens up to the end of each step."""
+    ids = many_ids(tokenizer, (step for row in solutions for step in row.steps))
+    return [list(accumulate(len(ids[step]) for step in row.steps)) for row in solutions]

@@ -1,0 +1,60 @@
+"""Groups a problem's answers for a vote. The groups do not depend on the order of the candidates."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from mshep_rl.grading import judge
+from mshep_rl.grading.exact import TooCostly
+from mshep_rl.grading.notation import normalise
+from mshep_rl.grading.units import currency, quantity
+from mshep_rl.verification.answer_keys import keys_of
+
+
+def group_answers(
+    answers: Sequence[str | None], same: Callable[[str, str], bool], keys: Callable[[str], Iterable[Hashable]]
+) -> list[int | None]:
+    """Returns a group's number for each answer. Only answers that share a key are compared.
+
+    The most specific answers found the groups. One that fits several, as `5` fits `5 cm` and `5 m`, joins neither.
+    """
+    founders: dict[Hashable, list[str]] = defaultdict(list)
+    founder_of, vague = dict[str, str](), set[str]()
+    for answer in sorted({answer for answer in answers if answer is not None}, key=_most_specific_first):
+        own = list(keys(answer))
+        fitting = [other for other in sorted({other for key in own for other in founders[key]}) if same(answer, other)]
+        if len(fitting) > 1:
+            fitting = [other for other in fitting if other in vague]
+            vague.add(answer)
+        founder_of[answer] = fitting[0] if fitting else answer
+        for key in () if fitting else own:
+            founders[key].append(answer)
+    numbers: dict[str, int] = {}
+    return [None if answer is None else numbers.setdefault(founder_of[answer], len(numbers)) for answer in answers]
+
+
+def _most_specific_first(answer: str) -> tuple[bool, bool, int, str]:
+    has_a_unit = len(answer) < 200 and bool(currency(answer) or quantity(normalise(answer)).unit)
+    return not has_a_unit, "=" not in answer, len(answer), answer
+
+
+class MathsVotes:
+    """Groups answers by the grader for maths."""
+
+    def __init__(self) -> None:
+        self.timeouts = 0
+        """The answers that passed a limit of the grader's. Each votes only with its own text."""
+
+    def cast(self, answers: Sequence[str | None]) -> list[int | None]:
+        return group_answers(answers, self._same, self._keys)
+
+    def _same(self, answer: str, other: str) -> bool:
+        verdict = judge(answer, other)
+        self.timeouts += verdict.reason == "timeout"
+        return verdict.correct
+
+    def _keys(self, answer: str) -> Iterable[Hashable]:
+        try:
+            return keys_of(answer)
+        except TooCostly:
+            self.timeouts += 1
+            return ()

@@ -1,0 +1,10 @@
+# PURE's PRM, which reads as every model from TRL's PRMTrainer does. `tag` is that trainer's `step_separator`.
+weights: jinachris/PURE-PRM-7B
+kind: prm
+step_rule: paragraph
+layout:
+  after_problem: ""
+  tag: "\n"
+  apart: true
+  head: classifier
+  also_takes: [line, marker, reasoning]

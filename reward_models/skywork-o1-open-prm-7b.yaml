@@ -1,0 +1,10 @@
+# Skywork's PRM. Its repository has code for its head, which is not run: `head: value` is the same layer.
+weights: Skywork/Skywork-o1-Open-PRM-Qwen-2.5-7B
+kind: prm
+step_rule: line
+layout:
+  after_problem: "\n"
+  tag: "\n"
+  apart: true
+  head: value
+  also_takes: [paragraph, marker, reasoning]
