@@ -24,8 +24,8 @@ _POINT |= {"e": math.e, "\\pi": math.pi, "\\infty": 1e30}
 """Where an expression with letters is evaluated."""
 _SIDES = re.compile(r"=|\\approx|\\in(?![a-z])")
 _PARTS = re.compile(r"\\cup|<|>|\\le\b|\\ge\b")
-_ENDLESS = re.compile(r"\\(?:sum|prod|int|lim)|dots|\.\.\.")
-"""SymPy may take minutes over these, so they vote by their text."""
+ENDLESS = re.compile(r"\\(?:sum|prod|int|lim)|dots|\.\.\.")
+"""SymPy may take minutes over these, so a vote never gives them to it."""
 
 
 @lru_cache(maxsize=100_000)
@@ -73,7 +73,7 @@ def _number(expression: str) -> complex | None:
     except RecursionError:
         raise TooCostly from None
     except NeedsSympy:
-        return None if _ENDLESS.search(expression) else Symbolic().value(expression, _POINT)
+        return None if ENDLESS.search(expression) else Symbolic().value(expression, _POINT)
 
 
 def _key_of_an_equation(left: str, right: str) -> Iterator[str]:

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from mshep_rl.grading import judge
+from mshep_rl.grading.compare import plainly_same
 from mshep_rl.grading.exact import TooCostly
 from mshep_rl.grading.notation import normalise
 from mshep_rl.grading.units import currency, quantity
-from mshep_rl.verification.answer_keys import keys_of
+from mshep_rl.verification.answer_keys import ENDLESS, keys_of
 
 
 def group_answers(
@@ -48,6 +49,8 @@ class MathsVotes:
         return group_answers(answers, self._same, self._keys)
 
     def _same(self, answer: str, other: str) -> bool:
+        if ENDLESS.search(answer) or ENDLESS.search(other):
+            return plainly_same(answer, other)
         verdict = judge(answer, other)
         self.timeouts += verdict.reason == "timeout"
         return verdict.correct
