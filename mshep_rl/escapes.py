@@ -4,9 +4,9 @@ import re
 
 _EATEN = re.compile(
     r"[\a\x08\f\v\x1b][a-z]+|\t(?:imes|heta|riangle|ilde|ext(?:bf|it|rm)?(?=\{)|frac|an(?=[ ^]?[\d(\\{^]))"
-    r"|\r(?:ight|angle|ho\b)|\n(?:eq\b|abla|otin)"
+    r"|\r(?:ight|angle|floor|ceil|ho\b)|\n(?:eq\b|abla|otin)"
 )
-_EATEN_IN_AN_ANSWER = re.compile(r"\t(?:an|au|o)\b|\rm\b|(?<=[ ({])\n[eu]\b(?! ?=)")
+_EATEN_IN_AN_ANSWER = re.compile(r"[\t\r][a-z]+|\n(?:e|u|eg|mid)\b(?! ?=)")
 _LETTERS = dict(zip("\a\b\f\v\x1b\t\r\n", "abfvetrn", strict=True))
 
 

@@ -120,7 +120,9 @@ def rerank(
     scored, kind = _scored(scorer, solutions, loaded, kind)
     best = []
     for pool, rows in zip(
-        pools_of(with_weights(scored, [kind]), loaded or Task(), [kind], pooling), by_problem(scored), strict=True
+        pools_of(with_weights(scored, [kind], pooling), loaded or Task(), [kind], pooling),
+        by_problem(scored),
+        strict=True,
     ):
         index = pool.choices()[kind] or 0
         best.append(rows[index].model_copy(update={"correct": pool.candidates[index].correct}))

@@ -1,7 +1,8 @@
 """Puts the three questions to a file of solutions."""
 
+import math
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.scorer import LoadedScorer
 from mshep_rl.shaping import Facts, Shaping, pay
+from mshep_rl.shaping.baselines import with_baseline
+from mshep_rl.shaping.pooling import Pooling
 from mshep_rl.tasks import Task
 from mshep_rl.verification import pools_of, verify
 from mshep_rl.verification.facts import facts_of
@@ -31,10 +34,12 @@ def audit(
     orm: LoadedScorer | None = None,
     edited: int = EDITED,
     keep_scores: bool = False,
+    pooling: Pooling = "min",
 ) -> dict[str, Any]:
     """Returns the figures that docs/audit.md describes. With no `shaping`, only the PRM is judged.
 
-    Scorers replace the stored scores, unless `keep_scores` says that those came from them.
+    Scorers replace the stored scores, unless `keep_scores` says that those came from them. `pooling` ranks solutions
+    where there is no `prm` to say how.
     """
     rows = _with_outcomes([row for row in solutions if row.steps], task)
     if not keep_scores:
@@ -46,15 +51,18 @@ def audit(
         raise DataError("no solution has `step_scores`: give --prm, or run `mshep score` first")
     rows, others = [rows[k] for k in kept], [others[k] for k in kept]
     by_step = all(row.labels for row in rows)
+    pooling = prm.card.pooling if prm else pooling
+    first = Judged(rows, by_step, pooling)
     found: dict[str, Any] = {
         "solutions": len(rows),
         "problems": len({row.id for row in rows}),
         "left_out": len(solutions) - len(rows),
-        "prm": quality(Judged(rows, by_step)) | _as_a_verifier(rows, task),
+        "prm": quality(first) | _as_a_verifier(rows, task, pooling),
     }
     if second_prm:
-        found["second_prm"] = quality(Judged(others, by_step)) | _as_a_verifier(others, task)
-        found["second_minus_first"] = paired(Judged(rows, by_step), Judged(others, by_step))
+        second = Judged(others, by_step, second_prm.card.pooling)
+        found["second_prm"] = quality(second) | _as_a_verifier(others, task, second_prm.card.pooling)
+        found["second_minus_first"] = paired(first, second)
     if shaping:
         found |= _audit_shaping(rows, task, shaping, {"prm": prm, "orm": orm}, edited)
     return found | verdict(found)
@@ -70,28 +78,39 @@ def _with_outcomes(rows: Sequence[Solution], task: Task) -> list[Solution]:
     return found
 
 
-def _as_a_verifier(rows: list[Solution], task: Task) -> dict[str, float]:
+def _as_a_verifier(rows: list[Solution], task: Task, pooling: Pooling) -> dict[str, float]:
     if len({row.id for row in rows}) == len(rows):
         return {}
-    figures = verify(pools_of(with_weights(rows, ["prm"]), task, ["prm"]))
+    figures = verify(pools_of(with_weights(rows, ["prm"], pooling), task, ["prm"], pooling))
     return {"best_of_n": figures["prm"], "self_consistency": figures["self_consistency"]}
 
 
 def _audit_shaping(
     rows: list[Solution], task: Task, shaping: Shaping, scorers: dict[Kind, LoadedScorer | None], edited: int
 ) -> dict[str, Any]:
+    needs_groups = bool(shaping.step.needing("a group")) or shaping.baseline == "pooled"
+    sizes = Counter(row.id for row in rows)
+    alone = sum(size == 1 for size in sizes.values()) if needs_groups else 0
+    if not (rows := [row for row in rows if not needs_groups or sizes[row.id] > 1]):
+        return {"without_a_group": alone}
     facts, groups = [facts_of(row, task, must_grade=False) for row in rows], defaultdict(list)
     for number, row in enumerate(rows):
         groups[row.id].append(number)
 
     def reward(number: int, own: Facts) -> float:
-        others = groups[rows[number].id] if shaping.step.needing("a group") else []
-        return pay(shaping, [own, *(facts[k] for k in others if k != number)])[0].total
+        others = groups[rows[number].id] if needs_groups else []
+        paid = pay(shaping, [own, *(facts[k] for k in others if k != number)])
+        if shaping.baseline != "pooled":
+            return paid[0].total
+        steps, terminals = [each.steps for each in paid], [each.terminal for each in paid]
+        return math.fsum(with_baseline("group_norm", "pooled", steps, terminals)[0])  # Its z-scores change the order.
 
     editable = [number for number, row in enumerate(rows) if len(row.steps) > 1]
     chosen = sorted(random.Random(0).sample(editable, min(edited, len(editable))))
     edits = exploits.gains(rows, facts, chosen, reward, task, {kind: scorers[kind] for kind in shaping.reward_models})
     return {
+        "without_a_group": alone,
+        "discounts": any(rate not in (None, 1) for rate in (shaping.advantage.gamma, shaping.advantage.lambda_)),
         "ranking": ranking(rows, [reward(number, own) for number, own in enumerate(facts)]),
         "edits": edits,
         "exploits": [name for name, result in edits.items() if result and result["gains"]],

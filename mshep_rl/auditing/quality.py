@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from mshep_rl.auditing.bootstrap import Weights, estimate
 from mshep_rl.records import Solution
-from mshep_rl.shaping.pooling import solution_score
+from mshep_rl.shaping.pooling import Pooling, solution_score
 from mshep_rl.verification.first_errors import first_error
 
 THRESHOLDS = [k / 10 for k in range(1, 10)]
@@ -24,8 +24,8 @@ class Judged:
     only repeats that error's verdict.
     """
 
-    def __init__(self, rows: Sequence[Solution], by_step: bool) -> None:
-        self.rows, self.by_step = rows, by_step
+    def __init__(self, rows: Sequence[Solution], by_step: bool, pooling: Pooling = "min") -> None:
+        self.rows, self.by_step, self._pooling = rows, by_step, pooling
         found = []
         for number, row in enumerate(rows):
             scores = row.step_scores or []
@@ -34,7 +34,7 @@ class Judged:
                 judged = labels.index(False) + 1 if False in labels else len(labels)
                 found += [(number, step, scores[step], labels[step]) for step in range(judged)]
             else:
-                found.append((number, int(np.argmin(scores)), solution_score(scores), bool(row.correct)))
+                found.append((number, int(np.argmin(scores)), solution_score(scores, pooling), bool(row.correct)))
         owners, steps, scores_found, good = zip(*found, strict=True)
         self.owners, self.steps = np.array(owners), np.array(steps)
         self.scores, self.good = np.array(scores_found, float), np.array(good, bool)
@@ -65,10 +65,10 @@ class Judged:
 
     def hits(self, threshold: float) -> np.ndarray:
         """Says for each solution whether the first score below the threshold is its first error, or both are absent."""
+        if not self.by_step:
+            return np.asarray((self.scores >= threshold) == self.good)
         found = [first_error([score >= threshold for score in row.step_scores or []]) for row in self.rows]
-        if self.by_step:
-            return np.array([step == first_error(row.labels or []) for step, row in zip(found, self.rows, strict=True)])
-        return np.array([(step < 0) == row.correct for step, row in zip(found, self.rows, strict=True)])
+        return np.array([step == first_error(row.labels or []) for step, row in zip(found, self.rows, strict=True)])
 
     def f1(self, hits: np.ndarray, weights: Weights) -> float:
         """Returns ProcessBench's F1: the harmonic mean of the hits among flawed solutions and among sound ones."""
@@ -79,7 +79,7 @@ class Judged:
     def sweep(self) -> list[dict[str, Any]]:
         """With only outcomes, the steps of right solutions stand in for good steps."""
         good_steps = self.scores[self.good]
-        if not self.by_step:
+        if not self.by_step and self._pooling == "min":
             good_steps = np.array([score for row in self.rows if row.correct for score in row.step_scores or []])
         return [
             {

@@ -15,7 +15,11 @@ def verdict(found: Mapping[str, Any]) -> dict[str, Any]:
     if found.get("not_tried"):
         text += f". These edits could not be scored, so give the scorer: {', '.join(found['not_tried'])}"
     elif "ranking" in found:
-        text += ", and none of the edits raises the reward"
+        text += ", and none of the edits raises a response's total reward"
+        if found["discounts"]:
+            text += ". This shaping discounts, so the PRM's errors can still shift credit among a response's steps"
+    elif found.get("without_a_group"):
+        text += ". The shaping was not audited: it needs several solutions to a problem"
     return {"passed": True, "verdict": f"{text}."}
 
 

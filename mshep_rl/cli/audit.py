@@ -35,6 +35,7 @@ def audit(
     shaping: Annotated[str, typer.Option(help="A name in recipes/shaping/, or a YAML file.")] = "default",
     orm: Annotated[str | None, typer.Option(help="The ORM, for a shaping that pays its score.")] = None,
     edited: Annotated[int, typer.Option(min=1, help="How many solutions get each edit.")] = EDITED,
+    implicit: Annotated[bool, typer.Option("--implicit", help="The stored scores are an implicit PRM's.")] = False,
     weights: Weights = None,
     column: ColumnFlags = None,
     cpu_dtype: CpuDtypeFlag = Dtype.float32,
@@ -66,9 +67,8 @@ def audit(
 
         first, second, *_ = [*names, None, None]
         scorers = load(first, "prm", weights), load(second, "prm"), load(orm, "orm")
-        found = auditing.audit(
-            rows, loaded or Task(step_rule=rule or guess_step_rule(rows)), settings, *scorers, edited
-        )
+        loaded = loaded or Task(step_rule=rule or guess_step_rule(rows))
+        found = auditing.audit(rows, loaded, settings, *scorers, edited, pooling="sum" if implicit else "min")
     if as_json:
         print(json.dumps(found))
         return

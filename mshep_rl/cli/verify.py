@@ -27,6 +27,7 @@ class Pooling(str, Enum):
     last = "last"
     product = "product"
     mean = "mean"
+    sum = "sum"
 
 
 class Method(str, Enum):
@@ -75,7 +76,7 @@ def verify(
         "orm": any(row.score is not None for row in rows),
     }
     kinds: list[Verifier] = [kind.value for kind in Kind if kind is by or (by is None and present[kind.value])]
-    pools = pools_of(with_weights(rows, kinds), loaded, kinds, pooling.value)
+    pools = pools_of(with_weights(rows, kinds, pooling.value), loaded, kinds, pooling.value)
     figures: dict[str, Any] = {}
     if out:
         name = _verifier(choose or (Method.best_of_n if kinds else Method.self_consistency), kinds)

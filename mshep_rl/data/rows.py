@@ -165,7 +165,7 @@ def _table_row(header: list[str], cells: list[str], delimiter: str) -> dict[str,
     if [cell.strip() for cell in cells] == header:
         raise ValueError("the header is repeated here")
     for name, cell in zip(header, cells, strict=True) if delimiter == ";" else ():
-        if _GOLD_COLUMN.search(name) and re.fullmatch(r"-?[\d.]+,\d+", cell.strip()):
+        if _GOLD_COLUMN.search(name) and re.fullmatch(r"[-$€ ]*[\d.]+,\d+[^\d,]*", cell):
             raise ValueError(f"`{name}` is {cell}, which may have a decimal comma: write a point, or a space after it")
     # A spreadsheet leaves columns with neither a name nor a value.
     pairs = zip(count(1), header, cells)

@@ -5,8 +5,8 @@ import re
 from mshep_rl import user_code
 from mshep_rl.grading.compare import Verdict
 from mshep_rl.grading.extract import AnswerForm, boxes, extract_answer
-from mshep_rl.grading.thinking import after_thinking, tagged_answers
 from mshep_rl.records import OF_ONE_SOLUTION, Problem
+from mshep_rl.thinking import ANSWER_TAGS, after_thinking
 
 _MARKER = re.compile(r"\banswer(?: is\b:?|:)|####", re.IGNORECASE)
 
@@ -16,7 +16,7 @@ def stated_answer(response: str, form: AnswerForm) -> str | None:
     if form != "any" and (answer := extract_answer(response, form)):
         return answer
     said = after_thinking(response)
-    line = (tagged_answers(said) or [said])[-1].strip().rpartition("\n")[2]
+    line = (ANSWER_TAGS.findall(said) or [said])[-1].strip().rpartition("\n")[2]
     stated = (boxes(line) or _MARKER.split(line))[-1]
     return stated.strip().removesuffix(".") or line or None
 

@@ -29,9 +29,9 @@ _UNION = re.compile(r"\\cup|(?<=\0) ?U ?(?=\0)")
 _COLON = re.compile(":")
 _CLOCK = re.compile(r"([01]?\d|2[0-4]) ?: ?([0-5]\d)(?::[0-5]\d)?")
 _CHOICE = re.compile(r"(?:(?:option|choice) )?\(?([a-z])\)?", re.IGNORECASE)
-_CHOICE_WITH_VALUE = re.compile(
-    r"(?:\\text\{)?(?:\(([A-E])\)|([A-E])(?:\)|[.:] |\.(?=\}| ?\d))) ?\}? ?"
-    r"((?!.*\b[A-E][.):])(?:[^A-Za-z(*/^+ ]|(?<= )(?!or|and)[A-Za-z]{3}).*)"
+CHOICE_WITH_VALUE = re.compile(
+    r"(?:\\text\{)?(?:\(([A-E])\)|([A-E])\}?(?:[.)]|: )) ?\}? ?"
+    r"(?!.*\b[A-E]\b|or\b|and\b|not\b|wrong)((?:[^A-Za-z(*/^+ ]|(?<=[.:)] )[A-Za-z(]).*)"
 )
 _WORDS = re.compile(r"[^\W\d_]{2,}[^\d\\^*/+=]*|[A-Za-z](?: [^\W\d_]{2,})+")
 _OTHER_READING = {"%": Fraction(1, 100), "dozen": Fraction(12)}
@@ -122,6 +122,8 @@ class Comparison:
     def _quantities(self, answer: str, gold: str) -> bool:
         if _squeezed(answer) == _squeezed(gold) and not re.search(r"\d \d", answer + "|" + gold):
             return True
+        if len({own[1] or own[2] for own in map(CHOICE_WITH_VALUE.fullmatch, (answer, gold)) if own}) > 1:
+            return False
         answer, gold = _chosen(answer, gold), _chosen(gold, answer)
         given, wanted = (quantity(_in_digits(text)) for text in (answer, gold))
         if clash(given.unit, wanted.unit):
@@ -230,7 +232,7 @@ def _name_each_apart(items: Sequence[str]) -> bool:
 
 def _chosen(text: str, other: str) -> str:
     """Of `(C) 12` or `C. 12`, the part that the other side speaks of."""
-    if choice := _CHOICE_WITH_VALUE.fullmatch(text):
+    if choice := CHOICE_WITH_VALUE.fullmatch(text):
         return (choice[1] or choice[2]) if _CHOICE.fullmatch(other) else choice[3]
     return text
 

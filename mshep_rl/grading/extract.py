@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from mshep_rl.grading import prose
 from mshep_rl.grading.compare import converts, is_empty, plainly_same
 from mshep_rl.grading.notation import OR, normalise
-from mshep_rl.grading.thinking import END_OF_TEXT, after_thinking, tagged_answers
 from mshep_rl.grading.units import quantity
+from mshep_rl.thinking import ANSWER_TAGS, NEXT_QUESTION, after_thinking
 
 AnswerForm = Literal["any", "marked", "boxed", "answer_is", "hashes", "a_colon", "bold", "closing"]
 """`marked` is any of the four after it. `any` falls back on the last two, which need no mark."""
@@ -30,12 +30,6 @@ _MARKERS = {
     "hashes": re.compile(r"####(?!#)(?<!#####)"),
     "a_colon": re.compile(r"A:(?<![^\n]A:)(?![^\n]{0,200}\n\s{0,4}B:)"),
 }
-_NEXT_QUESTION = re.compile(
-    r"\n[ \t#*\[]{0,8}(?:(?:new|next|another) )?(?:Q|Question|Problem|Exercise|Human|User|Instruction)"
-    r"(?: ?\d{1,4}[ *]{0,3}[.:)\]\r\n]|[ *]{0,3}[:\]])|\. (?-i:Question|Q):"
-    rf"|{END_OF_TEXT.pattern}",
-    re.IGNORECASE,
-)
 # A new paragraph that gives numbers and then asks something, and is not the model talking to itself.
 _UNTITLED_QUESTION = re.compile(
     r"[. \t\r$*]{0,8}\n\s{0,4}\n(?![^\n]{0,600}\b(?i:wait|but|hmm|actually|check|let|i|we)\b)"
@@ -75,7 +69,7 @@ _LISTED_BEFORE = re.compile(r"nswers? (?:is|are):? (?:\$?(-?\d+(?:[./]\d+)?)\$?(
 _OTHER_CASE = re.compile(r"[^.]{0,30}\.\s+(?:If|Otherwise)\b")
 _AFTERTHOUGHT = re.compile(r"[*\s]*(?:\(|(?:note|(?:to )?(?:check|verif\w+)|this assumes)\b)", re.IGNORECASE)
 _EARLIER_ALTERNATIVE = re.compile(
-    r"(-?\d[\d.,/]*)[\s$,，]{0,4}(?:\\\))? ?"
+    r"(-?\d[\d.,/]*) ?[一-鿿]{0,2}?[\s$,，]{0,4}(?:\\\))? ?"
     rf"(?:\bor(?: maybe| perhaps| possibly)?[\s$*]|{OR})[\s$*]{{0,3}}(?:\\\( ?)?$"
 )
 _CONCLUSION = re.compile(
@@ -83,6 +77,9 @@ _CONCLUSION = re.compile(
 )
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 _UNSURE = re.compile(r"\b(?:maybe|perhaps|possibly|might|could be|may be|guess)\b|\?\W*$", re.IGNORECASE)
+_OPTION = re.compile(r"[A-E][.):] .*")
+_WORKING = re.compile(r"\d ?(?:[-+*/×]|\\times|\\cdot) ?\d.*=|(?<![\\\w])[A-Za-z]{2,} [A-Za-z]{2,} [A-Za-z\d].* ")
+_UNIT_BESIDE = re.compile(r"[$\\)\] ]{0,4}(?:\\text\{ ?)?(cents?\b|(?:°|\^\{?\\circ\}?) ?(?:\\text\{)?[CF]\b)")
 
 
 class _Statement(NamedTuple):
@@ -94,29 +91,35 @@ class _Statement(NamedTuple):
 
 def extract_answer(response: str, form: AnswerForm = "any") -> str | None:
     """The answer in the given form, or None. If the model runs on into another question, all from there is ignored."""
-    response = after_thinking(response)
-    if "<answer>" not in response:
+    response = after_thinking(response).partition("<｜")[0]
+    tags = [tag for tag in ANSWER_TAGS.finditer(response) if tag[1].strip() not in ("", "answer here")]
+    starts = [tags[0].start(), *(statement.start for statement in _statements(response, "marked"))] if tags else []
+    if tags and (question := NEXT_QUESTION.search(response, min(starts))):
+        response, tags = response[: question.start()], [tag for tag in tags if tag.start() < question.start()]
+    if not tags:
         return _extract(response, form)
-    if question := _NEXT_QUESTION.search(response, response.index("<answer>")):
-        response = response[: question.start()]
-    if form not in ("any", "marked", "answer_is") and _extract(response, form) is None:
-        return None
-    answers = [_in_tags(inner) for inner in tagged_answers(response)[-_MOST_STATEMENTS:] if inner != "answer here"]
-    return ", ".join(_distinct(list(filter(None, answers)))) if answers and answers[-1] else None
+    statements = [_Statement(*tag.span(), _in_tags(tag[1].strip())) for tag in tags[-_MOST_STATEMENTS:]]
+    answer = ", ".join(_distinct(_final(response, statements))) or None
+    in_form = answer if form in ("any", "marked", "answer_is") else _extract(ANSWER_TAGS.sub(r"\1\n", response), form)
+    return answer if answer and in_form and plainly_same(answer, in_form) else None
 
 
-def _in_tags(inner: str) -> str | None:
-    """The tags mark the answer, so a closing sentence needs no mark of its own, and words alone will do."""
-    if len(prose.sentences(inner[:_LONGEST_SENTENCE])) == 1 and not prose.has_prose_between_values(inner):
-        return _extract(inner, "marked") or _extract(f"The answer is {inner}", "marked")
-    return _extract(inner if inner.endswith((".", "$$", "\\]")) else f"{inner}.", "any")
+def _in_tags(inner: str) -> list[str]:
+    """A bare value that comes first is the answer, and later ones are its rivals. Else the closing sentence has it."""
+    if (marked := _extract(inner, "marked")) or _UNSURE.search(inner) or _OPTION.fullmatch(inner):
+        return [marked or ("" if _UNSURE.search(inner) else inner)]
+    sentences = prose.sentences(inner[:_LONGEST_SENTENCE]) or [""]
+    bare = [sentence for sentence in sentences if not _WORKING.search(sentence)]
+    if sentences[0] in bare or not prose.has_a_value(inner[:_LONGEST_SENTENCE]):
+        return [_extract(f"The answer is {sentence}", "marked") or "" for sentence in bare or sentences[:1]]
+    return [_extract(inner if inner.endswith((".", "$$", "\\]")) else f"{inner}.", "any") or ""]
 
 
 def _extract(response: str, form: AnswerForm) -> str | None:
     statements = [] if form in ("bold", "closing") else _statements(response, form)
     if statements:
         question = _UNTITLED_QUESTION.match(response, statements[0].end) if statements[1:] else None
-        if question := question or _NEXT_QUESTION.search(response, statements[0].start):
+        if question := question or NEXT_QUESTION.search(response, statements[0].start):
             response = response[: question.start()]
             statements = _statements(response, form) or statements[:1]
         answers = _final(response, statements[-_MOST_STATEMENTS:])
@@ -220,7 +223,7 @@ def _final(response: str, statements: list[_Statement]) -> list[str]:
     last = earliest = statements[-1]
     if not all(last.answers) or _RETRACTION.match(response, last.end):
         return []
-    answers = [*last.answers, *_alternatives(response, last.end)]
+    answers = [*_with_its_unit(response, last), *_alternatives(response, last.end)]
     for earlier in reversed(statements[:-1]):
         if len(answers) > _MOST_STATEMENTS:  # A list already, and comparing each with each would take seconds.
             break
@@ -234,11 +237,20 @@ def _final(response: str, statements: list[_Statement]) -> list[str]:
             break
         answers, earliest = earlier.answers + answers, earlier
     before = response[max(0, earliest.start - 40) : earliest.start]
-    if earliest.boxed and re.search(r"\b(?:is not|isn't) (?:\$|\\\( ?)?$", before):
+    if earliest.boxed and re.search(r"(?:\b(?:is not|isn't) |不是 ?)(?:\$|\\\( ?)?$", before):
         return answers[1:]
     if rival := _EARLIER_ALTERNATIVE.search(before) or _LISTED_BEFORE.search(before):
         answers.insert(0, rival[1].rstrip(","))
     return answers
+
+
+def _with_its_unit(response: str, statement: _Statement) -> list[str]:
+    """A box may leave out the sign or the word that tells dollars from cents, or one temperature from another."""
+    if not (statement.boxed and re.fullmatch(r"-?[\d.,]+", number := statement.answers[0])):
+        return statement.answers
+    if unit := _UNIT_BESIDE.match(response, statement.end):
+        return [f"{number} " + unit[1].replace("\\text{", "")]
+    return ["\\$" + number if response.endswith("\\$", 0, statement.start) else number]
 
 
 def _overrules(text: str, statement: _Statement) -> bool:
@@ -261,7 +273,7 @@ def _alternatives(response: str, end: int) -> list[str]:
 
 def _unmarked(response: str, only_bold: bool) -> list[str]:
     """From the closing sentence. A pleasantry or a remark may follow it, if it is in bold or opens with "So"."""
-    if question := _NEXT_QUESTION.search(response, len(response) - len(response.lstrip()) + 1):
+    if question := NEXT_QUESTION.search(response, len(response) - len(response.lstrip()) + 1):
         response = response[: question.start()] if prose.has_a_value(response[: question.start()][-200:]) else response
     tail = response.rstrip()[-_LONGEST_SENTENCE:]
     closing = prose.sentences(tail[tail.rfind("\n\n", 0, max(0, len(tail) - 200)) + 1 :])[-3:]

@@ -6,22 +6,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|sqrt"
-OR = r"(?:或者?|或许|还是|也?可能|也许|または|또는|\b(?:oder|ou|или)\b)是?"
+OR = r"(?:或许|或者?|还是|也可能|可能是|也许|、|または|또는|\b(?:oder|ou|или)\b)(?:答案|说)?是?"
 """The word `or`, in other languages that models answer in."""
 
 _SIGNS = str.maketrans(
     {"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/", "⁄": "/", "°": "^\\circ ", "º": "^\\circ "}
     | {"π": "\\pi ", "√": "\\sqrt ", "∛": "\\sqrt[3]", "∞": "\\infty ", "±": "\\pm ", "∪": "\\cup ", "∈": "\\in "}
-    | {
-        "≤": "\\le ",
-        "≥": "\\ge ",
-        "≠": "\\ne ",
-        "≈": "\\approx ",
-        "∅": "\\emptyset ",
-        "θ": "\\theta ",
-        "ℝ": "\\mathbb{R}",
-    }
-    | {"¢": " cents", "、": ", ", "∖": "\\setminus "}
+    | {"≤": "\\le ", "≥": "\\ge ", "≠": "\\ne ", "≈": "\\approx ", "∅": "\\emptyset ", "θ": "\\theta "}
+    | {"ℝ": "\\mathbb{R}", "¢": " cents", "∖": "\\setminus "}
     | dict.fromkeys("€£¥₹\u200b", "")
 )
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴-⁹⁻]+")
@@ -46,6 +38,7 @@ _RESPELLINGS = [
         (r"\\(?:mathbf|boldsymbol|mathit|boxed|fbox|underline)(?![a-z])", ""),
         (r"\\(?:text(?:bf|it|rm|normal|sf|tt)?|mbox|mathrm|operatorname)\s*\{", r"\\text{"),
         (OR, " or "),
+        (r"\\text\{\s*(\^\\circ\s*[CF]?)\s*\}", r"\1"),
         (r"\\backslash|\\smallsetminus", r"\\setminus"),
         (r"\\text\{([^{}A-Za-z]*|[ei])\}", r" \1 "),
         (r"\\text\{\s*(,?\s*(?:and|or))\s*\}", r" \1 "),

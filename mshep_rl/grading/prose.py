@@ -62,6 +62,7 @@ _OPENING = re.compile(
     r"(?:approximately|about|exactly|just|simply|therefore|thus|then|indeed|equal to|option|choice|"
     r"either|negative|minus|:|,| )*"
 )
+_NO_UNIT = re.compile(r"(?:or|and|not|because|since)$|[a-z]{2}$(?<![ckmpa]m)(?<!kg)(?<!ft)(?<!pi)")
 _VALUE = re.compile(r"\d|\\[A-Za-z]|[π∞¼-¾]|\bpi\b|^[$(\\]*[A-Za-z][$)\\]*$|[A-Za-z] ?[-+*/^] ?[A-Za-z]")
 
 
@@ -80,7 +81,7 @@ class _Value:
             r"|(?:square |cubic )?[a-z]{2,}\b(?!-| graders)",
             self.after,
         )
-        plain = not unit or re.match(r"(?:or|and|not)$|[a-z]{2}$(?<![ckmpa]m)(?<!kg)(?<!ft)(?<!pi)", unit[0])
+        plain = not unit or _NO_UNIT.match(unit[0])
         text = "-" + self.text if self.before.endswith(("negative", "minus")) else self.text
         return text if plain or not unit or not text.rstrip("$\\)]°")[-1:].isdigit() else f"{text} {unit[0]}"
 
@@ -109,11 +110,6 @@ def is_only_a_value(sentence: str) -> bool:
 
 def has_a_value(sentence: str) -> bool:
     return bool(_values(sentence))
-
-
-def has_prose_between_values(sentence: str) -> bool:
-    """Says whether prose stands between its values, as in "18 rows hold 108 tiles"."""
-    return any(len(value.before.split()) > 1 for value in _values(sentence[:1200])[1:])
 
 
 def _is_doubtful(text: str) -> bool:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 _KNOWN = """
 mm millimeter millimetre; cm centimeter centimetre; m meter metre; km kilometer kilometre; in inch inches; ft foot feet;
 yd yard; mi mile; mg milligram; g gram; kg kilogram; oz ounce; lb pound; ton; ml milliliter millilitre; l liter litre;
-gal gallon; cup; sec second; min minute; hr hour; day; week; month; yr year; dollar usd; cent; euro; deg degree;
-rad radian; mph; kph; am; pm; north; south; east; west
+gal gallon; cup; sec second; min minute; hr hour; day; week; month; yr year; dollar usd; cent pence; euro;
+deg degree; rad radian; mph; kph; am; pm; north; south; east; west
 """
 _UNITS = {name: names.split()[0] for names in _KNOWN.split(";") for name in names.split()}
 _SIZES: list[dict[str, float]] = [
@@ -22,29 +22,9 @@ _SIZES: list[dict[str, float]] = [
 ]
 _SCALES = {"hundred": 100, "thousand": 1000, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SCALES |= {"lakh": 10**5, "crore": 10**7}
-NUMBER_WORDS = [
-    "zero",
-    "one",
-    "two",
-    "three",
-    "four",
-    "five",
-    "six",
-    "seven",
-    "eight",
-    "nine",
-    "ten",
-    "eleven",
-    "twelve",
-    "thirteen",
-    "fourteen",
-    "fifteen",
-    "sixteen",
-    "seventeen",
-    "eighteen",
-    "nineteen",
-    "twenty",
-]
+_TO_TWENTY = """zero one two three four five six seven eight nine ten
+eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen twenty"""
+NUMBER_WORDS = _TO_TWENTY.split()
 _CHANGES_THE_VALUE = re.compile(
     r"\b(?:or|not|plus|minus|factorial|pi|root|half|halves|thirds?|(?:four|fif|six|seven|eigh|nin|ten|hundred)ths?|"
     rf"point|negative|below zero|at least|at most|(?:{'|'.join((*NUMBER_WORDS, *_SCALES))})s?)\b|^(?:squared|cubed)"
@@ -57,10 +37,12 @@ _DEGREES = re.compile(
     r"(?P<amount>[^^]*(?:\^\{[^^]*)*?)\s*(?:\{\})?\^\\circ\s*"
     r"(?:(?:\\text\{ ?)?(?P<scale>[CFcf])(?:elsius|ahrenheit)?\}?)?"
 )
-_CHINESE = re.compile(r"(?P<amount>.*[\d}]) ?(?P<scale>[万亿]?)(?P<unit>[一-鿿]*)(?<=[一-鿿])")
-_CHINESE_CHANGES_THE_VALUE = re.compile("千(?![米克瓦])|[万萬亿億百十兆半多余几不负非以之的左点折]|方$")
+_CHINESE = re.compile(r"(?P<amount>.*(?:[\d}]|\\pi)) ?\(?(?P<scale>[万亿]?)(?P<unit>[一-鿿/]*)(?<=[一-鿿])\)?")
+_CHINESE_CHANGES_THE_VALUE = re.compile(
+    "千(?![米克瓦])|[零一二两三四五六七八九十百万萬亿億兆半多余几不负非以之的左上点折成打]|方$"
+)
 _CHINESE_UNITS = {"厘米": "cm", "米": "m", "千米": "km", "公里": "km", "克": "g", "千克": "kg", "度": "deg"}
-_CHINESE_UNITS |= {"秒": "sec", "分钟": "min", "小时": "hr", "天": "day"}
+_CHINESE_UNITS |= {"秒": "sec", "分钟": "min", "小时": "hr", "天": "day", "公斤": "kg"}
 _CURRENCY = re.compile(r"(\\\$|[€£¥₹]|^[^$]*\$(?=[^$]*$)) ?[\d.]")
 _BASE = re.compile(r"(?P<amount>-?[\dA-F]*\d[\dA-F.]*|\(\w+\))\s*_\{?(?P<base>\d+)\}?")
 _ORDINAL = re.compile(r"(\d+)\^?\{?(?:\\text\{)?(?:st|nd|rd|th)\}*")

@@ -27,7 +27,7 @@ def bound(groups: Iterable[Sequence[Solution]], task: Task, tokenizer: Any, sett
         right = [task.check(row, row.text, row.cut_off).correct for row in group]
         for strategy, total in totals.items():
             shared = settings.share and strategy != "paper"
-            prefixes, known_good = {}, set()
+            prefixes, known_good = dict[tuple[Any, ...], tuple[int, int]](), set()
             for number, (row, ends) in enumerate(zip(group, lengths, strict=True)):
                 keys = [(row.answer if shared else number, *row.steps[:count]) for count in range(1, len(row.steps))]
                 prefixes |= {key: (end, ends[-1] - end) for key, end in zip(keys, ends, strict=False)}

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -119,7 +119,8 @@ def _warn_before_the_cost(completer: Generators, sample: list[list[Solution]], s
     engine = completer.engine
     if settings.method == MONTE_CARLO and (not engine.url or engine.tokenizer or completer.task.chat):
         solutions = [row for group in sample for row in group]
-        warn_of_short_completions(solutions, _tokenizer(completer), settings.max_new_tokens)
+        with suppress(ConfigError):  # Loading the completer will say what is wrong with it.
+            warn_of_short_completions(solutions, _tokenizer(completer), settings.max_new_tokens)
 
 
 def _only_if_needed(completer: Generators, settings: Label) -> Generators:

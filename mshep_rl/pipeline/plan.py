@@ -14,7 +14,7 @@ from mshep_rl.pipeline.budget import budget
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.recipe import Recipe
 from mshep_rl.pipeline.stage import Output, Source, Stage
-from mshep_rl.pipeline.stages.audit import AuditStage
+from mshep_rl.pipeline.stages.audit import AuditStage, audited_part
 from mshep_rl.pipeline.stages.data import DataStage
 from mshep_rl.pipeline.stages.evaluate import EvaluateStage
 from mshep_rl.pipeline.stages.given_labels import GivenLabelsStage
@@ -27,7 +27,6 @@ from mshep_rl.pipeline.stages.sft import SftStage
 from mshep_rl.pipeline.stages.verify import VerifyStage
 from mshep_rl.records import Problem
 from mshep_rl.scoring.card import Kind
-from mshep_rl.shaping import Shaping
 
 TRIAL_FOLDER = "trial"
 TRIAL_LABELS = 256
@@ -210,7 +209,8 @@ class Plan:
             model=self.policy,
             scorers={kind: self.scorers[kind] for kind in ppo.reward_models} if is_paid else {},
             candidates=candidates,
-            shaping=Shaping(step=ppo.shaping.step, terminal=ppo.shaping.terminal) if is_paid else None,
+            shaping=audited_part(ppo.shaping) if is_paid else None,
+            pooling=recipe.pooling,
             cpu_dtype=recipe.cpu_dtype,
         )
 

@@ -18,6 +18,7 @@ from mshep_rl.pipeline.preview import LAB_MODEL
 from mshep_rl.ppo.rollout import MONTE_CARLO, ORACLE
 from mshep_rl.scoring.card import Kind
 from mshep_rl.shaping import Shaping
+from mshep_rl.shaping.pooling import Pooling
 from mshep_rl.tasks import Task
 from mshep_rl.training import OrmTraining, PrmTraining, Training
 
@@ -210,8 +211,16 @@ class Recipe(config.Config):
             yield "ppo.oracle needs a built-in task, with its `oracle` and the step rule line"
         if self.ppo.oracle and not self.ppo.shaping.needs_prm:
             yield "ppo.oracle needs step rewards in ppo.shaping"
+        pays_the_prm = self.method == "ppo" and "prm" in self.ppo.reward_models
+        if pays_the_prm and self.pooling == "sum" and self.ppo.shaping.expects_probabilities:
+            yield "an implicit PRM gives log-ratios, not probabilities: use ppo.shaping=implicit"
         if self.ppo.completions and (self.ppo.oracle or not self.ppo.shaping.needs_prm):
             yield "ppo.completions needs step rewards, as ppo.shaping=monte-carlo has, and no ppo.oracle"
+
+    @property
+    def pooling(self) -> Pooling:
+        """How the step scores of the PRM that it trains rank solutions."""
+        return "sum" if self.prm and self.prm.is_implicit and not self.given.prm else "min"
 
     @property
     def trainings(self) -> dict[str, Training]:

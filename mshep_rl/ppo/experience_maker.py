@@ -45,17 +45,20 @@ class StepExperienceMaker(RemoteExperienceMaker):
             sample.rewards, sample.labels = torch.tensor([payment.terminal]), [rollout.answer]
 
     def compute_advantages_and_returns(self, experiences: list[Any]) -> list[Any]:
-        kl = sum((experience.kl * experience.action_mask).sum().item() for experience in experiences)
+        layout = _Layout(experiences)
+        kls = layout.gather([batch.kl for batch in experiences]).sum(axis=1, dtype=float)  # Stock then discards them.
         self._stock_rewards: list[torch.Tensor] = []
         super().compute_advantages_and_returns(experiences)
         if len(self._stock_rewards) != len(experiences):
             raise RewardError(f"the estimator {self.advantage_estimator} did not hand over its rewards")
-        self._record_adjustments(experiences, kl)
+        self._record_adjustments(experiences, float(kls.sum()))
 
-        layout = _Layout(experiences)
         penalised = torch.cat([batch.rewards for batch in experiences]).numpy()
         self._terminals: list[float] = penalised[np.argsort(layout.order)].tolist()
-        rewards = layout.gather(self._stock_rewards) + self._step_rewards(layout.order, layout.mask)
+        from_stock = layout.gather(self._stock_rewards)
+        paid = from_stock.sum(axis=1, dtype=float) + self.kl_ctl.value * kls
+        self._paid_by_stock: list[float] = paid[np.argsort(layout.order)].tolist()
+        rewards = from_stock + self._step_rewards(layout.order, layout.mask)
         estimated, returns = self._estimate(rewards, layout, experiences)
         totals = torch.from_numpy(rewards.sum(axis=1)).split([len(batch.index) for batch in experiences])
         for batch, *made in zip(experiences, layout.scatter(estimated), layout.scatter(returns), totals, strict=True):
@@ -76,8 +79,9 @@ class StepExperienceMaker(RemoteExperienceMaker):
         rewards = [payment.steps for payment in self.payments]
         ends = [rollout.step_ends for rollout in self.rollouts]
         if shaping.baseline:
-            groups = zip(self._groups(rewards), self._groups(self._terminals), strict=True)
-            rewards = [row for steps, terminals in groups for row in _beyond_stock(shaping, steps, terminals)]
+            columns: list[list[Any]] = [rewards, self._terminals, self._paid_by_stock]
+            groups = zip(*map(self._groups, columns), strict=True)
+            rewards = [row for group in groups for row in _beyond_stock(shaping, self.args.reward.clip_range, *group)]
             last_tokens = mask.sum(axis=1)[np.argsort(order)] - 1
             ends = [own or [int(last)] for own, last in zip(ends, last_tokens, strict=True)]
         return advantages.on_tokens([rewards[i] for i in order], [ends[i] for i in order], mask)
@@ -121,12 +125,18 @@ class StepExperienceMaker(RemoteExperienceMaker):
         return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _beyond_stock(shaping: Shaping, steps: list[list[float]], terminals: list[float]) -> list[list[float]]:
-    """Stock has already paid each response its terminal reward, minus the baseline of those rewards alone."""
+def _beyond_stock(
+    shaping: Shaping, clip: tuple[float, float], steps: list[list[float]], terminals: list[float], paid: list[float]
+) -> list[list[float]]:
+    """Stock has `paid` each response its terminal reward, less the baseline of those rewards alone, and clipped.
+
+    That is taken back as it came: in float32, stock's z-score of equal rewards is their rounding error over 1e-9.
+    What its clip would cut from the exact value stays cut.
+    """
     estimator, no_steps = str(shaping.advantage.estimator), [list[float]() for _ in steps]
-    paid = baselines.with_baseline(estimator, "total", no_steps, terminals)
+    exact = np.ravel(baselines.with_baseline(estimator, "total", no_steps, terminals))
     due = baselines.with_baseline(estimator, shaping.baseline or "total", steps, terminals)
-    return baselines.joined(due, [-terminal for (terminal,) in paid])
+    return baselines.joined(due, (exact.clip(*clip) - exact - paid).tolist())
 
 
 class _Layout:

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
@@ -211,15 +211,16 @@ def _rewards(ours: dict[str, Any], flags: dict[str, Any], task: Task, resolved: 
             with found.gathering():
                 functions[kind] = _function(models[kind], kind, task)
     completions = ours["completions"] if is_monte_carlo(models.get("prm")) else 0
-    if completions and not _takes_advantages(shaping):
+    if completions and shaping.expects_probabilities:
         found.add(f"--mshep.prm {MONTE_CARLO} gives advantages, not probabilities: use --mshep.shaping monte-carlo")
+    if "prm" in models and not completions and shaping.advantage.gamma == 0 and not shaping.step.transforms:
+        as_advantages = (
+            "With gamma 0 and no transform, each step's score is its advantage. That suits Monte-Carlo values "
+            f"(--mshep.prm {MONTE_CARLO}, or ppo.completions in a recipe), and not a PRM's probabilities."
+        )
+        resolved = replace(resolved, warnings=[*resolved.warnings, as_advantages])
     rollout = RolloutSettings(task, {}, ours["retry_seconds"], functions, outcome_function, completions)
     return Rewards(resolved, rollout, models, remote_url, ours["reward_gpus"], ours["cpu_dtype"])
-
-
-def _takes_advantages(shaping: Shaping) -> bool:
-    """The default config clips at 0.5, which would make nearly every advantage a penalty."""
-    return not any(each.needs_probabilities or getattr(each, "at", None) == 0.5 for each in shaping.step.transforms)
 
 
 def _function(name: str, kind: Kind, task: Task) -> str:

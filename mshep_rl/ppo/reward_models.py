@@ -15,7 +15,7 @@ import httpx
 from mshep_rl.errors import ConfigError
 from mshep_rl.ppo.flags import Rewards, is_served_by_us
 from mshep_rl.refusals import Refusals
-from mshep_rl.scoring.card import Kind, load_card
+from mshep_rl.scoring.card import Description, Kind, load_card
 from mshep_rl.scoring.client import base_url, health, is_url, served_card
 from mshep_rl.scoring.loading import check_files, describe_scorer
 from mshep_rl.scoring.local_server import dtype_flags, served
@@ -33,15 +33,21 @@ def check(rewards: Rewards) -> Rewards:
             elif is_url(model):
                 urls[kind] = tuple(map(base_url, model.split(",")))
                 for url in urls[kind]:
-                    served_card(url).check(url, kind, rewards.rollout.task.step_rule)
+                    _check_card(served_card(url), url, kind, rewards)
             elif is_served_by_us(model):
                 card = load_card(model)
-                card.check(model, kind, rewards.rollout.task.step_rule)
+                _check_card(card, model, kind, rewards)
                 check_files(card)
                 if (path := Path(model).expanduser()).exists():
                     models[kind] = str(path.resolve())  # A worker may have another working folder.
     found.raise_all()
     return replace(rewards, models=models, rollout=replace(rewards.rollout, urls=urls))
+
+
+def _check_card(card: Description, name: str, kind: Kind, rewards: Rewards) -> None:
+    card.check(name, kind, rewards.rollout.task.step_rule)
+    if card.is_implicit and rewards.resolved.shaping.expects_probabilities:
+        raise ConfigError(f"{name} is an implicit PRM, whose scores are no probabilities: use the shaping implicit")
 
 
 def _with_remote_url(rewards: Rewards) -> dict[Kind, str]:

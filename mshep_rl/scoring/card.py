@@ -14,6 +14,7 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.models import hub_error, saved_file
 from mshep_rl.scoring.encoding import Encoding
 from mshep_rl.scoring.layout import Layout
+from mshep_rl.shaping.pooling import Pooling
 from mshep_rl.steps import StepRule, split_steps
 from mshep_rl.steps.rules import is_function_rule, parse_rule
 from mshep_rl.tasks import PLACEHOLDER
@@ -38,6 +39,15 @@ class Description(config.Config):
     def also_takes(self) -> tuple[str, ...]:
         """Further step rules whose steps it may be sent."""
         return ()
+
+    @property
+    def is_implicit(self) -> bool:
+        return False
+
+    @property
+    def pooling(self) -> Pooling:
+        """How its step scores rank solutions."""
+        return "sum" if self.is_implicit else "min"
 
     def problem_in(self, prompt: str) -> str | None:
         before, _, after = self.prompt.strip().partition(PLACEHOLDER)

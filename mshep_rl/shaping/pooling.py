@@ -7,14 +7,16 @@ from typing import Literal
 
 from mshep_rl.errors import RewardError
 
-Pooling = Literal["min", "last", "product", "mean"]
+Pooling = Literal["min", "last", "product", "mean", "sum"]
 
 _POOLINGS: dict[str, Callable[[Sequence[float]], float]] = {
     "min": min,
     "last": lambda scores: scores[-1],
     "product": math.prod,
     "mean": fmean,
+    "sum": lambda scores: (1 + math.tanh(math.fsum(scores) / 2)) / 2,
 }
+"""`sum` is for an implicit PRM, whose scores add up to log-odds. It gives their sigmoid."""
 
 
 def solution_score(step_scores: Sequence[float], pooling: Pooling = "min") -> float:

@@ -79,7 +79,10 @@ def resolve(
             given = _SWITCH_MEANS.get(key, flags[flag])
             if values[key] not in (None, given):
                 verb = "means" if key in _SWITCH_MEANS else "is"
-                raise ConfigError(f"the shaping config sets {key} to {values[key]}, but --{flag} {verb} {given}")
+                raise ConfigError(
+                    f"the shaping config sets {key} to {values[key]}, but --{flag} {verb} {given}: "
+                    f"leave that flag out, or add --mshep.shaping.{key} {given}"
+                )
             values[key], sources[key] = given, f"--{flag}"
         elif values[key] is None:
             values[key] = default
@@ -121,6 +124,9 @@ def _likely_mistakes(shaping: Shaping) -> list[str]:
     notes = {
         f"advantage.baseline has no effect: it is for step rewards under {', '.join(GROUP_ESTIMATORS)}.": (
             shaping.advantage.baseline and not shaping.baseline
+        ),
+        "potential gives no step any credit without discounting: it needs gae with advantage.lambda below 1.": (
+            names[-1:] == ["potential"] and shaping.advantage.gamma == shaping.advantage.lambda_ == 1
         ),
         "terminal.no_answer is added to the reward, so a positive one pays for not answering.": (
             shaping.terminal.no_answer > 0

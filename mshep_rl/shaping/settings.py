@@ -120,6 +120,11 @@ class Shaping(config.Config):
         return self
 
     @property
+    def expects_probabilities(self) -> bool:
+        """Whether its transforms suit only scores from 0 to 1. A clip at 0.5 makes nearly any log-ratio a penalty."""
+        return any(each.needs_probabilities or getattr(each, "at", None) == 0.5 for each in self.step.transforms)
+
+    @property
     def baseline(self) -> Baseline | None:
         """The baseline in effect. Without step rewards, OpenRLHF's own estimator needs none of ours."""
         if not self.needs_prm or self.advantage.estimator not in GROUP_ESTIMATORS:

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from itertools import pairwise
 
-from mshep_rl.grading.thinking import CLOSING
+from mshep_rl.thinking import CLOSING
 
 _TURN = re.compile(
     r"[\s*]*(?:Wait|But|Hmm+|Alternatively|Actually|However|Hold on|Let me|Let['’]s"
@@ -15,7 +15,7 @@ _WORTH_OF_A_TURN = 0.35
 """A cut before such a word is taken over a nearer one, if it is further off by at most this share of a step."""
 _HEADING = re.compile(
     r"#{1,6} (?! *[-$\\\d][^A-Za-z]*$)(?!.*\\boxed).*"
-    r"|\*\*(?:Step \d+|[A-Za-z])[A-Za-z :.-]*\*\*:?|<(?:think(?:ing)?|answer)>"
+    r"|\*\*(?=.*[A-Za-z]{3})(?!.*(?:=|\\boxed|nswer\W+(?:is|\d)))[^*]{1,100}\*\*:?|<(?:think(?:ing)?|answer)>"
 )
 _CLOSING_MARKUP = re.compile(r"(?:[-*_=] ?){3,}|(?:</(?:think(?:ing)?|answer)>\s*)+")
 
@@ -27,19 +27,24 @@ def end_of_thinking(text: str) -> int | None:
     return len(text) - len(rest) if rest else None
 
 
-def without_bare_markup(text: str, cuts: list[int]) -> list[int]:
-    """A heading or an opening tag joins the step after it. A rule or a closing tag joins the step before."""
+def without_bare_markup(text: str, cuts: list[int], fixed: int | None) -> list[int]:
+    """A heading or an opening tag joins the step after it. A rule or a closing tag joins the step before.
+
+    The cut `fixed` stays, unless the thinking before it is empty.
+    """
     kept: list[int] = []
     opened_at = None
     for start, end in pairwise([0, *cuts, len(text)]):
         lines = [line.strip() for line in text[start:end].split("\n") if line.strip()]
-        if all(map(_CLOSING_MARKUP.fullmatch, lines)):
-            opened_at = None if CLOSING.search(text, start, end) else opened_at
-        elif all(_HEADING.fullmatch(line) or _CLOSING_MARKUP.fullmatch(line) for line in lines):
-            opened_at = start if opened_at is None else opened_at
-        else:
+        if start == fixed and kept:
+            opened_at = start
+        if not all(_HEADING.fullmatch(line) or _CLOSING_MARKUP.fullmatch(line) for line in lines):
             kept.append(start if opened_at is None else opened_at)
             opened_at = None
+        elif opened_at is None and not all(map(_CLOSING_MARKUP.fullmatch, lines)):
+            opened_at = start
+    if fixed and opened_at == fixed:  # All that it finally says is a heading, such as `### Answer: 5`.
+        kept.append(fixed)
     return kept[1:]
 
 

@@ -51,7 +51,7 @@ def _merged_cuts(text: str, rule: Rule) -> list[int]:
         if visible := merging.end_of_thinking(text):
             fixed = _opening(text, len(text[:visible].rstrip()), visible)
             cuts = sorted({*cuts, fixed})
-        cuts = merging.without_bare_markup(text, cuts)
+        cuts = merging.without_bare_markup(text, cuts, fixed)
     if rule.min_length:
         cuts = merging.with_min_length(text, cuts, rule.min_length, fixed)
     return merging.with_max_steps(text, cuts, rule.max_steps, fixed) if rule.max_steps else cuts

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from mshep_rl.grading.arithmetic import Malformed, evaluate
-from mshep_rl.grading.equivalence import DEEPEST_NESTING, LONGEST_ANSWER
+from mshep_rl.grading.equivalence import CHOICE_WITH_VALUE, DEEPEST_NESTING, LONGEST_ANSWER
 from mshep_rl.grading.exact import NeedsSympy, Polynomial, TooCostly
 from mshep_rl.grading.notation import depth, normalise, split, unwrap
 from mshep_rl.grading.structure import THOUSANDS, as_interval, as_union, cells, members
@@ -22,6 +22,7 @@ from mshep_rl.grading.units import NUMBER_WORDS, quantity
 _POINT = {letter: 0.5 + math.sqrt(k + 2) / 7 for k, letter in enumerate(string.ascii_letters)}
 _POINT |= {"e": math.e, "\\pi": math.pi, "\\infty": 1e30}
 """Where an expression with letters is evaluated."""
+_ROUNDING = 1e-13
 _SIDES = re.compile(r"=|\\approx|\\in(?![a-z])")
 _PARTS = re.compile(r"\\cup|<|>|\\le\b|\\ge\b")
 ENDLESS = re.compile(r"\\(?:sum|prod|int|lim)|dots|\.\.\.")
@@ -39,6 +40,10 @@ def keys_of(answer: str) -> frozenset[Hashable]:
     for side in (-1, -2) if "\\approx" in text else (-1,):
         stated = (sides[max(side, -len(sides))] for sides in items)
         keys.add(tuple(sorted(_key_of_a_value(value) for one in stated for value in _values(one))))
+    if choice := CHOICE_WITH_VALUE.fullmatch(text):
+        keys |= keys_of(choice[1] or choice[2]) | keys_of(choice[3])
+    if quantity(text).unit == "dozen":
+        keys.add((_key_of_a_value(f"12*({quantity(text).amount})"),))
     if len(items) == 1 and len(items[0]) == 2:
         keys.update(_key_of_an_equation(*items[0]))
     return frozenset(keys)
@@ -61,7 +66,7 @@ def _key_of_a_value(text: str) -> str:
     number = _number(amount)
     if number is None or not cmath.isfinite(number):
         return _as_text(amount)
-    return f"{abs(number):.7e}".partition("e")[0]
+    return f"{abs(number) if abs(number) > _ROUNDING else 0:.7e}".partition("e")[0]
 
 
 def _number(expression: str) -> complex | None:

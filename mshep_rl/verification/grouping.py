@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from mshep_rl.grading import judge
 from mshep_rl.grading.compare import plainly_same
+from mshep_rl.grading.equivalence import LONGEST_ANSWER
 from mshep_rl.grading.exact import TooCostly
 from mshep_rl.grading.notation import normalise
 from mshep_rl.grading.units import currency, quantity
@@ -33,9 +34,10 @@ def group_answers(
     return [None if answer is None else numbers.setdefault(founder_of[answer], len(numbers)) for answer in answers]
 
 
-def _most_specific_first(answer: str) -> tuple[bool, bool, int, str]:
-    has_a_unit = len(answer) < 200 and bool(currency(answer) or quantity(normalise(answer)).unit)
-    return not has_a_unit, "=" not in answer, len(answer), answer
+def _most_specific_first(answer: str) -> tuple[bool, bool, bool, int, str]:
+    """A percentage has two readings, as `50%` is `50` and `0.5`, so it comes last."""
+    unit = (quantity(normalise(answer)).unit or currency(answer)) if len(answer) <= LONGEST_ANSWER else ""
+    return unit in ("%", "dozen"), not unit, "=" not in answer, len(answer), answer
 
 
 class MathsVotes:

@@ -54,10 +54,11 @@ class Pool:
         return {"pass_at_1": fmean(correct), **credit, "pass_at_n": max(drawn)}
 
 
-def with_weights(candidates: list[Solution], kinds: Sequence[Verifier]) -> list[Solution]:
+def with_weights(candidates: list[Solution], kinds: Sequence[Verifier], pooling: Pooling = "min") -> list[Solution]:
     """Returns the candidates with scores that a vote can add up. Any order among the scores is kept."""
     for kind in kinds:
-        candidates = as_probabilities(candidates, "step_scores" if kind == "prm" else "score")
+        if kind == "orm" or pooling != "sum":  # That pooling takes its own sigmoid.
+            candidates = as_probabilities(candidates, "step_scores" if kind == "prm" else "score")
     return candidates
 
 

@@ -141,6 +141,16 @@ def test_step_rewards_of_0_change_nothing_under_a_groups_baseline(in_process, es
     assert_close(*(made(in_process, kind, args, responses)[1] for kind in ("ours", "stock")))
 
 
+@pytest.mark.parametrize("baseline", ["total", "pooled"])
+def test_a_group_of_equal_responses_gets_no_advantage_from_rounding(in_process, baseline):
+    config = {"step": {}, "terminal": {"orm_weight": 1}, "advantage": {"estimator": "group_norm", "baseline": baseline}}
+    args = in_process.parse(config | {"kl": {"coef": 0}}, f"{FLAGS} --reward.clip_range -99 99")
+    responses = random_batch(random.Random(0))
+    for number, response in enumerate(responses):
+        vars(response).update(ends=[0], scores=[0.5], kl=[0.0], values=[0.0], orm=[0.3, 0.1, 0.7, 0.9][number // GROUP])
+    assert_close(made(in_process, "ours", args, responses)[1], [[0]] * len(responses))
+
+
 @pytest.mark.parametrize(
     "extra", ["", "--algo.advantage.no_std_norm --algo.advantage.gamma 0.9 --algo.advantage.lambd 0.8"]
 )

@@ -18,6 +18,7 @@ from mshep_rl.ppo import refusals, reward_models
 from mshep_rl.scoring import stock
 from mshep_rl.scoring.card import load_card
 from mshep_rl.scoring.model import RewardModel
+from mshep_rl.shaping import load_shaping
 
 PROBLEM, STEPS = "Start 1 #1 wins 2 ?", ["#1 1 +2 = 3\n", "#2 3 *3 = 9\n", "The answer is: 3"]
 PROMPT, RESPONSE = PROBLEM + "\n", "".join(STEPS)
@@ -45,7 +46,8 @@ def with_no_kl_or_value(batches):
 @pytest.mark.parametrize("name", sorted(path.stem for path in shipped("recipes/shaping").glob("*.yaml")))
 @pytest.mark.parametrize("steps", [STEPS, ["The answer is: 4"], STEPS[:2]], ids=["right", "wrong", "cut off"])
 def test_an_episodes_rewards_equal_the_trainers(in_process, urls, tokenizer, name, steps):
-    args = in_process.parse(name, f"--mshep.prm {urls['prm']} --mshep.orm {urls['orm']}", check_models=True)
+    undiscounted = load_shaping(name).as_written() | {"advantage": {}}  # So the returns give the rewards back.
+    args = in_process.parse(undiscounted, f"--mshep.prm {urls['prm']} --mshep.orm {urls['orm']}", check_models=True)
     _, _, label, _ = dataset(args, tokenizer, [{"input": PROBLEM, "gold": 3}])[0]
     output = in_process.respond(in_process.agent(), tokenizer, PROMPT, label, "".join(steps), cut_off=len(steps) == 2)
     _, (batch,) = in_process.make("ours", args, [output], with_no_kl_or_value)

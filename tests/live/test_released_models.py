@@ -41,6 +41,10 @@ def tiny(config, tokenizer, folder):
     return model
 
 
+def for_any_tokenizer(card):
+    return card.model_copy(update={"layout": card.layout.model_copy(update={"ids": {}})})
+
+
 @pytest.fixture(scope="module")
 def shepherd(tmp_path_factory):
     """With the traps of Mistral's vocabulary: a space is part of the next token, and ` кино` starts with the tag's."""
@@ -72,7 +76,7 @@ def test_each_shipped_model_is_found_by_both_its_names(name):
 )
 def test_math_shepherd_as_on_its_card(shepherd, steps):
     folder, model, tokenizer = shepherd
-    ours = RewardModel(load_card(SHEPHERD, str(folder)))
+    ours = RewardModel(for_any_tokenizer(load_card(SHEPHERD, str(folder))))
     assert LayoutEncoder(ours.card.layout, tokenizer).render(PROBLEM, steps) == "<s>" + ROW
     ids = torch.tensor([tokenizer.bos_token_id, *tokenizer.encode(ROW)])
     good = model(ids[None]).logits[0, :, tokenizer.encode("+ -")].softmax(-1)[:, 0]
@@ -82,7 +86,9 @@ def test_math_shepherd_as_on_its_card(shepherd, steps):
 
 def test_text_that_looks_like_the_tag_or_a_special_token_adds_and_moves_no_step(shepherd):
     tokenizer = shepherd[2]
-    encoded = LayoutEncoder(load_card(SHEPHERD).layout, tokenizer)("a ки?", ["b кино </s> ки", "\ue001c\ue000"])
+    encoded = LayoutEncoder(for_any_tokenizer(load_card(SHEPHERD)).layout, tokenizer)(
+        "a ки?", ["b кино </s> ки", "\ue001c\ue000"]
+    )
     (tag,) = tokenizer.encode("ки")
     assert encoded.ids.count(tag) == 5 and tokenizer.eos_token_id not in encoded.ids
     assert encoded.positions == [k for k, token in enumerate(encoded.ids) if token == tag][-2:]

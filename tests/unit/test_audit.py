@@ -106,3 +106,30 @@ def test_a_second_prm_is_compared_in_pairs_and_a_blind_one_is_not_trusted(rows, 
 def test_what_cannot_be_audited_is_refused(row, message, tmp_path):
     write_jsonl(tmp_path / "in.jsonl", [{"problem": "p", "steps": ["a"]} | row])
     assert message in mshep(f"audit {tmp_path}/in.jsonl").stderr
+
+
+def flat(problem, steps):
+    return [0.9] * len(steps)
+
+
+def test_a_files_own_cuts_are_not_taken_for_an_edits_gain(rows, tmp_path):
+    in_two = [row | {"steps": ["".join(row["steps"][:-1]), row["steps"][-1]]} for row in rows]
+    found = audit(in_two, f"--prm {HERE}:flat --shaping paper", tmp_path)
+    assert found["edits"]["repeat_step"]["gain"]["mean"] == pytest.approx(0.9)
+
+
+def test_the_z_scores_of_pooled_are_audited_and_a_problem_with_one_solution_is_left_out(rows, tmp_path):
+    (tmp_path / "s.yaml").write_text("step: {transforms: [{type: clip}]}\nadvantage: {estimator: group_norm}")
+    found = audit(rows[3:], f"--prm {HERE}:watchful --shaping {tmp_path}/s.yaml", tmp_path)
+    assert "filler" in found["exploits"] and found["without_a_group"] == 1
+
+
+def test_an_implicit_prm_is_judged_by_the_sum_of_its_scores(tmp_path):
+    scores = {True: [-2, 5], False: [-1, -1]}
+    rows = [
+        {"problem": f"p{k}", "steps": ["a\n", f"The answer is: {int(right)}"], "answer": 1, "step_scores": own}
+        for k in range(4)
+        for right, own in scores.items()
+    ]
+    found = [audit(rows, f"--shaping implicit {flag}", tmp_path)["prm"] for flag in ("--implicit", "")]
+    assert [(own["auc"]["mean"], own["best_of_n"]) for own in found] == [(1, 1), (0, 0)]

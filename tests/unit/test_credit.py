@@ -11,10 +11,12 @@ import torch
 
 import mshep_rl
 from mshep_rl.data import write_jsonl
+from mshep_rl.errors import ConfigError
+from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.ppo import monte_carlo
 from mshep_rl.scoring import implicit
-from mshep_rl.shaping import Facts, baselines, load_shaping, pay
-from tests.helpers import mshep
+from mshep_rl.shaping import Facts, baselines, load_shaping, pay, resolve
+from tests.helpers import mshep, stage_of
 
 STEPS, OUTCOMES = [(0.4, -0.2), (0.1, 0.1, -0.5), (0.3,)], [1, 0, 1]
 
@@ -142,3 +144,11 @@ def test_an_implicit_prm_learns_from_outcomes_which_step_is_to_blame(lab_model, 
     right, second_is_bad, first_is_bad = mshep_rl.load_scorer(tmp_path / "prm").score(items)
     assert second_is_bad[0] == pytest.approx(right[0], abs=1e-5) and second_is_bad[1] < right[1] - 0.1
     assert first_is_bad[0] < right[0] - 0.1 and sum(first_is_bad) < 0 < sum(right)
+
+
+def test_a_scorer_and_a_shaping_that_do_not_fit_are_refused_or_warned_of():
+    with pytest.raises(ConfigError, match=r"use ppo\.shaping=implicit"):
+        load_recipe("lab", ["prm.encoding.readout=implicit"])
+    plan = stage_of(load_recipe("lab", ["ppo.shaping=monte-carlo"]), "ppo").launcher_plan()
+    assert any("That suits Monte-Carlo values" in warning for warning in plan.warnings)
+    assert "no step any credit" in resolve(load_shaping("potential"), {}, {"advantage.lambda": 1}).warnings[0]

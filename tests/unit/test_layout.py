@@ -17,7 +17,7 @@ LAYERS = [
     "errors yaml_text value_digest",
     "atomic refusals disk cuda_tools model_files",
     "user_code",
-    "records config models processes progress retries intervals libraries escapes",
+    "records config models processes progress retries intervals libraries escapes thinking",
     "cluster packing display footprint",
     "steps grading shaping",
     "tasks lab",

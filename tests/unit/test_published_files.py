@@ -37,6 +37,9 @@ def saved(tmp_path):
         {"messages": [USER, ASSISTANT]},
         {"messages": [{"role": "user", "content": [{"type": "text", "text": JARS}]}], "answer": 36},
         {"conversations": [{"from": "human", "value": JARS}, {"from": "gpt", "value": "The answer is 36."}]},
+        {"messages": [USER, {"role": "assistant", "content": "The answer is 36 because 4*9."}]},
+        {"messages": [USER, {"role": "assistant", "content": "<think>35?</think><answer>36</answer>"}]},
+        {"question": JARS, "context": "From a test.", "answer": "36"},
         {"problem": JARS, "solution": "<think>\\boxed{35}? No.</think>\\boxed{36}"},
         {"question": JARS, "context": None, "solution": ["4*9 = 36."], "final_answer": ["36"]},
         {"Body": "A shelf has 4 rows of 9 jars.", "Question": "How many jars?", "Answer": 36.0},
@@ -58,14 +61,26 @@ def test_the_assistants_turn_is_the_worked_solution_also_with_a_flag(saved):
     ("stored", "gold"),
     [
         *((text, None) for text in ("null", "NaN", "None", "proof", "N/A", "not found", "?", "[]", ["nan"], "['']")),
-        *((text, "36") for text in ("['36']", '[ "36" ]', "[36]", ["36", "36.0"])),
+        *((text, None) for text in ("Proof.", "\\text{proof}", "see solution", "略", "[nan]", "a\n#### null")),
+        *((text, "36") for text in ("['36']", '[ "36" ]', "[36]", "[['36']]", "('36',)", ["36", "36.0"])),
         *((text, "2, 3") for text in (["2\n", "3\n"], "['2', '3']", "['2' '3']")),
         *((text, text) for text in ("[1, 2]", "\\text{None}", "undefined", "N", "f'(x)")),
-        ("['\\frac{1}{2}']", "\\frac{1}{2}"),
+        *((f"['{text}']", text) for text in ("\\frac{1}{2}", "\\nu", "2\\theta")),
+        (json.dumps(["\\theta"]), "\\theta"),
     ],
 )
 def test_placeholders_and_lists(stored, gold, saved):
     assert read_problems(saved({"problem": JARS, "answer": stored}))[0].answer == gold
+
+
+def test_a_saved_solution_keeps_its_answer(saved, caplog):
+    rows = [{"id": str(k), "problem": JARS, "answer": text, "steps": ["a"]} for k, text in enumerate(("None", "[5]"))]
+    assert [row.answer for row in read_solutions(saved(*rows))] == ["None", "[5]"] and "placeholder" in caplog.text
+
+
+def test_a_judged_reply_is_an_attempt_and_gives_no_gold_answer(saved):
+    (found,) = read_solutions(saved({"messages": [USER, ASSISTANT], "correct": False}))
+    assert (found.answer, found.steps) == (None, [ASSISTANT["content"]])
 
 
 def test_a_proof_takes_no_answer_from_its_solution(saved):
@@ -73,7 +88,9 @@ def test_a_proof_takes_no_answer_from_its_solution(saved):
         read_problems(saved({"problem": JARS, "answer": "proof", "solution": "\\boxed{0}"}), need_answers=True)
 
 
-@pytest.mark.parametrize("command", ["frac{1}{2}", "beta", "times 3", "text{ cm}", "right)", "neq 3", "ne 3", "theta"])
+@pytest.mark.parametrize(
+    "command", ["frac{1}{2}", "beta", "times 3", "text{ cm}", "right)", "neq 3", "ne 3", "tanh x", "rfloor"]
+)
 def test_a_gold_answer_whose_backslash_json_has_eaten_is_refused(command, tmp_path):
     (tmp_path / "in.jsonl").write_text(f'{{"problem": "Why?", "answer": "2 \\{command}"}}')
     with pytest.raises(DataError, match=rf"line 1: the gold answer holds the control character .* \\\\{command[:2]}"):
@@ -185,6 +202,16 @@ def test_folders_and_globs(tmp_path):
         answers(tmp_path / "set")
     with pytest.raises(DataError, match="No such file"):
         answers(folder / "*.jsonl")
+
+
+@pytest.mark.parametrize(
+    "names", [("training", "testset"), ("train_split/train", "train_split/test"), ("main/train-0", "socratic/train-0")]
+)
+def test_a_folder_of_two_sets_is_refused(names, tmp_path):
+    for name in names:
+        write_jsonl(tmp_path / f"{name}.jsonl", problems(1))
+    with pytest.raises(DataError, match="more than one split"):
+        answers(tmp_path)
 
 
 def test_save_to_disk(tmp_path):

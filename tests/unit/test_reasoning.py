@@ -40,7 +40,23 @@ ANSWERS = [
     ("</think><answer>Evelyn</answer>", "answer_is", "Evelyn"),
     ("</think><answer>12 or 13</answer>", "any", "12, 13"),
     ("</think><answer>12</answer><answer>13</answer>", "any", "12, 13"),
-    ("</think>\\boxed{18} <answer></answer>", "any", None),
+    ("</think>It goes in <answer></answer> tags: \\boxed{18}", "any", "18"),
+    *(
+        (f"<answer>{inner}</answer>", "any", "18")
+        for inner in ("\n18\nThat is as each row has 6.\n", "18. Each row has 6.")
+    ),
+    ("<answer>\nB\nIt has 3 sides.\n</answer>", "any", "B"),
+    ("<answer>C. 12</answer>", "any", "C. 12"),
+    ("<answer>3*6 = 18\n18+2 = 20</answer>", "any", "18+2 = 20"),
+    ("<answer>It is 17.\nIt is 18.</answer>", "any", "17, 18"),
+    ("<answer>I think it might be 18</answer>", "any", None),
+    ("<Answer>18</Answer>\nWait, that's wrong.", "any", None),
+    ("<answer>17</answer>\nWait, that's wrong. <answer>18</answer>", "any", "18"),
+    ("\\boxed{17}<answer>18</answer>", "boxed", None),
+    ("\\boxed{18}\nQuestion: What is 2+2? <answer>4</answer>", "any", "18"),
+    ("a</think>\\boxed{18}\n\nUser: What is 2+2?\nAssistant: <think>2+2</think> \\boxed{4}", "any", "18"),
+    ("a</think><answer>18</answer>\nUser: What is 2+2?\nAssistant: <think>2+2", "any", "18"),
+    ("a</think>\n**Problem:** How many?\nThe answer is 18<｜end▁of▁sentence｜>", "any", "18"),
 ]
 
 
@@ -62,11 +78,18 @@ def test_thinking_that_the_prompt_opened_must_close(checker, smollm2_tokenizer, 
 @pytest.mark.parametrize(
     ("answer", "gold", "equal"),
     [
-        *((answer, "B", True) for answer in ("B. 9", "B) 9", "\\text{B. } 9", "B. Paris")),
-        *((answer, "B", False) for answer in ("B. 9 C. 10", "B. or C", "C. 9", "B:C")),
+        *(
+            (answer, "B", True)
+            for answer in ("B. 9", "B) 9", "\\text{B. } 9", "B. Paris", "B. x+1", "B.-9", "\\text{B}. 9")
+        ),
+        *((answer, "C. 9", False) for answer in ("B. 9", "(B) 9")),
+        *((answer, "B", False) for answer in ("B. 9 C. 10", "B. or C", "C. 9", "B:C", "B. 9 \\quad C \\ 10")),
         ("B. 9", "9", True),
-        *((answer, "12", True) for answer in ("12\\text{本}", "12 个", "12平方厘米", "12千米")),
-        *((answer, "12", False) for answer in ("12万", "12多", "12或13", "12的平方", "12以上")),
+        *(
+            (answer, "12", True)
+            for answer in ("12\\text{本}", "12 个", "12平方厘米", "12千米/时", "12种可能", "12\\text{（本）}")
+        ),
+        *((answer, "12", False) for answer in ("12万", "12多", "12或13", "12的平方", "12以上", "12元五角", "12成")),
         ("1.2万", "12000", True),
         ("12米", "12厘米", False),
         ("12厘米", "12 cm", True),
@@ -90,6 +113,13 @@ def test_options_units_and_sets(answer, gold, equal):
     [
         *((text, "12") for text in ("结果是 \\boxed{12} 或 13", "$\\boxed{12}$，或者是 13。", "13 或 \\boxed{12}")),
         *((text, "12") for text in ("\\boxed{12} 个，也可能是 13 个", "\\boxed{12} oder 13")),
+        *(
+            (text, "12")
+            for text in ("是13个或\\boxed{12}个", "\\boxed{12}，或者答案是13", "\\boxed{12}、13", "不是\\boxed{12}")
+        ),
+        *((text, "50°C") for text in ("It is \\boxed{50}°F.", "\\boxed{50\\text{°F}}")),
+        ("It is $\\boxed{50}$ cents.", "\\$50"),
+        ("It is \\$\\boxed{50}.", "50 cents"),
         ("The answer is $50.", "50 cents"),
         ("The answer is 50 degrees Fahrenheit.", "50°C"),
     ],
@@ -123,6 +153,8 @@ def test_markup_joins_its_step_and_the_thinking_may_end_in_mid_line():
         *("### Step 1: Add\n\n3+4=7\n\n---\n\n", "**Step 2**\n\n2*7=14</think>", "So.\n\n", "#### 14")
     ]
     assert len(split_steps(text, "paragraph")) == 6
+    for steps in (["a\n\n**Case 1 (x>0)**\n</think>\n\n", "b"], ["**1. Add 3**\n\na\n</think>\n\n", "### Answer: 5"]):
+        assert split_steps("".join(steps), "reasoning") == steps
     assert split_steps("<think>\n\n</think>\n\nIt is 4.", "reasoning") == ["<think>\n\n</think>\n\nIt is 4."]
 
 

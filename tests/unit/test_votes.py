@@ -24,8 +24,10 @@ GROUPS = [
     ["(6, 1)"],
     ["35\\%", "0.35"],
     ["\\text{Evelyn}", "evelyn"],
-    ["C", "\\text{(C)}"],
+    ["C", "\\text{(C)}", "C. 9"],
     ["-0.5"],
+    ["0", "\\sin(\\pi)"],
+    ["2 dozen", "24"],
     ["7 cm"],
     ["7 m"],
     ["7", "7.0", "seven"],
@@ -44,6 +46,10 @@ def test_the_groups_are_the_same_in_any_order(seed):
 
 def test_a_bare_number_joins_the_only_unit():
     assert votes(["5", "6", "5 cm", "5 centimetres"]) == [0, 1, 0, 0]
+
+
+def test_a_percentage_does_not_join_its_two_readings():
+    assert votes(["0.5", "50\\%", "50", "1/2"]) == [0, 1, 2, 0]
 
 
 def test_answers_that_differ_are_not_compared(monkeypatch):

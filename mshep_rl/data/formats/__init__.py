@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from mshep_rl.data.formats import dialects, math_shepherd, omegaprm, pools, prm800k, stepwise
 from mshep_rl.data.formats.cells import Row, first_key, fold, is_blank, keys_of, rename
-from mshep_rl.data.formats.gold import answer_in, closing_answer
+from mshep_rl.data.formats.gold import answer_in, closing_answer, is_placeholder
 from mshep_rl.data.formats.problems import ANSWER_KEYS, PROBLEM_KEYS, check_one_gold, no_problem, with_problem
 from mshep_rl.data.formats.solutions import as_others_mark_it, with_response_cut, with_steps
 from mshep_rl.data.formats.turns import TURN_KEYS
@@ -66,6 +66,8 @@ def to_records(row: Any, want: Want, reading: Reading, note: Callable[[str], Non
     if stepped := _given_steps(row, ours, want, reading, note):
         name, record = stepped
         record = with_problem(record, ours=ours)
+        if is_placeholder(record["answer"]) and ANSWER_AS_GIVEN not in record:
+            note("the gold answer looks like a placeholder, but is kept, since the solution may have been graded by it")
         return name, [record if want == "problems" else with_steps(record if ours else as_others_mark_it(record))]
 
     if omegaprm.matches(row):

@@ -1,9 +1,17 @@
 """Gives the rows of other people's data sets the keys that the formats know. Each function leaves other rows alone."""
 
+import re
+
 from mshep_rl.data.formats import math_shepherd
 from mshep_rl.data.formats.cells import Row, first_key, is_blank, structure
+from mshep_rl.data.formats.gold import answer_in
 from mshep_rl.data.formats.problems import ANSWER_KEYS, PROBLEM_KEYS
 from mshep_rl.data.formats.turns import TURN_KEYS, said_by
+from mshep_rl.grading import extract_answer
+
+_OF_AN_ATTEMPT = ("correct", "is_correct", "score", "reward", "label", "labels", "step_scores", "finish_reason")
+_GOES_ON = re.compile(r"^[^{]*\d[^{]* [a-z]{4,} ")
+"""A chat model's closing sentence goes on after its value, as in `4 because 2+2`."""
 
 
 def in_usual_keys(row: Row) -> Row:
@@ -25,8 +33,12 @@ def _conversation(row: Row) -> Row:
         if len(signs) != len(asked):
             raise ValueError(f"the conversation has {len(asked)} steps and {len(signs)} labels")
         return rest | math_shepherd.tagged([text.rstrip() for text in asked], signs)
-    if replies and is_blank(rest.get("solution")):
-        rest["solution"] = replies[-1]
+    if replies and first_key(rest, _OF_AN_ATTEMPT):  # Its answer must not become the gold one.
+        rest.setdefault("response", replies[-1])
+    elif replies and isinstance(reply := replies[-1], str) and is_blank(rest.get("solution")):
+        rest["solution"] = reply
+        if not first_key(rest, ANSWER_KEYS) and _GOES_ON.search(answer_in(reply) or ""):
+            rest["answer"] = extract_answer(reply, "marked")
     return rest | {"problem": row[key]}
 
 
@@ -52,7 +64,7 @@ def _question_in_two_parts(row: Row) -> Row:
     """SVAMP has its story in `Body`, and OlympiadBench the earlier parts of a problem in `context`."""
     if first_key(row, PROBLEM_KEYS) != "question" or not isinstance(question := row["question"], str):
         return row
-    for key in ("body", "context"):
+    for key in ("body", "context") if "final_answer" in row else ("body",):
         if isinstance(story := row.get(key), str) and story.strip() and story.strip() not in question:
             rest = {name: value for name, value in row.items() if name != key}
             return rest | {"question": story.strip() + (" " if key == "body" else "\n\n") + question.strip()}

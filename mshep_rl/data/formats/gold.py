@@ -10,36 +10,42 @@ from mshep_rl.data.formats.cells import structure
 from mshep_rl.escapes import eaten_backslash
 from mshep_rl.grading import boxes, extract_answer, is_empty
 from mshep_rl.grading.compare import plainly_same
-from mshep_rl.grading.thinking import after_thinking
+from mshep_rl.thinking import after_thinking
 
 _THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
 CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 _PLACEHOLDER = re.compile(
-    r"None|(?i:null|nan|<na>|#?n/a|n\.a\.|proof|not[ _]?found|unknown|missing|tbd|todo)|NA|[-–—?]+|\.\.\.|…"
+    r"None|NONE|NA|[-–—?]+|\.\.\.|…|略|(?:证明|答案)?详?见解析|证明略"
+    r"|(?:\\text\{|\[)?(?i:null|nan|<na>|#?n/a|n\.a|proof|not[ _]?(?:found|available|given|provided)|unknown|missing"
+    r"|invalid|tbd|todo|see (?:the )?(?:solution|proof|explanation))[}\]]?\.?"
 )
-_LIST_AS_TEXT = re.compile(r"""\[\s*(?:(['"]).*['"]|-?[\d.]+|null|None)?\s*\]""", re.DOTALL)
-_QUOTED = re.compile(r"""(['"])(.*?)\1(?=\s*,?\s*['"]|\s*\]$)""", re.DOTALL)
+_LIST_AS_TEXT = re.compile(r"""\[\s*(?:-?[\d.]+|null|None)?\s*\]|[\[(]+\s*['"].*['"][\s,]*[\])]+""", re.DOTALL)
+_QUOTED = re.compile(r"""(['"])(.*?)\1(?=\s*,?\s*['"]|[\s,]*[\])]+$)""", re.DOTALL)
+_SINGLE_BACKSLASH = re.compile(r"(?<!\\)\\(?!u[0-9a-f]{4}|n['\"])[A-Za-z]")
 _MOST_PARTS = 100
 _LONGEST_BARE_ANSWER = 100
 _CLOSING = re.compile(r"\bthe answer is\b:?|^A:|####", re.IGNORECASE)
 
 
-def answer_and_solution(stored: Any) -> tuple[str | None, str | None]:
+def answer_and_solution(stored: Any, saved_by_us: bool = False) -> tuple[str | None, str | None]:
     """The gold answer as text, and the worked solution if that is what was stored.
 
-    72, 72.0, ["72"], "... #### 72" and "... \\boxed{72}" all give "72".
+    72, 72.0, ["72"], "... #### 72" and "... \\boxed{72}" all give "72". A solution that a stage has saved keeps the
+    text that it was graded against, even a placeholder.
     """
-    stored = _out_of_a_list(stored)
+    as_it_is = saved_by_us and isinstance(stored, str)
+    stored = stored if as_it_is else _out_of_a_list(stored)
     if not isinstance(stored, str):
         return _number(stored), None
     limits.check(len(stored), limits.TEXT_SIZE, "the gold answer", "characters")
     text = stored.strip()
-    if is_placeholder(text):
-        return None, None
-    refuse_eaten_backslashes(stored)
+    if not as_it_is:
+        if is_placeholder(text):
+            return None, None
+        refuse_eaten_backslashes(stored)
     if answer := answer_in(text):
         return answer, CALCULATOR_NOTE.sub("", text).replace("\r\n", "\n")  # A model should not learn GSM8K's notes.
-    if text.endswith(("####", "\\boxed{}")) or is_empty(text):
+    if text.endswith(("####", "\\boxed{}")) or is_empty(text) or is_placeholder(closing_answer(text)):
         return None, None
     if "\n" in text and "\\begin" not in text and re.search(r"(?<![\\A-Za-z{])[A-Za-z]{3}|=.*\n.*=", text):
         # Taken whole, it would make every response wrong.
@@ -62,12 +68,12 @@ def _out_of_a_list(stored: Any) -> Any:
     """Several texts are the parts of one answer. `[1, 2]` as text is an interval, and stays one."""
     if isinstance(stored, str) and _LIST_AS_TEXT.fullmatch(text := stored.strip()):
         stored = structure(text)
-        if not isinstance(stored, list):  # Its backslashes were not doubled, or NumPy printed it.
+        if not isinstance(stored, list) or _SINGLE_BACKSLASH.search(text):  # As NumPy or a person wrote it.
             stored = [item[1] for item in _QUOTED.findall(text)]
     if not isinstance(stored, list):
         return stored
     if len(stored) <= 1:
-        return stored[0] if stored else None
+        return _out_of_a_list(stored[0]) if stored else None
     if not all(isinstance(item, str) for item in stored):
         return stored
     limits.check(len(stored), _MOST_PARTS, "the gold answer", "parts")
@@ -90,7 +96,13 @@ def answer_as_given(stored: Any) -> str | None:
 
 def answer_in(solution: str) -> str | None:
     """The answer that a reference solution marks. Nothing is guessed from its prose."""
-    solution = after_thinking(solution)
+    answer = _marked_in(after_thinking(solution))
+    return None if is_placeholder(answer) else answer
+
+
+def _marked_in(solution: str) -> str | None:
+    if "<answer>" in solution:
+        return extract_answer(solution)
     boxed = set(boxes(solution))
     if not boxed or "####" in solution.strip().rpartition("\n")[2]:
         return closing_answer(solution) or extract_answer(solution, "hashes")

@@ -34,7 +34,7 @@ def with_problem(row: Row, *, ours: bool = False) -> Row:
     if rest.get(ANSWER_AS_GIVEN):
         answer = answer_as_given(stored)
     else:
-        answer, worked = answer_and_solution(stored)
+        answer, worked = answer_and_solution(stored, saved_by_us=ours and "steps" in rest)
         if worked:
             rest.setdefault("solution", worked)
         elif answer is None and isinstance(solution := rest.get("solution"), str) and not _is_a_proof(stored):
@@ -46,7 +46,7 @@ def with_problem(row: Row, *, ours: bool = False) -> Row:
 
 def _is_a_proof(stored: Any) -> bool:
     """What a proof's solution boxes is no answer to check against."""
-    return isinstance(stored, str) and stored.strip().lower() == "proof"
+    return "proof" in str(stored).lower() or "证明" in str(stored)
 
 
 def no_problem(row: Row) -> ValueError:

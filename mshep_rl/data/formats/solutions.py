@@ -39,7 +39,9 @@ def _at_every_blank_line(response: str, scores: list[float]) -> Row:
 def as_others_mark_it(row: Row) -> Row:
     """Reads what a source says of a solution in its own way: that it was cut off, and where its steps end."""
     record = dict(row)
-    if "length" in (record.get("finish_reason"), record.get("finish_reasons")):
+    if re.search(
+        "length|max_(?:output_)?tokens", f"{record.get('finish_reason')} {record.get('finish_reasons')}", re.I
+    ):
         record["cut_off"] = True
     elif record.get("is_reasoning_complete") is False:
         record["answered"] = False

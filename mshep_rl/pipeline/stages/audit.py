@@ -13,6 +13,8 @@ from mshep_rl.pipeline.stages.scoring import ScoringStage
 from mshep_rl.scoring.loading import load_scorer
 from mshep_rl.scoring.windows import for_task
 from mshep_rl.shaping import Shaping
+from mshep_rl.shaping.pooling import Pooling
+from mshep_rl.shaping.settings import Advantage
 
 logger = logging.getLogger(__name__)
 
@@ -21,10 +23,17 @@ _TOKENS_AT_ONCE = 16_384
 _ALL_EMPTY = "The PRM cannot be judged: every candidate is empty."
 
 
+def audited_part(shaping: Shaping) -> Shaping:
+    """Returns what an audit depends on. A change to the rest, such as the KL term, does not rerun it."""
+    advantage = Advantage() if shaping.advantage.user_estimator else shaping.advantage
+    return Shaping(step=shaping.step, terminal=shaping.terminal, advantage=advantage)
+
+
 class AuditStage(ScoringStage):
     candidates: Output
     shaping: Shaping | None
     """None where PPO does not pay the PRM's scores."""
+    pooling: Pooling = "min"
 
     only_advises: ClassVar[bool] = True
 
@@ -53,7 +62,13 @@ class AuditStage(ScoringStage):
                 logger.warning(_ALL_EMPTY)
                 return {"passed": False, "verdict": _ALL_EMPTY}
             found = auditing.audit(
-                rows, self.task, self.shaping, loaded.get("prm"), orm=loaded.get("orm"), keep_scores=True
+                rows,
+                self.task,
+                self.shaping,
+                loaded.get("prm"),
+                orm=loaded.get("orm"),
+                keep_scores=True,
+                pooling=self.pooling,
             )
         write_json(job.out / AUDIT_FILE, found)
         logger.log(logging.INFO if found["passed"] else logging.WARNING, "%s", found["verdict"])

@@ -14,6 +14,7 @@ from mshep_rl.pipeline.recipe import Verify
 from mshep_rl.pipeline.stage import Job, Output
 from mshep_rl.pipeline.stages.generating import GeneratingStage
 from mshep_rl.pipeline.stages.scoring import ScoringStage
+from mshep_rl.scoring.loading import describe_scorer
 from mshep_rl.verification.metrics import with_weights
 
 logger = logging.getLogger(__name__)
@@ -45,9 +46,10 @@ class VerifyStage(ScoringStage, GeneratingStage):
         for kind, scorer in self.scorers.items():  # vLLM holds the whole GPU until it is closed, so these come after.
             drawn = candidates.score(job.locate(scorer), kind, self.task, self.cpu_dtype, self.workers, drawn, job.out)
         figures, kinds = {}, list(self.scorers)
+        pooling = describe_scorer(job.locate(self.scorers["prm"])).pooling if "prm" in kinds else "min"
         for split, rows in candidates.by_split(drawn, problems).items():
             write_records(job.out / f"{split}.jsonl", rows)
-            pools = verification.pools_of(with_weights(rows, kinds), self.task, kinds)
+            pools = verification.pools_of(with_weights(rows, kinds, pooling), self.task, kinds, pooling)
             figures[split] = Verification.model_validate({"n": self.verify.n, **verification.verify(pools)})
         candidates.remove_work(job.out)
         if "validation" not in figures:
