@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
+import torch
 from openrlhf.trainer import ppo_trainer, ppo_trainer_async
 from openrlhf.utils.logging_utils import init_logger
 
@@ -30,13 +31,14 @@ class _ReadsPrompts:
     eval_dataloader: Any
     samples_generator: Any
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, pretrain: str, strategy: Any, *args: Any, **kwargs: Any) -> None:
         ppo_trainer.PromptDataset = ProblemDataset
-        super().__init__(*args, **kwargs)
+        torch.manual_seed(strategy.args.train.seed)  # Stock seeds only the ranks, and this actor shuffles the prompts.
+        super().__init__(pretrain, strategy, *args, **kwargs)  # type: ignore[call-arg]
         self.samples_generator = StepSamplesGenerator(self.samples_generator)
         if self.eval_dataloader:
             self.eval_dataloader.dataset.grade_only()
-        _announce_iterations(len(self.prompts_dataloader), self.prompts_dataloader.dataset.strategy.args)
+        _announce_iterations(len(self.prompts_dataloader), strategy.args)
 
 
 class _PaysSteps(ppo_trainer.BasePPOTrainer):

@@ -90,7 +90,7 @@ class Engine:
             if self._paused or len(self._waiting) > seen:
                 continue
             alike = defaultdict(list)
-            for request in self._waiting:
+            for request in sorted(self._waiting, key=lambda own: own.prompt):  # Ray may deliver them in any order.
                 alike[request.sampling.temperature, request.sampling.top_p, request.min_new_tokens].append(request)
             self._waiting = []
             for (*_, min_new_tokens), requests in alike.items():
