@@ -1,5 +1,6 @@
 """OpenRLHF's sampler, which here sends the tokenizer by name, and hands on only batches that the ranks can share."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -50,8 +51,17 @@ class StepSamplesGenerator(SamplesGenerator):
             )
         return rollouts[: kept * group], *rest
 
+    def _generate_vllm(self, *arguments: Any, **options: Any) -> tuple[Any, ...]:
+        """Ray hands the groups back in any order. For a run that is to repeat, their tokens decide it."""
+        rollouts, *rest = super()._generate_vllm(*arguments, **options)
+        if self.args.mshep.rollout.repeatable:
+            size = options.get("n_samples_per_prompt", self.args.rollout.n_samples_per_prompt)
+            groups = [rollouts[start : start + size] for start in range(0, len(rollouts), size)]
+            rollouts = [rollout for group in sorted(groups, key=_digest) for rollout in group]
+        return rollouts, *rest
+
     def _dispatch_prompts_to_vllm(self, prompts: list[str], labels: list[Any], **options: Any) -> list[Any]:
-        """For a run that is to repeat, the engine starts once it has every request, and all have ended on return."""
+        """For a run that is to repeat, the engine starts only once it has every request."""
         if not (isinstance(labels[0], Assignment) and labels[0].settings.repeatable):
             return list(super()._dispatch_prompts_to_vllm(prompts, labels, **options))
         (engine,) = self.vllm_engines
@@ -62,5 +72,8 @@ class StepSamplesGenerator(SamplesGenerator):
             if ray.wait(rollouts, timeout=0.005)[0]:  # One has failed.
                 break
         ray.get(engine.resume_generation.remote())
-        ray.wait(rollouts, num_returns=len(rollouts))
         return list(rollouts)
+
+
+def _digest(group: list[Any]) -> bytes:
+    return hashlib.sha256(b"".join(rollout.sequences.numpy().tobytes() for rollout in group)).digest()

@@ -23,7 +23,8 @@ def plot_against_n(curve: Sequence[dict[str, Any]]) -> Figure:
             style = ":" if key == "pass_at_n" else "o-"
             axes.plot(ns, [point[key] for point in curve], style, color=f"C{number}", label=title, markersize=3)
             low, high = zip(*(point["intervals"][key] for point in curve), strict=True)
-            axes.fill_between(ns, low, high, color=f"C{number}", alpha=0.1, linewidth=0)
+            aside = [n * 1.025 ** (number - 2.5) for n in ns]  # Bands, or bars in one place, would hide each other.
+            axes.vlines(aside, low, high, color=f"C{number}", linewidth=0.8)
     axes.set_xscale("log", base=2)
     axes.set(xlabel="N, candidates a problem", ylabel="accuracy, with 95% intervals", xticks=ns, xticklabels=ns)
     figure.legend(loc="outside right upper")

@@ -163,7 +163,7 @@ def _last_samples(stage: Path) -> list[dict[str, Any]]:
 
 def _best_of_n(folder: Path) -> str:
     recipe = load_recipe(str(folder / CONFIG_FILE))
-    candidates = with_weights(read_solutions(folder / "verify" / "test.jsonl"), recipe.reward_models)
+    candidates = with_weights(read_solutions(folder / "verify" / "test.jsonl"), recipe.reward_models, recipe.pooling)
     pools = pools_of(candidates, recipe.task, recipe.reward_models, recipe.pooling)
     return figures.data_url(plot_against_n(accuracy_against_n(pools, DRAWS)))
 
