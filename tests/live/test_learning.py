@@ -33,12 +33,12 @@ def test_two_rounds_on_a_functions_scores_alone_raise_accuracy(toy, tmp_path):
         "verify": short | {"n": 4},
         "rounds": 2,
         "ppo": {
-            "iterations": 4,
+            "iterations": 7,
             "shaping": STEP_REWARDS_ALONE,
             "flags": {
                 "rollout": short | {"batch_size": 64, "micro_batch_size": 64},
                 "train": {"batch_size": 16, "micro_batch_size": 16},
-                "actor": {"adam": {"lr": 1e-3}, "num_gpus_per_node": 1},
+                "actor": {"adam": {"lr": 5e-4}, "num_gpus_per_node": 1},
             },
         },
         "evaluate": short,

@@ -198,5 +198,5 @@ def test_in_a_browser_the_report_shows_its_parts_and_model_text_stays_text(out, 
     page = subprocess.check_output([*command, (folder / "report.html").as_uri()], text=True, timeout=120)
     assert page.count('src="data:image/svg+xml') == page.count("<img") == 3 and "background: hsl(" in page
     assert html.escape(hostile, quote=False) in page and "<script" not in page and "<b " not in page
-    assert all(title in page for title in ("Step-PPO, greedy", "paper completions", "step_rule: line"))
+    assert all(title in page for title in ("Step-PPO, greedy", "steps labelled", "step_rule: line"))
     assert "of iteration 1" not in page
