@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mshep_rl.api.tokens import token_rewards
     from mshep_rl.data import read_problems, read_solutions, write_records
     from mshep_rl.grading import Verdict, grade
+    from mshep_rl.labeling.judge import Judge
     from mshep_rl.pipeline.results import Run, load_run
     from mshep_rl.pipeline.stage import Job, Output, Stage
     from mshep_rl.records import Problem, Solution
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Job",
+    "Judge",
     "Output",
     "Problem",
     "Run",
@@ -56,6 +58,7 @@ _MODULES = {
     "api.tokens": ("token_rewards",),
     "data": ("read_problems", "read_solutions", "write_records"),
     "grading": ("Verdict", "grade"),
+    "labeling.judge": ("Judge",),
     "pipeline.results": ("Run", "load_run"),
     "pipeline.stage": ("Job", "Output", "Stage"),
     "records": ("Problem", "Solution"),

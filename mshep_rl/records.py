@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, FiniteFloat, StringConstraints, mode
 from mshep_rl.errors import DataError
 
 LabelSource = Literal["full", "early", "graded", "inferred"]
-"""All N rollouts were drawn; drawing stopped at the first hit; the final answer was graded; deduced from others."""
+"""All N rollouts were drawn; drawing stopped before that; the final answer was graded; deduced from others."""
 
 Text = Annotated[str, StringConstraints(min_length=0)]
 """Any constraint makes pydantic refuse half a surrogate pair, which JSON can hold and no tokenizer takes."""
@@ -27,6 +27,7 @@ OF_ONE_SOLUTION = OF_A_LABELLING | {
     "step_scores",
     "score",
     "generator",
+    "from_rollout",
     "generated_tokens",
 }
 """What does not hold for a new solution to the same problem."""

@@ -28,6 +28,10 @@ def write_inputs(tokenizer, folder):
         rows = [{"problem": ask(n), "solution": f"{work(n)} So $\\boxed{{{2 * n}}}$."} for n in numbers]
         write_jsonl(folder / f"math-{split}.jsonl", rows)
     write_jsonl(folder / "math500.jsonl", rows[:2])
+    write_jsonl(
+        folder / "svamp.jsonl", [{"ID": "c-1", "Body": "A bag has 20.", "Question": "Doubled?", "Answer": 40.0}]
+    )
+    write_jsonl(folder / "gsm_hard.jsonl", [{"input": ask(n), "code": "", "target": 2.0 * n} for n in (4093, 5081)])
     rephrased = [
         {"query": f"Twice {n}?", "original_question": ask(n)}
         | {"response": f"{work(n)}\n#### {2 * n}\nThe answer is: {2 * n}"}
@@ -57,6 +61,7 @@ def overrides(name, folder):
         "given.prm": "prm.yaml",
     }
     keys |= {key: folder / file for key, file in stand_ins.items() if config.flatten(recipe.model_dump())[key]}
+    keys |= {f"tests.{test}": folder / f"{test}.jsonl" for test in recipe.tests}
     for stage in ("sft", *recipe.trained_reward_models):
         keys |= {f"{stage}.batch_size": 4, f"{stage}.micro_batch_size": 2, f"{stage}.zero_stage": 0}
     keys |= {f"{stage}.max_new_tokens": 8 for stage in ("sample", "label", "verify", "evaluate", "ppo.flags.rollout")}

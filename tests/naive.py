@@ -24,8 +24,8 @@ def value_of_step(spec, x, k, everything):
         return value - x[k] if k < last - 1 else value if k == last - 1 else 0
     if kind == "progress":
         return value - (x[k - 2] if k > 1 else spec.get("start", 0))
-    if kind == "potential":
-        return (value if k < last else 0) - (x[k - 2] if k > 1 else 0)
+    if kind == "refund":
+        return value if k < last else value - sum(x)
     if kind == "min_form":
         return value / sum(math.exp(min((value - other) / spec.get("temperature", 0.1), 600)) for other in x)
     if kind == "mean":

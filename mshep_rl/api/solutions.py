@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,13 @@ from mshep_rl.data import Reading, read_problems, read_solutions
 from mshep_rl.data.formats import Want, to_records
 from mshep_rl.display import shown
 from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.generation import deduplicate, load_generator, sample_solutions, seed_for
+from mshep_rl.generation import Engine, deduplicate, load_generator, sample_solutions, seed_for
 from mshep_rl.generation.to_file import Sample
 from mshep_rl.labeling import label_solutions, warn_if_lopsided
+from mshep_rl.labeling.losses import warn_of_losses, warn_of_sharing
+from mshep_rl.labeling.models import load_models
 from mshep_rl.labeling.settings import Label
-from mshep_rl.labeling.to_file import warn_of_losses
+from mshep_rl.labeling.to_file import with_references
 from mshep_rl.records import Problem, Solution, by_problem, distinct
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.loading import ScorerSource, load_scorer
@@ -63,12 +65,10 @@ def label(
     if chosen.completer:
         raise ConfigError("completer is a key of recipes: here, `model` is the completer")
     rows = [row for group in by_problem(_read(solutions, "solutions", loaded))[: chosen.problems] for row in group]
-    with shown(), ExitStack() as stack:
-        completer = None
-        if model and chosen.needs_completer:
-            completer = stack.enter_context(closing(load_generator(model, loaded, chosen.engine)))
+    with shown(), closing(load_models(model, loaded, chosen.engine or Engine(), chosen)) as models:
+        warn_of_sharing(chosen)
         advance = progress.counter("steps", sum(len(row.steps) for row in rows))
-        labelled, ledger = label_solutions(completer, rows, chosen, seed, advance, loaded)
+        labelled, ledger = label_solutions(models, with_references(rows, chosen), chosen, seed, advance)
         warn_of_losses(ledger, chosen)
         warn_if_lopsided(labelled, lambda row: row.labels or [], "step labels", loaded)
     return labelled

@@ -39,10 +39,8 @@ def ablate(
     if as_json:
         print(json.dumps(results))
     else:
-        for table in (tables.arms_table, tables.costs_table, tables.verification_table):
-            header, rows = table(results)
-            if rows:
-                print_table(header, rows)
+        for header, rows in tables.ablation_tables(results):
+            print_table(header, rows)
         print(
             f"{loaded.recipe_for(loaded.names[0], 0).note.strip()}\nCurves, samples and warnings are in {path}".strip()
         )

@@ -81,7 +81,7 @@ def label(
     if chosen.completer:
         raise ConfigError("completer is a key of recipes: here, MODEL is the completer")
     generators = Generators([model], load_task(task), chosen.engine or Engine(), workers)
-    needs_answers = chosen.method in (MONTE_CARLO, "outcome")
+    needs_answers = MONTE_CARLO in chosen.methods or "outcome" in chosen.methods
     rows = iter_solutions(solutions, need_answers=needs_answers, reading=reading_from(column, generators.task))
     if bound:
         _print_bound(bound_labelling(generators, rows, chosen), as_json)

@@ -160,7 +160,7 @@ def arm_recipe(ablation: Ablation, arm: str, seed: int, root: Path, reuse: Seque
     recipe = ablation.recipe_for(arm, seed)
     if recipe.method == "sft" or recipe.verify_policy or recipe.stages:  # These use every reward model, or may.
         return recipe
-    used = recipe.ppo.reward_models if recipe.method == "ppo" else []
+    used = recipe.used_reward_models
     unused: dict[str, Any] = dict.fromkeys(kind for kind in recipe.reward_models if kind not in used)
     if not unused:
         return recipe

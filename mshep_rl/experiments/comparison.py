@@ -36,9 +36,15 @@ def _tokens(run: dict[str, Any] | str | None) -> int | None:
     """
     if not isinstance(run, dict) or "ppo" not in run:
         return None
-    stages = {"step_ppo": ("sampling", "labeling", "ppo"), "orm_ppo": ("sampling", "ppo")}.get(run["policy"], ("ppo",))
-    counts = [own[name].get("generated_tokens") for own in run.get("rounds", [run]) for name in stages if name in own]
-    return None if None in counts else sum(counts)
+    counts: list[float | None] = []
+    for own in run.get("rounds", [run]):
+        counts.append(own.get("ppo", {}).get("generated_tokens"))
+        if run["policy"] in ("step_ppo", "orm_ppo") and (sampling := own.get("sampling")):
+            labeling = own.get("labeling") if run["policy"] == "step_ppo" else None
+            share = labeling["problems"] / sampling["problems"] if labeling else 1  # A PRM needs only those labelled.
+            sampled = sampling.get("generated_tokens")
+            counts += [sampled and share * sampled, labeling["generated_tokens"] if labeling else 0]
+    return None if None in counts else round(sum(filter(None, counts)))
 
 
 def rollouts_to_reach(target: float, accuracies: Sequence[float], rollouts: int) -> int | None:
@@ -66,7 +72,9 @@ def _arm(outcomes: Sequence[dict[str, Any] | str | None], seeds: Sequence[int], 
 
     kind = {"step_ppo": "prm", "orm_ppo": "orm"}.get(policy, "")
     scorer = {"kind": kind, "best_of_n": each("verification", kind), "vote": each("verification", "self_consistency")}
+    tests = {name: each("tests", name) for run in runs if run for name in run.get("tests", {})}
     return {
+        **({"tests": tests} if tests else {}),
         "policy": policy or None,
         "greedy": each("greedy", policy),
         **over_seeds(each("greedy", policy)),

@@ -24,12 +24,12 @@ _VERIFIERS = {"self_consistency": "vote", "orm": "ORM", "orm_vote": "ORM vote", 
 
 def run_table(results: dict[str, Any]) -> Table:
     """Returns the accuracies, or the stages' times for a run that has no accuracy yet."""
-    start = "SFT" if results.get("fine_tuned", True) else "Starting model"
+    start, tests = "SFT" if results.get("fine_tuned", True) else "Starting model", results.get("tests", {})
+    columns = [results.get("validation", {}), results, *tests.values()]
     rows: list[Sequence[str]] = [
         (
             title.format(n=results[group].get("n"), start=start),
-            f"{results['validation'][group][key]:.1%}",
-            f"{results[group][key]:.1%}",
+            *(f"{own[group][key]:.1%}" if group in own else "–" for own in columns),
         )
         for group, key, title in _RUN_ROWS
         if key in results.get(group, {})
@@ -38,7 +38,8 @@ def run_table(results: dict[str, Any]) -> Table:
         return ("stage", "seconds"), [(name, f"{seconds:.0f}") for name, seconds in results["seconds"].items()]
     counts = results["problems"]
     apart = f"; verifiers, {counts['verify']}" if "verify" in counts else ""
-    return ("accuracy", f"validation ({counts['validation']})", f"test ({counts['test']}{apart})"), rows
+    further = [f"{name} ({own['problems']})" for name, own in tests.items()]
+    return ("accuracy", f"validation ({counts['validation']})", f"test ({counts['test']}{apart})", *further), rows
 
 
 def arms_table(results: dict[str, Any]) -> Table:
@@ -110,11 +111,10 @@ def ledger_table(ledger: dict[str, Any]) -> Table:
     """Returns the five figures of a labelling that matter most. results.json has them all."""
     rows: list[Sequence[str]] = [("steps labelled", f"{ledger['steps']:,}")]
     if completions := ledger.get("completions"):
-        rows += [
-            ("completions", f"{completions:,}"),
-            ("times fewer than the paper's way", f"{ledger['paper_completions'] / completions:.1f}"),
-            ("tokens generated", f"{ledger['generated_tokens']:,}"),
-        ]
+        rows.append(("completions", f"{completions:,}"))
+        if ledger["paper_completions"]:
+            rows.append(("times fewer than the paper's way", f"{ledger['paper_completions'] / completions:.1f}"))
+        rows.append(("tokens generated", f"{ledger['generated_tokens']:,}"))
     if (agreement := ledger.get("oracle_agreement")) is not None:
         rows.append(("labels that agree with the oracle", f"{agreement:.1%}"))
     elif "seconds" in ledger:
@@ -129,6 +129,23 @@ def verification_table(results: dict[str, Any]) -> Table:
         for name, arm in results["arms"].items()
         if any(arm["verification"])
     ]
+
+
+def further_tests_table(results: dict[str, Any]) -> Table:
+    """Returns, for each arm and further test set, its policy's accuracy and the verifiers' on the starting model."""
+    rows: list[Sequence[str]] = []
+    for name, arm in results["arms"].items():
+        for test, seeds in arm.get("tests", {}).items():
+            greedy = _mean([seed and seed["greedy"][arm["policy"]] for seed in seeds])
+            verified = [_mean([seed and seed.get("verification", {}).get(key) for seed in seeds]) for key in _VERIFIERS]
+            rows.append((f"{name} on {test}", greedy, *verified))
+    return ("further tests, %", "greedy", *_VERIFIERS.values()), rows
+
+
+def ablation_tables(results: dict[str, Any]) -> list[Table]:
+    """Returns those of an ablation's tables that have rows."""
+    made = [table(results) for table in (arms_table, costs_table, verification_table, further_tests_table)]
+    return [(header, rows) for header, rows in made if rows]
 
 
 def _rollouts(arm: dict[str, Any]) -> str:

@@ -8,7 +8,6 @@ from statistics import median
 from typing import Any
 
 from mshep_rl.labeling.settings import Labeling
-from mshep_rl.labeling.strategies import STRATEGIES
 from mshep_rl.models import many_ids, prompt_ids
 from mshep_rl.records import Solution
 from mshep_rl.tasks import Task
@@ -18,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 def bound(groups: Iterable[Sequence[Solution]], task: Task, tokenizer: Any, settings: Labeling) -> dict[str, Any]:
     """Returns, for each strategy, the cost if every prefix that it could try took all N completions."""
-    totals = {strategy: Counter[str]() for strategy in STRATEGIES}
+    totals = {strategy: Counter[str]() for strategy in ("paper", "exact", "fast")}
     for group in groups:
         prompt, lengths = (
             len(prompt_ids(tokenizer, task.render(group[0].problem, tokenizer))),
@@ -31,7 +30,7 @@ def bound(groups: Iterable[Sequence[Solution]], task: Task, tokenizer: Any, sett
             for number, (row, ends) in enumerate(zip(group, lengths, strict=True)):
                 keys = [(row.answer if shared else number, *row.steps[:count]) for count in range(1, len(row.steps))]
                 prefixes |= {key: (end, ends[-1] - end) for key, end in zip(keys, ends, strict=False)}
-                if strategy == "fast" and right[number]:
+                if strategy == "fast" and right[number] and not settings.check_share:
                     known_good.update(keys)
             for key, (length, left) in prefixes.items():
                 if key not in known_good:

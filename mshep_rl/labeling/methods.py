@@ -2,46 +2,60 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from itertools import accumulate, islice, tee
 
-from mshep_rl import user_code
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Generator
-from mshep_rl.labeling.built_in import BUILT_IN
+from mshep_rl.labeling import judge
+from mshep_rl.labeling.by_problem import label_fields
 from mshep_rl.labeling.ledger import Ledger
+from mshep_rl.labeling.models import Models
 from mshep_rl.labeling.monte_carlo import label_by_rollouts
+from mshep_rl.labeling.nli import NliModel
 from mshep_rl.labeling.settings import MONTE_CARLO, Labeling
 from mshep_rl.records import OF_A_LABELLING, Solution, by_problem
 from mshep_rl.tasks import Task
 
+Problems = Iterable[Sequence[Solution]]
 Labelled = Iterator[tuple[list[Solution], Ledger]]
+Advance = Callable[[float], None] | None
 
 
 def label_problems(
-    completer: Generator | None,
-    problems: Iterable[Sequence[Solution]],
+    completer: Generator | Models | None,
+    problems: Problems,
     labeling: Labeling,
     seed: int = 0,
-    advance: Callable[[float], None] | None = None,
+    advance: Advance = None,
     task: Task | None = None,
 ) -> Labelled:
     """Yields each problem's solutions with their labels, and what those cost, in order.
 
-    A method that needs no completer takes the `task` in its place. `advance` is told of the steps as they are done.
+    A method that needs no completer takes the `task` in its place. A lone generator is the judge as well.
+    `advance` is told of the steps as they are done.
     """
-    if completer is None and labeling.needs_completer:
-        raise ConfigError(f"the method {labeling.method} needs a model to complete prefixes")
-    if completer and labeling.method == MONTE_CARLO:
-        return label_by_rollouts(completer, problems, labeling, seed, advance)
-    return _label_one_by_one(completer, problems, labeling, advance, completer.task if completer else task or Task())
+    if isinstance(completer, Models):
+        models = completer
+    else:
+        nli = NliModel(labeling.nli_model) if "nli" in labeling.methods else None
+        models = Models(completer.task if completer else task or Task(), completer, completer, nli)
+    if (labeling.needs_completer and not models.completer) or ("judge" in labeling.methods and not models.judge):
+        raise ConfigError(f"the method {labeling.method} needs a model")
+    if labeling.method == "consensus":
+        return _by_consensus(models, problems, labeling, seed, advance)
+    if labeling.method == MONTE_CARLO and models.completer:
+        return label_by_rollouts(models.completer, problems, labeling, seed, advance)
+    if labeling.method == "judge":
+        return _finished(_by_the_judge(models, problems, labeling, seed), labeling, advance)
+    return _finished(_one_by_one(models, problems, labeling), labeling, advance)
 
 
 def label_solutions(
-    completer: Generator | None,
+    completer: Generator | Models | None,
     solutions: Iterable[Solution],
     labeling: Labeling,
     seed: int = 0,
-    advance: Callable[[float], None] | None = None,
+    advance: Advance = None,
     task: Task | None = None,
 ) -> tuple[list[Solution], Ledger]:
     """Returns all the labelled solutions, grouped by problem, and what they cost."""
@@ -51,43 +65,68 @@ def label_solutions(
     return [solution for solutions, _ in results for solution in solutions], total
 
 
-def _label_one_by_one(
-    completer: Generator | None,
-    problems: Iterable[Sequence[Solution]],
-    labeling: Labeling,
-    advance: Callable[[float], None] | None,
-    task: Task,
-) -> Labelled:
+def _one_by_one(models: Models, problems: Problems, labeling: Labeling) -> Labelled:
     for solutions in problems:
-        ledger = Ledger(problems=1, solutions=len(solutions), steps=sum(len(row.steps) for row in solutions))
-        rows = []
-        for solution in solutions:
-            fields = solution.model_dump(exclude=set(OF_A_LABELLING), exclude_unset=True)
-            if solution.correct is None and task.can_check(solution):
-                fields["correct"] = task.check(solution, solution.text, solution.cut_off).correct
-            if labeling.method in BUILT_IN:
-                labels = {"labels": BUILT_IN[labeling.method](Solution(**fields), task)}
-            else:
-                labels = _users_labels(labeling, Solution(**fields), completer)
-            rows.append(Solution(**fields, **labels))
-        known = [label for row in rows for label in (row.labels or [])[:-1]]
-        ledger.unsolved_problems = int(bool(known) and not any(known))
-        if ledger.unsolved_problems and labeling.drop_unsolved:
-            ledger.dropped_solutions, rows = len(rows), []
+        graded, ledger = [_graded(row, models.task) for row in solutions], Ledger.of(solutions)
+        fields = label_fields(graded, models, labeling, ledger)
+        yield [Solution(**row.row(), **own) for row, own in zip(graded, fields, strict=True)], ledger
+
+
+def _by_the_judge(models: Models, problems: Problems, labeling: Labeling, seed: int) -> Labelled:
+    """The first wrong step and all after it are bad. A solution with no readable reply is left out."""
+    assert models.judge
+    waiting = iter(problems)
+    while batch := list(islice(waiting, labeling.judge.batch_size)):
+        items = [(row.problem, row.steps) for solutions in batch for row in solutions if row.steps]
+        rulings = iter(judge.ask(models.judge, items, labeling.judge, seed))
+        for solutions in batch:
+            rows, ledger = [], Ledger.of(solutions)
+            for row in (_graded(row, models.task) for row in solutions):
+                ruling = next(rulings) if row.steps else judge.Ruling([], [0])
+                ledger.add_replies(ruling.replies, readable=len(ruling.first_errors))
+                if ruling.first_errors:
+                    rows.append(Solution(**row.row(), labels=[k < ruling.first_error for k in range(len(row.steps))]))
+                elif ruling.replies:
+                    ledger.dropped_solutions += 1
+                else:
+                    rows.append(Solution(**row.row(), too_long=True))
+                    ledger.too_long_solutions += 1
+            yield rows, ledger
+
+
+def _by_consensus(models: Models, problems: Problems, labeling: Labeling, seed: int, advance: Advance) -> Labelled:
+    """Keeps the first method's labels where the second names the same first bad step."""
+    first, second = (labeling.model_copy(update={"method": method}) for method in labeling.consensus)
+    proposed, to_check = tee(label_problems(models, problems, first, seed, advance))
+    checked = label_problems(models, ([row for row in rows if not row.too_long] for rows, _ in to_check), second, seed)
+    for (rows, ledger), (others, cost) in zip(proposed, checked, strict=True):
+        opinions = {(*row.steps, row.cut_off): _good_steps(row) for row in others if not row.too_long}
+        kept = []
+        for row in rows:
+            opinion = opinions.get((*row.steps, row.cut_off))
+            if row.too_long or opinion == _good_steps(row):
+                kept.append(row)
+            elif opinion is not None:
+                ledger.disputed_solutions += 1
+        ledger.dropped_solutions += len(rows) - len(kept)
+        yield kept, ledger.with_the_work_of(cost)
+
+
+def _good_steps(row: Solution) -> int:
+    """Returns how many steps come before the first bad one."""
+    return sum(accumulate(row.labels or [], min))
+
+
+def _graded(solution: Solution, task: Task) -> Solution:
+    """Returns the solution without any earlier labels, and graded if it can be."""
+    fields = solution.model_dump(exclude=set(OF_A_LABELLING), exclude_unset=True)
+    if solution.correct is None and task.can_check(solution):
+        fields["correct"] = task.check(solution, solution.text, solution.cut_off).correct
+    return Solution(**fields)
+
+
+def _finished(labelled: Labelled, labeling: Labeling, advance: Advance) -> Labelled:
+    for rows, ledger in labelled:
         if advance:
             advance(ledger.steps)
-        yield rows, ledger
-
-
-def _users_labels(labeling: Labeling, solution: Solution, completer: Generator | None) -> dict[str, Any]:
-    """Returns the function's values as soft labels, and as hard ones that are good from a half up."""
-    if not solution.steps:
-        return {"labels": [], "soft_labels": []}
-    function = user_code.find(labeling.method)
-    options = {"completer": completer} if labeling.needs_completer else {}
-    count = len(solution.steps)
-    with user_code.blame(labeling.method, f"a solution to problem {solution.id} ({solution.problem[:60]!r})"):
-        values = user_code.one_number_a_step(function(solution, **options), count)
-        if not all(0 <= value <= 1 for value in values):
-            raise ValueError(f"a label must be True, False or a number from 0 to 1, but it returned {values}")
-    return {"labels": [value >= 0.5 for value in values], "soft_labels": values}
+        yield ledger.count_if_unsolved(rows, labeling.drop_unsolved), ledger

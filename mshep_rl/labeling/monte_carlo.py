@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from mshep_rl.generation import Generator, Request
 from mshep_rl.generation.interface import BATCHES_A_ROUND
+from mshep_rl.labeling.adaptive import AdaptiveState
 from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.labeling.meter import Meter
 from mshep_rl.labeling.prefixes import Prefix
@@ -29,11 +30,12 @@ def label_by_rollouts(
     states: deque[ProblemState] = deque()
     asked: dict[ProblemState, dict[Prefix, Request]] = {}
     meter = Meter(advance, getattr(completer, "remembers", False))
+    kind = AdaptiveState if labeling.strategy == "adaptive" else ProblemState
     while True:
         count = sum(request.n for requests in asked.values() for request in requests.values())
         # The second bound is on the finished problems that wait their turn behind a slow one.
         while count < size and len(states) < 32 * size and (solutions := next(waiting, None)) is not None:
-            states.append(state := ProblemState(solutions, completer.task, labeling, seed))
+            states.append(state := kind(solutions, completer.task, labeling, seed))
             if requests := state.requests():
                 asked[state] = requests
                 count += sum(request.n for request in requests.values())

@@ -13,7 +13,14 @@ class Prefix:
     witnessed: bool = False
     """A solution or rollout that reached the gold answer passed through it."""
     too_long: bool = False
+    misses_needed: int | None = None
+    """How many misses prove it bad. None is the paper's N."""
+    score: float | None = None
+    """A scorer's opinion of its last step, if that guides the search."""
     children: "dict[str, Prefix]" = field(default_factory=dict)
+
+    def draws_left(self, n: int) -> int:
+        return max((self.misses_needed or n) - self.rollouts, 0)
 
     def grow(self, steps: Iterable[str]) -> "list[Prefix]":
         """The prefixes that the steps make from here. Those that exist already are shared."""

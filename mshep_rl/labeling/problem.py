@@ -1,13 +1,14 @@
 """One problem's solutions, from their first completions to their labels."""
 
+import random
 from collections.abc import Sequence
 from typing import Any
 
 from mshep_rl.generation import Completion, Request, deduplicate, seed_for
 from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.labeling.prefixes import Chain, Prefix
-from mshep_rl.labeling.settings import Labeling
-from mshep_rl.labeling.strategies import STRATEGIES, completions_left
+from mshep_rl.labeling.settings import SEARCHING, Labeling
+from mshep_rl.labeling.strategies import STRATEGIES, Wanted, completions_left
 from mshep_rl.records import OF_A_LABELLING, LabelSource, Solution
 from mshep_rl.tasks import Task
 
@@ -30,39 +31,61 @@ class ProblemState:
     """What is known so far about the prefixes of one problem's solutions."""
 
     def __init__(self, solutions: Sequence[Solution], task: Task, settings: Labeling, seed: int) -> None:
-        self._solutions, self._task, self._settings, self._seed = solutions, task, settings, seed
-        self.ledger = Ledger(problems=1, solutions=len(solutions), steps=sum(len(row.steps) for row in solutions))
+        self._task, self._settings, self._seed = task, settings, seed
+        self.ledger = Ledger.of(solutions)
         self.ledger.paper_completions = paper_completions(solutions, settings.n)
+        self._solutions: list[Solution] = []
         self._chains: list[Chain] = []
         self._correct: list[bool] = []
         self._first_row: dict[Prefix, int] = {}
-        roots: dict[object, Prefix] = {}
-        for row, solution in enumerate(solutions):
-            shared = solution.answer if settings.share and settings.strategy != "paper" else row
-            steps = [step if solution.joined_as_is else task.continuable(step) for step in solution.steps[:-1]]
-            self._chains.append(chain := roots.setdefault(shared, Prefix()).grow(steps))
-            self._first_row |= {prefix: row for prefix in chain if prefix not in self._first_row}
+        self._roots: dict[object, Prefix] = {}
+        self._checked: set[int] = set()
+        """The rows of the right solutions whose steps are tested. Each has prefixes of its own."""
+        for solution in solutions:
             verdict = task.check(solution, solution.text, solution.cut_off)
             self.ledger.grader_timeouts += verdict.reason == "timeout"
-            self._correct.append(verdict.correct)
-            if settings.strategy == "fast" and verdict.correct and chain:
-                chain[-1].witness()
+            self._add(solution, verdict.correct)
+
+    def _add(self, solution: Solution, correct: bool) -> None:
+        settings, row = self._settings, len(self._solutions)
+        shared = solution.answer if settings.share and settings.strategy != "paper" else row
+        steps = [step if solution.joined_as_is else self._task.continuable(step) for step in solution.steps[:-1]]
+        chain = self._roots.setdefault(shared, Prefix()).grow(steps)
+        if settings.strategy in SEARCHING and correct and chain:
+            chain[-1].witness()
+            if (
+                settings.check_share
+                and random.Random(seed_for(self._seed, solution.id, row)).random() < settings.check_share
+            ):
+                self._checked.add(row)
+                chain = Prefix().grow(steps)
+        self._first_row |= {prefix: row for prefix in chain if prefix not in self._first_row}
+        self._solutions.append(solution)
+        self._chains.append(chain)
+        self._correct.append(correct)
 
     def requests(self) -> dict[Prefix, Request]:
         """Empty once every label is known."""
-        requests = {}
-        for prefix, count in STRATEGIES[self._settings.strategy](self._usable_chains(), self._settings.n).items():
-            solution = self._solutions[row := self._first_row[prefix]]
-            seed = seed_for(self._seed, solution.id, row, len(prefix.text), prefix.rollouts)
-            requests[prefix] = Request(solution.problem, prefix.text, count, seed)
-        return requests
+        wanted: Wanted = {}
+        for strategy, chains in self._chains_by_strategy():
+            wanted |= STRATEGIES[strategy](chains, self._settings.n)
+        return {prefix: self._request(prefix, count) for prefix, count in wanted.items()}
+
+    def _request(self, prefix: Prefix, count: int) -> Request:
+        solution = self._solutions[row := self._first_row[prefix]]
+        seed = seed_for(self._seed, solution.id, row, len(prefix.text), prefix.rollouts)
+        return Request(solution.problem, prefix.text, count, seed)
 
     def completions_left(self) -> float:
         """Estimates how many more completions the problem takes."""
-        return completions_left(self._settings.strategy, self._usable_chains(), self._settings.n)
+        return sum(completions_left(*own, self._settings.n) for own in self._chains_by_strategy())
 
-    def _usable_chains(self) -> list[Chain]:
-        return [chain for chain in self._chains if not any(prefix.too_long for prefix in chain)]
+    def _chains_by_strategy(self) -> list[tuple[str, list[Chain]]]:
+        usable = {row: chain for row, chain in enumerate(self._chains) if not any(own.too_long for own in chain)}
+        return [
+            (self._settings.strategy, [chain for row, chain in usable.items() if row not in self._checked]),
+            ("exact", [chain for row, chain in usable.items() if row in self._checked]),
+        ]
 
     def record(self, prefix: Prefix, completions: Sequence[Completion]) -> None:
         prefix.too_long = not completions
@@ -70,21 +93,23 @@ class ProblemState:
         for completion in completions:
             verdict = self._task.check(problem, prefix.text + completion.text, completion.cut_off)
             self.ledger.add(completion, verdict)
-            prefix.rollouts += 1
-            prefix.hits += verdict.correct
-            if verdict.correct and self._settings.strategy == "fast":
-                prefix.witness(self._task.split(completion.text)[:-1])
+            self._learn(prefix, completion, verdict.correct)
+
+    def _learn(self, prefix: Prefix, completion: Completion, correct: bool) -> None:
+        prefix.rollouts += 1
+        prefix.hits += correct
+        if correct and self._settings.strategy in SEARCHING and self._first_row[prefix] not in self._checked:
+            prefix.witness(self._task.split(completion.text)[:-1])
 
     def finish(self) -> list[Solution]:
         """The solutions with their labels, in order."""
         rows = list(map(self._labelled, self._solutions, self._chains, self._correct))
         self.ledger.too_long_solutions = sum(row.too_long for row in rows)
         self.ledger.inferred_labels = sum((row.sources or []).count("inferred") for row in rows)
-        known = [label for row in rows for label in (row.labels or [])[:-1]]
-        self.ledger.unsolved_problems = int(bool(known) and not any(known))
-        if self.ledger.unsolved_problems and self._settings.drop_unsolved:
-            self.ledger.dropped_solutions, rows = len(rows), []
-        return rows
+        checked = [labels for row in self._checked if (labels := rows[row].labels)]
+        self.ledger.checked_solutions = len(checked)
+        self.ledger.faulty_solutions = sum(not all(labels) for labels in checked)
+        return self.ledger.count_if_unsolved(rows, self._settings.drop_unsolved)
 
     def _labelled(self, solution: Solution, chain: Chain, correct: bool) -> Solution:
         """A last step is labelled by its own answer."""
@@ -109,6 +134,6 @@ class ProblemState:
 
 
 def _source(prefix: Prefix, n: int) -> LabelSource:
-    if prefix.hits:
-        return "full" if prefix.rollouts == n else "early"
-    return "full" if prefix.rollouts == n and not prefix.witnessed else "inferred"
+    if not prefix.hits and (prefix.witnessed or prefix.draws_left(n)):
+        return "inferred"
+    return "full" if prefix.rollouts == n else "early"

@@ -1,50 +1,127 @@
 """How labelling is done."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import PositiveInt, field_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from mshep_rl import user_code
-from mshep_rl.config import SampleCount, added_key, suggest
+from mshep_rl.config import MOST_SAMPLES, Config, SampleCount, added_key, suggest
 from mshep_rl.generation import Engine, Sampling
 from mshep_rl.labeling.built_in import BUILT_IN
+from mshep_rl.labeling.judge import Judging
 
 MONTE_CARLO = "monte_carlo"
+METHODS = (MONTE_CARLO, *BUILT_IN, "rule", "nli", "judge", "consensus", "rest_mcts")
+SEARCHING = ("fast", "adaptive")
+"""The strategies that search for a solution's first bad step, and take a right solution for good."""
+
+
+class Adaptive(Config):
+    error_rate: float = Field(0.1, gt=0, lt=1)
+    """A prefix is called bad after so many misses that a good one would have had them with at most this chance."""
+    skip_unsolved: bool = True
+    """Spend nothing on a problem that was never solved, and leave it out."""
+    draws: Annotated[int, Field(ge=0, le=MOST_SAMPLES)] = 0
+    """Completions of the bare problem that give its solve rate. With 0, the solutions at hand give it."""
+    keep_rollouts: Annotated[int, Field(ge=0, le=MOST_SAMPLES)] = 0
+    """Up to so many of a problem's completions become further labelled solutions, as in OmegaPRM."""
+    guided: bool = False
+    """Probe first at the step that the solution's own `step_scores` put lowest, if that is under 0.5."""
 
 
 class Labeling(Sampling):
     n: SampleCount = 8
     """The most completions of each prefix. This is the paper's N."""
-    strategy: Literal["paper", "exact", "fast"] = "exact"
+    strategy: Literal["paper", "exact", "fast", "adaptive"] = "exact"
     """Which prefixes are completed, and how often. Only `paper` gives soft labels."""
     share: bool = True
-    """Whether, under `exact` and `fast`, a problem's solutions pool what is known of their equal prefixes."""
+    """Whether a problem's solutions pool what is known of their equal prefixes. Under `paper` they never do."""
     drop_unsolved: bool = False
     """Leave out the problems in which no prefix was found to lead to the gold answer."""
     method: str = added_key(MONTE_CARLO)
-    """What labels the steps: `monte_carlo`, `outcome`, `oracle`, or the `module:name` of your `label(solution)`."""
+    """What labels the steps: one of [the methods](labeling.md#methods), or the `module:name` of your own."""
+    check_share: Annotated[float, Field(ge=0, le=1)] = added_key(0.0)
+    """Under `fast` and `adaptive`: the share of the right solutions whose steps are tested, as `exact` would."""
+    adaptive: Adaptive = added_key(Adaptive())
+    """The settings of the strategy `adaptive`."""
+    judge: Judging = added_key(Judging())
+    """The settings of the method `judge`."""
+    nli_model: str = added_key("facebook/bart-large-mnli")
+    """The model of the method `nli`."""
+    consensus: tuple[str, str] = added_key((MONTE_CARLO, "judge"))
+    """The two methods that must agree under the method `consensus`. The first one's labels are kept."""
 
     @field_validator("method", mode="before")
     @classmethod
     def _the_method_exists(cls, method: Any) -> Any:
-        name, known = user_code.name_of(method), [MONTE_CARLO, *BUILT_IN]
+        name = user_code.name_of(method)
         if user_code.is_function_name(name):
-            wants_completer = user_code.has_parameter(user_code.find(name), "completer")
-            user_code.check_call(name, "solution", keywords=["completer"] if wants_completer else [])
-        elif name not in known:
-            raise ValueError(f"unknown method {name}{suggest(str(name), known)}: use {', '.join(known)} or module:name")
+            user_code.check_call(name, "solution", keywords=["completer"] if _takes_a_completer(name) else [])
+        elif name not in METHODS:
+            known = ", ".join(METHODS)
+            raise ValueError(f"unknown method {name}{suggest(str(name), METHODS)}: use {known} or module:name")
         return name
+
+    @field_validator("consensus", mode="before")
+    @classmethod
+    def _two_other_methods(cls, methods: Any) -> Any:
+        if not isinstance(methods, list | tuple):
+            return methods
+        names = [cls._the_method_exists(method) for method in methods]
+        if "consensus" in names or len(set(names)) < len(names):
+            raise ValueError("name two different methods, and not consensus itself")
+        return names
+
+    @model_validator(mode="after")
+    def _every_key_has_an_effect(self) -> "Labeling":
+        if self.check_share and self.strategy not in SEARCHING:
+            raise ValueError(f"check_share is for fast and adaptive: strategy={self.strategy} tests every solution")
+        return self
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        judging = {"judge": self.judge.identity} if "judge" in self.methods else {}
+        return self.model_dump(exclude={"batch_size", "engine", "judge"}) | judging
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The methods that do the work."""
+        return self.consensus if self.method == "consensus" else (self.method,)
+
+    @property
+    def functions(self) -> list[str]:
+        return list(filter(user_code.is_function_name, self.methods))
 
     @property
     def needs_completer(self) -> bool:
         """Whether a model must be loaded to complete prefixes."""
-        if user_code.is_function_name(self.method):
-            return user_code.has_parameter(user_code.find(self.method), "completer")
-        return self.method == MONTE_CARLO
+        return MONTE_CARLO in self.methods or any(map(_takes_a_completer, self.functions))
+
+    @property
+    def needs_model(self) -> bool:
+        """Whether the completer must be named, to complete prefixes or to judge."""
+        return self.needs_completer or ("judge" in self.methods and not self.judge.model)
+
+    @property
+    def other_models(self) -> dict[str, str]:
+        """The further models that it loads, by their keys."""
+        named = {"nli_model": self.nli_model} if "nli" in self.methods else {}
+        if "judge" in self.methods and self.judge.model:
+            named["judge.model"] = self.judge.model
+        return named
+
+    @property
+    def needs_references(self) -> bool:
+        return "rule" in self.methods or "nli" in self.methods
 
     @property
     def gives_soft_labels(self) -> bool:
-        return user_code.is_function_name(self.method) or (self.method == MONTE_CARLO and self.strategy == "paper")
+        first = self.methods[0]
+        return first in (*self.functions, "rest_mcts") or (first == MONTE_CARLO and self.strategy == "paper")
+
+
+def _takes_a_completer(function: str) -> bool:
+    return user_code.has_parameter(user_code.find(function), "completer")
 
 
 class Label(Labeling):
@@ -54,3 +131,5 @@ class Label(Labeling):
     """The model that completes prefixes. None is the model that sampled the solutions."""
     engine: Engine | None = None
     """An engine in place of the recipe's. Only this one may be a server."""
+    references: str | None = added_key(None)
+    """For `rule` and `nli`: a source of worked solutions. In a recipe, None is the training problems."""

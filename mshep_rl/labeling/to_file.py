@@ -4,50 +4,75 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from mshep_rl import lab, user_code
-from mshep_rl.data import iter_solutions
+from mshep_rl.data import iter_problems, iter_solutions
 from mshep_rl.data.by_problem import AddProgress, ProblemResult, write_by_problem
+from mshep_rl.data.digests import model_digest
 from mshep_rl.data.groups import Groups
 from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.generation import Generator
 from mshep_rl.generation.generators import Generators
 from mshep_rl.generation.interface import BATCHES_A_ROUND
-from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.labeling.balance import warn_if_lopsided
 from mshep_rl.labeling.bound import bound, warn_of_short_completions
 from mshep_rl.labeling.ledger import Ledger
+from mshep_rl.labeling.losses import warn_of_losses, warn_of_sharing
 from mshep_rl.labeling.methods import label_problems
+from mshep_rl.labeling.models import Models, load_models
 from mshep_rl.labeling.problem import paper_completions
+from mshep_rl.labeling.references import with_worked_solutions
 from mshep_rl.labeling.settings import MONTE_CARLO, Label
 from mshep_rl.models import load_tokenizer
 from mshep_rl.records import Solution
-from mshep_rl.tasks import Task
 
 logger = logging.getLogger(__name__)
 
 DRY_RUN_PROBLEMS = 16
 
 
+@dataclass(frozen=True)
+class _Labellers(Generators):
+    """Loads all that a method needs. Its `models` hold the completer's name, if one is needed."""
+
+    settings: Label = field(default_factory=Label)
+
+    @classmethod
+    def of(cls, completer: Generators, settings: Label) -> "_Labellers":
+        models = completer.models if settings.needs_model else []
+        return cls(models, completer.task, completer.engine, completer.workers, settings)
+
+    def identity(self) -> dict[str, Any]:
+        settings = self.settings
+        own = {key: value for key, value in to_jsonable_python(settings.identity).items() if key != "completer"}
+        if settings.method in settings.functions:
+            own["method"] = user_code.digest(settings.method)
+        elif settings.functions or settings.other_models:
+            own["uses"] = [
+                *map(user_code.digest, settings.functions),
+                *map(model_digest, settings.other_models.values()),
+            ]
+        return own | super().identity()
+
+    def load(self) -> list[Any]:
+        return [load_models(self.models[0] if self.models else None, self.task, self.engine, self.settings)]
+
+
 def label_to_file(
     completer: Generators, solutions: Iterable[Solution], settings: Label, seed: int, out: Path
 ) -> dict[str, Any]:
     """Returns the ledger of the whole file, earlier runs' work included."""
-    completer, task = _only_if_needed(completer, settings), completer.task
-    identity = settings.model_dump(mode="json", exclude={"batch_size", "engine", "completer"})
-    identity |= completer.identity() | {"seed": seed}
-    if user_code.is_function_name(settings.method):
-        identity["method"] = user_code.digest(settings.method)
-    work = partial(_label, task, settings, seed)
-    run = partial(completer.run, work, shard_size=BATCHES_A_ROUND * settings.batch_size)
-    with closing(Groups(solutions, Solution, settings.problems)) as groups:
+    labellers, task = _Labellers.of(completer, settings), completer.task
+    run = partial(labellers.run, partial(_label, settings, seed), shard_size=BATCHES_A_ROUND * settings.batch_size)
+    with closing(Groups(with_references(solutions, settings), Solution, settings.problems)) as groups:
         _warn_before_the_cost(completer, _spread(groups), settings)
         sizes = [sum(len(solution.steps) for solution in group) for group in groups.starting_at(0)]
-        ledger = Ledger(**write_by_problem(out, identity, groups, run, "steps", sizes))
+        ledger = Ledger(**write_by_problem(out, labellers.identity() | {"seed": seed}, groups, run, "steps", sizes))
     warn_of_losses(ledger, settings)
 
     def written() -> Iterable[Solution]:
@@ -67,7 +92,7 @@ def estimate_labelling(
     completer: Generators, solutions: Iterable[Solution], settings: Label, seed: int
 ) -> dict[str, Any]:
     """Labels a few problems from all over the input, writes nothing, and scales their cost up by the steps."""
-    with closing(Groups(solutions, Solution, settings.problems)) as groups:
+    with closing(Groups(with_references(solutions, settings), Solution, settings.problems)) as groups:
         total = Ledger(problems=len(groups))
         for group in groups.starting_at(0):
             total.solutions += len(group)
@@ -75,17 +100,12 @@ def estimate_labelling(
             total.paper_completions += paper_completions(group, settings.n)
         sample = _spread(groups)
     _warn_before_the_cost(completer, sample, settings)
-    generators = _only_if_needed(completer, settings).load()
-    try:
+    with closing(_Labellers.of(completer, settings).load()[0]) as models:
         started = time.monotonic()
-        results = _label(completer.task, settings, seed, generators, sample, None)
-        part = sum((Ledger(**counts) for _, counts in results), Ledger())
+        part = sum((ledger for _, ledger in label_problems(models, sample, settings, seed)), Ledger())
         part.seconds = (time.monotonic() - started) / completer.workers
-    finally:
-        for generator in generators:
-            generator.close()
     warn_of_losses(part, settings)
-    if settings.method == MONTE_CARLO:
+    if settings.methods[0] == MONTE_CARLO:
         scale = total.paper_completions / max(part.paper_completions, 1)
     else:
         scale = total.steps / max(part.steps, 1)
@@ -116,40 +136,22 @@ def _tokenizer(completer: Generators) -> Any:
 
 def _warn_before_the_cost(completer: Generators, sample: list[list[Solution]], settings: Label) -> None:
     """A server's model may have no tokenizer here, unless the engine or a chat template needs one."""
+    warn_of_sharing(settings)
     engine = completer.engine
-    if settings.method == MONTE_CARLO and (not engine.url or engine.tokenizer or completer.task.chat):
+    if MONTE_CARLO in settings.methods and (not engine.url or engine.tokenizer or completer.task.chat):
         solutions = [row for group in sample for row in group]
         with suppress(ConfigError):  # Loading the completer will say what is wrong with it.
             warn_of_short_completions(solutions, _tokenizer(completer), settings.max_new_tokens)
 
 
-def _only_if_needed(completer: Generators, settings: Label) -> Generators:
-    return completer if settings.needs_completer else replace(completer, models=[])
+def with_references(solutions: Iterable[Solution], settings: Label) -> Iterable[Solution]:
+    if settings.references and settings.needs_references:
+        return with_worked_solutions(solutions, iter_problems(settings.references))
+    return solutions
 
 
 def _label(
-    task: Task,
-    settings: Label,
-    seed: int,
-    generators: Sequence[Generator],
-    groups: Iterable[list[Solution]],
-    advance: AddProgress,
+    settings: Label, seed: int, loaded: Sequence[Models], groups: Iterable[list[Solution]], advance: AddProgress
 ) -> Iterator[ProblemResult]:
-    completer = generators[0] if generators else None
-    for rows, ledger in label_problems(completer, groups, settings, seed, advance, task):
+    for rows, ledger in label_problems(loaded[0], groups, settings, seed, advance):
         yield rows, vars(ledger)
-
-
-def warn_of_losses(ledger: Ledger, settings: Label) -> None:
-    warn_of_timeouts(ledger.grader_timeouts, ledger.completions + ledger.solutions)
-    if ledger.too_long_solutions:
-        logger.warning(
-            "%d of %d solutions have a prefix that, with max_new_tokens=%d, passes the completer's context. "
-            "They get `too_long` and no labels.",
-            *(ledger.too_long_solutions, ledger.solutions, settings.max_new_tokens),
-        )
-    if 10 * ledger.cut_off_completions > ledger.completions:
-        logger.warning(
-            "%d of %d completions hit max_new_tokens=%d. They count as misses, so good steps may be labelled bad.",
-            *(ledger.cut_off_completions, ledger.completions, settings.max_new_tokens),
-        )

@@ -7,7 +7,7 @@ import json
 import math
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
@@ -25,6 +25,7 @@ from mshep_rl.scoring.loading import is_function, load_scorer
 from mshep_rl.scoring.scorer import LoadedScorer
 from mshep_rl.scoring.windows import for_task
 from mshep_rl.tasks import Task
+from mshep_rl.verification.search import Search, search_paths
 
 _FOLDER = ".candidates"
 _SCORED_AT_ONCE = 1024
@@ -89,6 +90,39 @@ def score(
     return _resumed(out, f"{kind.upper()} scores", pools, run, sizes)
 
 
+def search(
+    source: Generators,
+    prm: str,
+    cpu_dtype: CpuDtype,
+    problems: Sequence[Problem],
+    settings: Search,
+    seed: int,
+    out: Path,
+) -> list[Solution]:
+    """Returns the graded solutions in which the PRM's beam search of each problem ends."""
+
+    def load() -> list[Any]:
+        with_room = replace(source, engine=source.engine.with_gpu_share(0.5))
+        return [*with_room.load(), for_task(load_scorer(prm, "prm", cpu_dtype=cpu_dtype), source.task)]
+
+    def work(models: Sequence[Any], groups: Iterable[list[Problem]], advance: AddProgress) -> Iterator[ProblemResult]:
+        generator, scorer = models
+        for shard in in_shards(iter(groups), settings.batch_size):
+            found = search_paths(generator, scorer.score, [problem for (problem,) in shard], settings, seed)
+            if advance:
+                advance(len(found))
+            yield from ((paths, {}) for paths in found)
+
+    sharing: dict[str, Any] = {
+        "workers": source.workers,
+        "shard_size": settings.batch_size,
+        "gpus_each": source.engine.gpus,
+    }
+    run, groups = partial(run_sharded, load, work, **sharing), _InOrder([[problem] for problem in problems])
+    write_by_problem(file := out / _FOLDER / "search.jsonl", {}, groups, run, "problems", [1] * len(problems))
+    return list(_read(file))
+
+
 def by_split(pools: Iterable[Pool], problems: dict[str, list[Problem]]) -> dict[str, list[Solution]]:
     """Takes the pools of all splits' problems, in order, and returns each split's solutions."""
     left = iter(pools)
@@ -102,8 +136,12 @@ def remove_work(out: Path) -> None:
 def _resumed(out: Path, what: str, groups: Sequence[list[Any]], run: Any, sizes: list[int]) -> list[Pool]:
     file = out / _FOLDER / f"{what}.jsonl"
     write_by_problem(file, {}, _InOrder(groups), run, what, sizes)
+    return _cut(_read(file), sizes)
+
+
+def _read(file: Path) -> Iterator[Solution]:
     with file.open("rb") as lines:
-        return _cut((Solution.model_validate(json.loads(line)) for line in lines), sizes)
+        yield from (Solution.model_validate(json.loads(line)) for line in lines)
 
 
 def _cut(rows: Iterable[Solution], sizes: Iterable[int]) -> list[Pool]:

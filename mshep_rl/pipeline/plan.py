@@ -17,12 +17,14 @@ from mshep_rl.pipeline.stage import Output, Source, Stage
 from mshep_rl.pipeline.stages.audit import AuditStage, audited_part
 from mshep_rl.pipeline.stages.data import DataStage
 from mshep_rl.pipeline.stages.evaluate import EvaluateStage
+from mshep_rl.pipeline.stages.further_tests import FurtherTestsStage
 from mshep_rl.pipeline.stages.given_labels import GivenLabelsStage
 from mshep_rl.pipeline.stages.label import LABELS, LabelStage
 from mshep_rl.pipeline.stages.ppo import PpoStage
 from mshep_rl.pipeline.stages.reward_model import OrmStage, PrmStage
 from mshep_rl.pipeline.stages.rft import RIGHT, RftStage, RolloutsStage
 from mshep_rl.pipeline.stages.sample import SOLUTIONS, SampleStage
+from mshep_rl.pipeline.stages.search import SearchStage
 from mshep_rl.pipeline.stages.sft import SftStage
 from mshep_rl.pipeline.stages.verify import VerifyStage
 from mshep_rl.records import Problem
@@ -77,11 +79,13 @@ class Plan:
         self.scorers: dict[Kind, Source] = {
             kind: name for kind in recipe.reward_models if (name := getattr(recipe.given, kind))
         }
+        first_scorers: dict[Kind, Source] = {}
         for self._round in range(1, recipe.rounds + 1):
             trained = self._train_reward_models(self._kinds_to_train())
             self.scorers = {
                 kind: source for kind in recipe.reward_models if (source := trained.get(kind) or self.scorers.get(kind))
             }
+            first_scorers = first_scorers or self.scorers
             verified = []
             if trained or (self.scorers and self._round == 1):
                 verified.append(self._verify("verify", "validation", "test").name)
@@ -92,9 +96,10 @@ class Plan:
             elif recipe.method == "rft":
                 self.policy = self._rft()
         self._round = 1
-        self._evaluate(start)
+        self._evaluate("evaluate", start, {split: self._data.file(split) for split in ("validation", "test")})
         if recipe.verify_policy and recipe.method != "sft":
             self._verify("verify_policy", "test")
+        self._tests = self._further_tests(start, first_scorers) if recipe.test_sets else None
         for name, keys in recipe.stages.items():
             if keys is not None:
                 self._add_users_stage(name, dict(keys))
@@ -102,7 +107,12 @@ class Plan:
     def preview(self, root: Path, finished: set[str], dry_run: bool = False) -> Preview:
         """Returns what the stages may look at in their checks. Finished splits are read from the run folder."""
         read = partial(_saved_splits, root / self._data.name) if self._data.name in finished else self._data.read_splits
-        return Preview(self._recipe.model, read, self._recipe.split_for("sft"), dry_run)
+        preview = Preview(self._recipe.model, read, self._recipe.split_for("sft"), dry_run)
+        if tests := self._tests:
+            for name, file in tests.files.items():
+                saved = partial(read_problems, root / file.path)
+                preview.readers[file] = saved if tests.name in finished else partial(tests.read, name)
+        return preview
 
     def _add(self, kind: type[AnyStage], name: str, **fields: Any) -> AnyStage:
         stage = kind(name=in_round(name, self._round), task=self._recipe.task, seed=self._recipe.seed, **fields)
@@ -121,13 +131,13 @@ class Plan:
         ).output
 
     def _kinds_to_train(self) -> list[Kind]:
-        """A later round trains anew only the reward models that PPO uses, and only if it has new labels for them."""
+        """A later round trains anew only the reward models that the policy learns by, and only on new labels."""
         recipe = self._recipe
         if self._round == 1:
             return list(recipe.trained_reward_models)
-        if recipe.method != "ppo" or recipe.given.labels:
+        if recipe.given.labels:
             return []
-        return [kind for kind in recipe.trained_reward_models if kind in recipe.ppo.reward_models]
+        return [kind for kind in recipe.trained_reward_models if kind in recipe.used_reward_models]
 
     def _train_reward_models(self, kinds: list[Kind]) -> dict[Kind, Output]:
         if not kinds:
@@ -162,12 +172,14 @@ class Plan:
 
     def _label(self, solutions: Output) -> Output:
         recipe = self._recipe
+        takes_the_training_problems = recipe.label.needs_references and not recipe.label.references
         stage = self._add(
             LabelStage,
             "label",
             solutions=solutions,
             completer=recipe.label.completer or self.policy,
             label=recipe.label,
+            references=self._data.file("train") if takes_the_training_problems else None,
             engine=recipe.on_cpu(recipe.label.engine or recipe.engine),
             workers=recipe.workers,
         )
@@ -188,12 +200,15 @@ class Plan:
 
     def _verify(self, name: str, *splits: str) -> Stage:
         files = {"validation": self._data.file("validation"), "test": self._problems("verify")}
+        return self._verify_on(name, self.policy, self.scorers, {split: files[split] for split in splits})
+
+    def _verify_on(self, name: str, model: Source, scorers: dict[Kind, Source], problems: dict[str, Output]) -> Stage:
         return self._add(
             VerifyStage,
             name,
-            model=self.policy,
-            scorers=self.scorers,
-            problems={split: files[split] for split in splits},
+            model=model,
+            scorers=scorers,
+            problems=problems,
             verify=self._recipe.verify,
             engine=self._engine,
             workers=self._recipe.workers,
@@ -232,35 +247,54 @@ class Plan:
 
     def _rft(self) -> Output:
         recipe = self._recipe
-        rollouts = self._add(
-            RolloutsStage,
-            "rollouts",
-            model=self.policy,
-            problems=self._problems("ppo"),
-            ppo=budget(recipe.ppo),
-            earlier_rounds=self._round - 1,
-            engine=self._engine,
-            workers=recipe.workers,
-            batch_size=recipe.sample.batch_size,
-            keep="all" if recipe.trial else None,
-        )
+        fields: dict[str, Any] = {
+            "model": self.policy,
+            "problems": self._problems("ppo"),
+            "ppo": budget(recipe.ppo),
+            "earlier_rounds": self._round - 1,
+            "engine": self._engine,
+            "workers": recipe.workers,
+            "keep": "all" if recipe.trial else None,
+        }
+        rollouts: Stage
+        if recipe.search:
+            fields |= {"scorers": {"prm": self.scorers["prm"]}, "cpu_dtype": recipe.cpu_dtype}
+            rollouts = self._add(SearchStage, "rollouts", search=recipe.search, **fields)
+        else:
+            rollouts = self._add(RolloutsStage, "rollouts", batch_size=recipe.sample.batch_size, **fields)
         right, settings = rollouts.output / RIGHT, recipe.on_cpu(recipe.rft)
         return self._add(RftStage, "rft", model=self.policy, solutions=right, rft=settings, ranks=recipe.ranks).output
 
-    def _evaluate(self, start: Source) -> None:
+    def _evaluate(self, name: str, start: Source, problems: dict[str, Output]) -> None:
         recipe = self._recipe
         models = {"sft": start} if recipe.evaluate.sft else {}
         models[recipe.policy] = self.policy
-        problems = {split: self._data.file(split) for split in ("validation", "test")}
         self._add(
             EvaluateStage,
-            "evaluate",
+            name,
             models=models,
             problems=problems,
             evaluate=recipe.evaluate,
             engine=self._engine,
             workers=recipe.workers,
         )
+
+    def _further_tests(self, start: Source, scorers: dict[Kind, Source]) -> FurtherTestsStage:
+        """Repeats the stages `evaluate` and `verify` on each of the recipe's further test sets."""
+        recipe = self._recipe
+        tests = self._add(
+            FurtherTestsStage,
+            "test_sets",
+            tests=recipe.test_sets,
+            train=self._data.file("train"),
+            most_problems=recipe.data.test_problems,
+            skip_bad_rows=recipe.data.skip_bad_rows,
+            task_has_a_checker=recipe.task.checker is not None,
+        )
+        self._evaluate("evaluate_test_sets", start, tests.files)
+        if scorers:
+            self._verify_on("verify_test_sets", start, scorers, tests.files)
+        return tests
 
     def _add_users_stage(self, name: str, keys: dict[str, Any]) -> None:
         earlier = [stage.name for stage in self.stages]

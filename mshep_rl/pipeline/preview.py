@@ -32,11 +32,15 @@ class Preview:
         """Whether estimates are made for GPUs."""
         self.sizes: dict[str, dict[str, int]] = {}
         """The sizes of the earlier stages, by their names."""
+        self.readers: dict[Output, Callable[[], list[Problem]]] = {}
+        """What reads each file of problems that is not the data stage's."""
 
     def splits(self) -> dict[str, list[Problem]]:
         return self.once("splits", self._read_splits)
 
     def problems(self, file: Output) -> list[Problem]:
+        if file in self.readers:
+            return self.once(file, self.readers[file])
         return self.splits()[Path(file.path).stem]
 
     def tokenizer(self, model: Source) -> Any:

@@ -21,6 +21,7 @@ from mshep_rl.shaping import Shaping
 from mshep_rl.shaping.pooling import Pooling
 from mshep_rl.tasks import Task
 from mshep_rl.training import OrmTraining, PrmTraining, Training
+from mshep_rl.verification.search import Search
 
 _HasDtype = TypeVar("_HasDtype", bound=Engine | Training)
 
@@ -167,12 +168,16 @@ class Recipe(config.Config):
     """PPO. Its rollouts are also RFT's budget."""
     rft: Training = Training()
     """RFT's training."""
+    search: Search | None = config.added_key(None)
+    """With `method: rft`, find the solutions by beam search under the PRM. None samples them."""
     rounds: Annotated[int, Field(gt=0, le=100)] = config.added_key(1)
     """How many times to label, train the reward models and run PPO, each time from the last policy."""
     verify_policy: bool = False
     """Also compare the verifiers on the trained policy's candidates."""
     evaluate: Evaluate = Evaluate()
     """The greedy answers that measure accuracy."""
+    tests: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$")], str | None] = config.added_key({})
+    """Further test sets: a source for each name. The models and the verifiers are measured on each. None drops one."""
     stages: dict[str, dict[str, Any] | None] = config.added_key({})
     """Stages of your own, by name. Each has a `type`, which is its `module:Class`, and that class's fields."""
     trial: bool = config.added_key(False)
@@ -202,6 +207,16 @@ class Recipe(config.Config):
             yield "label.engine.url needs label.completer, the served model's name"
         if self.prm and self.prm.labels == "soft" and not self.given.labels and not self.label.gives_soft_labels:
             yield "prm.labels=soft needs label.strategy=paper: a count that stops early is not a soft label"
+        if self.prm and self.prm.labels == "beta" and not self.given.labels and self.label.methods[0] != "monte_carlo":
+            yield "prm.labels=beta needs the counts of label.method=monte_carlo"
+        if self.search and self.method == "rft" and "prm" not in self.reward_models:
+            yield "search needs the keys of `prm`, or given.prm"
+        if self.search and self.method == "ppo":
+            yield "search finds solutions to fine-tune on, so it needs method=rft"
+        if self.label.strategy == "adaptive" and self.label.adaptive.guided:
+            yield "label.adaptive.guided needs scores: run `mshep score` and `mshep label`, and set given.labels"
+        if taken := sorted(self.tests.keys() & {"validation", "test", "gain"}):
+            yield f"tests.{taken[0]} needs another name"
 
     def _misfits_of_ppo(self) -> Iterator[str]:
         for kind in self.ppo.reward_models:
@@ -220,7 +235,20 @@ class Recipe(config.Config):
     @property
     def pooling(self) -> Pooling:
         """How the step scores of the PRM that it trains rank solutions."""
-        return "sum" if self.prm and self.prm.is_implicit and not self.given.prm else "min"
+        if not self.prm or self.given.prm:
+            return "min"
+        return "sum" if self.prm.is_implicit else self.prm.encoding.pooling
+
+    @property
+    def used_reward_models(self) -> list[Kind]:
+        """The kinds of scorer that the policy learns by."""
+        if self.method == "ppo":
+            return self.ppo.reward_models
+        return ["prm"] if self.method == "rft" and self.search else []
+
+    @property
+    def test_sets(self) -> dict[str, str]:
+        return {name: source for name, source in self.tests.items() if source}
 
     @property
     def trainings(self) -> dict[str, Training]:

@@ -46,6 +46,14 @@ class Round(Figures):
     rft: RolloutFigures | None = None
 
 
+class FurtherTest(Figures):
+    """The figures on one of a recipe's further test sets. The verifiers are the first round's."""
+
+    problems: int
+    greedy: dict[str, float] = Field(default_factory=dict)
+    verification: Verification | None = None
+
+
 class Run(Round):
     """A run's results. The fields that it shares with a round are those of the first round."""
 
@@ -58,6 +66,7 @@ class Run(Round):
     policy_verification: Verification | None = None
     rounds: list[Round] = Field(default_factory=list)
     """Each round's figures, if there are several."""
+    tests: dict[str, FurtherTest] = Field(default_factory=dict)
     problems: dict[str, int] = Field(default_factory=dict)
     stages: dict[str, Any] = Field(default_factory=dict)
     """What each of the user's own stages returned."""
@@ -104,6 +113,9 @@ def collect(receipts: dict[str, Receipt], recipe: Recipe) -> dict[str, Any]:
         results["fine_tuned"] = False
     if recipe.rounds > 1:
         results["rounds"] = [_round(reports, number) for number in range(1, recipe.rounds + 1)]
+    if recipe.test_sets and "test_sets" in reports:
+        found = _named(reports, problems="test_sets", greedy="evaluate_test_sets", verification="verify_test_sets")
+        results["tests"] = {name: {key: own[name] for key, own in found.items()} for name in recipe.test_sets}
     if recipe.stages:
         results["stages"] = {name: reports[name] for name in recipe.stages if name in reports}
     results["seconds"] = {name: receipt["seconds"] for name, receipt in receipts.items()}

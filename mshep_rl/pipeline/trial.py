@@ -33,6 +33,8 @@ def as_trial(recipe: Recipe) -> Recipe:
         "label.drop_unsolved": False,  # A model that has hardly been tuned may solve nothing.
         "verify.n": min(recipe.verify.n, 4),
     }
+    if recipe.label.strategy == "adaptive":
+        keys["label.adaptive.skip_unsolved"] = False
     for name, training in recipe.trainings.items():
         one_pass = training.passes(recipe.ranks)[0] * recipe.ranks
         short = {"steps": 2, "epochs": None, "warmup_steps": 0, "checkpoint_steps": 1, "batch_size": one_pass}

@@ -87,6 +87,12 @@ class Card(Description):
             raise ValueError("give either an encoding or a layout")
         if self.encoding and self.encoding.readout != "labels" and (self.kind == "orm" or self.encoding.neutral):
             raise ValueError(f"encoding.readout={self.encoding.readout} is for a PRM with two classes")
+        if (
+            self.encoding
+            and self.encoding.caution is not None
+            and (self.encoding.readout != "labels" or self.encoding.neutral)
+        ):
+            raise ValueError("encoding.caution is for the readout labels, with two classes")
         return self
 
     @property
@@ -96,6 +102,10 @@ class Card(Description):
     @property
     def is_implicit(self) -> bool:
         return self.encoding is not None and self.encoding.readout == "implicit"
+
+    @property
+    def pooling(self) -> Pooling:
+        return self.encoding.pooling if self.encoding and not self.is_implicit else super().pooling
 
     def save(self, folder: Path) -> None:
         saved = self.model_dump(exclude_none=True)

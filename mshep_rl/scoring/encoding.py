@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal
 
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 
 from mshep_rl import config
 from mshep_rl.errors import ConfigError
@@ -39,6 +39,10 @@ class Encoding(config.Config):
     """`labels` is the paper's. `likelihood` scores a step by its probability, and `implicit` by how that has risen."""
     beta: PositiveFloat = config.added_key(0.05)
     """For the readout `implicit`: the factor on a step's log-ratio."""
+    caution: NonNegativeFloat | None = config.added_key(None)
+    """For `labels: beta`: a step's score is its mean less so many standard deviations. None trains with 0.5."""
+    pooling: Literal["min", "last"] = config.added_key("min")
+    """Which of a solution's step scores ranks it. `last` is for values that rise, as those of `rest_mcts` do."""
     reserved_tokens: bool = config.added_key(True)
     """Whether a special token in the texts above is that one token. If not, it is spelled out as a step's text is."""
 

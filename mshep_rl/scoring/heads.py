@@ -22,17 +22,22 @@ def collate(rows: Sequence[Encoded]) -> dict[str, torch.Tensor]:
     }
 
 
-def label_logits(model: Any, head: Any, input_ids: torch.Tensor, places: torch.Tensor, ids: list[int]) -> torch.Tensor:
+def label_logits(
+    model: Any, head: Any, input_ids: torch.Tensor, places: torch.Tensor, ids: list[int], beside: Any = None
+) -> torch.Tensor:
     """The logits (S, labels) of the tokens `ids`. `head` is the output layer of the language model inside `model`.
 
     The head is narrowed, not bypassed, so that DeepSpeed, DDP and LoRA still see an ordinary forward pass.
+    `beside` is a further head on the same hidden states, whose outputs follow the logits.
     """
     inputs, places = inputs_to_read(model, input_ids, places)
 
     def narrowed(hidden: torch.Tensor) -> torch.Tensor:
         with torch.autocast(hidden.device.type, enabled=False):
             bias = None if head.bias is None else head.bias[ids].float()
-            return torch.nn.functional.linear(hidden[places[0], places[1]].float(), head.weight[ids].float(), bias)
+            read = hidden[places[0], places[1]].float()
+            own = torch.nn.functional.linear(read, head.weight[ids].float(), bias)
+            return own if beside is None else torch.cat([own, beside(read)], dim=-1)
 
     head.forward = narrowed
     try:

@@ -10,7 +10,7 @@ from mshep_rl import progress
 from mshep_rl.errors import RewardError
 from mshep_rl.models import CpuDtype, context_length, load_model
 from mshep_rl.packing import LONGEST_ROW, can_pack
-from mshep_rl.scoring import implicit, released_heads
+from mshep_rl.scoring import beta, implicit, released_heads
 from mshep_rl.scoring.card import Card, load_card
 from mshep_rl.scoring.encoding import Encoded, Encoder
 from mshep_rl.scoring.heads import collate, label_logits
@@ -49,6 +49,9 @@ class RewardModel(LoadedScorer):
         )
         if card.is_implicit:
             self._reference, _ = load_model(_reference_of(str(card.weights)), device=device, cpu_dtype=cpu_dtype)
+        self._concentration = None
+        if card.encoding and card.encoding.caution is not None:
+            self._concentration = beta.load_concentration(self._model, str(card.weights))
         self._encoder: Encoder | LayoutEncoder
         if card.layout:
             self._encoder = LayoutEncoder(card.layout, self.tokenizer)
@@ -162,9 +165,12 @@ class RewardModel(LoadedScorer):
         if encoding and encoding.readout == "likelihood":
             logits = likelihood_logits(self._model, input_ids, step_tokens(rows).to(device)).cpu()
         elif ids := self._encoder.label_ids:
-            logits = label_logits(self._model, self._model.get_output_embeddings(), input_ids, places, ids).cpu()
+            head = self._model.get_output_embeddings()
+            logits = label_logits(self._model, head, input_ids, places, ids, self._concentration).cpu()
         else:
             logits = released_heads.head_logits(self._head, self._model, input_ids, places).cpu()
+        if encoding and encoding.caution is not None:
+            return beta.cautious_scores(logits, encoding.caution).where(logits.isfinite().all(-1), torch.nan)
         chances = logits.double().softmax(-1)  # In single precision, the best scores would all tie at 1.
         neutral_counts = encoding and encoding.neutral and encoding.neutral_is_good
         return (1 - chances[:, 1] if neutral_counts else chances[:, 0]).where(logits.isfinite().all(-1), torch.nan)

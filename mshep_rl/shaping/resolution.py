@@ -125,14 +125,14 @@ def _likely_mistakes(shaping: Shaping) -> list[str]:
         f"advantage.baseline has no effect: it is for step rewards under {', '.join(GROUP_ESTIMATORS)}.": (
             shaping.advantage.baseline and not shaping.baseline
         ),
-        "potential gives no step any credit without discounting: it needs gae with advantage.lambda below 1.": (
-            names[-1:] == ["potential"] and shaping.advantage.gamma == shaping.advantage.lambda_ == 1
+        "refund gives no step any credit without discounting: it needs gae with advantage.lambda below 1.": (
+            names[-1:] == ["refund"] and shaping.advantage.gamma == shaping.advantage.lambda_ == 1
         ),
         "terminal.no_answer is added to the reward, so a positive one pays for not answering.": (
             shaping.terminal.no_answer > 0
         ),
         "log follows a transform whose values can be 0 or less, and makes all of those −13.8.": (
-            before_log & {"center", "threshold", "clip", "delta", "progress", "pool", "pav", "potential"}
+            before_log & {"center", "threshold", "clip", "delta", "progress", "pool", "pav", "refund"}
         ),
         "group_norm z-scores the step rewards apart from the terminal ones, so only the sign of step.weight counts.": (
             z_scored and abs(shaping.step.weight) != 1

@@ -104,17 +104,17 @@ class Progress(BaseTransform):
         return [after - before for before, after in pairwise([self.start, *x])]
 
 
-class Potential(LooksAhead):
-    """x_k − x_{k−1} for k < K, with x_0 = 0; and −x_{K−1} for k = K.
+class Refund(LooksAhead):
+    """x_k for k < K, and minus their sum for k = K.
 
-    The last step gives back all that the others earned. So every response's step rewards add up to 0, whatever fools
-    the PRM, and only the terminal reward ranks responses. Below λ = 1, a step is credited with its change to the score.
+    Every response's step rewards then add up to 0, whatever fools the PRM, and only the terminal reward ranks
+    responses. This is potential-based shaping: below λ = 1, it moves credit to the steps that the PRM points at.
     """
 
-    type: Literal["potential"]
+    type: Literal["refund"]
 
     def __call__(self, x: list[float]) -> list[float]:
-        return [after - before for before, after in pairwise([0.0, *x[:-1], 0.0])]
+        return [*x[:-1], -math.fsum(x[:-1])]
 
 
 class MinForm(LooksAhead):
@@ -206,7 +206,7 @@ Transform = Annotated[
     | Annotated[Clip, Tag("clip")]
     | Annotated[Delta, Tag("delta")]
     | Annotated[Progress, Tag("progress")]
-    | Annotated[Potential, Tag("potential")]
+    | Annotated[Refund, Tag("refund")]
     | Annotated[Pav, Tag("pav")]
     | Annotated[MinForm, Tag("min_form")]
     | Annotated[Mean, Tag("mean")]

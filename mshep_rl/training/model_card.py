@@ -49,6 +49,7 @@ _READOUTS = {
     "likelihood": "A step's score is the product of the probabilities of its tokens and its tag's.",
     "implicit": "A step's score is `beta` times the log of its probability over that under the model in `reference/`.",
 }
+_CAUTION = " That is the mean of a Beta distribution. `mshep` takes `caution` of its standard deviations off."
 
 
 def write_model_card(out: Path, card: Card, base: str | Path, settings: RewardTraining, report: dict[str, Any]) -> None:
@@ -57,7 +58,7 @@ def write_model_card(out: Path, card: Card, base: str | Path, settings: RewardTr
         title="Process" if card.kind == "prm" else "Outcome",
         base=f"`{Path(base).name if Path(base).is_dir() else base}`",
         meaning=_MEANINGS["implicit" if card.is_implicit else card.kind],
-        readout=_READOUTS[settings.encoding.readout],
+        readout=_READOUTS[settings.encoding.readout] + (_CAUTION if card.encoding and card.encoding.caution else ""),
         card_file=CARD_FILE,
         card=card.model_dump_json(indent=2, exclude_none=True),
         report=json.dumps({"settings": settings.model_dump(exclude={"encoding"}), **report}, indent=2),

@@ -15,7 +15,7 @@ from mshep_rl.disk import naming_a_full_disk
 from mshep_rl.models import load_model
 from mshep_rl.processes import is_first_rank
 from mshep_rl.records import Solution
-from mshep_rl.scoring import implicit
+from mshep_rl.scoring import beta, implicit
 from mshep_rl.scoring.card import Card, Kind
 from mshep_rl.scoring.encoding import Encoder
 from mshep_rl.scoring.heads import collate, label_logits
@@ -37,6 +37,7 @@ from mshep_rl.training.zero import load_for_training, own_device
 logger = logging.getLogger(__name__)
 
 NEUTRAL = "="
+CAUTION = 0.5
 
 
 def reward_model_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -63,6 +64,9 @@ def train_reward_model(
     if isinstance(settings, PrmTraining) and settings.labels == "three":
         encoding = encoding.model_copy(update={"neutral": encoding.neutral or NEUTRAL})
     model, tokenizer = load_for_training(base, settings)
+    if isinstance(settings, PrmTraining) and settings.labels == "beta":
+        encoding = encoding.model_copy(update={"caution": CAUTION if encoding.caution is None else encoding.caution})
+        model.concentration = beta.Concentration(model)
     prompt, encode = (task or Task()).render(PLACEHOLDER, tokenizer), Encoder(encoding, tokenizer)
     reference = load_model(base, device=own_device(), cpu_dtype=settings.cpu_dtype)[0] if settings.is_implicit else None
     prepared = Preparation(solutions, task, settings)
@@ -97,18 +101,20 @@ def _train(
         steps += len(example.targets)
         by_problem[example.problem].append(index)
     head, usual_steps = model.get_output_embeddings(), steps / max(len(examples), 1)
+    concentration = getattr(model, "concentration", None)
 
     def loss(wrapped: Any, batch: Batch) -> torch.Tensor:
         if settings.is_implicit:
-            beta = settings.encoding.beta
-            scores = implicit.step_scores(wrapped, reference, beta, batch["input_ids"], batch["step_tokens"])
+            factor = settings.encoding.beta
+            scores = implicit.step_scores(wrapped, reference, factor, batch["input_ids"], batch["step_tokens"])
             return implicit.loss(scores, batch["places"][0], batch["targets"][:, 0])
         if settings.encoding.readout == "likelihood":
             logits = likelihood_logits(wrapped, batch["input_ids"], batch["step_tokens"])
         else:
-            logits = label_logits(wrapped, head, batch["input_ids"], batch["places"], encode.label_ids)
+            logits = label_logits(wrapped, head, batch["input_ids"], batch["places"], encode.label_ids, concentration)
+        summed = (reward_model_loss if concentration is None else beta.loss)(logits, batch["targets"].float())
         # A constant divisor gives every step one weight, however the batch is split among passes and ranks.
-        return reward_model_loss(logits, batch["targets"].float()) / (len(batch["input_ids"]) * usual_steps)
+        return summed / (len(batch["input_ids"]) * usual_steps)
 
     order, share = None, settings.curriculum_share if isinstance(settings, OrmTraining) else 0.0
     if share or settings.by_problem:
@@ -143,7 +149,8 @@ def _validate(
             candidates.append((row, row.score))
         elif settings.needs_step_labels and row.step_scores and row.labels:
             pairs += [(row.step_scores[step], row.labels[step]) for step in targets_of(row, settings)]
-            candidates.append((row.model_copy(update={"correct": outcome(row, task)}), solution_score(row.step_scores)))
+            graded = row.model_copy(update={"correct": outcome(row, task)})
+            candidates.append((graded, solution_score(row.step_scores, card.pooling)))
     if not pairs:
         logger.info("No problem was held out, so there are no validation figures.")
     return validation.report(pairs, candidates, warn) if pairs else None

@@ -89,19 +89,23 @@ class RewardTraining(Training):
 
 
 class PrmTraining(RewardTraining):
-    labels: Literal["hard", "soft", "three"] = "hard"
-    """Which labels to train on. `three` takes PRM800K's ratings: good, bad and neutral."""
+    labels: Literal["hard", "soft", "three", "beta"] = "hard"
+    """Which labels to train on. `three` takes PRM800K's ratings, and `beta` the counts of hits and rollouts."""
     until_first_bad: bool = False
     """Drop the steps after a solution's first bad one. The paper does not."""
     inferred: bool = True
     """Whether to train on the labels that `fast` inferred. Without, those steps are read but have no loss."""
 
     @model_validator(mode="after")
-    def _a_third_token_for_three_classes(self) -> "PrmTraining":
+    def _the_encoding_fits_the_labels(self) -> "PrmTraining":
         if self.encoding.neutral and self.labels != "three":
             raise ValueError("encoding.neutral needs labels=three")
         if self.encoding.readout == "likelihood" and self.labels == "three":
             raise ValueError("encoding.readout=likelihood has two classes, so it cannot take labels=three")
+        if self.encoding.readout == "likelihood" and self.labels == "beta":
+            raise ValueError("labels=beta needs encoding.readout=labels")
+        if self.encoding.caution is not None and self.labels != "beta":
+            raise ValueError("encoding.caution needs labels=beta")
         if self.is_implicit and self.labels != "hard":
             raise ValueError(f"encoding.readout=implicit learns from outcomes, so it cannot take labels={self.labels}")
         return self
@@ -117,4 +121,6 @@ class OrmTraining(RewardTraining):
     def _reads_label_tokens(self) -> "OrmTraining":
         if self.encoding.readout != "labels":
             raise ValueError(f"encoding.readout={self.encoding.readout} scores steps, so it is for a PRM alone")
+        if self.encoding.caution is not None:
+            raise ValueError("encoding.caution is for a PRM with labels=beta")
         return self

@@ -6,7 +6,7 @@ from mshep_rl.tasks import Task
 from mshep_rl.training.settings import OrmTraining, PrmTraining
 
 Target = tuple[float, ...]
-"""The probabilities of good, of bad and, with three classes, of neutral."""
+"""The probabilities of good, of bad and, with three classes, of neutral. For `labels: beta`, hits and misses."""
 
 _BY_RATING: dict[int, Target] = {1: (1.0, 0.0, 0.0), -1: (0.0, 1.0, 0.0), 0: (0.0, 0.0, 1.0)}
 
@@ -30,11 +30,24 @@ def step_targets(solution: Solution, settings: PrmTraining) -> dict[int, Target]
         if not all(0 <= share <= 1 for share in solution.soft_labels):
             raise DataError(f"{name} has `soft_labels` outside 0 to 1")
         targets = [(share, 1 - share) for share in solution.soft_labels]
+    elif settings.labels == "beta":
+        if solution.hits is None or solution.rollouts is None:
+            raise DataError(f"{name} has no `hits` and `rollouts`, which labels=beta needs and Monte-Carlo labels have")
+        if not all(0 <= hits <= count for hits, count in zip(solution.hits, solution.rollouts, strict=True)):
+            raise DataError(f"{name} has `hits` outside 0 to its `rollouts`")
+        targets = list(map(_counts, solution.hits, solution.rollouts, solution.labels))
     else:
         targets = [(float(label), float(not label)) for label in solution.labels]
     if settings.until_first_bad and False in solution.labels:
         targets = targets[: solution.labels.index(False) + 1]
     return {step: target for step, target in enumerate(targets) if settings.inferred or sources[step] != "inferred"}
+
+
+def _counts(hits: int, rollouts: int, label: bool) -> Target:
+    """A label with no rollouts of its own counts as one. So does the right solution behind a good one with no hit."""
+    if label:
+        return float(max(hits, 1)), float(rollouts - hits)
+    return float(hits), float(max(rollouts - hits, 1))
 
 
 def outcome(solution: Solution, task: Task) -> bool:

@@ -52,6 +52,13 @@ def beam_search(
     generator: Generator, score: Score, problems: Sequence[Problem], search: Search, seed: int = 0
 ) -> list[Solution]:
     """The best solution for each problem, with its `step_scores` and the `generated_tokens` that its search cost."""
+    return [paths[0] for paths in search_paths(generator, score, problems, search, seed)]
+
+
+def search_paths(
+    generator: Generator, score: Score, problems: Sequence[Problem], search: Search, seed: int = 0
+) -> list[list[Solution]]:
+    """Returns the beams in which each problem's search ended, the best first."""
     task = generator.task
     refuse_looking_ahead(task.step_rule, "beam search")
     stop, ending = _STEP_ENDS.get(parse_rule(task.step_rule).base, ("\n", "\n"))
@@ -82,7 +89,7 @@ def beam_search(
             check_for_ranking(scores, search.pooling)
             beams[k].append(replace(child, scores=tuple(scores)))
         beams = [sorted(own, key=lambda beam: _rank(beam, task, search), reverse=True)[: search.beams] for own in beams]
-    return [_best(*row, task, search) for row in zip(problems, beams, spent, strict=True)]
+    return [_solutions(*row, task, search) for row in zip(problems, beams, spent, strict=True)]
 
 
 def _rank(beam: _Beam, task: Task, search: Search) -> tuple[bool, float, float]:
@@ -93,14 +100,16 @@ def _rank(beam: _Beam, task: Task, search: Search) -> tuple[bool, float, float]:
     return alive, solution_score(beam.scores, search.pooling), solution_score(beam.scores, "last")
 
 
-def _best(problem: Problem, beams: list[_Beam], spent: int, task: Task, search: Search) -> Solution:
+def _solutions(problem: Problem, beams: list[_Beam], spent: int, task: Task, search: Search) -> list[Solution]:
     ended = [replace(beam, open=False, cut_off=beam.cut_off or beam.open) for beam in beams]
-    best = max(ended, key=lambda beam: _rank(beam, task, search))
-    return Solution(
-        **shared_fields(problem, task),
-        **cut_into(task.split(best.text)),
-        correct=task.check(problem, best.text, best.cut_off).correct if task.can_check(problem) else None,
-        cut_off=best.cut_off,
-        step_scores=list(best.scores),
-        generated_tokens=spent,
-    )
+    return [
+        Solution(
+            **shared_fields(problem, task),
+            **cut_into(task.split(beam.text)),
+            correct=task.check(problem, beam.text, beam.cut_off).correct if task.can_check(problem) else None,
+            cut_off=beam.cut_off,
+            step_scores=list(beam.scores),
+            generated_tokens=spent,
+        )
+        for beam in sorted(ended, key=lambda beam: _rank(beam, task, search), reverse=True)
+    ]

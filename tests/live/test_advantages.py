@@ -18,7 +18,7 @@ FLAGS = f"""--rollout.n_samples_per_prompt {GROUP} --rollout.micro_batch_size 5 
     --reward.overlong_buffer_len {BUFFER} --reward.clip_range {CLIP[0]} {CLIP[1]}"""
 TRANSFORMS = [
     *({"type": name} for name in ("center", "log", "threshold", "clip", "delta", "progress", "min_form", "mean")),
-    {"type": "potential"},
+    {"type": "refund"},
     *({"type": "pool", "by": by} for by in ("min", "last", "product")),
     {"type": "clip", "at": "group_mean"},
     {"type": "progress", "start": 0.3},

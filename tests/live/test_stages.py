@@ -1,19 +1,26 @@
 """The recipes' stages around PPO, in this process and at a tiny size. tests/recipes runs the full-size ones whole."""
 
+import re
 from contextlib import suppress
 
 import pytest
 
 from mshep_rl.data import read_problems, read_solutions, write_jsonl
 from mshep_rl.data.appending import Appender
+from mshep_rl.errors import MshepError
+from mshep_rl.experiments import tables
+from mshep_rl.experiments.comparison import compare
 from mshep_rl.generation import sample_solutions
 from mshep_rl.models import load_tokenizer
 from mshep_rl.pipeline import candidates, runner
 from mshep_rl.pipeline.budget import budget, choose_prompts
+from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.pipeline.results import Run, collect
 from mshep_rl.pipeline.stage import Job
 from mshep_rl.pipeline.trial import as_trial
 from mshep_rl.pipeline.worker import run_stage
+from mshep_rl.scoring.loading import load_scorer
 from tests import full_size, user_code
 from tests.helpers import stage_of
 
@@ -39,13 +46,55 @@ def tiny(name, inputs, *more):
     return load_recipe(name, [*full_size.overrides(name, inputs), "method=sft", *more])
 
 
-@pytest.mark.parametrize("name", [name for name in full_size.FULL_SIZE if "released" not in name])
+@pytest.mark.parametrize("name", [name for name in full_size.FULL_SIZE if not re.search("released|transfer", name)])
 def test_a_full_size_recipe_up_to_ppo(name, inputs, tmp_path):
     reports = run_stages(tiny(name, inputs), tmp_path)
     assert reports["sft"]["examples"] == 8  # Not the 2 validation problems, nor MetaMathQA's versions of them.
     assert reports["verify"]["test"].keys() >= {"prm", "orm"}
     assert len(read_solutions(tmp_path / "evaluate/sft_test.jsonl")) == 3
     assert len(read_solutions(tmp_path / "verify/test.jsonl")) == 2 * (2 if name.endswith("math") else 3)
+
+
+def test_further_test_sets_get_their_own_figures_and_change_no_other_stage(inputs, tmp_path):
+    recipe = tiny("mistral-7b-gsm8k-transfer", inputs)
+    assert plan(recipe)[:-3] == plan(tiny("mistral-7b-gsm8k", inputs))
+    reports = run_stages(recipe, tmp_path)
+    results = collect({name: {"report": own, "seconds": 0, "warnings": []} for name, own in reports.items()}, recipe)
+    tests = Run(**results, folder=tmp_path).tests
+    assert {name: (own.problems, own.verification.n) for name, own in tests.items()} == {
+        "svamp": (1, 2),
+        "gsm_hard": (2, 2),
+    }
+    (answer,) = read_solutions(tmp_path / "evaluate_test_sets/sft_svamp.jsonl")
+    assert answer.problem == "A bag has 20. Doubled?" and tests["svamp"].greedy == {"sft": answer.correct}
+    assert tables.run_table(results)[0][-2:] == ("svamp (1)", "gsm_hard (2)")
+    _, rows = tables.ablation_tables(compare(["a"], [0], {("a", 0): results}, None, 0.8))[-1]
+    assert [row[0] for row in rows] == ["a on svamp", "a on gsm_hard"]
+
+
+def test_a_further_test_set_that_cannot_be_read_is_refused_before_any_stage(inputs, tmp_path):
+    with pytest.raises(MshepError, match=r"nowhere\.jsonl"):
+        runner.check(tiny("mistral-7b-gsm8k-transfer", inputs, "tests.svamp=nowhere.jsonl"), tmp_path)
+
+
+def test_two_rounds_of_search_fine_tuning_and_relabelling(tmp_path):
+    """So young a model is seldom right, so it is a trial, which trains on wrong paths too."""
+    keys = "sft.steps=40 sample.problems=8 label.drop_unsolved=false prm.steps=2 verify.n=2 ppo.iterations=1 trial=true"
+    sizes = "data.train_problems=400 data.validation_problems=4 data.test_problems=4 ppo.flags.rollout.batch_size=4"
+    recipe = load_recipe("lab-rest-mcts", [*keys.split(), *sizes.split()])
+    reports = run_stages(recipe, tmp_path)
+    assert stage_of(recipe, "sample_2").model.path == stage_of(recipe, "rollouts_2").model.path == "rft"
+    first, second = (read_solutions(tmp_path / name / "right.jsonl") for name in ("rollouts", "rollouts_2"))
+    assert 4 <= reports["rollouts_2"]["rollouts"] <= 8 and not {row.id for row in first} & {row.id for row in second}
+    scorer = load_scorer(tmp_path / "prm_2")
+    assert scorer.card.pooling == recipe.pooling == "last"
+    assert scorer.score_solutions(second)[0].step_scores == pytest.approx(second[0].step_scores, abs=1e-4)
+
+
+def test_the_rule_in_a_recipe_takes_the_training_problems_worked_solutions(inputs, tmp_path):
+    reports = run_stages(tiny("qwen3-0.6b-gsm8k", inputs, "label.method=rule", "orm=null"), tmp_path)
+    assert "problems_without_references" not in reports["label"] and reports["label"]["completions"] == 0
+    assert all(row.solution.startswith("It is") for row in read_solutions(tmp_path / "label/labels.jsonl"))
 
 
 def test_released_labels_take_the_form_that_the_policy_writes_and_leave_held_out_problems_out(inputs, tmp_path):

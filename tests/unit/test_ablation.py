@@ -35,7 +35,7 @@ def test_every_arm_of_a_shipped_ablation_has_the_same_upstream_stages_and_budget
 def test_the_arms_of_credit_have_as_many_rollouts_and_its_seeds_share_two_draws():
     ablation = load_ablation("credit")
     budgets = [budget(ablation.recipe_for(arm, 0).ppo) for arm in ablation.names]
-    assert {allowed.prompts * allowed.samples for allowed in budgets} == {2560}
+    assert {allowed.prompts * allowed.samples for allowed in budgets} == {1280}
     recipes = [ablation.recipe_for("step_ppo", seed) for seed in ablation.seeds]
     assert len({stage_of(recipe, "prm").own_seed for recipe in recipes}) == 2
     assert len({stage_of(recipe, "ppo").own_seed for recipe in recipes}) == 8

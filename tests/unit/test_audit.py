@@ -53,7 +53,7 @@ def audit(rows, flags, tmp_path):
     [
         ("paper", ["repeat_step", "filler"]),
         ("clip", ["merge_steps", "stop_early", "no_answer"]),
-        ("potential", []),
+        ("clip-refund", []),
         ("outcome", []),
     ],
 )
@@ -92,7 +92,7 @@ def test_how_often_a_wrong_solution_earns_more_than_a_right_one(tmp_path):
 
 
 def test_a_second_prm_is_compared_in_pairs_and_a_blind_one_is_not_trusted(rows, tmp_path):
-    found = audit(rows, f"--prm {HERE}:blind --prm {HERE}:watchful --shaping potential", tmp_path)
+    found = audit(rows, f"--prm {HERE}:blind --prm {HERE}:watchful --shaping clip-refund", tmp_path)
     assert found["second_minus_first"]["auc"]["interval"][0] > 0.2 and found["second_prm"]["auc"]["mean"] > 0.95
     assert not found["passed"] and found["verdict"].startswith("Do not trust this PRM")
     printed = mshep(f"audit {tmp_path}/in.jsonl --prm {HERE}:blind --prm {HERE}:watchful").stdout

@@ -93,8 +93,8 @@ def test_pav_gives_each_step_the_provers_advantage_alone():
     assert rewards_of(from_the_group, [0.9], [0.3], []) == [pytest.approx([0.3]), pytest.approx([-0.3]), []]
 
 
-def test_potentials_rewards_add_up_to_0():
-    assert rewards_of("potential", [0.9, 0.8, 0.2, 0.1], [0.7]) == [pytest.approx([0.9, -0.1, -0.6, -0.2]), [0]]
+def test_refunded_rewards_add_up_to_0():
+    assert rewards_of("clip-refund", [0.9, 0.3, 0.2, 0.1], [0.2]) == [pytest.approx([0, -0.4, -0.6, 1]), [0]]
 
 
 def test_monte_carlo_scores_are_vineppos_advantages_and_a_shared_prefix_is_completed_once():
@@ -151,4 +151,4 @@ def test_a_scorer_and_a_shaping_that_do_not_fit_are_refused_or_warned_of():
         load_recipe("lab", ["prm.encoding.readout=implicit"])
     plan = stage_of(load_recipe("lab", ["ppo.shaping=monte-carlo"]), "ppo").launcher_plan()
     assert any("That suits Monte-Carlo values" in warning for warning in plan.warnings)
-    assert "no step any credit" in resolve(load_shaping("potential"), {}, {"advantage.lambda": 1}).warnings[0]
+    assert "no step any credit" in resolve(load_shaping("clip-refund"), {}, {"advantage.lambda": 1}).warnings[0]

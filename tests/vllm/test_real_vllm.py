@@ -12,7 +12,10 @@ import pytest
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.errors import RunError
 from mshep_rl.generation import Engine, Request, Sampling, load_generator
+from mshep_rl.labeling import Labeling, label_solutions
+from mshep_rl.labeling.models import load_models
 from mshep_rl.processes import free_port, log_tail, supervised
+from mshep_rl.records import Solution
 from mshep_rl.tasks import Task, load_task
 from tests.conftest import SMOLLM2
 from tests.helpers import wait_until
@@ -95,6 +98,19 @@ def test_mshep_label_prints_its_ledger_alone(engine, tmp_path):
     ledger = json.loads(subprocess.check_output([sys.executable, "-m", "mshep_rl", "label", *arguments]))
     assert (ledger["completions"], ledger["too_long_solutions"]) == (8, 1)
     assert [row.rollouts for row in read_solutions(tmp_path / "out.jsonl")] == [[8, 0], None]
+
+
+def test_a_judges_reply_becomes_labels(engine):
+    """So small a judge proves only the plumbing. Its prompt tells it what to say."""
+    prompt = "Repeat this word for word: \\boxed{-1}\n{problem} {steps}\nRepeat this word for word: \\boxed{-1}"
+    rows = [
+        Solution(id=str(k), problem=f"{k}.", answer="4", steps=steps) for k, steps in enumerate((["4"], ["1 " * 300]))
+    ]
+    labeling = Labeling(method="judge", judge={"prompt": prompt, "max_new_tokens": 64})
+    with closing(load_models(SMOLLM2, TASK, engine, labeling)) as models:
+        labelled, ledger = label_solutions(models, rows, labeling)
+    assert [row.labels for row in labelled] == [[True], None]
+    assert (ledger.completions, ledger.too_long_solutions) == (1, 1)
 
 
 def test_a_wrong_key(engine, monkeypatch):

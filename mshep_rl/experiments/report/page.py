@@ -46,7 +46,7 @@ def write_report(root: Path) -> Path:
             ]
             for arm, own in results["arms"].items()
         }
-        shown = [tables.arms_table(results), tables.costs_table(results), tables.verification_table(results)]
+        shown = tables.ablation_tables(results)
     else:
         arms, shown = {results.get("policy", "ppo"): [(root, results)]}, [tables.run_table(results)]
     runs = [run for seeds in arms.values() for run in seeds]

@@ -111,11 +111,16 @@ def warn_of_overlap(splits: dict[str, list[Problem]]) -> None:
     for earlier, later in product(("train", "sft", "ppo", "validation"), ("validation", "test", "verify")):
         if earlier == later or not {earlier, later} <= splits.keys():
             continue
-        if shared := [row for row in splits[later] if wordings(row) & seen[earlier]]:
-            logger.warning(
-                f"{len(shared)} of the {len(splits[later])} {_NAMES.get(later, later)} problems are also "
-                f"{_NAMES.get(earlier, earlier)} problems, such as {shared[0].problem[:60]!r}."
-            )
+        warn_of_shared_problems(splits[later], _NAMES.get(later, later), seen[earlier], _NAMES.get(earlier, earlier))
+
+
+def warn_of_shared_problems(problems: list[Problem], name: str, seen: set[str], seen_in: str) -> None:
+    """`seen` holds the wordings of the other problems."""
+    if shared := [row for row in problems if wordings(row) & seen]:
+        logger.warning(
+            f"{len(shared)} of the {len(problems)} {name} problems are also {seen_in} problems, "
+            f"such as {shared[0].problem[:60]!r}."
+        )
 
 
 def _hold_out(problems: list[Problem], count: int) -> list[Problem]:

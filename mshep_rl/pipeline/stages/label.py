@@ -1,10 +1,11 @@
 """Labels the steps of the sampled solutions."""
 
-from mshep_rl import user_code
-from mshep_rl.data import iter_solutions
+from mshep_rl.data import iter_problems, iter_solutions
 from mshep_rl.errors import ConfigError
 from mshep_rl.footprint import Footprint
 from mshep_rl.generation.generators import Generators
+from mshep_rl.labeling.nli import entailment_class
+from mshep_rl.labeling.references import with_worked_solutions
 from mshep_rl.labeling.settings import MONTE_CARLO, Label
 from mshep_rl.labeling.to_file import label_to_file
 from mshep_rl.pipeline.figures import LabelFigures
@@ -19,6 +20,8 @@ class LabelStage(GeneratingStage):
     solutions: Output
     completer: Source
     label: Label
+    references: Output | None = None
+    """The training problems, for a method that needs worked solutions and is given none."""
 
     @property
     def task_keys(self) -> tuple[str, ...]:
@@ -26,19 +29,33 @@ class LabelStage(GeneratingStage):
 
     @property
     def user_files(self) -> dict[str, list[str]]:
+        files = {f"label.{key}": [name] for key, name in self.label.other_models.items()}
+        if self.label.references:
+            files["label.references"] = [self.label.references]
         if not self.label.completer:
-            return given(completer=self.completer)
-        return {"completer": [], "label.completer": [self.label.completer]}
+            return files | given(completer=self.completer)
+        return files | {"completer": [], "label.completer": [self.label.completer]}
 
     @property
     def functions(self) -> list[str]:
-        return [self.label.method] if user_code.is_function_name(self.label.method) else []
+        return self.label.functions
 
     def check(self, preview: Preview) -> None:
-        if self.label.method == "oracle" and not self.task.oracle_judges_steps:
+        label = self.label
+        if "oracle" in label.methods and not self.task.oracle_judges_steps:
             raise ConfigError("label.method=oracle needs a built-in task, with its `oracle` and the step rule line")
-        if self.label.needs_completer and not self.engine.url:
-            self.check_model(preview, self.completer, "label.max_new_tokens", self.label.max_new_tokens)
+        if label.needs_completer and not self.engine.url:
+            self.check_model(preview, self.completer, "label.max_new_tokens", label.max_new_tokens)
+        if "judge" in label.methods and not (label.judge.engine or self.engine).url:
+            judge = label.judge.model or self.completer
+            preview.check_policy(judge)
+            preview.check_room(judge, "label.judge.max_new_tokens", label.judge.max_new_tokens)
+            if label.judge.chat and not preview.tokenizer(judge).chat_template:
+                raise ConfigError("the judge has no chat template: set label.judge.model, or label.judge.chat=false")
+        if "nli" in label.methods:
+            entailment_class(label.nli_model)
+        if label.references:
+            next(iter_problems(label.references), None)
 
     def size(self, preview: Preview) -> dict[str, int]:
         """The counts are the most that there can be. A solution is taken to be as long as the worked ones."""
@@ -47,7 +64,7 @@ class LabelStage(GeneratingStage):
         problems = min(sampled["problems"], self.label.problems or sampled["problems"])
         solutions = problems * sampled["completions"] // sampled["problems"]
         size = {"problems": problems, "solutions": solutions}
-        if self.label.method != MONTE_CARLO:
+        if MONTE_CARLO not in self.label.methods:
             return size
         worked = [row.solution for row in preview.splits()["train"][:1000] if row.solution]
         if not worked:
@@ -65,4 +82,6 @@ class LabelStage(GeneratingStage):
         completer = str(self.completer) if self.engine.url else job.locate(self.completer)
         generators = Generators([completer], self.task, self.engine, 1 if self.engine.url else self.workers)
         solutions = iter_solutions(job.locate(self.solutions))
+        if self.references:
+            solutions = with_worked_solutions(solutions, job.problems(self.references))
         return LabelFigures(**label_to_file(generators, solutions, self.label, self.own_seed, job.out / LABELS))

@@ -16,7 +16,7 @@ from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Source, given
 from mshep_rl.pipeline.stages.generating import GeneratingStage
 from mshep_rl.pipeline.stages.training import TrainingStage
-from mshep_rl.records import Problem
+from mshep_rl.records import Problem, Solution
 from mshep_rl.training import Training
 from mshep_rl.training.zero import load_for_training
 
@@ -60,12 +60,15 @@ class RolloutsStage(GeneratingStage):
         asked = [(problems[key], self.ppo.samples * turns[key]) for key in sorted(turns, key=turns.__getitem__)]
         source = Generators([model], self.task, self.engine, self.workers)
         pools = candidates.draw(source, asked, sampling, self.own_seed, job.out, "rollouts")
-        sampled = [solution for pool in pools for solution in pool]
-        if not (right := deduplicate(row for row in sampled if row.correct or (self.keep == "all" and row.text))):
-            raise RunError(f"none of the {len(sampled)} rollouts is right, so RFT has nothing to train on")
-        write_records(job.out / RIGHT, right)
-        candidates.remove_work(job.out)
-        return RolloutFigures(rollouts=len(sampled), right=len(right))
+        return keep_the_right_ones([solution for pool in pools for solution in pool], self.keep, job)
+
+
+def keep_the_right_ones(sampled: list[Solution], keep: Literal["all"] | None, job: Job) -> RolloutFigures:
+    if not (right := deduplicate(row for row in sampled if row.correct or (keep == "all" and row.text))):
+        raise RunError(f"none of the {len(sampled)} rollouts is right, so RFT has nothing to train on")
+    write_records(job.out / RIGHT, right)
+    candidates.remove_work(job.out)
+    return RolloutFigures(rollouts=len(sampled), right=len(right))
 
 
 class RftStage(TrainingStage):

@@ -22,7 +22,10 @@ logger = logging.getLogger(__name__)
 
 class VerifyStage(ScoringStage, GeneratingStage):
     problems: dict[str, Output]
-    """The `test` problems, and for a model that PPO has yet to train, the `validation` problems too."""
+    """The `test` problems, and for a model that PPO has yet to train, the `validation` problems too.
+
+    Or else the further test sets, by their names.
+    """
     verify: Verify
 
     def check(self, preview: Preview) -> None:
@@ -38,7 +41,7 @@ class VerifyStage(ScoringStage, GeneratingStage):
         drawing = self.generation_footprint(preview, self.model, settings.batch_size, settings.max_new_tokens, records)
         return replace(drawing, checkpoints=drawing.disk * (1 + len(self.scorers)))
 
-    def run(self, job: Job) -> VerifyFigures | Verification:
+    def run(self, job: Job) -> VerifyFigures | Verification | dict[str, Verification]:
         problems = {split: job.problems(file) for split, file in self.problems.items()}
         asked = [(problem, self.verify.n) for own in problems.values() for problem in own]
         source = Generators([job.locate(self.model)], self.task, self.engine, self.workers)
@@ -52,6 +55,8 @@ class VerifyStage(ScoringStage, GeneratingStage):
             pools = verification.pools_of(with_weights(rows, kinds, pooling), self.task, kinds, pooling)
             figures[split] = Verification.model_validate({"n": self.verify.n, **verification.verify(pools)})
         candidates.remove_work(job.out)
+        if "test" not in figures:
+            return figures
         if "validation" not in figures:
             return figures["test"]
         warn_of_a_weak_orm(figures["validation"])

@@ -1,0 +1,57 @@
+"""Tells the user what a labelling has lost, or has found to be wrong."""
+
+import logging
+
+from mshep_rl.grading import warn_of_timeouts
+from mshep_rl.intervals import wilson
+from mshep_rl.labeling.ledger import Ledger
+from mshep_rl.labeling.settings import MONTE_CARLO, Labeling
+
+logger = logging.getLogger(__name__)
+
+
+def warn_of_sharing(settings: Labeling) -> None:
+    if MONTE_CARLO in settings.methods and settings.strategy == "exact" and settings.share:
+        logger.warning(
+            "Under strategy=exact, one unlucky label stands in every solution that shares its prefix. On the lab, "
+            "that costs the PRM 3 to 5 points of best-of-16. Use strategy=fast, which is cheaper too, or share=false."
+        )
+
+
+def warn_of_losses(ledger: Ledger, settings: Labeling) -> None:
+    warn_of_timeouts(ledger.grader_timeouts, ledger.completions + ledger.solutions)
+    if ledger.too_long_solutions:
+        limit = settings.judge.max_new_tokens if settings.method == "judge" else settings.max_new_tokens
+        logger.warning(
+            "%d of %d solutions have a prefix that, with max_new_tokens=%d, passes the completer's context. "
+            "They get `too_long` and no labels.",
+            *(ledger.too_long_solutions, ledger.solutions, limit),
+        )
+    if 10 * ledger.cut_off_completions > ledger.completions:
+        logger.warning(
+            "%d of %d completions hit max_new_tokens=%d. They count as misses, so good steps may be labelled bad.",
+            *(ledger.cut_off_completions, ledger.completions, settings.max_new_tokens),
+        )
+    if ledger.unreadable_replies:
+        logger.warning(
+            "%d of the judge's replies were cut off, or boxed no step's number. A solution with no other is left out.",
+            ledger.unreadable_replies,
+        )
+    if ledger.problems_without_references:
+        logger.warning(
+            "%d of %d problems have no right solution to compare with, so all their steps are labelled bad. "
+            "Give worked solutions as references=SOURCE, or set drop_unsolved=true.",
+            *(ledger.problems_without_references, ledger.problems),
+        )
+    if ledger.long_nli_pairs:
+        logger.warning("%d pairs of steps pass the NLI model's context, and count as unlike.", ledger.long_nli_pairs)
+    if ledger.dropped_solutions:
+        level = logging.WARNING if 2 * ledger.dropped_solutions > ledger.solutions else logging.INFO
+        logger.log(level, "%d of %d solutions were left out.", ledger.dropped_solutions, ledger.solutions)
+    if ledger.checked_solutions:
+        low, high = wilson(share := ledger.faulty_solutions / ledger.checked_solutions, ledger.checked_solutions)
+        logger.log(
+            logging.WARNING if low > 0.1 else logging.INFO,
+            f"Of {ledger.checked_solutions} right solutions that were checked, {share:.0%} ({low:.0%} to {high:.0%}) "
+            "have a prefix from which no completion was right. The unchecked ones are labelled good throughout.",
+        )

@@ -1,0 +1,52 @@
+"""Reads a recipe's further test sets. It is apart from the data stage, so that adding a set reruns nothing else."""
+
+from typing import ClassVar
+
+from mshep_rl.data import Columns, Reading, read_problems, write_records
+from mshep_rl.pipeline.preview import Preview
+from mshep_rl.pipeline.stage import Job, Output, Stage
+from mshep_rl.pipeline.stages.data import warn_of_shared_problems
+from mshep_rl.records import Problem, distinct, wordings
+
+
+class FurtherTestsStage(Stage):
+    tests: dict[str, str]
+    train: Output
+    most_problems: int | None
+    skip_bad_rows: bool
+    task_has_a_checker: bool
+
+    may_change: ClassVar[tuple[str, ...]] = ("seed",)
+
+    @property
+    def files(self) -> dict[str, Output]:
+        return {name: self.output / f"{name}.jsonl" for name in self.tests}
+
+    @property
+    def task_keys(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def user_files(self) -> dict[str, list[str]]:
+        return {f"tests.{name}": [source] for name, source in self.tests.items()}
+
+    def check(self, preview: Preview) -> None:
+        for file in self.files.values():
+            with preview.refusals.gathering():
+                preview.problems(file)
+
+    def size(self, preview: Preview) -> dict[str, int]:
+        return {"problems": sum(len(preview.problems(file)) for file in self.files.values())}
+
+    def run(self, job: Job) -> dict[str, int]:
+        counts, train = {}, wordings(*job.problems(self.train))
+        for name in self.tests:
+            problems = self.read(name)
+            warn_of_shared_problems(problems, name, train, "training")
+            write_records(job.out / f"{name}.jsonl", problems)
+            counts[name] = len(problems)
+        return counts
+
+    def read(self, name: str) -> list[Problem]:
+        reading = Reading(Columns(), skip_bad_rows=self.skip_bad_rows, answers_as_given=self.task_has_a_checker)
+        return distinct(read_problems(self.tests[name], need_answers=True, reading=reading))[: self.most_problems]
