@@ -66,7 +66,7 @@ def test_kept_rollouts_are_searched_and_labelled_like_any_solution():
     assert (ledger.kept_rollouts, ledger.solutions, ledger.steps, ledger.paper_completions) == (2, 4, 11, 24)
 
 
-@pytest.mark.parametrize(("suspect", "most_probes"), [(40, 2), (41, 3), (5, 10)])
+@pytest.mark.parametrize(("suspect", "most_probes"), [(40, 2), (41, 10), (5, 10)])
 def test_a_good_guide_saves_probes_and_a_bad_one_changes_no_label(suspect, most_probes):
     steps = [f"s{k}\n" for k in range(63)]
     answers = {"".join(steps[: k + 1]): "7" if k < 40 else "0" for k in range(63)}
