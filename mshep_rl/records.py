@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, FiniteFloat, StringConstraints, model_validator
+from pydantic import BaseModel, ConfigDict, FiniteFloat, PositiveInt, StringConstraints, model_validator
 
 from mshep_rl.errors import DataError
 
@@ -23,6 +23,7 @@ OF_ONE_SOLUTION = OF_A_LABELLING | {
     "joined_as_is",
     "correct",
     "cut_off",
+    "copies",
     "answered",
     "step_scores",
     "score",
@@ -68,6 +69,8 @@ class Solution(Problem):
     correct: bool | None = None
     cut_off: bool = False
     """The response hit the token limit, so it has no final answer."""
+    copies: PositiveInt = 1
+    """How often it was sampled, where its duplicates were removed."""
     answered: bool | None = None
     """Whether its task found a final answer in it. PPO's samples record this."""
 

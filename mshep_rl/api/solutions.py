@@ -15,7 +15,7 @@ from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.generation import Engine, deduplicate, load_generator, sample_solutions, seed_for
 from mshep_rl.generation.to_file import Sample
 from mshep_rl.labeling import label_solutions, warn_if_lopsided
-from mshep_rl.labeling.losses import warn_of_losses, warn_of_sharing
+from mshep_rl.labeling.losses import warn_of_losses, warn_of_settings
 from mshep_rl.labeling.models import load_models
 from mshep_rl.labeling.settings import Label
 from mshep_rl.labeling.to_file import with_references
@@ -66,7 +66,7 @@ def label(
         raise ConfigError("completer is a key of recipes: here, `model` is the completer")
     rows = [row for group in by_problem(_read(solutions, "solutions", loaded))[: chosen.problems] for row in group]
     with shown(), closing(load_models(model, loaded, chosen.engine or Engine(), chosen)) as models:
-        warn_of_sharing(chosen)
+        warn_of_settings(chosen)
         advance = progress.counter("steps", sum(len(row.steps) for row in rows))
         labelled, ledger = label_solutions(models, with_references(rows, chosen), chosen, seed, advance)
         warn_of_losses(ledger, chosen)

@@ -15,7 +15,7 @@ from mshep_rl.data import exports
 from mshep_rl.data.files import json_line
 from mshep_rl.data.options import Reading
 from mshep_rl.data.readers import Reader
-from mshep_rl.data.rows import DELIMITERS, PARQUET
+from mshep_rl.data.rows import DELIMITERS, PARQUET, format_suffix
 from mshep_rl.data.seen import Seen
 from mshep_rl.data.shards import files_under
 from mshep_rl.data.sources import local_file
@@ -40,7 +40,7 @@ def convert(
     """Returns what was read and written. `task` gives OpenRLHF's prompts their template."""
     check_out_file(out, source)
     name = out.name.lower()
-    suffix = Path(name.removesuffix(".gz")).suffix
+    suffix = format_suffix(out)
     if suffix in (*DELIMITERS, ".xlsx") or (suffix in PARQUET and name.endswith(".gz")):
         raise ConfigError(f"{out}: the output can be .jsonl, .json, either with .gz, or .parquet")
     reader = Reader(source, "either", reading, need_answers=need_answers or to == "openrlhf")

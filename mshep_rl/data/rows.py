@@ -23,10 +23,15 @@ _PARQUET_BATCH = 128
 _GOLD_COLUMN = re.compile("answer|gold|truth|target|^label$", re.IGNORECASE)
 
 
+def format_suffix(path: Path) -> str:
+    """Returns the ending that names a file's format, which comes before any `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def read_rows(path: Path, delimiter: str | None = None) -> Rows:
     """The name's ending says what kind of file it is. Any other ending is JSON or JSON Lines."""
     name = path.name.lower()
-    suffix = Path(name.removesuffix(".gz")).suffix
+    suffix = format_suffix(path)
     try:
         if suffix in PARQUET:
             yield from _parquet_rows(path)

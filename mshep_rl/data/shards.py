@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from mshep_rl.data.digests import visible_files
+from mshep_rl.data.rows import format_suffix
 from mshep_rl.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -19,7 +20,9 @@ _SPLIT = re.compile(r"(?<![a-z])(train|test|val|dev|eval)(?:ing|id|idation|uatio
 def files_under(path: Path) -> list[Path]:
     """Returns every file that exists and could be one of the source's, with numbered shards in their order."""
     if path.is_dir():
-        files = [file for file in visible_files(path) if _suffix(file) in _SUFFIXES and file.name not in _NOT_DATA]
+        files = [
+            file for file in visible_files(path) if format_suffix(file) in _SUFFIXES and file.name not in _NOT_DATA
+        ]
     elif path.exists():
         return [path]
     else:
@@ -48,7 +51,7 @@ def shards_of(path: Path) -> list[Path]:
         raise DataError(f"{path} is a folder with no data file ({', '.join(_SUFFIXES)})")
     if len(saved := sorted(path.glob("*/state.json"))) == 1:
         return shards_of(saved[0].parent)
-    kinds = {(_suffix(file), *_SPLIT.findall(str(file.relative_to(path)).lower())): file for file in files}
+    kinds = {(format_suffix(file), *_SPLIT.findall(str(file.relative_to(path)).lower())): file for file in files}
     firsts = [file for file in files if file.name == files[0].name]  # As in the hub's folder for each subset.
     if saved or len(kinds) > 1 or len(firsts) > 1:
         examples = [file.parent for file in saved] or (firsts if len(firsts) > 1 else list(kinds.values()))
@@ -66,7 +69,3 @@ def _gap(files: list[Path]) -> str | None:
     if (total := re.search(r"\d-of-(\d+)", files[0].name)) and len(files) < int(total[1]):
         return f"{files[0].parent} gives only {len(files)} of its {int(total[1])} shards"
     return None
-
-
-def _suffix(file: Path) -> str:
-    return Path(file.name.lower().removesuffix(".gz")).suffix

@@ -158,8 +158,8 @@ def arm_recipe(ablation: Ablation, arm: str, seed: int, root: Path, reuse: Seque
     If they are all trained and verified already, here or in a sibling, it keeps them, since that costs nothing.
     """
     recipe = ablation.recipe_for(arm, seed)
-    if recipe.method == "sft" or recipe.verify_policy or recipe.stages:  # These use every reward model, or may.
-        return recipe
+    if recipe.method == "sft" or recipe.verify_policy or recipe.test_sets or recipe.stages:
+        return recipe  # These use every reward model, or may.
     used = recipe.used_reward_models
     unused: dict[str, Any] = dict.fromkeys(kind for kind in recipe.reward_models if kind not in used)
     if not unused:

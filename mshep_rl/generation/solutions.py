@@ -53,7 +53,11 @@ def shared_fields(problem: Problem, task: Task) -> dict[str, Any]:
 
 
 def deduplicate(solutions: Iterable[Solution]) -> list[Solution]:
-    distinct: dict[tuple[str, str, bool], Solution] = {}
+    """Keeps the first of each set of equal solutions, with their number as its `copies`."""
+    alike: dict[tuple[str, str, bool], list[Solution]] = {}
     for solution in solutions:
-        distinct.setdefault((solution.id, solution.text, solution.cut_off), solution)
-    return list(distinct.values())
+        alike.setdefault((solution.id, solution.text, solution.cut_off), []).append(solution)
+    return [
+        first.model_copy(update={"copies": first.copies + sum(row.copies for row in others)}) if others else first
+        for first, *others in alike.values()
+    ]

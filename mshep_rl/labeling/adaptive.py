@@ -39,7 +39,8 @@ class AdaptiveState(ProblemState):
         self._first_row[self._bare] = 0
         self._must_draw = bool(self._adaptive.draws) and not all(self._correct)
         if not self._must_draw:
-            self._bare.hits, self._bare.rollouts = sum(self._correct), len(solutions)
+            self._bare.hits = sum(row.copies for row, right in zip(solutions, self._correct, strict=True) if right)
+            self._bare.rollouts = sum(row.copies for row in solutions)
         self._planned = 0
         if self._adaptive.guided:
             self._take_scores()

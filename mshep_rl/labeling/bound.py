@@ -28,9 +28,12 @@ def bound(groups: Iterable[Sequence[Solution]], task: Task, tokenizer: Any, sett
             shared = settings.share and strategy != "paper"
             prefixes, known_good = dict[tuple[Any, ...], tuple[int, int]](), set()
             for number, (row, ends) in enumerate(zip(group, lengths, strict=True)):
-                keys = [(row.answer if shared else number, *row.steps[:count]) for count in range(1, len(row.steps))]
+                is_witness = strategy == "fast" and right[number]
+                may_be_checked = is_witness and settings.check_share > 0
+                root = row.answer if shared and not may_be_checked else number
+                keys = [(root, *row.steps[:count]) for count in range(1, len(row.steps))]
                 prefixes |= {key: (end, ends[-1] - end) for key, end in zip(keys, ends, strict=False)}
-                if strategy == "fast" and right[number] and not settings.check_share:
+                if is_witness and not may_be_checked:
                     known_good.update(keys)
             for key, (length, left) in prefixes.items():
                 if key not in known_good:

@@ -44,7 +44,7 @@ def _against_references(
 ) -> list[Fields]:
     """A right solution is good throughout, and a wrong one's last step is bad."""
     references = references_of(graded, models.task)
-    ledger.problems_without_references = int(not references)
+    ledger.problems_without_references = int(bool(graded) and not references)
     compared = iter(compare([[s.strip() for s in row.steps[:-1]] for row in graded if not row.correct], references))
     labels = [[True] * len(row.steps) if row.correct else [*next(compared), False][: len(row.steps)] for row in graded]
     return [{"labels": own} for own in labels]

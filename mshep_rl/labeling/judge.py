@@ -26,8 +26,8 @@ Problem: {problem}
 End with the number of the first step that holds a mistake, in \\boxed{}. If there is none, write \\boxed{-1}."""
 
 _FIELD = re.compile(r"\{(problem|steps)\}")
-_BOX = re.compile(r"\\boxed\s*\{([^{}]*)\}")
-_INDEX = re.compile(r"\s*(?:step\s*)?(-?[0-9]{1,6})\s*", re.IGNORECASE)
+_STYLE = re.compile(r"\\(?:text|math)\w*\s*\{([^{}]*)\}")
+_BOXED_INDEX = re.compile(r"\\boxed\s*\{\s*(?:step\s*)?(-?[0-9]{1,6})\s*\}", re.IGNORECASE)
 
 
 class Judging(Sampling):
@@ -52,7 +52,14 @@ class Judging(Sampling):
             raise ValueError("prompt must hold {problem} and {steps}")
         if self.votes > 1 and not self.temperature:
             raise ValueError("greedy votes would all be the same: set a temperature")
+        if self.engine and self.engine.url and not self.model:
+            raise ValueError("engine.url needs model, the served judge's name")
         return self
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        precision = self.engine.precision if self.engine else {}
+        return super().identity | ({"engine": precision} if precision else {})
 
     @property
     def task(self) -> Task:
@@ -91,8 +98,8 @@ def ask(judge: Generator, items: Sequence[tuple[str, Sequence[str]]], settings: 
 def _read(reply: Completion, steps: int, task: Task) -> int | None:
     if reply.cut_off or task.is_still_thinking(reply.text):
         return None
-    boxes = _BOX.findall(re.sub(r"\\text\w*\s*\{([^{}]*)\}", r"\1", reply.text.rpartition("</think>")[2]))
-    if not (boxes and (number := _INDEX.fullmatch(boxes[-1].replace("−", "-")))):
+    text = _STYLE.sub(r"\1", reply.text.rpartition("</think>")[2]).replace("−", "-")
+    if not (number := _BOXED_INDEX.match(text, max(text.rfind(r"\boxed"), 0))):
         return None
     index = int(number[1])
     if index == NO_ERROR:

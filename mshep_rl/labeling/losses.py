@@ -1,16 +1,28 @@
-"""Tells the user what a labelling has lost, or has found to be wrong."""
+"""Tells the user what a labelling's settings will cost, and what it has lost or found to be wrong."""
 
 import logging
 
 from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.intervals import wilson
 from mshep_rl.labeling.ledger import Ledger
-from mshep_rl.labeling.settings import MONTE_CARLO, Labeling
+from mshep_rl.labeling.settings import MONTE_CARLO, Label, Labeling
 
 logger = logging.getLogger(__name__)
 
 
-def warn_of_sharing(settings: Labeling) -> None:
+def warn_of_settings(settings: Label) -> None:
+    """A key with no effect is not refused, since an ablation's arms may differ in just the method."""
+    methods = settings.methods
+    in_use = {
+        "adaptive": MONTE_CARLO in methods and settings.strategy == "adaptive",
+        "check_share": MONTE_CARLO in methods,
+        "judge": "judge" in methods,
+        "nli_model": "nli" in methods,
+        "consensus": settings.method == "consensus",
+        "references": settings.needs_references,
+    }
+    for key in settings.model_dump(include={key for key, used in in_use.items() if not used}, exclude_defaults=True):
+        logger.warning("`%s` has no effect with method=%s and strategy=%s.", key, settings.method, settings.strategy)
     if MONTE_CARLO in settings.methods and settings.strategy == "exact" and settings.share:
         logger.warning(
             "Under strategy=exact, one unlucky label stands in every solution that shares its prefix. On the lab, "
@@ -21,11 +33,12 @@ def warn_of_sharing(settings: Labeling) -> None:
 def warn_of_losses(ledger: Ledger, settings: Labeling) -> None:
     warn_of_timeouts(ledger.grader_timeouts, ledger.completions + ledger.solutions)
     if ledger.too_long_solutions:
-        limit = settings.judge.max_new_tokens if settings.method == "judge" else settings.max_new_tokens
+        limits = [f"max_new_tokens={settings.max_new_tokens}, passes the completer's"] * settings.needs_completer
+        if "judge" in settings.methods:
+            limits.append(f"judge.max_new_tokens={settings.judge.max_new_tokens}, passes the judge's")
         logger.warning(
-            "%d of %d solutions have a prefix that, with max_new_tokens=%d, passes the completer's context. "
-            "They get `too_long` and no labels.",
-            *(ledger.too_long_solutions, ledger.solutions, limit),
+            "%d of %d solutions have a prefix that, with %s context. They get `too_long` and no labels.",
+            *(ledger.too_long_solutions, ledger.solutions, " context or, with ".join(limits)),
         )
     if 10 * ledger.cut_off_completions > ledger.completions:
         logger.warning(

@@ -96,20 +96,26 @@ def _by_the_judge(models: Models, problems: Problems, labeling: Labeling, seed: 
 
 def _by_consensus(models: Models, problems: Problems, labeling: Labeling, seed: int, advance: Advance) -> Labelled:
     """Keeps the first method's labels where the second names the same first bad step."""
-    first, second = (labeling.model_copy(update={"method": method}) for method in labeling.consensus)
+    first = labeling.model_copy(update={"method": labeling.consensus[0]})
+    second = labeling.model_copy(update={"method": labeling.consensus[1], "drop_unsolved": False})
     proposed, to_check = tee(label_problems(models, problems, first, seed, advance))
-    checked = label_problems(models, ([row for row in rows if not row.too_long] for rows, _ in to_check), second, seed)
-    for (rows, ledger), (others, cost) in zip(proposed, checked, strict=True):
-        opinions = {(*row.steps, row.cut_off): _good_steps(row) for row in others if not row.too_long}
-        kept = []
+    distinct = ([*{_key(row): row for row in rows if not row.too_long}.values()] for rows, _ in to_check)
+    for (rows, ledger), (others, cost) in zip(proposed, label_problems(models, distinct, second, seed), strict=True):
+        opinions, kept = {_key(row): row for row in others}, []
         for row in rows:
-            opinion = opinions.get((*row.steps, row.cut_off))
-            if row.too_long or opinion == _good_steps(row):
+            other = row if row.too_long else opinions.get(_key(row))
+            if other and other.too_long:
+                kept.append(other)
+            elif other and _good_steps(other) == _good_steps(row):
                 kept.append(row)
-            elif opinion is not None:
+            elif other:
                 ledger.disputed_solutions += 1
         ledger.dropped_solutions += len(rows) - len(kept)
         yield kept, ledger.with_the_work_of(cost)
+
+
+def _key(row: Solution) -> tuple[object, ...]:
+    return *row.steps, row.cut_off
 
 
 def _good_steps(row: Solution) -> int:

@@ -40,7 +40,7 @@ class ProblemState:
         self._first_row: dict[Prefix, int] = {}
         self._roots: dict[object, Prefix] = {}
         self._checked: set[int] = set()
-        """The rows of the right solutions whose steps are tested. Each has prefixes of its own."""
+        """The rows of the right solutions that are tested. Each has prefixes of its own, and vouches for none."""
         for solution in solutions:
             verdict = task.check(solution, solution.text, solution.cut_off)
             self.ledger.grader_timeouts += verdict.reason == "timeout"
@@ -52,17 +52,19 @@ class ProblemState:
         steps = [step if solution.joined_as_is else self._task.continuable(step) for step in solution.steps[:-1]]
         chain = self._roots.setdefault(shared, Prefix()).grow(steps)
         if settings.strategy in SEARCHING and correct and chain:
-            chain[-1].witness()
-            if (
-                settings.check_share
-                and random.Random(seed_for(self._seed, solution.id, row)).random() < settings.check_share
-            ):
+            if self._is_to_be_checked(solution, row):
                 self._checked.add(row)
                 chain = Prefix().grow(steps)
+            else:
+                chain[-1].witness()
         self._first_row |= {prefix: row for prefix in chain if prefix not in self._first_row}
         self._solutions.append(solution)
         self._chains.append(chain)
         self._correct.append(correct)
+
+    def _is_to_be_checked(self, solution: Solution, row: int) -> bool:
+        share = self._settings.check_share
+        return share > 0 and random.Random(seed_for(self._seed, solution.id, row)).random() < share
 
     def requests(self) -> dict[Prefix, Request]:
         """Empty once every label is known."""

@@ -30,7 +30,11 @@ def value_targets(graded: Sequence[Solution]) -> list[dict[str, Any]]:
     for row, path in zip(graded, paths, strict=True):
         good, distances = [], [known.get(root, 0)]
         for prefix in path[1:]:
-            good.append(bool(row.correct) or (prefix in known and prefix is not path[-1]))
-            distances.append(known[prefix] if good[-1] else max(distances[-1] - 1, 0))
+            is_last = prefix is path[-1]
+            good.append(bool(row.correct) if is_last else prefix in known)
+            if good[-1]:  # Another solution may end where this one goes on.
+                distances.append(0 if is_last else max(known[prefix], 1))
+            else:
+                distances.append(max(distances[-1] - 1, 0))
         targets.append({"labels": good, "soft_labels": quality_values(good, distances[1:])})
     return targets

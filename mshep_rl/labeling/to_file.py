@@ -22,7 +22,7 @@ from mshep_rl.generation.interface import BATCHES_A_ROUND
 from mshep_rl.labeling.balance import warn_if_lopsided
 from mshep_rl.labeling.bound import bound, warn_of_short_completions
 from mshep_rl.labeling.ledger import Ledger
-from mshep_rl.labeling.losses import warn_of_losses, warn_of_sharing
+from mshep_rl.labeling.losses import warn_of_losses, warn_of_settings
 from mshep_rl.labeling.methods import label_problems
 from mshep_rl.labeling.models import Models, load_models
 from mshep_rl.labeling.problem import paper_completions
@@ -45,6 +45,9 @@ class _Labellers(Generators):
     @classmethod
     def of(cls, completer: Generators, settings: Label) -> "_Labellers":
         models = completer.models if settings.needs_model else []
+        # A worker may have another working folder.
+        judge = settings.judge.model_copy(update={"model": settings.judge.model and _placed(settings.judge.model)})
+        settings = settings.model_copy(update={"judge": judge, "nli_model": _placed(settings.nli_model)})
         return cls(models, completer.task, completer.engine, completer.workers, settings)
 
     def identity(self) -> dict[str, Any]:
@@ -61,6 +64,10 @@ class _Labellers(Generators):
 
     def load(self) -> list[Any]:
         return [load_models(self.models[0] if self.models else None, self.task, self.engine, self.settings)]
+
+
+def _placed(model: str) -> str:
+    return str(Path(model).resolve()) if Path(model).is_dir() else model
 
 
 def label_to_file(
@@ -136,7 +143,7 @@ def _tokenizer(completer: Generators) -> Any:
 
 def _warn_before_the_cost(completer: Generators, sample: list[list[Solution]], settings: Label) -> None:
     """A server's model may have no tokenizer here, unless the engine or a chat template needs one."""
-    warn_of_sharing(settings)
+    warn_of_settings(settings)
     engine = completer.engine
     if MONTE_CARLO in settings.methods and (not engine.url or engine.tokenizer or completer.task.chat):
         solutions = [row for group in sample for row in group]

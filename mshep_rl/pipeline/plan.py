@@ -282,11 +282,15 @@ class Plan:
     def _further_tests(self, start: Source, scorers: dict[Kind, Source]) -> FurtherTestsStage:
         """Repeats the stages `evaluate` and `verify` on each of the recipe's further test sets."""
         recipe = self._recipe
+        splits = {"train", "validation", recipe.split_for("sft"), recipe.split_for("ppo")}
+        learnt_from = {split: self._data.file(split) for split in sorted(splits)}
+        if recipe.given.labels and recipe.trained_reward_models:
+            learnt_from["given.labels"] = Output(path="label") / LABELS
         tests = self._add(
             FurtherTestsStage,
             "test_sets",
             tests=recipe.test_sets,
-            train=self._data.file("train"),
+            learnt_from=learnt_from,
             most_problems=recipe.data.test_problems,
             skip_bad_rows=recipe.data.skip_bad_rows,
             task_has_a_checker=recipe.task.checker is not None,

@@ -16,7 +16,7 @@ from mshep_rl.labeling.settings import Label
 from mshep_rl.models import CpuDtype
 from mshep_rl.pipeline.preview import LAB_MODEL
 from mshep_rl.ppo.rollout import MONTE_CARLO, ORACLE
-from mshep_rl.scoring.card import Kind
+from mshep_rl.scoring.card import CARD_FILE, Kind, load_card
 from mshep_rl.shaping import Shaping
 from mshep_rl.shaping.pooling import Pooling
 from mshep_rl.tasks import Task
@@ -203,7 +203,7 @@ class Recipe(config.Config):
             yield "rounds needs a method that trains a policy: ppo or rft"
         if self.engine.url or (self.sample.engine and self.sample.engine.url):
             yield "a server cannot run the models that this run makes: give it as label.engine.url"
-        if self.label.engine and self.label.engine.url and not self.label.completer:
+        if self.label.engine and self.label.engine.url and self.label.needs_model and not self.label.completer:
             yield "label.engine.url needs label.completer, the served model's name"
         if self.prm and self.prm.labels == "soft" and not self.given.labels and not self.label.gives_soft_labels:
             yield "prm.labels=soft needs label.strategy=paper: a count that stops early is not a soft label"
@@ -211,6 +211,8 @@ class Recipe(config.Config):
             yield "prm.labels=beta needs the counts of label.method=monte_carlo"
         if self.search and self.method == "rft" and "prm" not in self.reward_models:
             yield "search needs the keys of `prm`, or given.prm"
+        if self.search and self.pooling not in ("min", self.search.pooling):
+            yield f"this PRM ranks solutions by the pooling {self.pooling}: set search.pooling={self.pooling}"
         if self.search and self.method == "ppo":
             yield "search finds solutions to fine-tune on, so it needs method=rft"
         if self.label.strategy == "adaptive" and self.label.adaptive.guided:
@@ -234,7 +236,9 @@ class Recipe(config.Config):
 
     @property
     def pooling(self) -> Pooling:
-        """How the step scores of the PRM that it trains rank solutions."""
+        """How its PRM's step scores rank solutions. Of given ones, only a folder of ours is asked."""
+        if self.given.prm and (Path(self.given.prm).expanduser() / CARD_FILE).is_file():
+            return load_card(self.given.prm).pooling
         if not self.prm or self.given.prm:
             return "min"
         return "sum" if self.prm.is_implicit else self.prm.encoding.pooling

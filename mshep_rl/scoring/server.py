@@ -95,7 +95,7 @@ def create_app(
             )
         if (stock_requests := stock_requests + 1) == 1:
             logger.info("The first problem reads %r. If a template is left in that, give it to --prompt.", problem)
-        reward = solution_score((await run([(problem, (split or card.split)(response))]))[0])
+        reward = solution_score((await run([(problem, (split or card.split)(response))]))[0], card.pooling)
         return {"rewards": reward, "scores": reward, "extra_logs": {}}
 
     def route(handle: Callable[[bytes], Awaitable[dict[str, Any]]]) -> Callable[[Request], Awaitable[Response]]:

@@ -6,6 +6,7 @@ import pytest
 
 import mshep_rl
 from mshep_rl.errors import DataError
+from mshep_rl.generation import deduplicate
 from mshep_rl.labeling import Labeling, label_solutions
 from mshep_rl.labeling.adaptive import misses_needed
 from mshep_rl.labeling.losses import warn_of_losses
@@ -39,6 +40,25 @@ def test_it_gives_the_labels_of_fast_for_fewer_misses():
     assert [row.labels for row in labelled] == [row.labels for row in by_fast]
     assert (cost.completions, ledger.completions) == (8, 2)
     assert labelled[0].sources == ["inferred", "early", "inferred", "graded"]
+
+
+def test_the_solve_rate_counts_the_duplicates_that_were_removed():
+    rows = [*[solution("a", "b", "#### 0")] * 7, solution("a", "c", "#### 7")]
+    costs = [
+        label_solutions(Scripted({"a\nb\n": "0"}), own, adaptive())[1].completions for own in (rows, deduplicate(rows))
+    ]
+    assert costs == [misses_needed(1, 7, 1 / 3, 0.1, 8)] * 2 and costs[0] > misses_needed(1, 1, 1 / 3, 0.1, 8)
+
+
+def test_a_checked_solution_vouches_for_no_other():
+    rows = [solution("a", "#### 7"), solution("a", "#### 8")]
+    labelled, _ = label_solutions(Scripted({"a\n": "0"}), rows, Labeling(strategy="fast", check_share=1))
+    assert [row.labels for row in labelled] == [[False, True], [False, False]]
+
+
+def test_a_key_with_no_effect_is_named(capsys):
+    mshep_rl.label(None, [solution("#### 7")], "lab", method="outcome", adaptive={"draws": 4})
+    assert "`adaptive` has no effect" in capsys.readouterr().err
 
 
 def test_a_problem_that_was_never_solved_costs_nothing_and_is_counted():

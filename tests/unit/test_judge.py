@@ -43,6 +43,8 @@ def boxes(*indices):
         (boxes(1), [True, False, False]),
         (boxes(-1), [True, True, True]),
         (r"\boxed{2} or rather $\boxed{\text{Step 0}}$", [False, False, False]),
+        (r"It gives \boxed{2}, fine. First error: \boxed{\mathbf{1}}", [True, False, False]),
+        (r"\boxed{2}, so \boxed{\frac{1}{2}}", None),
         (r"<think>\boxed{0}</think> \boxed{−1}", [True, True, True]),
         *((text, None) for text in (boxes(3), boxes(-2), boxes("1, 2"), boxes(1) + "!", r"<think>\boxed{1}", "Step 1")),
     ],
@@ -92,6 +94,14 @@ def test_consensus_keeps_a_solution_where_both_name_the_same_first_error():
     assert (ledger.completions, ledger.unreadable_replies) == (4 * 3 + 4, 1)
 
 
+def test_consensus_keeps_what_both_call_unsolved_and_marks_what_is_too_long_for_either():
+    rows = [solution(step, "#### 0", problem=boxes(0)) for step in "ab"] + [solution("a", "#### 1", problem="long")]
+    models = Models(Task(), Scripted({"a\n": "7", "b\n": "0"}), Replying())
+    kept, ledger = label_solutions(models, rows, Labeling(method="consensus", drop_unsolved=True))
+    assert [(row.labels, row.too_long) for row in kept] == [([False, False], False), (None, True)]
+    assert (ledger.disputed_solutions, ledger.too_long_solutions) == (1, 1)
+
+
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
@@ -99,6 +109,7 @@ def test_consensus_keeps_a_solution_where_both_name_the_same_first_error():
         ({"judge": {"prompt": "{problem}"}}, "must hold"),
         ({"consensus": ["rule", "rule"]}, "two different"),
         ({"consensus": ["rule", "jugde"]}, "unknown method jugde"),
+        ({"judge": {"engine": {"url": "http://127.0.0.1:1/v1"}}}, "the served judge's name"),
         ({"check_share": 0.1}, "fast and adaptive"),
         ({"method": "judge"}, "needs a model"),
     ],

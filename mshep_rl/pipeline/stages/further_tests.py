@@ -11,7 +11,8 @@ from mshep_rl.records import Problem, distinct, wordings
 
 class FurtherTestsStage(Stage):
     tests: dict[str, str]
-    train: Output
+    learnt_from: dict[str, Output]
+    """The problems that a test set should not hold, by what a warning calls them."""
     most_problems: int | None
     skip_bad_rows: bool
     task_has_a_checker: bool
@@ -39,10 +40,11 @@ class FurtherTestsStage(Stage):
         return {"problems": sum(len(preview.problems(file)) for file in self.files.values())}
 
     def run(self, job: Job) -> dict[str, int]:
-        counts, train = {}, wordings(*job.problems(self.train))
+        counts, seen = {}, {use: wordings(*job.problems(file)) for use, file in self.learnt_from.items()}
         for name in self.tests:
             problems = self.read(name)
-            warn_of_shared_problems(problems, name, train, "training")
+            for use, known in seen.items():
+                warn_of_shared_problems(problems, name, known, use)
             write_records(job.out / f"{name}.jsonl", problems)
             counts[name] = len(problems)
         return counts

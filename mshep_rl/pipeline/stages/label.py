@@ -40,6 +40,12 @@ class LabelStage(GeneratingStage):
     def functions(self) -> list[str]:
         return self.label.functions
 
+    def gpus(self) -> dict[str, int]:
+        engine = self.label.judge.engine if "judge" in self.label.methods else None
+        if engine and not engine.url and engine.gpus > sum(super().gpus().values()):
+            return {"label.judge.engine": engine.gpus}
+        return super().gpus()
+
     def check(self, preview: Preview) -> None:
         label = self.label
         if "oracle" in label.methods and not self.task.oracle_judges_steps:
