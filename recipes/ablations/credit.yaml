@@ -6,16 +6,17 @@ draws: 2
 jobs: 2
 target: 0.25
 baseline: orm_ppo
-shared: {ppo.iterations: 20, ppo.validation_problems: 0, evaluate.sft: false}
+shared: {ppo.iterations: 20, ppo.flags.actor.adam.lr: 1e-3, ppo.validation_problems: 0, evaluate.sft: false}
 arms:
   step_ppo: {ppo.shaping: clip}
   orm_ppo: {ppo.shaping: orm}
   outcome_ppo: {ppo.shaping: outcome}
   step_rloo:
     ppo.shaping: rloo
+    ppo.flags.actor.adam.lr: 2e-3
     <<: &groups_of_4 {ppo.flags.rollout.batch_size: 16, ppo.flags.rollout.n_samples_per_prompt: 4}
   outcome_rloo:
     ppo.shaping: {terminal: {outcome_weight: 1.0}, advantage: {estimator: rloo}}
     <<: *groups_of_4
   implicit_ppo: {ppo.shaping: implicit, prm.encoding.readout: implicit}
-  monte_carlo_ppo: {ppo.shaping: monte-carlo, ppo.completions: 2}
+  monte_carlo_ppo: {ppo.shaping: monte-carlo, ppo.completions: 4, ppo.flags.actor.adam.lr: 2e-3}
