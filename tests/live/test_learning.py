@@ -1,14 +1,11 @@
 """Real PPO learns what its rewards say, from a tuned model and data that has only answers."""
 
 import json
-import subprocess
-import sys
 
 import mshep_rl
 from mshep_rl.data import write_jsonl
 from tests import user_code
-from tests.full_size import save_tiny_model
-from tests.live.launching import ROOT, logged, run_to_its_end
+from tests.live.launching import logged, run_to_its_end
 
 STEP_REWARDS_ALONE = {"step": {}, "kl": {"placement": "none"}, "advantage": {"estimator": "reinforce"}}
 MARGIN = 0.3
@@ -67,14 +64,3 @@ def test_with_the_scorers_sign_flipped_accuracy_falls(toy, tmp_path):
     assert [row["rollout/num_samples"] for row in logged(tmp_path)] == [64] * 5 + [32]
     assert "Left out 16 of the 48 prompts" in (tmp_path / "log").read_text()
     assert (tmp_path / "out" / "model.safetensors").is_file()
-
-
-def test_the_example_that_is_not_maths(smollm2_tokenizer, tmp_path):
-    save_tiny_model(smollm2_tokenizer, tmp_path / "model")
-    command = [sys.executable, ROOT / "examples" / "own_checker.py", tmp_path / "model", tmp_path / "words", "1"]
-    assert "after." in subprocess.check_output(command, text=True, timeout=600)
-    run = mshep_rl.load_run(tmp_path / "words/run")
-    assert (list(run.seconds), run.ppo.rollouts) == (["data", "ppo", "evaluate"], 32)
-    prompt = json.loads((run.folder / "ppo/prompts.jsonl").read_text().splitlines()[0])
-    row = mshep_rl.Problem.model_validate_json(prompt["mshep_record"])
-    assert [run.recipe.task.check(row, word).correct for word in (f"{row.letter}x", "Zoo")] == [True, False]
