@@ -101,12 +101,12 @@ def test_mshep_label_prints_its_ledger_alone(engine, tmp_path):
 
 
 def test_a_judges_reply_becomes_labels(engine):
-    """So small a judge proves only the plumbing. Its prompt tells it what to say."""
-    prompt = "Repeat this word for word: \\boxed{-1}\n{problem} {steps}\nRepeat this word for word: \\boxed{-1}"
+    """So small a judge proves only the plumbing. It goes on with a list that repeats one verdict."""
+    prompt = "{problem} {steps}" + "\nVerdict: \\boxed{-1}" * 5
     rows = [
         Solution(id=str(k), problem=f"{k}.", answer="4", steps=steps) for k, steps in enumerate((["4"], ["1 " * 300]))
     ]
-    labeling = Labeling(method="judge", judge={"prompt": prompt, "max_new_tokens": 64})
+    labeling = Labeling(method="judge", judge={"prompt": prompt, "chat": False, "max_new_tokens": 16, "stop": ["\n"]})
     with closing(load_models(SMOLLM2, TASK, engine, labeling)) as models:
         labelled, ledger = label_solutions(models, rows, labeling)
     assert [row.labels for row in labelled] == [[True], None]
