@@ -68,7 +68,7 @@ class AdaptiveState(ProblemState):
         return super().requests()
 
     def completions_left(self) -> float:
-        return super().completions_left() + self._must_draw * self._adaptive.draws
+        return super().completions_left() + (self._adaptive.draws if self._must_draw else 0)
 
     def _plan(self) -> None:
         """Sets the misses that prove each new prefix bad. A shared one gets those of its longest solution."""

@@ -33,7 +33,9 @@ def warn_of_settings(settings: Label) -> None:
 def warn_of_losses(ledger: Ledger, settings: Labeling) -> None:
     warn_of_timeouts(ledger.grader_timeouts, ledger.completions + ledger.solutions)
     if ledger.too_long_solutions:
-        limits = [f"max_new_tokens={settings.max_new_tokens}, passes the completer's"] * settings.needs_completer
+        limits = []
+        if settings.needs_completer:
+            limits.append(f"max_new_tokens={settings.max_new_tokens}, passes the completer's")
         if "judge" in settings.methods:
             limits.append(f"judge.max_new_tokens={settings.judge.max_new_tokens}, passes the judge's")
         logger.warning(

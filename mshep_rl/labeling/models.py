@@ -1,13 +1,19 @@
 """The models that a labelling method works with."""
 
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from pydantic_core import to_jsonable_python
+
+from mshep_rl import user_code
+from mshep_rl.data.digests import model_digest
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Engine, Generator, load_generator
+from mshep_rl.generation.generators import Generators
 from mshep_rl.labeling.nli import NliModel
-from mshep_rl.labeling.settings import Labeling
+from mshep_rl.labeling.settings import Label, Labeling
 from mshep_rl.tasks import Task
 
 
@@ -43,3 +49,37 @@ def load_models(model: str | Path | None, task: Task, engine: Engine, labeling: 
             models.judge = load_generator(judging.model or str(model), judging.task, judges_engine)
         on_failure.pop_all()
     return models
+
+
+@dataclass(frozen=True)
+class Labellers(Generators):
+    """Loads all that a method needs, here or on each worker. Its `models` hold the completer's name, if one is needed."""
+
+    settings: Label = field(default_factory=Label)
+
+    @classmethod
+    def of(cls, completer: Generators, settings: Label) -> "Labellers":
+        models = completer.models if settings.needs_model else []
+        # A worker may have another working folder.
+        judge = settings.judge.model_copy(update={"model": settings.judge.model and _placed(settings.judge.model)})
+        settings = settings.model_copy(update={"judge": judge, "nli_model": _placed(settings.nli_model)})
+        return cls(models, completer.task, completer.engine, completer.workers, settings)
+
+    def identity(self) -> dict[str, Any]:
+        settings = self.settings
+        own = {key: value for key, value in to_jsonable_python(settings.identity).items() if key != "completer"}
+        if settings.method in settings.functions:
+            own["method"] = user_code.digest(settings.method)
+        elif settings.functions or settings.other_models:
+            own["uses"] = [
+                *map(user_code.digest, settings.functions),
+                *map(model_digest, settings.other_models.values()),
+            ]
+        return own | super().identity()
+
+    def load(self) -> list[Any]:
+        return [load_models(self.models[0] if self.models else None, self.task, self.engine, self.settings)]
+
+
+def _placed(model: str) -> str:
+    return str(Path(model).resolve()) if Path(model).is_dir() else model

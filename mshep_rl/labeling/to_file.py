@@ -4,17 +4,14 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
-from mshep_rl import lab, user_code
+from mshep_rl import lab
 from mshep_rl.data import iter_problems, iter_solutions
 from mshep_rl.data.by_problem import AddProgress, ProblemResult, write_by_problem
-from mshep_rl.data.digests import model_digest
 from mshep_rl.data.groups import Groups
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.generation.generators import Generators
@@ -24,7 +21,7 @@ from mshep_rl.labeling.bound import bound, warn_of_short_completions
 from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.labeling.losses import warn_of_losses, warn_of_settings
 from mshep_rl.labeling.methods import label_problems
-from mshep_rl.labeling.models import Models, load_models
+from mshep_rl.labeling.models import Labellers, Models
 from mshep_rl.labeling.problem import paper_completions
 from mshep_rl.labeling.references import with_worked_solutions
 from mshep_rl.labeling.settings import MONTE_CARLO, Label
@@ -36,45 +33,11 @@ logger = logging.getLogger(__name__)
 DRY_RUN_PROBLEMS = 16
 
 
-@dataclass(frozen=True)
-class _Labellers(Generators):
-    """Loads all that a method needs. Its `models` hold the completer's name, if one is needed."""
-
-    settings: Label = field(default_factory=Label)
-
-    @classmethod
-    def of(cls, completer: Generators, settings: Label) -> "_Labellers":
-        models = completer.models if settings.needs_model else []
-        # A worker may have another working folder.
-        judge = settings.judge.model_copy(update={"model": settings.judge.model and _placed(settings.judge.model)})
-        settings = settings.model_copy(update={"judge": judge, "nli_model": _placed(settings.nli_model)})
-        return cls(models, completer.task, completer.engine, completer.workers, settings)
-
-    def identity(self) -> dict[str, Any]:
-        settings = self.settings
-        own = {key: value for key, value in to_jsonable_python(settings.identity).items() if key != "completer"}
-        if settings.method in settings.functions:
-            own["method"] = user_code.digest(settings.method)
-        elif settings.functions or settings.other_models:
-            own["uses"] = [
-                *map(user_code.digest, settings.functions),
-                *map(model_digest, settings.other_models.values()),
-            ]
-        return own | super().identity()
-
-    def load(self) -> list[Any]:
-        return [load_models(self.models[0] if self.models else None, self.task, self.engine, self.settings)]
-
-
-def _placed(model: str) -> str:
-    return str(Path(model).resolve()) if Path(model).is_dir() else model
-
-
 def label_to_file(
     completer: Generators, solutions: Iterable[Solution], settings: Label, seed: int, out: Path
 ) -> dict[str, Any]:
     """Returns the ledger of the whole file, earlier runs' work included."""
-    labellers, task = _Labellers.of(completer, settings), completer.task
+    labellers, task = Labellers.of(completer, settings), completer.task
     run = partial(labellers.run, partial(_label, settings, seed), shard_size=BATCHES_A_ROUND * settings.batch_size)
     with closing(Groups(with_references(solutions, settings), Solution, settings.problems)) as groups:
         _warn_before_the_cost(completer, _spread(groups), settings)
@@ -107,7 +70,7 @@ def estimate_labelling(
             total.paper_completions += paper_completions(group, settings.n)
         sample = _spread(groups)
     _warn_before_the_cost(completer, sample, settings)
-    with closing(_Labellers.of(completer, settings).load()[0]) as models:
+    with closing(Labellers.of(completer, settings).load()[0]) as models:
         started = time.monotonic()
         part = sum((ledger for _, ledger in label_problems(models, sample, settings, seed)), Ledger())
         part.seconds = (time.monotonic() - started) / completer.workers
