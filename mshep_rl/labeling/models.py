@@ -53,7 +53,7 @@ def load_models(model: str | Path | None, task: Task, engine: Engine, labeling: 
 
 @dataclass(frozen=True)
 class Labellers(Generators):
-    """Loads all that a method needs, here or on each worker. Its `models` hold the completer's name, if one is needed."""
+    """Loads all that a method needs, here or on each worker. `models` names the completer, if one is needed."""
 
     settings: Label = field(default_factory=Label)
 
