@@ -15,6 +15,9 @@ arms:
     ppo.shaping: rloo
     ppo.flags.actor.adam.lr: 2e-3
     <<: &groups_of_4 {ppo.flags.rollout.batch_size: 16, ppo.flags.rollout.n_samples_per_prompt: 4}
+  step_rloo_slower:  # Not from the search: step_rloo proved unstable at the rate that it chose.
+    ppo.shaping: rloo
+    <<: *groups_of_4
   outcome_rloo:
     ppo.shaping: {terminal: {outcome_weight: 1.0}, advantage: {estimator: rloo}}
     <<: *groups_of_4

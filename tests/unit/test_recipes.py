@@ -37,7 +37,7 @@ def names(folder):
 @pytest.mark.parametrize("name", names("recipes"))
 def test_every_recipe_passes_openrlhfs_parser_and_checks(name, gpu, monkeypatch):
     monkeypatch.setattr(cuda_tools, "has_gpu", lambda: gpu)
-    check_ppo(recipe := load_recipe(name))
+    check_ppo(recipe := load_recipe(name, ["method=ppo", "search=null"]))
     words = shlex.split(ppo_commands(recipe)[-1].replace("LONGEST_PROMPT_AND_RESPONSE", "512"))
     plan = read_flags(
         words[words.index("mshep_rl.train_ppo_ray") + 1 :], lambda _: recipe.task, lambda _: recipe.ppo.shaping

@@ -157,7 +157,7 @@ def test_progress_follows_the_completions_though_no_problem_is_finished(strategy
             pass
 
     rng, seen, steps = random.Random(0), [], [*"abcde", "#### 0"]
-    monkeypatch.setattr(generators, "load_generator", lambda *_: Completer())
+    monkeypatch.setattr("mshep_rl.labeling.models.load_generator", lambda *_: Completer())
     caplog.set_level("DEBUG", "mshep_rl.progress")
     solutions = [Solution(id=str(k), problem=str(k), answer="7", steps=steps) for k in range(60)]
     ledger = label_to_file(generators.Generators(["m"], Task()), solutions, Label(strategy=strategy), 0, tmp_path / "o")
