@@ -1,94 +1,130 @@
-"""The strategies on the same solutions: their cost, agreement with the oracle, and the PRM that each trains.
+"""Ways to label the same solutions: their cost, their agreement with the oracle, and the PRM that each trains.
 
-Example: python -m benchmarks.labeling runs/lab --arm paper --arm adaptive    # A finished lab run.
+Example: python -m benchmarks.labeling runs/lab runs/labels --arm paper --arm adaptive
+
+The run needs only its stages `data` and `sft`. The second folder keeps each result, so none is made twice.
 """
 
 import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from statistics import fmean
 from typing import Annotated, Any
 
 import typer
 
+from benchmarks.label_arms import ARMS, Arm
+from benchmarks.label_results import print_results, read_results, write_results
 from mshep_rl import lab
-from mshep_rl.cli.console import print_table
 from mshep_rl.data import read_problems, read_solutions
-from mshep_rl.generation import deduplicate, load_generator, sample_solutions
-from mshep_rl.labeling import Labeling, label_solutions
+from mshep_rl.generation.generators import Generators
+from mshep_rl.generation.to_file import Sample, sample_to_file
+from mshep_rl.labeling import Labeling, Ledger, label_solutions
+from mshep_rl.labeling.models import load_models
 from mshep_rl.labeling.problem import paper_completions
+from mshep_rl.labeling.references import with_worked_solutions
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
-from mshep_rl.records import Solution
+from mshep_rl.records import Solution, by_problem
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.model import RewardModel
-from mshep_rl.training import PrmTraining
 from mshep_rl.training.reward_model import train_reward_model
 from mshep_rl.verification import pools_of, verify
 
-ARMS: dict[str, dict[str, Any]] = {
-    "paper": {"strategy": "paper"},
-    "exact": {"strategy": "exact"},
-    "fast": {"strategy": "fast"},
-    "exact-unshared": {"strategy": "exact", "share": False},
-    "fast-unshared": {"strategy": "fast", "share": False},
-    "adaptive": {"strategy": "adaptive"},
-    "adaptive-0.2": {"strategy": "adaptive", "adaptive": {"error_rate": 0.2}},
-    "adaptive-keeping": {"strategy": "adaptive", "adaptive": {"keep_rollouts": 4}},
-    "adaptive-guided": {"strategy": "adaptive", "adaptive": {"guided": True}},
-    "rule": {"method": "rule"},
-}
-"""`adaptive-guided` goes by the probability that the policy gives to each step."""
+
+class Trial:
+    """One arm's labelling of a pool, and the PRM from it."""
+
+    def __init__(self, run: Path, settings: Sequence[str], arm: Arm, seed: int) -> None:
+        keys = [(f"label.{key}", value) for key, value in (arm.label or {}).items()]
+        keys += [(f"prm.{key}", value) for key, value in arm.prm.items()]
+        self._recipe = load_recipe(run / "config.yaml", [*settings, *keys])
+        self._model, self._arm, self._seed = run / "sft", arm, seed
+
+    def label(self, pool: list[Solution]) -> tuple[list[Solution], Ledger]:
+        """The ledger's seconds include the training of a guide, and its scoring."""
+        if self._arm.label is None:
+            return pool, Ledger()
+        if not self._arm.guide:
+            return self._label(pool)
+        started, problems = time.monotonic(), list(by_problem(pool))
+        cut = sum(map(len, problems[: len(problems) // 4])) if self._arm.guide == "prm" else 0
+        first, first_cost = self._label(pool[:cut])
+        scored = self._score_by_a_prm(first, pool[cut:])[0] if cut else self._policy().score_solutions(pool)
+        rest, cost = self._label(scored, guided=True)
+        total = first_cost + cost
+        total.seconds = time.monotonic() - started
+        return first + rest, total
+
+    def best_of_n(self, labelled: list[Solution], candidates: dict[str, list[Solution]]) -> dict[str, float]:
+        figures = {}
+        for split, scored in zip(candidates, self._score_by_a_prm(labelled, *candidates.values()), strict=True):
+            verified = verify(pools_of(scored, self._recipe.task, ["prm"], self._recipe.pooling))
+            figures |= {split: verified["prm"], f"{split}_vote": verified["self_consistency"]}
+        return figures
+
+    def _label(self, pool: list[Solution], guided: bool = False) -> tuple[list[Solution], Ledger]:
+        """The models are loaded afresh, so that no arm gains from another's prefix cache."""
+        recipe = self._recipe
+        keys = recipe.label.model_dump(include=set(Labeling.model_fields))
+        settings = Labeling(**keys | {"adaptive": recipe.label.adaptive.model_copy(update={"guided": guided})})
+        with closing(load_models(self._model, recipe.task, recipe.engine, settings)) as models:
+            return label_solutions(models, pool, settings, self._seed)
+
+    def _policy(self) -> RewardModel:
+        assert self._recipe.prm
+        encoding = self._recipe.prm.encoding.model_copy(update={"readout": "likelihood"})
+        step_rule = self._recipe.task.step_rule
+        return RewardModel(Card(kind="prm", encoding=encoding, step_rule=step_rule, weights=str(self._model)))
+
+    def _score_by_a_prm(self, labelled: list[Solution], *pools: list[Solution]) -> list[list[Solution]]:
+        assert self._recipe.prm
+        with tempfile.TemporaryDirectory() as folder:
+            train_reward_model(self._model, labelled, self._recipe.task, self._recipe.prm, self._seed, Path(folder))
+            prm = RewardModel(Path(folder))
+            return [prm.score_solutions(pool) for pool in pools]
 
 
-def best_of_n(run: Path, recipe: Recipe, labelled: list[Solution], seed: int) -> list[float]:
-    """Returns that of a PRM trained as the recipe says, on the run's validation and test candidates."""
-    with tempfile.TemporaryDirectory() as folder:
-        train_reward_model(run / "sft", labelled, recipe.task, recipe.prm or PrmTraining(), seed, Path(folder))
-        prm = RewardModel(Path(folder))
-        splits = [
-            prm.score_solutions(read_solutions(run / "verify" / f"{name}.jsonl")) for name in ("validation", "test")
-        ]
-    return [verify(pools_of(scored, recipe.task, ["prm"]))["prm"] for scored in splits]
-
-
-def scored_by_the_policy(run: Path, recipe: Recipe, pool: list[Solution]) -> list[Solution]:
-    encoding = (recipe.prm or PrmTraining()).encoding.model_copy(update={"readout": "likelihood"})
-    card = Card(kind="prm", encoding=encoding, step_rule=recipe.task.step_rule, weights=str(run / "sft"))
-    return RewardModel(card).score_solutions(pool)
+def sample(run: Path, recipe: Recipe, split: str, settings: Sample, out: Path) -> tuple[list[Solution], int]:
+    """Returns the solutions, and the tokens that they took. Only those to learn from lose their duplicates."""
+    problems = read_problems(run / "data" / f"{split}.jsonl")[: settings.problems]
+    path = out / f"{split}-{len(problems)}x{settings.n}.jsonl"
+    source = Generators([run / "sft"], recipe.task, recipe.engine)
+    counts = sample_to_file(source, problems, settings, recipe.seed, path, keep_duplicates=split != "train")
+    return list(with_worked_solutions(read_solutions(path), problems)), counts["generated_tokens"]
 
 
 def main(
     run: Path,
-    arm: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(ARMS)}. The default is all.")] = None,
+    out: Path,
+    settings: Annotated[list[str] | None, typer.Argument(help="Keys of the run's recipe, as KEY=VALUE.")] = None,
+    arm: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(ARMS)}.")] = None,
     problems: int = 1000,
     solutions: int = 15,
     draws: Annotated[int, typer.Option(help="Labellings, each with a PRM of its own seed.")] = 3,
     prm: bool = True,
 ) -> None:
-    recipe = load_recipe(str(run / "config.yaml"))
-    generator = load_generator(run / "sft", recipe.task, recipe.engine)
-    training = read_problems(run / "data" / "train.jsonl")[:problems]
-    pool = scored_by_the_policy(
-        run, recipe, deduplicate(sample_solutions(generator, training, solutions, recipe.sample))
-    )
-    print(f"{len(pool)} distinct solutions to {len(training)} problems", flush=True)
-    common, rows = recipe.label.model_dump(include=set(Labeling.model_fields)), []
-    for name in arm or ARMS:
-        settings = Labeling(**common | ARMS[name])
-        labelled, ledgers = zip(
-            *(label_solutions(generator, pool, settings, seed) for seed in range(draws)), strict=True
-        )
-        completions, tokens, seconds = (
-            fmean(getattr(ledger, key) for ledger in ledgers) for key in ("completions", "generated_tokens", "seconds")
-        )
-        fewer = f" ({paper_completions(pool, settings.n) / completions:.1f}×)" if completions else ""
-        scores = [best_of_n(run, recipe, own, seed) for seed, own in enumerate(labelled) if prm]
-        splits = [f"{fmean(own):.1%} ({', '.join(f'{100 * x:.1f}' for x in own)})" for own in zip(*scores, strict=True)]
-        agreement = fmean(lab.oracle_agreement(own) or 0 for own in labelled)
-        rows.append(
-            (name, f"{completions:,.0f}{fewer}", f"{tokens:,.0f}", f"{seconds:.1f}", f"{agreement:.1%}", *splits)
-        )
-        print(*rows[-1], sep=" | ", flush=True)
-    print_table(("arm", "completions", "tokens", "seconds", "agree with oracle", "PRM, validation", "PRM, test"), rows)
+    recipe, results = load_recipe(run / "config.yaml", settings or []), read_results(out)
+    sampling = recipe.sample.model_copy(update={"problems": problems, "n": solutions})
+    pool, sampled_tokens = sample(run, recipe, "train", sampling, out)
+    candidates = {}
+    if prm:
+        for split, count in (("validation", recipe.data.validation_problems), ("test", recipe.data.test_problems)):
+            candidates[split] = sample(run, recipe, split, Sample(**dict(recipe.verify), problems=count), out)[0]
+    for name in arm or ():
+        for seed in range(draws):
+            row: dict[str, Any] = {"arm": name, "problems": problems, "solutions": solutions, "seed": seed}
+            if any(row.items() <= done.items() and ("test" in done or not prm) for done in results):
+                continue
+            trial = Trial(run, settings or [], ARMS[name], seed)
+            labelled, ledger = trial.label(pool)
+            agreement = lab.oracle_agreement(labelled, recipe.task.oracle) if recipe.task.oracle else None
+            results = [done for done in results if not row.items() <= done.items()]
+            row |= vars(ledger) | {"problems": problems, "solutions": solutions, "distinct": len(pool)}
+            row |= {"sampled_tokens": sampled_tokens, "paper_completions": paper_completions(pool, recipe.label.n)}
+            results.append(row | {"agreement": agreement} | (trial.best_of_n(labelled, candidates) if prm else {}))
+            write_results(out, results)
+    print_results(results)
 
 
 if __name__ == "__main__":

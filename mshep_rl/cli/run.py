@@ -30,8 +30,8 @@ def run(
     Example: mshep run lab seed=1 --out runs/lab
     """
     from mshep_rl.pipeline import runner
-    from mshep_rl.pipeline.plan import TRIAL_FOLDER
     from mshep_rl.pipeline.recipe import load_recipe
+    from mshep_rl.pipeline.stage import TRIAL_FOLDER
     from mshep_rl.pipeline.trial import as_trial
 
     loaded = load_recipe(recipe, overrides or [])

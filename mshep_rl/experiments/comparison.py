@@ -82,6 +82,8 @@ def _arm(outcomes: Sequence[dict[str, Any] | str | None], seeds: Sequence[int], 
         "rollouts_to_target": [run and _rollouts_over_rounds(target, run) for run in runs],
         "reward_model": scorer if kind else None,
         "verification": each("verification" if policy == "sft" else "policy_verification"),
+        "solutions": each("sampling", "distinct"),
+        "oracle_agreement": each("labeling", "oracle_agreement"),
         "warnings": each("warnings"),
         "failed": {str(seed): error for seed, error in zip(seeds, outcomes, strict=True) if isinstance(error, str)},
     }

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from mshep_rl.intervals import over_seeds
+
 Table = tuple[Sequence[str], list[Sequence[str]]]
 
 _RUN_ROWS = (
@@ -88,6 +90,9 @@ def _finding_of_a_run(results: dict[str, Any]) -> str:
 def _finding_of_arms(results: dict[str, Any]) -> str:
     """The leading arm is chosen on the validation problems, so that its test figure is not the luckiest of many."""
     baseline, arms = results["baseline"], results["arms"]
+    if len({str(arm["greedy"]) for arm in arms.values()}) == 1 and (verifiers := margins_table(results)[1]):
+        leads = ", ".join(f"{lead} points in {name}" for name, _, lead, *_ in verifiers)
+        return f"The arms have one greedy accuracy. The PRM's best of N differs from the majority vote by {leads}."
     rivals = [
         name for name, arm in arms.items() if name != baseline and (arm["difference"] or {}).get("mean") is not None
     ]
@@ -131,6 +136,50 @@ def verification_table(results: dict[str, Any]) -> Table:
     ]
 
 
+def margins_table(results: dict[str, Any]) -> Table:
+    """Returns how far each arm's PRM is ahead on the test problems and on each further test set, paired by seed."""
+    baseline, rows = _verified(results["arms"][results["baseline"]]), list[Sequence[str]]()
+    for name, arm in results["arms"].items():
+        for test, seeds in _verified(arm).items():
+            prm = _each(seeds, "prm")
+            rivals = _each(seeds, "self_consistency"), _each(seeds, "orm"), _each(baseline.get(test, []), "prm")
+            margins = [_margin(prm, rival) for rival in rivals]
+            if name == results["baseline"]:
+                margins[-1] = ""
+            if own := _with_interval(over_seeds(prm)):
+                rows.append((f"{name} on {test}" if test else name, own, *margins))
+    header = "PRM's best of N, ±95%", "test %", "minus vote", "minus ORM", f"minus {results['baseline']}"
+    return header, rows
+
+
+def labels_table(results: dict[str, Any]) -> Table:
+    """Returns what each arm's first reward models learnt from. It has no rows if all arms learnt from the same."""
+    rows = {
+        name: (f"{fmean(counts):,.0f}", _with_interval(over_seeds(arm["oracle_agreement"])))
+        for name, arm in results["arms"].items()
+        if (counts := list(filter(None, arm.get("solutions", ()))))
+    }
+    differ = len(set(rows.values())) > 1
+    header = "training data", "distinct solutions", "labels that agree with the oracle, %"
+    return header, [(name, *cells) for name, cells in rows.items() if differ]
+
+
+def _verified(arm: dict[str, Any]) -> dict[str, list[Any]]:
+    """Returns each seed's verification, by the further test set. That of the test problems has the empty name."""
+    return {"": arm["verification"]} | {
+        test: _each(seeds, "verification") for test, seeds in arm.get("tests", {}).items()
+    }
+
+
+def _each(seeds: Sequence[dict[str, Any] | None], key: str) -> list[Any]:
+    return [seed.get(key) if seed else None for seed in seeds]
+
+
+def _margin(ours: Sequence[float | None], theirs: Sequence[float | None]) -> str:
+    differences = [a - b for a, b in zip(ours, theirs, strict=False) if a is not None and b is not None]
+    return _with_interval(over_seeds(differences), "+")
+
+
 def further_tests_table(results: dict[str, Any]) -> Table:
     """Returns, for each arm and further test set, its policy's accuracy and the verifiers' on the starting model."""
     rows: list[Sequence[str]] = []
@@ -144,7 +193,8 @@ def further_tests_table(results: dict[str, Any]) -> Table:
 
 def ablation_tables(results: dict[str, Any]) -> list[Table]:
     """Returns those of an ablation's tables that have rows."""
-    made = [table(results) for table in (arms_table, costs_table, verification_table, further_tests_table)]
+    kinds = arms_table, costs_table, labels_table, verification_table, further_tests_table, margins_table
+    made = [table(results) for table in kinds]
     return [(header, rows) for header, rows in made if rows]
 
 

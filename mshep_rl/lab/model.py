@@ -7,6 +7,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
 from mshep_rl.lab.problems import ADDING, AMOUNTS, MODULUS, SUBTRACTING
+from mshep_rl.lab.sizes import WIDTHS
 from mshep_rl.records import Problem
 
 CONTEXT_LENGTH = 256
@@ -41,16 +42,16 @@ def new_tokenizer(operations: int = 0) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<pad>", eos_token="<eos>", unk_token="<unk>")
 
 
-def new_model(seed: int, operations: int = 0) -> tuple[Any, Any]:
+def new_model(seed: int, operations: int = 0, name: str = "lab") -> tuple[Any, Any]:
     """A model with random weights, and its tokenizer."""
     tokenizer = new_tokenizer(operations)
     set_seed(seed)
     config = LlamaConfig(
         vocab_size=len(tokenizer),
-        hidden_size=64,
+        hidden_size=WIDTHS[name],
         num_hidden_layers=3,
-        num_attention_heads=4,
-        intermediate_size=128,
+        num_attention_heads=WIDTHS[name] // 16,
+        intermediate_size=2 * WIDTHS[name],
         initializer_range=0.05,
         max_position_embeddings=context_for(operations),
         rope_parameters={"rope_type": "default", "rope_theta": 1000.0},

@@ -20,7 +20,7 @@ from mshep_rl.lab import counting
 from mshep_rl.records import Problem, Solution
 
 MODULUS = 100
-OPERATIONS = {"": (3, 8), "long": (18, 20), "mixed": (1, 20)}
+OPERATIONS = {"": (3, 8), "3-5": (3, 5), "6-8": (6, 8), "long": (18, 20), "mixed": (1, 20)}
 """For each subset, the fewest and the most in a problem."""
 AMOUNTS = (2, 5, 9, 13)
 ADDING = ("wins", "gains", "earns", "finds", "gets", "adds", "buys", "collects", "nets", "reaps", "accrues", "borrows")
@@ -45,7 +45,7 @@ def problems(split: str) -> Iterator[Problem]:
     if name not in SPLIT_SIZES or subset not in (*OPERATIONS, COUNTING):
         raise DataError(
             f"lab:{split}: the lab's splits are {', '.join(SPLIT_SIZES)}, "
-            "each also after `long:`, `mixed:` or `counting:`"
+            "each also after `3-5:`, `6-8:`, `long:`, `mixed:` or `counting:`"
         )
     return (problem.model_copy() for problem in _split(subset, name))
 

@@ -1,18 +1,16 @@
 """Turns a recipe into its stages, in order. This is the only place that knows how they connect."""
 
-import inspect
-import re
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mshep_rl import config, user_code
 from mshep_rl.data import read_problems
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.budget import budget
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.recipe import Recipe
+from mshep_rl.pipeline.sections import FurtherModel
 from mshep_rl.pipeline.stage import Output, Source, Stage
 from mshep_rl.pipeline.stages.audit import AuditStage, audited_part
 from mshep_rl.pipeline.stages.data import DataStage
@@ -27,14 +25,12 @@ from mshep_rl.pipeline.stages.sample import SOLUTIONS, SampleStage
 from mshep_rl.pipeline.stages.search import SearchStage
 from mshep_rl.pipeline.stages.sft import SftStage
 from mshep_rl.pipeline.stages.verify import VerifyStage
+from mshep_rl.pipeline.users_stage import users_stage
 from mshep_rl.records import Problem
 from mshep_rl.scoring.card import Kind
 
-TRIAL_FOLDER = "trial"
 TRIAL_LABELS = 256
 """The rows of `given.labels` that a trial reads."""
-_RESERVED = ("logs", "superseded", "commands", "sizes", "reasons", "estimates", TRIAL_FOLDER)
-"""The other folders of a run, and the other keys of a dry run's JSON."""
 
 AnyStage = TypeVar("AnyStage", bound=Stage)
 
@@ -74,7 +70,7 @@ class Plan:
         self._recipe, self._round, self._engine = recipe, 1, recipe.on_cpu(recipe.engine)
         self.stages: list[Stage] = []
         self._data = self._add(DataStage, "data", data=recipe.data, task_has_a_checker=recipe.task.checker is not None)
-        start = self._fine_tune() if recipe.sft else recipe.model
+        start = self._fine_tune("sft", FurtherModel())
         self.policy: Source = start
         self.scorers: dict[Kind, Source] = {
             kind: name for kind in recipe.reward_models if (name := getattr(recipe.given, kind))
@@ -88,26 +84,31 @@ class Plan:
             first_scorers = first_scorers or self.scorers
             verified = []
             if trained or (self.scorers and self._round == 1):
-                verified.append(self._verify("verify", "validation", "test").name)
+                model = self._model(recipe.verify_model) or self.policy
+                verified.append(self._verify("verify", model, "validation", "test").name)
                 if "prm" in self.scorers:
                     verified.append(self._audit(self.stages[-1].output / "validation.jsonl").name)
             if recipe.method == "ppo":
                 self.policy = self._ppo(after=verified)
             elif recipe.method == "rft":
                 self.policy = self._rft()
+        if recipe.retrain:
+            self._round += 1
+            self.scorers = self.scorers | self._train_reward_models(list(recipe.trained_reward_models))
         self._round = 1
         self._evaluate("evaluate", start, {split: self._data.file(split) for split in ("validation", "test")})
         if recipe.verify_policy and recipe.method != "sft":
-            self._verify("verify_policy", "test")
+            self._verify("verify_policy", self.policy, "test")
         self._tests = self._further_tests(start, first_scorers) if recipe.test_sets else None
         for name, keys in recipe.stages.items():
             if keys is not None:
-                self._add_users_stage(name, dict(keys))
+                self.stages.append(users_stage(name, keys, recipe, [stage.name for stage in self.stages]))
 
     def preview(self, root: Path, finished: set[str], dry_run: bool = False) -> Preview:
         """Returns what the stages may look at in their checks. Finished splits are read from the run folder."""
         read = partial(_saved_splits, root / self._data.name) if self._data.name in finished else self._data.read_splits
         preview = Preview(self._recipe.model, read, self._recipe.split_for("sft"), dry_run)
+        preview.origins = {stage.output: stage.model for stage in self.stages if isinstance(stage, SftStage)}
         if tests := self._tests:
             for name, file in tests.files.items():
                 saved = partial(read_problems, root / file.path)
@@ -122,13 +123,32 @@ class Plan:
     def _problems(self, use: str) -> Output:
         return self._data.file(self._recipe.split_for(use))
 
-    def _fine_tune(self) -> Output:
+    def _fine_tune(self, name: str, further: FurtherModel) -> Source:
+        """Every round shares the stage. A recipe with no `sft` takes the model as it is."""
         recipe = self._recipe
-        assert recipe.sft
-        settings = recipe.on_cpu(recipe.sft)
-        return self._add(
-            SftStage, "sft", model=recipe.model, problems=self._problems("sft"), sft=settings, ranks=recipe.ranks
-        ).output
+        if not recipe.sft:
+            return further.model or recipe.model
+        counts = [count for count in (recipe.sample.problems, recipe.label.problems) if count]
+        stage = SftStage(
+            name=name,
+            task=recipe.task,
+            seed=recipe.seed,
+            model=further.model or recipe.model,
+            problems=self._problems("sft"),
+            sft=recipe.on_cpu(recipe.sft),
+            ranks=recipe.ranks,
+            unseen=self._data.file("train") if further.unseen else None,
+            unseen_count=min(counts) if further.unseen and counts else None,
+        )
+        if stage not in self.stages:
+            self.stages.append(stage)
+        return stage.output
+
+    def _model(self, name: str | None) -> Source | None:
+        """Returns the model that a key names. One of the recipe's further models is fine-tuned first."""
+        if name in self._recipe.models:
+            return self._fine_tune(f"sft_{name}", self._recipe.models[name])
+        return name
 
     def _kinds_to_train(self) -> list[Kind]:
         """A later round trains anew only the reward models that the policy learns by, and only on new labels."""
@@ -144,7 +164,7 @@ class Plan:
             return {}
         recipe = self._recipe
         solutions = self._given_labels() if recipe.given.labels else self._sample()
-        common = {"reward_base": recipe.reward_base or self.policy, "ranks": recipe.ranks}
+        common = {"reward_base": self._model(recipe.reward_base) or self.policy, "ranks": recipe.ranks}
         trained: dict[Kind, Output] = {}
         if "prm" in kinds and recipe.prm:
             labelled = solutions if recipe.given.labels or recipe.prm.is_implicit else self._label(solutions)
@@ -173,12 +193,15 @@ class Plan:
     def _label(self, solutions: Output) -> Output:
         recipe = self._recipe
         takes_the_training_problems = recipe.label.needs_references and not recipe.label.references
+        completer, label = self._model(recipe.label.completer), recipe.label
+        if label.completer in recipe.models:  # The name stands for that model, and for no file.
+            label = label.model_copy(update={"completer": None})
         stage = self._add(
             LabelStage,
             "label",
             solutions=solutions,
-            completer=recipe.label.completer or self.policy,
-            label=recipe.label,
+            completer=completer or self.policy,
+            label=label,
             references=self._data.file("train") if takes_the_training_problems else None,
             engine=recipe.on_cpu(recipe.label.engine or recipe.engine),
             workers=recipe.workers,
@@ -198,9 +221,9 @@ class Plan:
         )
         return stage.output / LABELS
 
-    def _verify(self, name: str, *splits: str) -> Stage:
+    def _verify(self, name: str, model: Source, *splits: str) -> Stage:
         files = {"validation": self._data.file("validation"), "test": self._problems("verify")}
-        return self._verify_on(name, self.policy, self.scorers, {split: files[split] for split in splits})
+        return self._verify_on(name, model, self.scorers, {split: files[split] for split in splits})
 
     def _verify_on(self, name: str, model: Source, scorers: dict[Kind, Source], problems: dict[str, Output]) -> Stage:
         return self._add(
@@ -297,24 +320,8 @@ class Plan:
         )
         self._evaluate("evaluate_test_sets", start, tests.files)
         if scorers:
-            self._verify_on("verify_test_sets", start, scorers, tests.files)
+            self._verify_on("verify_test_sets", self._model(recipe.verify_model) or start, scorers, tests.files)
         return tests
-
-    def _add_users_stage(self, name: str, keys: dict[str, Any]) -> None:
-        earlier = [stage.name for stage in self.stages]
-        if not re.fullmatch(r"[a-z]\w*", name, re.ASCII) or name in (*earlier, *_RESERVED):
-            raise ConfigError(f"stages.{name}: a stage needs a new name, of letters, digits and underscores")
-        type_name = keys.pop("type", None)
-        kind = user_code.find(type_name) if user_code.is_function_name(type_name) else None
-        if not (inspect.isclass(kind) and issubclass(kind, Stage)) or kind.run is Stage.run:
-            raise ConfigError(f"stages.{name}.type must be the module:Class of a mshep_rl.Stage that has a `run`")
-        ours = {"name": name, "type": type_name, "task": self._recipe.task, "seed": self._recipe.seed}
-        stage = config.validate(kind, keys | ours, f"stages.{name}")
-        if unknown := sorted({*stage.needs, *stage.after} - set(earlier)):
-            raise ConfigError(
-                f"stages.{name} needs the stage {unknown[0]}, but those before it are {', '.join(earlier)}"
-            )
-        self.stages.append(stage)
 
 
 def _saved_splits(folder: Path) -> dict[str, list[Problem]]:

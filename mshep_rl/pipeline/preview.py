@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.footprint import ModelSize
+from mshep_rl.lab.sizes import WIDTHS
 from mshep_rl.models import check_weights, config_once_trained, context_length, load_config, load_tokenizer
 from mshep_rl.pipeline.stage import Output, Source
 from mshep_rl.records import Problem
@@ -23,7 +24,7 @@ class Preview:
     def __init__(
         self, model: str, read_splits: Callable[[], dict[str, list[Problem]]], demonstrations: str, dry_run: bool
     ) -> None:
-        """Every model that a stage makes descends from `model`. `demonstrations` names the split that SFT reads."""
+        """A stage's model descends from `model`, unless `origins` has it. SFT reads the split `demonstrations`."""
         self._model, self._read_splits, self._demonstrations = model, read_splits, demonstrations
         self._known: dict[object, Any] = {}
         self.dry_run = dry_run
@@ -32,6 +33,8 @@ class Preview:
         """Whether estimates are made for GPUs."""
         self.sizes: dict[str, dict[str, int]] = {}
         """The sizes of the earlier stages, by their names."""
+        self.origins: dict[Output, str] = {}
+        """What each of the recipe's further models is fine-tuned from."""
         self.readers: dict[Output, Callable[[], list[Problem]]] = {}
         """What reads each file of problems that is not the data stage's."""
 
@@ -45,7 +48,7 @@ class Preview:
 
     def tokenizer(self, model: Source) -> Any:
         name = self.name_of(model)
-        if name == LAB_MODEL:
+        if name in WIDTHS:
             from mshep_rl.lab.model import new_tokenizer
 
             return self.once(("tokenizer", name), new_tokenizer)
@@ -54,7 +57,7 @@ class Preview:
     def check_room(self, model: Source, key: str, max_new_tokens: int) -> None:
         """Refuses a limit on new tokens that fills the model's whole context."""
         name = self.name_of(model)
-        if name == LAB_MODEL:
+        if name in WIDTHS:
             from mshep_rl.lab.model import CONTEXT_LENGTH, context_for, most_operations
 
             context = CONTEXT_LENGTH
@@ -68,20 +71,20 @@ class Preview:
             )
 
     def check_policy(self, model: Source) -> None:
-        if isinstance(model, str) and model != LAB_MODEL:
+        if isinstance(model, str) and model not in WIDTHS:
             refuse_as_policy(model)
         self.check_weights(model)
 
     def check_weights(self, model: Source) -> None:
-        if isinstance(model, str) and model != LAB_MODEL:
+        if isinstance(model, str) and model not in WIDTHS:
             self.once(("weights", model), partial(check_weights, Path(model).expanduser()))
 
     def config(self, model: Source) -> Any:
         name = self.name_of(model)
-        if name == LAB_MODEL:
+        if name in WIDTHS:
             from mshep_rl.lab.model import new_model
 
-            return self.once(("config", name), lambda: new_model(0)[0].config)
+            return self.once(("config", name), lambda: new_model(0, name=name)[0].config)
         given = self.once(("config", name), partial(load_config, name))
         return config_once_trained(given) if isinstance(model, Output) else given
 
@@ -90,7 +93,7 @@ class Preview:
 
     def name_of(self, model: Source) -> str:
         """Returns the model that is given, or the one that an earlier stage's model descends from."""
-        return self._model if isinstance(model, Output) else model
+        return self.origins.get(model, self._model) if isinstance(model, Output) else model
 
     def once(self, key: object, load: Callable[[], Value]) -> Value:
         """Loads a thing only once. What was refused, or what the hub did not give, is not tried again either."""

@@ -4,119 +4,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, cast, get_args
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
 from mshep_rl import config
-from mshep_rl.data import Columns
 from mshep_rl.errors import ConfigError
-from mshep_rl.generation import Engine, Sampling
-from mshep_rl.generation.interface import StopTexts
+from mshep_rl.generation import Engine
 from mshep_rl.generation.to_file import Sample
-from mshep_rl.labeling.settings import Label
+from mshep_rl.lab.sizes import WIDTHS
+from mshep_rl.labeling.settings import MONTE_CARLO, Label
 from mshep_rl.models import CpuDtype
-from mshep_rl.pipeline.preview import LAB_MODEL
-from mshep_rl.ppo.rollout import MONTE_CARLO, ORACLE
+from mshep_rl.pipeline.sections import Data, Evaluate, FurtherModel, Given, Greedy, Ppo, Verify
 from mshep_rl.scoring.card import CARD_FILE, Kind, load_card
-from mshep_rl.shaping import Shaping
 from mshep_rl.shaping.pooling import Pooling
 from mshep_rl.tasks import Task
 from mshep_rl.training import OrmTraining, PrmTraining, Training
 from mshep_rl.verification.search import Search
 
+__all__ = ["Data", "Evaluate", "Given", "Greedy", "Ppo", "Recipe", "Verify", "load_recipe", "sources_of"]
+
+_Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$")]
 _HasDtype = TypeVar("_HasDtype", bound=Engine | Training)
-
-
-class Data(config.Config):
-    sft_source: str | None = None
-    """The worked solutions for SFT. None is `task.train`."""
-    ppo_source: str | None = None
-    """The prompts of PPO and RFT. None is SFT's problems."""
-    verify_source: str | None = None
-    """The test problems on which verifiers are compared. None is `task.test`."""
-    train_problems: PositiveInt | None = None
-    """How many training problems to use. None is all of them."""
-    validation_problems: PositiveInt = 500
-    """How many validation problems to use, or to hold out of the training problems."""
-    test_problems: PositiveInt | None = None
-    """How many test problems to use. None is all of them."""
-    columns: Columns | None = None
-    """Which columns hold the fields, in the task's sources. None recognises each row by its keys."""
-    validation_columns: Columns | None = None
-    """The columns of the validation source, if they differ. `{}` recognises its rows by their keys."""
-    test_columns: Columns | None = None
-    """The columns of the test source, if they differ. `{}` recognises its rows by their keys."""
-    skip_bad_rows: bool = False
-    """Report a broken row, or one with no gold answer, and go on. MATH's training set has two."""
-
-
-class Given(config.Config):
-    labels: str | None = None
-    """A source of solutions with step labels, in place of sampling and labelling."""
-    prm: str | None = None
-    """A scorer of any kind, in place of training a PRM."""
-    orm: str | None = None
-    """A scorer of any kind, in place of training an ORM."""
-
-
-class Verify(Sampling):
-    n: config.SampleCount = 16
-    """Candidates for each problem."""
-
-
-class Ppo(config.Config):
-    iterations: config.Count
-    """Batches of rollouts to train on, in each round."""
-    shaping: Shaping
-    """The rewards: a name in `recipes/shaping/`, a YAML file, or the keys themselves."""
-    flags: dict[str, Any] = Field(default_factory=dict)
-    """OpenRLHF's own flags, nested at their dots."""
-    gpu_flags: dict[str, Any] = Field(default_factory=dict)
-    """Further flags, which are passed only where there is a GPU."""
-    reward_gpus: config.ProcessCount | None = None
-    """GPUs for the reward models alone. None has them share the first one."""
-    oracle: bool = config.added_key(False)
-    """Use the verdicts of a built-in task's oracle in place of the PRM's scores, to see what a perfect PRM gains."""
-    completions: config.SampleCount | None = config.added_key(None)
-    """Use Monte-Carlo values in place of the PRM's scores, each from so many completions by the current policy."""
-    seed: int | None = config.added_key(None)
-    """PPO's own seed, so that several runs can start from the same reward models. None is the recipe's."""
-    validation_problems: Annotated[int, Field(ge=0)] = config.added_key(128)
-    """How many validation problems are answered greedily at every tenth of the iterations, for the report's curve."""
-
-    @property
-    def stand_in(self) -> str | None:
-        """The launcher's name for what takes the PRM's place, if anything does."""
-        return ORACLE if self.oracle else MONTE_CARLO if self.completions else None
-
-    @property
-    def reward_models(self) -> list[Kind]:
-        """The run's scorers that give rewards."""
-        return [kind for kind in self.shaping.reward_models if not (kind == "prm" and self.stand_in)]
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        """Logs, checkpoints and the sharing of GPU memory change nothing that it learns, so they may change midway."""
-        free = {"logger": True, "ckpt": {"save_steps", "max_num", "max_mem"}, "vllm": {"gpu_memory_utilization"}}
-        left_out: dict[str, Any] = {"reward_gpus": True, "validation_problems": True, "flags": free, "gpu_flags": free}
-        return self.model_dump(by_alias=True, exclude=left_out)
-
-
-class Greedy(config.Config):
-    max_new_tokens: config.Count = 512
-    """The most tokens in an answer."""
-    batch_size: config.Count = 64
-    """Rows that transformers decodes at once."""
-    stop: StopTexts = config.added_key(())
-    """An answer ends before the first of these texts."""
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"batch_size"})
-
-
-class Evaluate(Greedy):
-    sft: bool = config.added_key(True)
-    """Whether the starting model is evaluated beside the policy. In an ablation, one arm can do that for all."""
 
 
 class Recipe(config.Config):
@@ -143,7 +50,9 @@ class Recipe(config.Config):
     task: Task
     """The task: a name in `envs/`, a YAML file, or the keys themselves."""
     model: str
-    """A folder, a hub name, or `lab` for the lab's untrained model."""
+    """A folder, a hub name, or `lab` or `lab:small` for an untrained model of the lab."""
+    models: dict[_Name, FurtherModel] = config.added_key({})
+    """Further models, fine-tuned as `sft` says. `reward_base`, `verify_model` and `label.completer` may name them."""
     reward_base: str | None = None
     """What the reward models are trained from. None is the model that sampled their solutions."""
     given: Given = Given()
@@ -162,6 +71,8 @@ class Recipe(config.Config):
     """The ORM's training. None trains no ORM."""
     verify: Verify = Verify()
     """The sampling of the candidates on which voting and best-of-N are compared."""
+    verify_model: str | None = config.added_key(None)
+    """What writes those candidates. None is the model that sampled the reward models' solutions."""
     method: Literal["ppo", "rft", "sft"] = "ppo"
     """What makes the policy: PPO, fine-tuning on the model's own right answers, or nothing after SFT."""
     ppo: Ppo
@@ -174,9 +85,11 @@ class Recipe(config.Config):
     """How many times to label, train the reward models and run PPO, each time from the last policy."""
     verify_policy: bool = False
     """Also compare the verifiers on the trained policy's candidates."""
+    retrain: bool = config.added_key(False)
+    """Before `verify_policy`, train the reward models again, on the trained policy's own solutions."""
     evaluate: Evaluate = Evaluate()
     """The greedy answers that measure accuracy."""
-    tests: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$")], str | None] = config.added_key({})
+    tests: dict[_Name, str | None] = config.added_key({})
     """Further test sets: a source for each name. The models and the verifiers are measured on each. None drops one."""
     stages: dict[str, dict[str, Any] | None] = config.added_key({})
     """Stages of your own, by name. Each has a `type`, which is its `module:Class`, and that class's fields."""
@@ -185,15 +98,13 @@ class Recipe(config.Config):
 
     @model_validator(mode="after")
     def _stages_fit_together(self) -> "Recipe":
-        if reasons := [*self._misfits(), *(self._misfits_of_ppo() if self.method == "ppo" else ())]:
+        if reasons := [*self._misfits(), *self._misfits_of_models(), *self._misfits_of_ppo()]:
             raise ValueError("; ".join(reasons))
         return self
 
     def _misfits(self) -> Iterator[str]:
         if not (self.task.train and self.task.test):
             yield "a recipe needs task.train and task.test"
-        if not self.sft and self.model == LAB_MODEL:
-            yield "the lab's model is untrained, so it needs sft"
         for name, training in self.trainings.items():
             try:
                 training.passes(self.ranks, f"{name}.")
@@ -207,7 +118,7 @@ class Recipe(config.Config):
             yield "label.engine.url needs label.completer, the served model's name"
         if self.prm and self.prm.labels == "soft" and not self.given.labels and not self.label.gives_soft_labels:
             yield "prm.labels=soft needs label.strategy=paper: a count that stops early is not a soft label"
-        if self.prm and self.prm.labels == "beta" and not self.given.labels and self.label.methods[0] != "monte_carlo":
+        if self.prm and self.prm.labels == "beta" and not self.given.labels and self.label.methods[0] != MONTE_CARLO:
             yield "prm.labels=beta needs the counts of label.method=monte_carlo"
         if self.search and self.method == "rft" and "prm" not in self.reward_models:
             yield "search needs the keys of `prm`, or given.prm"
@@ -217,10 +128,27 @@ class Recipe(config.Config):
             yield "search finds solutions to fine-tune on, so it needs method=rft"
         if self.label.strategy == "adaptive" and self.label.adaptive.guided:
             yield "label.adaptive.guided needs scores: run `mshep score` and `mshep label`, and set given.labels"
+        if self.retrain and not (self.verify_policy and self.method != "sft"):
+            yield "retrain needs verify_policy, and a method that trains a policy: ppo or rft"
+        if self.retrain and (self.given.labels or not self.trained_reward_models):
+            yield "retrain needs a reward model that this run trains from its own samples"
         if taken := sorted(self.tests.keys() & {"validation", "test", "gain"}):
             yield f"tests.{taken[0]} needs another name"
 
+    def _misfits_of_models(self) -> Iterator[str]:
+        if not self.sft and self.model in WIDTHS:
+            yield "the lab's model is untrained, so it needs sft"
+        for name, further in self.models.items():
+            if further.model in WIDTHS and self.model not in WIDTHS:
+                yield f"models.{name}.model is the lab's, but `model` is not: set it to a model for your task"
+            if further.unseen and not self.sft:
+                yield f"models.{name}.unseen needs sft"
+        if self.label.completer in self.models and self.label.engine and self.label.engine.url:
+            yield "a server cannot run a completer that this run makes: remove label.engine.url"
+
     def _misfits_of_ppo(self) -> Iterator[str]:
+        if self.method != "ppo":
+            return
         for kind in self.ppo.reward_models:
             if kind not in self.reward_models:
                 yield f"ppo.shaping uses the {kind.upper()}'s scores, so it needs the keys of `{kind}`, or given.{kind}"
@@ -228,8 +156,7 @@ class Recipe(config.Config):
             yield "ppo.oracle needs a built-in task, with its `oracle` and the step rule line"
         if self.ppo.oracle and not self.ppo.shaping.needs_prm:
             yield "ppo.oracle needs step rewards in ppo.shaping"
-        pays_the_prm = self.method == "ppo" and "prm" in self.ppo.reward_models
-        if pays_the_prm and self.pooling == "sum" and self.ppo.shaping.expects_probabilities:
+        if "prm" in self.ppo.reward_models and self.pooling == "sum" and self.ppo.shaping.expects_probabilities:
             yield "an implicit PRM gives log-ratios, not probabilities: use ppo.shaping=implicit"
         if self.ppo.completions and (self.ppo.oracle or not self.ppo.shaping.needs_prm):
             yield "ppo.completions needs step rewards, as ppo.shaping=monte-carlo has, and no ppo.oracle"

@@ -66,6 +66,8 @@ class Run(Round):
     policy_verification: Verification | None = None
     rounds: list[Round] = Field(default_factory=list)
     """Each round's figures, if there are several."""
+    retrained: Round | None = None
+    """With `retrain`, the figures of the reward models that `policy_verification` uses."""
     tests: dict[str, FurtherTest] = Field(default_factory=dict)
     problems: dict[str, int] = Field(default_factory=dict)
     stages: dict[str, Any] = Field(default_factory=dict)
@@ -113,6 +115,8 @@ def collect(receipts: dict[str, Receipt], recipe: Recipe) -> dict[str, Any]:
         results["fine_tuned"] = False
     if recipe.rounds > 1:
         results["rounds"] = [_round(reports, number) for number in range(1, recipe.rounds + 1)]
+    if recipe.retrain:
+        results["retrained"] = _round(reports, recipe.rounds + 1)
     if recipe.test_sets and "test_sets" in reports:
         found = _named(reports, problems="test_sets", greedy="evaluate_test_sets", verification="verify_test_sets")
         results["tests"] = {name: {key: own[name] for key, own in found.items()} for name in recipe.test_sets}

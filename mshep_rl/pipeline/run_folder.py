@@ -14,10 +14,9 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.libraries import versions
 from mshep_rl.pipeline import version_1
 from mshep_rl.pipeline.fingerprints import Settings, differences, fingerprint, settings_of
-from mshep_rl.pipeline.plan import TRIAL_FOLDER
 from mshep_rl.pipeline.receipts import RECEIPT_FILE, RECIPE_FILE, Receipt, missing_files, read_receipt, result_files
 from mshep_rl.pipeline.recipe import Recipe
-from mshep_rl.pipeline.stage import Stage
+from mshep_rl.pipeline.stage import TRIAL_FOLDER, Stage
 
 CONFIG_FILE, RESULTS_FILE, _MARK_FILE = "config.yaml", "results.json", ".fingerprint"
 

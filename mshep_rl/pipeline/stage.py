@@ -16,6 +16,8 @@ from mshep_rl.tasks import Task
 if TYPE_CHECKING:
     from mshep_rl.pipeline.preview import Preview
 
+TRIAL_FOLDER = "trial"
+"""Where a trial goes inside a run folder, so no stage may have this name."""
 PROMPT_KEYS = ("prompt", "chat", "chat_arguments", "system")
 TASK_RULES = (*PROMPT_KEYS, "step_rule", "answer_form", "checker", "thinking")
 """The keys of a task that a response, its steps or its grade depend on."""

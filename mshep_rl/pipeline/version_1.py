@@ -53,6 +53,8 @@ def parts_by_stage(recipe: Recipe) -> dict[str, Parts]:
     """Returns what went into each stage's fingerprint. A recipe that version 1 could not have run has none."""
     if not (recipe.sft and recipe.prm) or recipe.rounds > 1 or recipe.task.functions:
         return {}
+    if recipe.models or recipe.verify_model or recipe.retrain:
+        return {}
     common: list[Any] = [recipe.seed, recipe.task.rules]
     if recipe.cpu_dtype != "float32":
         common.append(recipe.cpu_dtype)

@@ -11,7 +11,7 @@ from mshep_rl.errors import MshepError
 from mshep_rl.experiments import tables
 from mshep_rl.experiments.comparison import compare
 from mshep_rl.generation import sample_solutions
-from mshep_rl.models import load_tokenizer
+from mshep_rl.models import load_config, load_tokenizer
 from mshep_rl.pipeline import candidates, runner
 from mshep_rl.pipeline.budget import budget, choose_prompts
 from mshep_rl.pipeline.plan import plan
@@ -68,7 +68,7 @@ def test_further_test_sets_get_their_own_figures_and_change_no_other_stage(input
     (answer,) = read_solutions(tmp_path / "evaluate_test_sets/sft_svamp.jsonl")
     assert answer.problem == "A bag has 20. Doubled?" and tests["svamp"].greedy == {"sft": answer.correct}
     assert tables.run_table(results)[0][-2:] == ("svamp (1)", "gsm_hard (2)")
-    _, rows = tables.ablation_tables(compare(["a"], [0], {("a", 0): results}, None, 0.8))[-1]
+    _, rows = tables.further_tests_table(compare(["a"], [0], {("a", 0): results}, None, 0.8))
     assert [row[0] for row in rows] == ["a on svamp", "a on gsm_hard"]
 
 
@@ -89,6 +89,28 @@ def test_two_rounds_of_search_fine_tuning_and_relabelling(tmp_path):
     scorer = load_scorer(tmp_path / "prm_2")
     assert scorer.card.pooling == recipe.pooling == "last"
     assert scorer.score_solutions(second)[0].step_scores == pytest.approx(second[0].step_scores, abs=1e-4)
+
+
+def test_further_models_complete_write_candidates_and_start_a_prm_that_is_retrained(tmp_path):
+    keys = (
+        "models.small.model=lab:small models.new.unseen=true reward_base=small verify_model=small label.completer=new"
+    )
+    recipe = load_recipe("lab", [*TINY.split(), *keys.split(), "orm=null", "retrain=true", "trial=true"])
+    reports = run_stages(recipe, tmp_path)
+    assert (reports["sft"]["examples"], reports["sft_new"]["examples"]) == (400, 400 - 8)
+    assert [load_config(tmp_path / name).hidden_size for name in ("sft_new", "prm", "prm_2")] == [64, 32, 32]
+    candidates = read_solutions(tmp_path / "verify_policy/test.jsonl")
+    first, retrained = (load_scorer(tmp_path / name).score_solutions(candidates)[0] for name in ("prm", "prm_2"))
+    assert candidates[0].step_scores == pytest.approx(retrained.step_scores, abs=1e-5)
+    assert candidates[0].step_scores != pytest.approx(first.step_scores, abs=1e-5)
+    results = collect({name: {"report": own, "seconds": 0, "warnings": []} for name, own in reports.items()}, recipe)
+    assert Run(**results, folder=tmp_path).retrained.labeling.steps == reports["label_2"]["steps"]
+
+
+def test_a_model_that_must_not_see_the_labelled_problems_sees_no_rephrasing_of_them(inputs, tmp_path):
+    keys = "models.new.unseen=true label.completer=new label.problems=3"
+    states = runner.dry_run(tiny("mistral-7b-gsm8k", inputs, *keys.split()), tmp_path)
+    assert (states["sft"].size["problems"], states["sft_new"].size["problems"]) == (8, 5)
 
 
 def test_the_rule_in_a_recipe_takes_the_training_problems_worked_solutions(inputs, tmp_path):

@@ -13,11 +13,12 @@ from mshep_rl.experiments.tables import arms_table, costs_table
 from mshep_rl.pipeline.budget import budget
 from mshep_rl.pipeline.plan import plan, until
 from tests.helpers import mshep, stage_of
+from tests.unit.test_studies import STUDIES
 
 SHIPPED = [path.stem for path in config.shipped("recipes/ablations").glob("*.yaml")]
 
 
-@pytest.mark.parametrize("name", [name for name in SHIPPED if name != "credit"])
+@pytest.mark.parametrize("name", [name for name in SHIPPED if name not in ("credit", *STUDIES)])
 def test_every_arm_of_a_shipped_ablation_has_the_same_upstream_stages_and_budget(name):
     ablation = load_ablation(name)
     recipes = [ablation.recipe_for(arm, 1) for arm in ablation.names]

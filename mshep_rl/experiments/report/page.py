@@ -14,8 +14,8 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.experiments import tables
 from mshep_rl.experiments.ablation import ABLATION_FILE, folder_of
 from mshep_rl.experiments.report import figures
+from mshep_rl.lab.sizes import WIDTHS
 from mshep_rl.pipeline.plan import in_round
-from mshep_rl.pipeline.preview import LAB_MODEL
 from mshep_rl.pipeline.receipts import RECEIPT_FILE
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import CONFIG_FILE
@@ -114,7 +114,7 @@ def _ppo_stages(run: Run) -> list[Path]:
 def _what_ran(run: Run, results: dict[str, Any], is_ablation: bool) -> str:
     folder, found = run
     recipe = load_recipe(str(folder / CONFIG_FILE))
-    model = "the lab's model" if recipe.model == LAB_MODEL else Path(recipe.model).name
+    model = "the lab's model" if recipe.model in WIDTHS else Path(recipe.model).name
     text = (
         f"{len(results['arms'])} arms × {len(results['seeds'])} seeds of {model}"
         if is_ablation

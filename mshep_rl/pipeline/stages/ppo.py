@@ -16,11 +16,12 @@ from mshep_rl.data.files import follow_jsonl, follow_lines, json_line
 from mshep_rl.errors import ConfigError, DataError, RunError
 from mshep_rl.footprint import Footprint
 from mshep_rl.generation import seed_for
+from mshep_rl.lab.sizes import WIDTHS
 from mshep_rl.models import load_tokenizer, prompt_ids
 from mshep_rl.pipeline import ppo_flags
 from mshep_rl.pipeline.budget import budget, choose_prompts
 from mshep_rl.pipeline.figures import PpoFigures
-from mshep_rl.pipeline.preview import LAB_MODEL, Preview
+from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.recipe import Ppo
 from mshep_rl.pipeline.stage import Job, Output
 from mshep_rl.pipeline.stages.generating import PROMPT_TOKENS
@@ -105,7 +106,7 @@ class PpoStage(ScoringStage):
         checks.check_machine(gpu, found)
         with found.gathering():
             flags = self.launcher_plan(gpu).flags
-            if preview.name_of(self.model) != LAB_MODEL:
+            if preview.name_of(self.model) not in WIDTHS:
                 inputs.check_policy(preview.name_of(self.model), flags, gpu, preview.config(self.model))
             if preview.dry_run and not gpu and self.ppo.gpu_flags:
                 self._check_gpu_flags()

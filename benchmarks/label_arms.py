@@ -1,0 +1,45 @@
+"""The ways of labelling that `benchmarks.labeling` compares."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Arm:
+    label: dict[str, Any] | None
+    """Keys under the recipe's `label`. None labels nothing."""
+    prm: dict[str, Any] = field(default_factory=dict)
+    """Keys under the recipe's `prm`."""
+    guide: Literal["policy", "prm"] | None = None
+    """What scores the steps first: the policy's own probabilities, or a PRM from the first quarter of the labels."""
+
+
+_ADAPTIVE = {"strategy": "adaptive"}
+
+
+ARMS = {
+    "paper": Arm({"strategy": "paper"}),
+    "exact": Arm({"strategy": "exact"}),
+    "exact-unshared": Arm({"strategy": "exact", "share": False}),
+    "fast": Arm({"strategy": "fast"}),
+    "fast-unshared": Arm({"strategy": "fast", "share": False}),
+    "fast-checking": Arm({"strategy": "fast", "check_share": 1.0}),
+    "adaptive": Arm(_ADAPTIVE),
+    "adaptive-0.2": Arm(_ADAPTIVE | {"adaptive.error_rate": 0.2}),
+    "adaptive-keeping": Arm(_ADAPTIVE | {"adaptive.keep_rollouts": 4}),
+    "adaptive-by-policy": Arm(_ADAPTIVE, guide="policy"),
+    "adaptive-by-prm": Arm(_ADAPTIVE, guide="prm"),
+    "implicit": Arm(None, {"encoding.readout": "implicit"}),
+    "beta": Arm(_ADAPTIVE, {"labels": "beta"}),
+    "beta-no-caution": Arm(_ADAPTIVE, {"labels": "beta", "encoding.caution": 0}),
+    "outcome": Arm({"method": "outcome"}),
+    "oracle": Arm({"method": "oracle"}),
+    "rule": Arm({"method": "rule"}),
+    "nli": Arm({"method": "nli"}),
+    "judge": Arm({"method": "judge"}),
+    "consensus": Arm(_ADAPTIVE | {"method": "consensus", "consensus": ["monte_carlo", "rule"]}),
+    "rest_mcts": Arm(
+        {"method": "rest_mcts", "drop_unsolved": True},
+        {"labels": "soft", "until_first_bad": False, "encoding.pooling": "last"},
+    ),
+}
