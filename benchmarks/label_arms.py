@@ -26,6 +26,7 @@ ARMS = {
     "fast-checking": Arm({"strategy": "fast", "check_share": 1.0}),
     "adaptive": Arm(_ADAPTIVE),
     "adaptive-0.2": Arm(_ADAPTIVE | {"adaptive.error_rate": 0.2}),
+    "adaptive-unskipped": Arm(_ADAPTIVE | {"adaptive.skip_unsolved": False}),
     "adaptive-keeping": Arm(_ADAPTIVE | {"adaptive.keep_rollouts": 4}),
     "adaptive-by-policy": Arm(_ADAPTIVE, guide="policy"),
     "adaptive-by-prm": Arm(_ADAPTIVE, guide="prm"),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mshep_rl import user_code
 from mshep_rl.data.by_problem import AddProgress, ProblemResult
@@ -18,6 +18,7 @@ from mshep_rl.generation.interface import Generator
 from mshep_rl.generation.workers import on_workers
 from mshep_rl.tasks import Task
 
+Rows = TypeVar("Rows")
 Work = Callable[..., Iterator[ProblemResult]]
 """It takes the loaded models, each problem's rows, and `advance`, to which it reports its progress."""
 
@@ -48,9 +49,16 @@ class Generators:
             return run_sharded(self.load, work, problems, count, advance)
         if self.engine.url:
             raise ConfigError("a server needs no workers: raise engine.concurrency instead")
-        # A worker may have another working folder.
-        placed = replace(self, models=[Path(m).resolve() if Path(m).is_dir() else m for m in self.models])
-        return run_sharded(placed.load, work, problems, count, advance, self.workers, shard_size, self.engine.gpus)
+        load = self.for_workers().load
+        return run_sharded(load, work, problems, count, advance, self.workers, shard_size, self.engine.gpus)
+
+    def for_workers(self) -> "Generators":
+        """Returns a copy that finds its models from any working folder."""
+        return replace(self, models=list(map(from_anywhere, self.models)))
+
+
+def from_anywhere(model: str | Path) -> str:
+    return str(Path(model).resolve() if Path(model).is_dir() else model)
 
 
 def run_sharded(
@@ -74,6 +82,6 @@ def run_sharded(
     yield from on_workers(workers, lambda: partial(work, load()), shards, advance, gpus_each)
 
 
-def in_shards(problems: Iterator[list[Any]], size: int) -> Iterator[list[list[Any]]]:
+def in_shards(problems: Iterator[Rows], size: int) -> Iterator[list[Rows]]:
     while shard := list(islice(problems, size)):
         yield shard

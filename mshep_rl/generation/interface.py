@@ -43,6 +43,8 @@ class Request:
     n: int = 1
     seed: int = 0
     """With its seed, a request draws the same whatever it is batched with, up to rounding."""
+    quotes_a_model: bool = False
+    """The problem holds a model's text, so whatever looks like a special token in it stays text."""
 
 
 @dataclass(frozen=True)

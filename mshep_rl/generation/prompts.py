@@ -7,13 +7,17 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.generation.interface import Completion, Request, Sampling
 from mshep_rl.models import prompt_ids, text_ids
 from mshep_rl.steps import decode
-from mshep_rl.tasks import Task
+from mshep_rl.tasks import PLACEHOLDER, Task
 
 _CONTEXT = 4
 
 
 def request_ids(request: Request, task: Task, tokenizer: Any) -> list[int]:
-    return prompt_ids(tokenizer, task.render(request.problem, tokenizer)) + text_ids(tokenizer, request.prefix)
+    problem, prefix = request.problem, text_ids(tokenizer, request.prefix)
+    if request.quotes_a_model and text_ids(tokenizer, problem) != prompt_ids(tokenizer, problem):
+        before, _, after = task.render(PLACEHOLDER, tokenizer).partition(PLACEHOLDER)
+        return prompt_ids(tokenizer, before) + text_ids(tokenizer, problem) + prompt_ids(tokenizer, after) + prefix
+    return prompt_ids(tokenizer, task.render(problem, tokenizer)) + prefix
 
 
 def fitting(prompts: Sequence[list[int]], sampling: Sampling, context: int) -> list[int]:

@@ -87,7 +87,7 @@ class Ruling:
 def ask(judge: Generator, items: Sequence[tuple[str, Sequence[str]]], settings: Judging, seed: int = 0) -> list[Ruling]:
     """Returns the judge's ruling on each (problem, steps)."""
     questions = [settings.question(*item) for item in items]
-    requests = [Request(question, n=settings.votes, seed=seed_for(seed, question)) for question in questions]
+    requests = [Request(text, n=settings.votes, seed=seed_for(seed, text), quotes_a_model=True) for text in questions]
     rulings = []
     for (_, steps), replies in zip(items, judge.generate(requests, settings), strict=True):
         named = [_read(reply, len(steps), judge.task) for reply in replies]

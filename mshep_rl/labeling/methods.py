@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, islice, tee
+from itertools import accumulate, tee
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Generator
+from mshep_rl.generation.generators import in_shards
 from mshep_rl.labeling import judge
 from mshep_rl.labeling.by_problem import label_fields
 from mshep_rl.labeling.ledger import Ledger
@@ -75,8 +76,7 @@ def _one_by_one(models: Models, problems: Problems, labeling: Labeling) -> Label
 def _by_the_judge(models: Models, problems: Problems, labeling: Labeling, seed: int) -> Labelled:
     """The first wrong step and all after it are bad. A solution with no readable reply is left out."""
     assert models.judge
-    waiting = iter(problems)
-    while batch := list(islice(waiting, labeling.judge.batch_size)):
+    for batch in in_shards(iter(problems), labeling.judge.batch_size):
         items = [(row.problem, row.steps) for solutions in batch for row in solutions if row.steps]
         rulings = iter(judge.ask(models.judge, items, labeling.judge, seed))
         for solutions in batch:

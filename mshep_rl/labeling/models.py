@@ -1,7 +1,7 @@
 """The models that a labelling method works with."""
 
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from mshep_rl import user_code
 from mshep_rl.data.digests import model_digest
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Engine, Generator, load_generator
-from mshep_rl.generation.generators import Generators
+from mshep_rl.generation.generators import Generators, from_anywhere
 from mshep_rl.labeling.nli import NliModel
 from mshep_rl.labeling.settings import Label, Labeling
 from mshep_rl.tasks import Task
@@ -60,9 +60,6 @@ class Labellers(Generators):
     @classmethod
     def of(cls, completer: Generators, settings: Label) -> "Labellers":
         models = completer.models if settings.needs_model else []
-        # A worker may have another working folder.
-        judge = settings.judge.model_copy(update={"model": settings.judge.model and _placed(settings.judge.model)})
-        settings = settings.model_copy(update={"judge": judge, "nli_model": _placed(settings.nli_model)})
         return cls(models, completer.task, completer.engine, completer.workers, settings)
 
     def identity(self) -> dict[str, Any]:
@@ -80,6 +77,8 @@ class Labellers(Generators):
     def load(self) -> list[Any]:
         return [load_models(self.models[0] if self.models else None, self.task, self.engine, self.settings)]
 
-
-def _placed(model: str) -> str:
-    return str(Path(model).resolve()) if Path(model).is_dir() else model
+    def for_workers(self) -> Generators:
+        settings, judge = self.settings, self.settings.judge
+        judge = judge.model_copy(update={"model": judge.model and from_anywhere(judge.model)})
+        settings = settings.model_copy(update={"judge": judge, "nli_model": from_anywhere(settings.nli_model)})
+        return replace(self, models=super().for_workers().models, settings=settings)

@@ -101,8 +101,9 @@ def search(
 ) -> list[Solution]:
     """Returns the graded solutions in which the PRM's beam search of each problem ends."""
 
+    with_room = replace(source.for_workers(), engine=source.engine.with_gpu_share(0.5))
+
     def load() -> list[Any]:
-        with_room = replace(source, engine=source.engine.with_gpu_share(0.5))
         return [*with_room.load(), for_task(load_scorer(prm, "prm", cpu_dtype=cpu_dtype), source.task)]
 
     def work(models: Sequence[Any], groups: Iterable[list[Problem]], advance: AddProgress) -> Iterator[ProblemResult]:

@@ -23,14 +23,30 @@ from mshep_rl.training.zero import load_for_training
 RIGHT = "right.jsonl"
 
 
-class RolloutsStage(GeneratingStage):
+class SolvingStage(GeneratingStage):
+    """It answers PPO's prompts, and keeps the right answers for RFT."""
+
     model: Source
     problems: Output
     ppo: Budget
     earlier_rounds: int
-    batch_size: int
     keep: Literal["all"] | None = None
     """A trial keeps the wrong answers too, since its model may have no right one."""
+
+    def prompts(self, job: Job) -> list[Problem]:
+        tokenizer = load_tokenizer(job.locate(self.model))
+        return choose_prompts(job.problems(self.problems), self.ppo, self.task, tokenizer, self.earlier_rounds)
+
+    def keep_the_right_ones(self, sampled: list[Solution], job: Job) -> RolloutFigures:
+        if not (right := deduplicate(row for row in sampled if row.correct or (self.keep == "all" and row.text))):
+            raise RunError(f"none of the {len(sampled)} rollouts is right, so RFT has nothing to train on")
+        write_records(job.out / RIGHT, right)
+        candidates.remove_work(job.out)
+        return RolloutFigures(rollouts=len(sampled), right=len(right))
+
+
+class RolloutsStage(SolvingStage):
+    batch_size: int
 
     may_change: ClassVar[tuple[str, ...]] = ("batch_size", "workers")
 
@@ -49,10 +65,7 @@ class RolloutsStage(GeneratingStage):
         return self.generation_footprint(preview, self.model, self.batch_size, self.ppo.max_new_tokens, records)
 
     def run(self, job: Job) -> RolloutFigures:
-        model = job.locate(self.model)
-        prompts = choose_prompts(
-            job.problems(self.problems), self.ppo, self.task, load_tokenizer(model), self.earlier_rounds
-        )
+        model, prompts = job.locate(self.model), self.prompts(job)
         drawing = self.ppo.model_dump(include={"temperature", "top_p", "max_new_tokens"})
         sampling = Sampling(batch_size=self.batch_size, **drawing)
         turns, problems = Counter(problem.id for problem in prompts), {problem.id: problem for problem in prompts}
@@ -60,15 +73,7 @@ class RolloutsStage(GeneratingStage):
         asked = [(problems[key], self.ppo.samples * turns[key]) for key in sorted(turns, key=turns.__getitem__)]
         source = Generators([model], self.task, self.engine, self.workers)
         pools = candidates.draw(source, asked, sampling, self.own_seed, job.out, "rollouts")
-        return keep_the_right_ones([solution for pool in pools for solution in pool], self.keep, job)
-
-
-def keep_the_right_ones(sampled: list[Solution], keep: Literal["all"] | None, job: Job) -> RolloutFigures:
-    if not (right := deduplicate(row for row in sampled if row.correct or (keep == "all" and row.text))):
-        raise RunError(f"none of the {len(sampled)} rollouts is right, so RFT has nothing to train on")
-    write_records(job.out / RIGHT, right)
-    candidates.remove_work(job.out)
-    return RolloutFigures(rollouts=len(sampled), right=len(right))
+        return self.keep_the_right_ones([solution for pool in pools for solution in pool], job)
 
 
 class RftStage(TrainingStage):

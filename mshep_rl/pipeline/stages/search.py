@@ -1,30 +1,20 @@
 """Finds RFT's solutions by beam search under the PRM, as ReST-MCTS* does by tree search."""
 
-from typing import Literal
-
 from mshep_rl.footprint import Footprint
 from mshep_rl.generation.generators import Generators
-from mshep_rl.models import load_tokenizer
 from mshep_rl.pipeline import candidates
-from mshep_rl.pipeline.budget import Budget, choose_prompts
 from mshep_rl.pipeline.figures import RolloutFigures
 from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.stage import Job, Output
-from mshep_rl.pipeline.stages.generating import GeneratingStage
-from mshep_rl.pipeline.stages.rft import keep_the_right_ones
+from mshep_rl.pipeline.stage import Job
+from mshep_rl.pipeline.stages.rft import SolvingStage
 from mshep_rl.pipeline.stages.scoring import ScoringStage
 from mshep_rl.records import distinct
 from mshep_rl.steps.rules import refuse_looking_ahead
 from mshep_rl.verification.search import Search
 
 
-class SearchStage(ScoringStage, GeneratingStage):
-    problems: Output
-    ppo: Budget
-    """It decides only which problems are searched."""
+class SearchStage(ScoringStage, SolvingStage):
     search: Search
-    earlier_rounds: int
-    keep: Literal["all"] | None = None
 
     def check(self, preview: Preview) -> None:
         self.check_scorers(preview)
@@ -40,9 +30,7 @@ class SearchStage(ScoringStage, GeneratingStage):
 
     def run(self, job: Job) -> RolloutFigures:
         model, prm = job.locate(self.model), job.locate(self.scorers["prm"])
-        prompts = choose_prompts(
-            job.problems(self.problems), self.ppo, self.task, load_tokenizer(model), self.earlier_rounds
-        )
         source = Generators([model], self.task, self.engine, self.workers)
-        paths = candidates.search(source, prm, self.cpu_dtype, distinct(prompts), self.search, self.own_seed, job.out)
-        return keep_the_right_ones(paths, self.keep, job)
+        problems = distinct(self.prompts(job))
+        paths = candidates.search(source, prm, self.cpu_dtype, problems, self.search, self.own_seed, job.out)
+        return self.keep_the_right_ones(paths, job)
