@@ -15,6 +15,7 @@ class Arm:
 
 
 _ADAPTIVE = {"strategy": "adaptive"}
+_CHOSEN = _ADAPTIVE | {"adaptive.error_rate": 0.2, "adaptive.keep_rollouts": 4}
 
 
 ARMS = {
@@ -28,6 +29,7 @@ ARMS = {
     "adaptive-0.2": Arm(_ADAPTIVE | {"adaptive.error_rate": 0.2}),
     "adaptive-unskipped": Arm(_ADAPTIVE | {"adaptive.skip_unsolved": False}),
     "adaptive-keeping": Arm(_ADAPTIVE | {"adaptive.keep_rollouts": 4}),
+    "adaptive-0.2-keeping": Arm(_CHOSEN),
     "adaptive-by-policy": Arm(_ADAPTIVE, guide="policy"),
     "adaptive-by-prm": Arm(_ADAPTIVE, guide="prm"),
     "implicit": Arm(None, {"encoding.readout": "implicit"}),

@@ -18,15 +18,16 @@ from mshep_rl.labeling import Labeling, label_solutions
 from mshep_rl.records import Solution
 from mshep_rl.tasks import Task
 
-_DRAWING = {"draws": 4, "skip_unsolved": False}
-"""A problem has one trace, which says little of its solve rate."""
+_ALL = {"skip_unsolved": False}
+"""A problem has one trace, and it may be wrong."""
 ARMS: dict[str, dict[str, Any]] = {
     "paper": {"strategy": "paper"},
     "exact": {"strategy": "exact"},
     "fast": {"strategy": "fast"},
     "fast, all right ones checked": {"strategy": "fast", "check_share": 1},
-    "adaptive": {"strategy": "adaptive", "adaptive": _DRAWING},
-    "adaptive, no draws": {"strategy": "adaptive", "adaptive": _DRAWING | {"draws": 0}},
+    "adaptive": {"strategy": "adaptive", "adaptive": _ALL},
+    "adaptive, error rate 0.2": {"strategy": "adaptive", "adaptive": _ALL | {"error_rate": 0.2}},
+    "adaptive, 4 draws": {"strategy": "adaptive", "adaptive": _ALL | {"draws": 4}},
 }
 
 

@@ -1,8 +1,8 @@
 # Which needs less data, the PRM or the ORM? Both learn from the same solutions. See docs/studies.md.
-recipe: lab
+recipe: lab-adaptive
 jobs: 2
 baseline: all
-shared: {method: sft, label.problems: null}
+shared: {method: sft, label.problems: null, label.adaptive.keep_rollouts: 0}  # The PRM gets no solution that the ORM lacks.
 arms:
   problems_700: {sample.problems: 700}    # About 10,000 solutions in the full-size recipes.
   problems_4500: {sample.problems: 4500}  # About 10,000 solutions in the lab.

@@ -38,7 +38,12 @@ def test_every_example_is_short_and_has_a_test():
     assert len(found) >= 4 and all(f'"{name}"' in tests and lines < 60 for name, lines in found.items())
 
 
-def test_the_example_that_samples_labels_trains_and_reranks(example, lab_model, tmp_path):
+def test_the_example_that_samples_labels_trains_and_reranks(example, lab_model, tmp_path, monkeypatch):
+    def label_unsolved_too(*arguments, adaptive, label=mshep_rl.label, **keys):
+        """The untrained model solves nothing."""
+        return label(*arguments, adaptive=adaptive | {"skip_unsolved": False}, **keys)
+
+    monkeypatch.setattr(mshep_rl, "label", label_unsolved_too)
     printed = example("rerank.py", lab_model, tmp_path / "prm", 3)
     assert "best of 8: 0.0% right" in printed.out and "step labels are bad" in printed.err
     assert mshep_rl.load_scorer(tmp_path / "prm").card.step_rule == "line"
