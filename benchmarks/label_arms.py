@@ -14,6 +14,8 @@ class Arm:
     """What scores the steps first: the policy's own probabilities, or a PRM from the first quarter of the labels."""
 
 
+PLAIN: dict[str, Any] = {"method": "monte_carlo", "share": True, "check_share": 0, "adaptive": {}}
+"""Every arm starts from these, whatever the run's recipe says."""
 _ADAPTIVE = {"strategy": "adaptive"}
 _CHOSEN = _ADAPTIVE | {"adaptive.error_rate": 0.2, "adaptive.keep_rollouts": 4}
 

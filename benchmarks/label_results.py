@@ -79,6 +79,8 @@ def _percentages(draws: list[Row], key: str) -> str:
 def main(folder: Path, figure: Path) -> None:
     results = read_results(folder)
     print_results(results)
+    if not any("test" in row for row in results):
+        raise typer.BadParameter(f"{folder} has no PRM to plot")
     plot(results).savefig(figure, metadata={"Date": None})
 
 

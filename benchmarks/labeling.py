@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks.label_arms import ARMS, Arm
+from benchmarks.label_arms import ARMS, PLAIN, Arm
 from benchmarks.label_results import print_results, read_results, write_results
 from mshep_rl import lab
 from mshep_rl.data import read_problems, read_solutions
@@ -32,11 +32,11 @@ from mshep_rl.training.reward_model import train_reward_model
 from mshep_rl.verification import pools_of, verify
 
 
-class Trial:
+class Draw:
     """One arm's labelling of a pool, and the PRM from it."""
 
     def __init__(self, run: Path, settings: Sequence[str], arm: Arm, seed: int) -> None:
-        keys = [(f"label.{key}", value) for key, value in (arm.label or {}).items()]
+        keys = [(f"label.{key}", value) for key, value in (PLAIN | (arm.label or {})).items()]
         keys += [(f"prm.{key}", value) for key, value in arm.prm.items()]
         self._recipe = load_recipe(run / "config.yaml", [*settings, *keys])
         self._model, self._arm, self._seed = run / "sft", arm, seed
@@ -98,13 +98,20 @@ def main(
     run: Path,
     out: Path,
     settings: Annotated[list[str] | None, typer.Argument(help="Keys of the run's recipe, as KEY=VALUE.")] = None,
-    arm: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(ARMS)}.")] = None,
+    arm: Annotated[
+        list[str] | None, typer.Option(help=f"Any of {', '.join(ARMS)}. With none, it prints the results.")
+    ] = None,
     problems: int = 1000,
     solutions: int = 15,
     draws: Annotated[int, typer.Option(help="Labellings, each with a PRM of its own seed.")] = 3,
     prm: bool = True,
 ) -> None:
-    recipe, results = load_recipe(run / "config.yaml", settings or []), read_results(out)
+    if unknown := set(arm or ()) - ARMS.keys():
+        raise typer.BadParameter(f"unknown arm {min(unknown)}")
+    settings = settings or []
+    recipe, results = load_recipe(run / "config.yaml", settings), read_results(out)
+    if results and results[0]["settings"] != settings:
+        raise typer.BadParameter(f"{out} holds results for the settings {results[0]['settings']}")
     sampling = recipe.sample.model_copy(update={"problems": problems, "n": solutions})
     pool, sampled_tokens = sample(run, recipe, "train", sampling, out)
     candidates = {}
@@ -116,13 +123,18 @@ def main(
             row: dict[str, Any] = {"arm": name, "problems": problems, "solutions": solutions, "seed": seed}
             if any(row.items() <= done.items() and ("test" in done or not prm) for done in results):
                 continue
-            trial = Trial(run, settings or [], ARMS[name], seed)
-            labelled, ledger = trial.label(pool)
+            draw = Draw(run, settings, ARMS[name], seed)
+            labelled, ledger = draw.label(pool)
             agreement = lab.oracle_agreement(labelled, recipe.task.oracle) if recipe.task.oracle else None
             results = [done for done in results if not row.items() <= done.items()]
-            row |= vars(ledger) | {"problems": problems, "solutions": solutions, "distinct": len(pool)}
+            row |= vars(ledger) | {
+                "problems": problems,
+                "solutions": solutions,
+                "distinct": len(pool),
+                "settings": settings,
+            }
             row |= {"sampled_tokens": sampled_tokens, "paper_completions": paper_completions(pool, recipe.label.n)}
-            results.append(row | {"agreement": agreement} | (trial.best_of_n(labelled, candidates) if prm else {}))
+            results.append(row | {"agreement": agreement} | (draw.best_of_n(labelled, candidates) if prm else {}))
             write_results(out, results)
     print_results(results)
 

@@ -39,8 +39,9 @@ def sections(kind: type[BaseModel], path: str, written: dict[type[BaseModel], st
         meaning = description(kind, name)
         if inner := config_in(field.annotation):
             if inner not in written:
-                inner_sections += sections(inner, key, written)
-            meaning += f" See [`{written[inner]}`](#{written[inner].replace('.', '')})."
+                by_name = get_origin(field.annotation) is dict
+                inner_sections += sections(inner, f"{key}.NAME" if by_name else key, written)
+            meaning += f" See [`{written[inner]}`](#{written[inner].replace('.', '').lower()})."
         elif len(options := [f"`{value}`" for value in choices(field.annotation)]) > 1:
             meaning += f" One of {', '.join(options)}."
         rows.append(f"| `{key}` | {default(field)} | {meaning} |")

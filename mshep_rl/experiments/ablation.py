@@ -176,6 +176,7 @@ def dry_run(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> dict[
     A stage that another folder has finished is left out.
     """
     _check_folders(root, reuse)
+    _warn_of_equal_arms(ablation)
     left: dict[str, dict[int, dict[str, StageState]]] = {}
     for arm in ablation.names:
         left[arm], states = {}, dict[str, StageState]()
@@ -199,6 +200,18 @@ def _check_folders(root: Path, reuse: Sequence[Path]) -> None:
         raise ConfigError(f"--out {root} is not empty, and is not an ablation's folder")
 
 
+def _warn_of_equal_arms(ablation: Ablation) -> None:
+    plans = {}
+    for arm in ablation.names:
+        recipe = ablation.recipe_for(arm, ablation.seeds[0])
+        with _naming(arm):
+            plans[arm] = plan(recipe)
+        if (first := next(name for name, own in plans.items() if own == plans[arm])) != arm:
+            logger.warning(
+                "The arms %s and %s have the same stages: this recipe uses no key in which they differ.", first, arm
+            )
+
+
 @contextmanager
 def _naming(arm: str) -> Iterator[None]:
     try:
@@ -213,6 +226,7 @@ def ablate(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> dict[s
     `reuse` names further runs and ablations whose stages may be taken.
     """
     _check_folders(root, reuse)
+    _warn_of_equal_arms(ablation)
     for arm in ablation.names:
         recipe = arm_recipe(ablation, arm, ablation.seeds[0], root, reuse)
         with _naming(arm):

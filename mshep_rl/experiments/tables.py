@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from mshep_rl.intervals import over_seeds
-
-Table = tuple[Sequence[str], list[Sequence[str]]]
+from mshep_rl.experiments.cells import Table, mean_percent, percent, with_interval
+from mshep_rl.experiments.margins import finding_of_verifiers, labels_table, margins_table
 
 _RUN_ROWS = (
     ("greedy", "sft", "{start}, greedy"),
@@ -16,10 +15,10 @@ _RUN_ROWS = (
     ("greedy", "monte_carlo_ppo", "PPO on Monte-Carlo values, greedy"),
     ("greedy", "orm_ppo", "ORM-PPO, greedy"),
     ("greedy", "outcome_ppo", "Outcome-only PPO, greedy"),
-    ("verification", "self_consistency", "{start}, majority vote of {n}"),
-    ("verification", "orm", "{start}, ORM best of {n}"),
-    ("verification", "prm", "{start}, PRM best of {n}"),
-    ("verification", "pass_at_n", "{start}, any of {n} right"),
+    ("verification", "self_consistency", "{writer}, majority vote of {n}"),
+    ("verification", "orm", "{writer}, ORM best of {n}"),
+    ("verification", "prm", "{writer}, PRM best of {n}"),
+    ("verification", "pass_at_n", "{writer}, any of {n} right"),
 )
 _VERIFIERS = {"self_consistency": "vote", "orm": "ORM", "orm_vote": "ORM vote", "prm": "PRM", "prm_vote": "PRM vote"}
 
@@ -30,7 +29,7 @@ def run_table(results: dict[str, Any]) -> Table:
     columns = [results.get("validation", {}), results, *tests.values()]
     rows: list[Sequence[str]] = [
         (
-            title.format(n=results[group].get("n"), start=start),
+            title.format(n=results[group].get("n"), start=start, writer=results.get("verify_model", start)),
             *(f"{own[group][key]:.1%}" if group in own else "–" for own in columns),
         )
         for group, key, title in _RUN_ROWS
@@ -49,8 +48,10 @@ def arms_table(results: dict[str, Any]) -> Table:
     rows: list[Sequence[str]] = []
     for name, arm in results["arms"].items():
         by_seed = zip(results["seeds"], arm["greedy"], strict=True)
-        each = ", ".join("failed" if str(seed) in arm["failed"] else _percent(value) for seed, value in by_seed)
-        rows.append((name, _mean(arm["validation"]), _with_interval(arm), each, _with_interval(arm["difference"], "+")))
+        each = ", ".join("failed" if str(seed) in arm["failed"] else percent(value) for seed, value in by_seed)
+        rows.append(
+            (name, mean_percent(arm["validation"]), with_interval(arm), each, with_interval(arm["difference"], "+"))
+        )
     return header, rows
 
 
@@ -63,7 +64,7 @@ def costs_table(results: dict[str, Any]) -> Table:
             counts = [count for count in results.get("generated_tokens", {}).get(name, ()) if count is not None]
             scorer = arm["reward_model"] or {"best_of_n": [], "vote": []}
             tokens = f"{fmean(counts):,.0f}" if counts else "–"
-            rows.append((name, _rollouts(arm), tokens, _mean(scorer["best_of_n"]), _mean(scorer["vote"])))
+            rows.append((name, _rollouts(arm), tokens, mean_percent(scorer["best_of_n"]), mean_percent(scorer["vote"])))
     return ("arm", reached, "tokens generated", "reward model's best of N, %", "majority vote, %"), rows
 
 
@@ -83,16 +84,16 @@ def _finding_of_a_run(results: dict[str, Any]) -> str:
     low, high = gain["interval"]
     return (
         f"{title} took greedy test accuracy from {greedy['sft']:.1%} to {greedy[policy]:.1%}, a change of "
-        f"{_with_interval(gain, '+')} points{', which is within the noise' if low <= 0 <= high else ''}."
+        f"{with_interval(gain, '+')} points{', which is within the noise' if low <= 0 <= high else ''}."
     )
 
 
 def _finding_of_arms(results: dict[str, Any]) -> str:
     """The leading arm is chosen on the validation problems, so that its test figure is not the luckiest of many."""
     baseline, arms = results["baseline"], results["arms"]
-    if len({str(arm["greedy"]) for arm in arms.values()}) == 1 and (verifiers := margins_table(results)[1]):
-        leads = ", ".join(f"{lead} points in {name}" for name, _, lead, *_ in verifiers)
-        return f"The arms have one greedy accuracy. The PRM's best of N differs from the majority vote by {leads}."
+    differences = [value for arm in arms.values() if arm["difference"] for value in arm["difference"]["values"]]
+    if not any(differences) and (of_verifiers := finding_of_verifiers(results)):
+        return of_verifiers
     rivals = [
         name for name, arm in arms.items() if name != baseline and (arm["difference"] or {}).get("mean") is not None
     ]
@@ -108,7 +109,7 @@ def _finding_of_arms(results: dict[str, Any]) -> str:
         certainty = "which is beyond the seeds' noise"
     return (
         f"Of the arms beside {baseline}, {best} did best on validation, and on test it differs from {baseline} by "
-        f"{_with_interval(difference, '+')} points, {certainty}."
+        f"{with_interval(difference, '+')} points, {certainty}."
     )
 
 
@@ -130,54 +131,10 @@ def ledger_table(ledger: dict[str, Any]) -> Table:
 def verification_table(results: dict[str, Any]) -> Table:
     """Each arm's own candidates under each verifier, as in the paper's third table."""
     return ("verified, test %", *_VERIFIERS.values()), [
-        (name, *(_mean([seed and seed.get(key) for seed in arm["verification"]]) for key in _VERIFIERS))
+        (name, *(mean_percent([seed and seed.get(key) for seed in arm["verification"]]) for key in _VERIFIERS))
         for name, arm in results["arms"].items()
         if any(arm["verification"])
     ]
-
-
-def margins_table(results: dict[str, Any]) -> Table:
-    """Returns how far each arm's PRM is ahead on the test problems and on each further test set, paired by seed."""
-    baseline, rows = _verified(results["arms"][results["baseline"]]), list[Sequence[str]]()
-    for name, arm in results["arms"].items():
-        for test, seeds in _verified(arm).items():
-            prm = _each(seeds, "prm")
-            rivals = _each(seeds, "self_consistency"), _each(seeds, "orm"), _each(baseline.get(test, []), "prm")
-            margins = [_margin(prm, rival) for rival in rivals]
-            if name == results["baseline"]:
-                margins[-1] = ""
-            if own := _with_interval(over_seeds(prm)):
-                rows.append((f"{name} on {test}" if test else name, own, *margins))
-    header = "PRM's best of N, ±95%", "test %", "minus vote", "minus ORM", f"minus {results['baseline']}"
-    return header, rows
-
-
-def labels_table(results: dict[str, Any]) -> Table:
-    """Returns what each arm's first reward models learnt from. It has no rows if all arms learnt from the same."""
-    rows = {
-        name: (f"{fmean(counts):,.0f}", _with_interval(over_seeds(arm["oracle_agreement"])))
-        for name, arm in results["arms"].items()
-        if (counts := list(filter(None, arm.get("solutions", ()))))
-    }
-    differ = len(set(rows.values())) > 1
-    header = "training data", "distinct solutions", "labels that agree with the oracle, %"
-    return header, [(name, *cells) for name, cells in rows.items() if differ]
-
-
-def _verified(arm: dict[str, Any]) -> dict[str, list[Any]]:
-    """Returns each seed's verification, by the further test set. That of the test problems has the empty name."""
-    return {"": arm["verification"]} | {
-        test: _each(seeds, "verification") for test, seeds in arm.get("tests", {}).items()
-    }
-
-
-def _each(seeds: Sequence[dict[str, Any] | None], key: str) -> list[Any]:
-    return [seed.get(key) if seed else None for seed in seeds]
-
-
-def _margin(ours: Sequence[float | None], theirs: Sequence[float | None]) -> str:
-    differences = [a - b for a, b in zip(ours, theirs, strict=False) if a is not None and b is not None]
-    return _with_interval(over_seeds(differences), "+")
 
 
 def further_tests_table(results: dict[str, Any]) -> Table:
@@ -185,8 +142,10 @@ def further_tests_table(results: dict[str, Any]) -> Table:
     rows: list[Sequence[str]] = []
     for name, arm in results["arms"].items():
         for test, seeds in arm.get("tests", {}).items():
-            greedy = _mean([seed and seed["greedy"][arm["policy"]] for seed in seeds])
-            verified = [_mean([seed and seed.get("verification", {}).get(key) for seed in seeds]) for key in _VERIFIERS]
+            greedy = mean_percent([seed and seed["greedy"][arm["policy"]] for seed in seeds])
+            verified = [
+                mean_percent([seed and seed.get("verification", {}).get(key) for seed in seeds]) for key in _VERIFIERS
+            ]
             rows.append((f"{name} on {test}", greedy, *verified))
     return ("further tests, %", "greedy", *_VERIFIERS.values()), rows
 
@@ -203,19 +162,3 @@ def _rollouts(arm: dict[str, Any]) -> str:
     if not counts:
         return "not reached"
     return f"{fmean(counts):,.0f}" + ("" if len(counts) == seeds else f", in {len(counts)} of {seeds} seeds")
-
-
-def _percent(share: float | None) -> str:
-    return "–" if share is None else f"{100 * share:.1f}"
-
-
-def _mean(shares: Sequence[float | None]) -> str:
-    known = [share for share in shares if share is not None]
-    return _percent(fmean(known) if known else None)
-
-
-def _with_interval(figures: dict[str, Any] | None, sign: str = "") -> str:
-    if not figures or figures["mean"] is None:
-        return ""
-    margin = f" ±{_percent(figures['interval'][1] - figures['mean'])}" if figures["interval"] else ""
-    return f"{100 * figures['mean']:{sign}.1f}{margin}"

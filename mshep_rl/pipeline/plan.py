@@ -128,7 +128,7 @@ class Plan:
         recipe = self._recipe
         if not recipe.sft:
             return further.model or recipe.model
-        counts = [count for count in (recipe.sample.problems, recipe.label.problems) if count]
+        labelled_problems = min(filter(None, (recipe.sample.problems, recipe.label.problems)), default=None)
         stage = SftStage(
             name=name,
             task=recipe.task,
@@ -138,7 +138,7 @@ class Plan:
             sft=recipe.on_cpu(recipe.sft),
             ranks=recipe.ranks,
             unseen=self._data.file("train") if further.unseen else None,
-            unseen_count=min(counts) if further.unseen and counts else None,
+            unseen_count=labelled_problems if further.unseen else None,
         )
         if stage not in self.stages:
             self.stages.append(stage)

@@ -34,7 +34,7 @@ class Preview:
         self.sizes: dict[str, dict[str, int]] = {}
         """The sizes of the earlier stages, by their names."""
         self.origins: dict[Output, str] = {}
-        """What each of the recipe's further models is fine-tuned from."""
+        """What each fine-tuning stage starts from."""
         self.readers: dict[Output, Callable[[], list[Problem]]] = {}
         """What reads each file of problems that is not the data stage's."""
 

@@ -72,7 +72,7 @@ class Recipe(config.Config):
     verify: Verify = Verify()
     """The sampling of the candidates on which voting and best-of-N are compared."""
     verify_model: str | None = config.added_key(None)
-    """What writes those candidates. None is the model that sampled the reward models' solutions."""
+    """With `method: sft`, another model to write those candidates."""
     method: Literal["ppo", "rft", "sft"] = "ppo"
     """What makes the policy: PPO, fine-tuning on the model's own right answers, or nothing after SFT."""
     ppo: Ppo
@@ -143,6 +143,11 @@ class Recipe(config.Config):
                 yield f"models.{name}.model is the lab's, but `model` is not: set it to a model for your task"
             if further.unseen and not self.sft:
                 yield f"models.{name}.unseen needs sft"
+        for name in filter(None, (self.reward_base, self.verify_model, self.label.completer)):
+            if name in WIDTHS and name not in self.models and not Path(name).is_dir():
+                yield f"{name} is untrained: give it as models.NAME.model, and use NAME in its place"
+        if self.verify_model and self.method != "sft":
+            yield "verify_model needs method=sft: before a policy is trained, its own candidates must be verified"
         if self.label.completer in self.models and self.label.engine and self.label.engine.url:
             yield "a server cannot run a completer that this run makes: remove label.engine.url"
 

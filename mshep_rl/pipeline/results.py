@@ -113,6 +113,8 @@ def collect(receipts: dict[str, Receipt], recipe: Recipe) -> dict[str, Any]:
     results |= _named(reports, problems="data", policy_verification="verify_policy")
     if not recipe.sft:
         results["fine_tuned"] = False
+    if recipe.verify_model:
+        results["verify_model"] = recipe.verify_model
     if recipe.rounds > 1:
         results["rounds"] = [_round(reports, number) for number in range(1, recipe.rounds + 1)]
     if recipe.retrain:

@@ -1,7 +1,7 @@
 # Are the labels worse if the completer was not fine-tuned on their problems? See docs/studies.md.
 recipe: lab
 jobs: 2
-shared: {method: sft, orm: null}
+shared: {method: sft, rounds: 1, orm: null}
 arms:
   seen: {label.completer: null}
   unseen: {label.completer: unseen, models.unseen.unseen: true}

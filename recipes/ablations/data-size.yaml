@@ -2,7 +2,10 @@
 recipe: lab-adaptive
 jobs: 2
 baseline: all
-shared: {method: sft, label.problems: null, label.adaptive.keep_rollouts: 0}  # The PRM gets no solution that the ORM lacks.
+shared:
+  method: sft
+  rounds: 1
+  label: {problems: null, drop_unsolved: false, adaptive: {skip_unsolved: false, keep_rollouts: 0}}
 arms:
   problems_700: {sample.problems: 700}    # About 10,000 solutions in the full-size recipes.
   problems_4500: {sample.problems: 4500}  # About 10,000 solutions in the lab.

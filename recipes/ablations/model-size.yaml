@@ -3,6 +3,7 @@ recipe: lab
 jobs: 2
 shared:
   method: sft
+  rounds: 1
   orm: null
   reward_base: null
   models.small.model: lab:small  # With another recipe, name a smaller model than its own.

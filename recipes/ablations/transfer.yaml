@@ -2,4 +2,4 @@
 recipe: lab-transfer
 jobs: 2
 arms:
-  sft: {method: sft}
+  sft: {method: sft, rounds: 1}

@@ -91,10 +91,8 @@ def test_two_rounds_of_search_fine_tuning_and_relabelling(tmp_path):
     assert scorer.score_solutions(second)[0].step_scores == pytest.approx(second[0].step_scores, abs=1e-4)
 
 
-def test_further_models_complete_write_candidates_and_start_a_prm_that_is_retrained(tmp_path):
-    keys = (
-        "models.small.model=lab:small models.new.unseen=true reward_base=small verify_model=small label.completer=new"
-    )
+def test_further_models_complete_prefixes_and_start_a_prm_that_is_retrained(tmp_path):
+    keys = "models.small.model=lab:small models.new.unseen=true reward_base=small label.completer=new"
     recipe = load_recipe("lab", [*TINY.split(), *keys.split(), "orm=null", "retrain=true", "trial=true"])
     reports = run_stages(recipe, tmp_path)
     assert (reports["sft"]["examples"], reports["sft_new"]["examples"]) == (400, 400 - 8)

@@ -4,7 +4,7 @@ import pytest
 
 from mshep_rl.errors import ConfigError, MshepError
 from mshep_rl.experiments import tables
-from mshep_rl.experiments.ablation import load_ablation
+from mshep_rl.experiments.ablation import dry_run, load_ablation
 from mshep_rl.experiments.comparison import compare
 from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.plan import Plan, plan
@@ -72,6 +72,8 @@ def test_retraining_comes_after_the_policy_and_changes_only_the_last_verificatio
         ("retrain=true verify_policy=true given.labels=labels.jsonl", "from its own samples"),
         ("model=my-model models.small.model=lab:small", "set it to a model for your task"),
         ("model=my-model sft=null models.new.unseen=true", "unseen needs sft"),
+        ("reward_base=lab:small", "give it as models.NAME.model"),
+        ("verify_model=my-model", "needs method=sft"),
         ("model=lab:small sft=null", "untrained"),
         ("models.new.unseen=true label.completer=new label.engine.url=http://127.0.0.1:1/v1", "that this run makes"),
     ],
@@ -108,6 +110,23 @@ def test_the_margins_are_paired_by_seed_and_leave_out_a_seed_that_failed():
     assert [row[:2] for row in tables.labels_table(results)[1]] == [("much", "800"), ("little", "10")]
 
 
-def test_arms_with_one_policy_are_summed_up_by_their_verifiers():
-    results = compare(["much", "little"], [0], {("much", 0): result(0.9, 9), ("little", 0): result(0.4, 1)}, None, 0.8)
-    assert "+40.0 points in much," in tables.finding(results) and "-10.0 points in little," in tables.finding(results)
+def test_arms_with_one_policy_are_summed_up_by_their_verifiers_even_if_a_seed_failed():
+    outcomes = {("a", 0): result(0.9, 9), ("a", 1): result(0.1, 1), ("b", 0): result(0.4, 9), ("b", 1): "it failed"}
+    results = compare(["a", "b"], [0, 1], outcomes, None, 0.8)
+    assert "from the ORM's by" in tables.finding(results) and "-20.0 points for b," in tables.finding(results)
+    assert not tables.labels_table(results)[1]
+    for run in (outcomes["a", 0], outcomes["a", 1], outcomes["b", 0]):
+        del run["verification"]["orm"], run["tests"]
+    results = compare(["a", "b"], [0, 1], outcomes, None, 0.8)
+    assert tables.finding(results) == "The PRM's best of N differs from that of a by -50.0 points for b."
+
+
+def test_another_models_candidates_are_not_credited_to_the_sft_model():
+    results = result(0.9, 9) | {"verify_model": "small", "problems": {"validation": 1, "test": 1}, "tests": {}}
+    assert [row[0].partition(",")[0] for row in tables.run_table(results)[1]] == ["SFT", "small", "small", "small"]
+
+
+def test_arms_that_a_recipe_makes_equal_are_warned_of(tmp_path, caplog):
+    keys = ["seeds=[0]", "data.train_problems=50", "label.problems=5", "arms.idle={models.unused.unseen: true}"]
+    dry_run(load_ablation("completer", keys), tmp_path)
+    assert caplog.text.count("have the same stages") == 1 and "The arms seen and idle" in caplog.text
