@@ -57,7 +57,7 @@ class Draw:
         return first + rest, total
 
     def best_of_n(self, labelled: list[Solution], candidates: dict[str, list[Solution]]) -> dict[str, float]:
-        figures = {}
+        figures: dict[str, float] = {}
         for split, scored in zip(candidates, self._score_by_a_prm(labelled, *candidates.values()), strict=True):
             verified = verify(pools_of(scored, self._recipe.task, ["prm"], self._recipe.pooling))
             figures |= {split: verified["prm"], f"{split}_vote": verified["self_consistency"]}
