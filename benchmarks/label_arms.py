@@ -13,8 +13,14 @@ class Arm:
     guide: Literal["policy", "prm"] | None = None
     """What scores the steps first: the policy's own probabilities, or a PRM from the first quarter of the labels."""
 
+    def recipe_keys(self) -> list[tuple[str, Any]]:
+        """No PPO runs here, but a recipe refuses a shaping that does not suit its PRM. `outcome` suits any."""
+        keys = [(f"label.{key}", value) for key, value in (_PLAIN | (self.label or {})).items()]
+        keys += [(f"prm.{key}", value) for key, value in self.prm.items()]
+        return [*keys, ("ppo.shaping", "outcome")]
 
-PLAIN: dict[str, Any] = {"method": "monte_carlo", "share": True, "check_share": 0, "adaptive": {}}
+
+_PLAIN: dict[str, Any] = {"method": "monte_carlo", "share": True, "check_share": 0, "adaptive": {}}
 """Every arm starts from these, whatever the run's recipe says."""
 _ADAPTIVE = {"strategy": "adaptive"}
 _CHOSEN = _ADAPTIVE | {"adaptive.error_rate": 0.2, "adaptive.keep_rollouts": 4}

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks.label_arms import ARMS, PLAIN, Arm
+from benchmarks.label_arms import ARMS, Arm
 from benchmarks.label_results import print_results, read_results, write_results
 from mshep_rl import lab
 from mshep_rl.data import read_problems, read_solutions
@@ -36,9 +36,7 @@ class Draw:
     """One arm's labelling of a pool, and the PRM from it."""
 
     def __init__(self, run: Path, settings: Sequence[str], arm: Arm, seed: int) -> None:
-        keys = [(f"label.{key}", value) for key, value in (PLAIN | (arm.label or {})).items()]
-        keys += [(f"prm.{key}", value) for key, value in arm.prm.items()]
-        self._recipe = load_recipe(run / "config.yaml", [*settings, *keys])
+        self._recipe = load_recipe(run / "config.yaml", [*settings, *arm.recipe_keys()])
         self._model, self._arm, self._seed = run / "sft", arm, seed
 
     def label(self, pool: list[Solution]) -> tuple[list[Solution], Ledger]:

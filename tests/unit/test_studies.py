@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.label_arms import ARMS
 from mshep_rl.errors import ConfigError, MshepError
 from mshep_rl.experiments import tables
 from mshep_rl.experiments.ablation import dry_run, load_ablation
@@ -130,3 +131,11 @@ def test_arms_that_a_recipe_makes_equal_are_warned_of(tmp_path, caplog):
     keys = ["seeds=[0]", "data.train_problems=50", "label.problems=5", "arms.idle={models.unused.unseen: true}"]
     dry_run(load_ablation("completer", keys), tmp_path)
     assert caplog.text.count("have the same stages") == 1 and "The arms seen and idle" in caplog.text
+
+
+@pytest.mark.parametrize("recipe", ["lab", "lab-adaptive"])
+def test_the_labelling_benchmarks_arms_load_whatever_the_run_labels_with(recipe):
+    recipes = {name: load_recipe(recipe, arm.recipe_keys()) for name, arm in ARMS.items()}
+    assert recipes["implicit"].prm.encoding.readout == "implicit"
+    assert recipes["adaptive"].label.adaptive.error_rate == 0.1
+    assert recipes["exact"].label.share
