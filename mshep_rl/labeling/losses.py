@@ -26,7 +26,7 @@ def warn_of_settings(settings: Label) -> None:
     if MONTE_CARLO in settings.methods and settings.strategy == "exact" and settings.share:
         logger.warning(
             "Under strategy=exact, one unlucky label stands in every solution that shares its prefix. On the lab, "
-            "that costs the PRM 3 to 5 points of best-of-16. Use the far cheaper strategy=adaptive, or share=false."
+            "that costs the PRM about 3 points of best-of-16. Use the far cheaper strategy=adaptive, or share=false."
         )
 
 
