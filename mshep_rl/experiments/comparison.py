@@ -19,14 +19,24 @@ def compare(
 ) -> dict[str, Any]:
     """`outcomes` holds each finished run's results, or its error. Every list has one value a seed, or null."""
     baseline = baseline if baseline and baseline in arms else arms[0]
-    found = {arm: _arm([outcomes.get((arm, seed)) for seed in seeds], seeds, target) for arm in arms}
+    runs = {arm: [outcomes.get((arm, seed)) for seed in seeds] for arm in arms}
+    found = {arm: _arm(own, seeds, target) for arm, own in runs.items()}
     for arm, own in found.items():
         pairs = zip(own["greedy"], found[baseline]["greedy"], strict=True)
         differences = [None if None in pair else pair[0] - pair[1] for pair in pairs]
         own["difference"] = None if arm == baseline else {"values": differences, **over_seeds(differences)}
-    tokens = {arm: [_tokens(outcomes.get((arm, seed))) for seed in seeds] for arm in arms}
+    tokens = {arm: list(map(_tokens, own)) for arm, own in runs.items()}
+    labels = {arm: list(map(_labels, own)) for arm, own in runs.items()}
     settings = {"format_version": 1, "seeds": list(seeds), "baseline": baseline, "target": target}
-    return settings | {"arms": found, "generated_tokens": tokens}
+    return settings | {"arms": found, "generated_tokens": tokens, "labels": labels}
+
+
+def _labels(run: dict[str, Any] | str | None) -> dict[str, Any] | None:
+    """Returns what a run's first reward models learnt from, or None if it sampled nothing."""
+    if not isinstance(run, dict) or "sampling" not in run:
+        return None
+    agreement = run.get("labeling", {}).get("oracle_agreement")
+    return {"solutions": run["sampling"]["distinct"], "oracle_agreement": agreement}
 
 
 def _tokens(run: dict[str, Any] | str | None) -> int | None:
@@ -82,8 +92,6 @@ def _arm(outcomes: Sequence[dict[str, Any] | str | None], seeds: Sequence[int], 
         "rollouts_to_target": [run and _rollouts_over_rounds(target, run) for run in runs],
         "reward_model": scorer if kind else None,
         "verification": each("verification" if policy == "sft" else "policy_verification"),
-        "solutions": each("sampling", "distinct"),
-        "oracle_agreement": each("labeling", "oracle_agreement"),
         "warnings": each("warnings"),
         "failed": {str(seed): error for seed, error in zip(seeds, outcomes, strict=True) if isinstance(error, str)},
     }

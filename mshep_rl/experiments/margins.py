@@ -34,12 +34,12 @@ def finding_of_verifiers(results: dict[str, Any]) -> str | None:
 
 def labels_table(results: dict[str, Any]) -> Table:
     """Returns what each arm sampled and labelled, in the seeds that all have finished. Equal arms give no rows."""
-    arms = {name: arm for name, arm in results["arms"].items() if any(arm.get("solutions", ()))}
-    seeds = [k for k in range(len(results["seeds"])) if all(arm["solutions"][k] for arm in arms.values())]
+    arms = {name: labels for name, labels in results.get("labels", {}).items() if any(labels)}
+    seeds = [k for k in range(len(results["seeds"])) if all(labels[k] for labels in arms.values())]
     rows: list[Sequence[str]] = []
-    for name, arm in arms.items() if seeds else ():
-        agreement = over_seeds([arm["oracle_agreement"][k] for k in seeds])
-        rows.append((name, f"{fmean(arm['solutions'][k] for k in seeds):,.0f}", with_interval(agreement)))
+    for name, labels in arms.items() if seeds else ():
+        agreement = over_seeds([labels[k]["oracle_agreement"] for k in seeds])
+        rows.append((name, f"{fmean(labels[k]['solutions'] for k in seeds):,.0f}", with_interval(agreement)))
     differ = any(row[1:] != rows[0][1:] for row in rows)
     return ("arm", "distinct solutions sampled", "labels that agree with the oracle, %"), rows if differ else []
 
