@@ -1,13 +1,13 @@
 """Finds YAML configs by name or path, applies KEY=VALUE overrides, and validates them."""
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from mshep_rl import yaml_text
+from mshep_rl import credentials, yaml_text
 from mshep_rl.atomic import atomic_write
 from mshep_rl.errors import ConfigError
 
@@ -28,7 +28,9 @@ ProcessCount = Annotated[int, Field(gt=0, le=MOST_PROCESSES)]
 class Config(BaseModel):
     """Settings that refuse unknown keys, NaN and infinity."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=(), hide_input_in_errors=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -38,6 +40,11 @@ class Config(BaseModel):
             if isinstance(values.get(key := field.alias or name), bool) and field.annotation is not bool:
                 raise ValueError(f"{key} cannot be true or false")
         return values
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        """OpenRLHF prints the settings that it is given, and so does a notebook."""
+        for name, value in super().__repr_args__():
+            yield name, value if isinstance(value, tuple) else credentials.hidden(value, name or "")
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -69,14 +76,15 @@ def find(name: str, folder: str) -> Path:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Returns a file's keys, with any secrets that `save` hid and that the parent process has handed on."""
     try:
         with path.open("rb") as file:
             tree = yaml_text.parse(file.read(yaml_text.MOST_BYTES + 1))
     except (OSError, ValueError) as error:
-        raise ConfigError(f"{path} is not valid YAML: {error}") from error
+        raise ConfigError(f"{path} is not valid YAML: {error}") from None
     if not isinstance(tree, dict):
         raise ConfigError(f"{path} must hold keys and values")
-    return {str(key): value for key, value in tree.items()}
+    return {str(key): credentials.restored(value, str(key)) for key, value in tree.items()}
 
 
 def read_extending(
@@ -85,10 +93,12 @@ def read_extending(
     expand: Rewrite = dict,
     prepare: Rewrite = dict,
     chain: tuple[Path, ...] = (),
+    overrides_by_file: Mapping[Path, Mapping[str, Any]] | None = None,
 ) -> dict[str, Any]:
     """Returns a config's keys merged over those of the one that it `extends`: a file beside it, or a name.
 
     At each level, `prepare` is applied to the file's own keys, and `expand` to what they make with the base's.
+    `overrides_by_file` changes the keys of single files of the chain, by their dotted names.
     """
     if isinstance(name, Mapping):
         own, home = prepare(_unshared(dict(name))), Path()
@@ -96,12 +106,13 @@ def read_extending(
         path = find(str(name), folder).resolve()
         if path in chain:
             raise ConfigError(f"{path} extends itself")
-        own, home, chain = prepare(read_yaml(path)), path.parent, (*chain, path)
+        overrides = (overrides_by_file or {}).get(path, {})
+        own, home, chain = prepare(override(read_yaml(path), *overrides.items())), path.parent, (*chain, path)
     if (base := own.pop("extends", None)) is None:
         return expand(own)
     if (home / str(base)).is_file():
         base = home / str(base)
-    return expand(_merge(read_extending(str(base), folder, expand, prepare, chain), own))
+    return expand(_merge(read_extending(str(base), folder, expand, prepare, chain, overrides_by_file), own))
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:
@@ -113,7 +124,8 @@ def parse_setting(setting: str) -> tuple[str, Any]:
         return key, yaml_text.parse(value)
     except ValueError as error:
         cause = str(error).partition("\n")[0]
-        raise ConfigError(f"{setting:.200}: the value is not valid YAML ({cause}). Put text in quotes") from error
+        shown = f"{key}={credentials.hidden(value, key)}"
+        raise ConfigError(f"{shown:.200}: the value is not valid YAML ({cause}). Put text in quotes") from None
 
 
 def override(tree: dict[str, Any], *settings: str | tuple[str, Any]) -> dict[str, Any]:
@@ -164,6 +176,7 @@ def _place_in(node: dict[str, Any] | list[Any], part: str, key: str) -> Any:
 
 
 def validate(kind: type[Model], values: Any, source: object) -> Model:
+    credentials.remember(values)
     try:
         return kind.model_validate(values)
     except ValidationError as error:
@@ -178,9 +191,10 @@ def load(kind: type[Model], source: Model | str | Path | Mapping[str, Any], fold
 
 
 def save(settings: BaseModel | dict[str, Any], path: Path) -> None:
+    """Writes the settings as YAML, with their secrets hidden."""
     tree = settings.model_dump(mode="json", by_alias=True) if isinstance(settings, BaseModel) else settings
     with atomic_write(path) as partial:
-        yaml_text.write(tree, partial)
+        yaml_text.write(credentials.hidden(tree), partial)
 
 
 def explain(error: ValidationError, kind: type[BaseModel]) -> str:
@@ -214,8 +228,8 @@ def flatten(tree: dict[str, Any]) -> dict[str, Any]:
 
 
 def changes(before: dict[str, Any], now: dict[str, Any]) -> str:
-    """Names each key that differs. Empty if none does."""
-    before, now = flatten(before), flatten(now)
+    """Names each key that differs. Empty if none does. A secret is no difference."""
+    before, now = flatten(credentials.without_secrets(before)), flatten(credentials.without_secrets(now))
     changed = (key for key in before | now if before.get(key) != now.get(key))
     return "; ".join(f"{key} was {before.get(key)}, and is {now.get(key)}" for key in changed)
 

@@ -10,6 +10,7 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
+from mshep_rl.credentials import redact
 from mshep_rl.errors import printable
 from mshep_rl.processes import is_first_rank
 
@@ -44,10 +45,12 @@ class _Display(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if hasattr(record, "progress"):
             self._advance(*record.progress)
-        elif record.levelno >= logging.WARNING:
-            self.console.print(f"warning: {printable(record.getMessage())}", style="yellow")
+            return
+        message = printable(redact(record.getMessage()))
+        if record.levelno >= logging.WARNING:
+            self.console.print(f"warning: {message}", style="yellow")
         else:
-            self.console.print(printable(record.getMessage()))
+            self.console.print(message)
 
     def close(self) -> None:
         if self._bars.live.is_started:
@@ -56,7 +59,7 @@ class _Display(logging.Handler):
 
     def _advance(self, what: str, done: int, total: int, name: str) -> None:
         now, lane = monotonic(), self._lanes.get(name)
-        title = f"{name}: {what}" if name else what
+        title = printable(redact(f"{name}: {what}" if name else what))
         if lane and lane.what != what:
             self._bars.remove_task(self._lanes.pop(name).bar)
         if total and name not in self._lanes:

@@ -1,5 +1,7 @@
 """One root error. Each child is also the built-in that a caller would expect."""
 
+from mshep_rl.credentials import redact
+
 
 def printable(text: str) -> str:
     """Returns the text with its control characters spelled out, so that a row or a model cannot steer a terminal."""
@@ -10,7 +12,7 @@ class MshepError(Exception):
     """A failure whose message names its cause. Commands print it with no traceback."""
 
     def __str__(self) -> str:
-        return printable(super().__str__())
+        return printable(redact(super().__str__()))
 
 
 class ConfigError(MshepError, ValueError):

@@ -2,9 +2,10 @@
 
 import sys
 
+from mshep_rl import credentials
 from mshep_rl.cli.console import reported
 from mshep_rl.ppo.launcher import launch
 
 if __name__ == "__main__":
     with reported():
-        launch(sys.argv[1:])
+        launch(credentials.restored_arguments(sys.argv[1:]))

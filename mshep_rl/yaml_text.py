@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml.error import MarkedYAMLError
 
 MOST_BYTES = 256 * 2**10
 MOST_VALUES = 100_000
@@ -18,12 +19,21 @@ def parse(text: str | bytes) -> Any:
     try:
         _check_size(text)
         return _with_whole_characters(_yaml().load(text))
+    except MarkedYAMLError as error:
+        raise ValueError(_without_the_text(error)) from None
     except (TypeError, YAMLError) as error:
-        raise ValueError(str(error).partition("To suppress")[0].strip()) from error
+        raise ValueError(str(error)) from error
 
 
 def write(value: Any, path: Path) -> None:
     _yaml().dump(value, path)
+
+
+def _without_the_text(error: MarkedYAMLError) -> str:
+    """Returns the cause and its place. The parser's own message quotes the line, which may hold a secret."""
+    cause = ", ".join(filter(None, (error.context, str(error.problem).partition(" with value ")[0])))
+    mark = error.problem_mark or error.context_mark
+    return f"{cause}, at line {mark.line + 1}, column {mark.column + 1}" if mark else cause
 
 
 def _yaml() -> YAML:

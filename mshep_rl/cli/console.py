@@ -2,14 +2,17 @@
 
 import json
 import sys
+import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import TracebackType
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.table import Table
 
+from mshep_rl.credentials import redact, redacted
 from mshep_rl.display import shown
 from mshep_rl.errors import MshepError, printable
 from mshep_rl.processes import interrupt_on_termination
@@ -21,19 +24,30 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object in p
 def reported() -> Iterator[None]:
     """Shows the package's log and progress. Ends a known failure with one message and a non-zero status."""
     interrupt_on_termination()
+    sys.excepthook = _print_traceback
     with shown() as console:
         try:
             yield
         except (MshepError, OSError) as error:
-            console.print(f"error: {printable(str(error))}", style="red")
+            console.print(f"error: {printable(redact(str(error)))}", style="red")
             sys.exit(1)
         except KeyboardInterrupt:
             console.print("Interrupted.")
             sys.exit(130)
 
 
+def _print_traceback(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """A library's error may quote a URL with its password, or a model's text."""
+    print(printable(redact("".join(traceback.format_exception(kind, error, trace)))), file=sys.stderr)
+
+
+def print_text(text: str) -> None:
+    """Prints what may hold a user's or a model's text."""
+    print(printable(redact(text)))
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*header)
+    table = Table(*map(printable, header))
     for number, column in enumerate(table.columns):
         column.justify, column.overflow = "right" if number else "left", "fold"  # By default, a long word is cut.
     for row in rows:
@@ -42,6 +56,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
+    figures = redacted(dict(figures))
     if as_json:
         print(json.dumps(figures))
     else:
