@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from mshep_rl.atomic import atomic_write
+from mshep_rl.errors import ConfigError
 
 REMEMBERED_BYTES = 2**26
 """The digest of a larger file is kept in the user's cache, so that a resumed run does not read all weights again."""
@@ -41,7 +42,7 @@ def _digest(path: Path, inode: int, size: int, modified: int) -> str:
         if digest := note.read_text():
             return digest
     digest = _read_digest(path)
-    with suppress(OSError), atomic_write(note) as partial:
+    with suppress(OSError, ConfigError), atomic_write(note) as partial:  # Another run may be noting it too.
         partial.write_text(digest)
     return digest
 

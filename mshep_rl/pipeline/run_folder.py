@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from mshep_rl import config
+from mshep_rl import config, credentials
 from mshep_rl.atomic import locked
 from mshep_rl.data import write_json, write_text
 from mshep_rl.errors import ConfigError
@@ -43,6 +43,11 @@ class RunFolder:
             config.save(self.recipe.as_saved() | {"libraries": versions()}, self.root / CONFIG_FILE)
             (self.root / "logs").mkdir(exist_ok=True)
             yield
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """The environment in which a stage's worker finds the secrets that its recipe.yaml leaves out."""
+        return credentials.handed_on(self.recipe.as_saved())
 
     def partial(self, name: str) -> Path:
         return self.root / f"{name}.partial"

@@ -16,6 +16,7 @@ from mshep_rl.data.digests import model_digest
 from mshep_rl.disk import naming_a_full_disk
 from mshep_rl.errors import DataError, RunError
 from mshep_rl.models import context_length, uses_bfloat16
+from mshep_rl.permissions import follow_umask
 from mshep_rl.processes import is_first_rank, ranks
 from mshep_rl.training.checkpoints import Checkpoints
 from mshep_rl.training.examples import Examples
@@ -69,6 +70,7 @@ def fit(
             trainer.accelerator.wait_for_everyone()
             if is_first_rank():
                 checkpoints.keep_only(state.global_step)
+                follow_umask(checkpoints.folder)
 
     steps = settings.steps or math.ceil((settings.epochs or 1) * math.ceil(len(examples) / settings.batch_size))
     arguments = _arguments(settings, steps, seed, checkpoints.folder)
@@ -87,6 +89,7 @@ def fit(
         state = trainer.accelerator.get_state_dict(trainer.deepspeed) if settings.zero_stage == 3 else None
         if is_first_rank():
             (trained.merge_and_unload() if settings.lora_rank else model).save_pretrained(out, state_dict=state)
+            follow_umask(out)
     trainer.accelerator.wait_for_everyone()
     unset_hf_deepspeed_config()  # Or ZeRO-3 would shard the next model that this process loads.
     losses = [round(entry["loss"], 4) for entry in trainer.state.log_history if "loss" in entry]

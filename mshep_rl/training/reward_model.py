@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from mshep_rl.disk import naming_a_full_disk
 from mshep_rl.models import load_model
+from mshep_rl.permissions import follow_umask
 from mshep_rl.processes import is_first_rank
 from mshep_rl.records import Solution
 from mshep_rl.scoring import beta, implicit
@@ -82,6 +83,7 @@ def train_reward_model(
             if reference:
                 for part in (reference, tokenizer):
                     part.save_pretrained(out / implicit.REFERENCE_FOLDER)
+                follow_umask(out)
             del reference
             gc.collect()
             saved = card.model_copy(update={"weights": str(out)})
