@@ -4,12 +4,15 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, FiniteFloat, PositiveInt, StringConstraints, model_validator
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt, StringConstraints, model_validator
 
 from mshep_rl.errors import DataError
 
 LabelSource = Literal["full", "early", "graded", "inferred"]
 """All N rollouts were drawn; drawing stopped before that; the final answer was graded; deduced from others."""
+
+Pooling = Literal["min", "last", "product", "mean", "sum"]
+"""How a solution's step scores become the one score that ranks it."""
 
 Text = Annotated[str, StringConstraints(min_length=0)]
 """Any constraint makes pydantic refuse half a surrogate pair, which JSON can hold and no tokenizer takes."""
@@ -26,6 +29,7 @@ OF_ONE_SOLUTION = OF_A_LABELLING | {
     "copies",
     "answered",
     "step_scores",
+    "step_pooling",
     "score",
     "generator",
     "from_rollout",
@@ -91,6 +95,8 @@ class Solution(Problem):
 
     step_scores: list[FiniteFloat] | None = None
     """A scorer's number for each step. A PRM's is the probability that the step is good."""
+    step_pooling: Pooling = Field("min", exclude_if=lambda pooling: pooling == "min")
+    """The pooling on the card of the scorer that gave `step_scores`, so that they can be ranked without that scorer."""
     score: FiniteFloat | None = None
     """An outcome reward model's probability that the solution is right. In a source, it may be a logit."""
 

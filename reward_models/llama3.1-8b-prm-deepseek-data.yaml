@@ -5,4 +5,5 @@ step_rule: paragraph
 layout:
   chat: turn_a_step
   after_problem: " "
+  pooling: mean  # As in RLHFlow's math-rm/prm_evaluate.py.
   also_takes: [line, marker, reasoning]

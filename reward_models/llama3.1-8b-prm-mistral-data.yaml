@@ -7,4 +7,5 @@ layout:
   after_problem: " "
   marker: "Step {k}: "
   answer: " The answer is: {answer}"
+  pooling: mean  # As in RLHFlow's math-rm/prm_evaluate.py.
   also_takes: [marker, paragraph, reasoning]

@@ -12,4 +12,5 @@ layout:
   good: "+"
   bad: "-"
   ids: {good: 648, bad: 387, tag: 12902}
+  pooling: min  # As in the paper.
   also_takes: [marker, paragraph, reasoning]

@@ -7,4 +7,5 @@ layout:
   tag: "\n"
   apart: true
   head: classifier
+  pooling: min  # Its authors rank by a softmax-weighted sum, which they use to approximate the minimum.
   also_takes: [line, marker, reasoning]

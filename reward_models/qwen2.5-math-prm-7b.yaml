@@ -7,4 +7,5 @@ layout:
   system: 'Please reason step by step, and put your final answer within \boxed{}.'
   tag: <extra_0>
   head: two_way
+  pooling: product  # As in the best-of-N of Qwen's post on the model.
   also_takes: [line, marker, reasoning]

@@ -7,4 +7,5 @@ layout:
   tag: "\n"
   apart: true
   head: value
+  pooling: mean  # As in the best-of-N on its model card.
   also_takes: [paragraph, marker, reasoning]

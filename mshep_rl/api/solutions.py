@@ -20,7 +20,7 @@ from mshep_rl.labeling.models import load_models
 from mshep_rl.labeling.settings import Label
 from mshep_rl.labeling.to_file import with_references
 from mshep_rl.records import Problem, Solution, by_problem, distinct
-from mshep_rl.scoring.card import Kind
+from mshep_rl.scoring.card import Description, Kind
 from mshep_rl.scoring.loading import ScorerSource, load_scorer
 from mshep_rl.scoring.windows import for_task
 from mshep_rl.shaping.pooling import Pooling
@@ -45,7 +45,10 @@ def sample(
     seed: int = 0,
     **settings: Any,
 ) -> list[Solution]:
-    """Returns `n` solutions to each problem, cut into steps and graded. A vote needs `keep_duplicates`."""
+    """Returns `n` solutions to each problem, cut into steps and graded.
+
+    Equal solutions become one record, with their number as its `copies`, unless `keep_duplicates` is set.
+    """
     chosen, loaded = config.validate(Sample, settings, "sample"), load_task(task)
     rows = distinct(_read(problems, "problems", loaded))[: chosen.problems]
     solutions: list[Solution] = []
@@ -113,11 +116,15 @@ def rerank(
     task: TaskSource | None = None,
     *,
     kind: Kind | None = None,
-    pooling: Pooling = "min",
+    pooling: Pooling | None = None,
 ) -> list[Solution]:
-    """Returns each problem's best-scored solution among those that state an answer, or else its first solution."""
+    """Returns each problem's best-scored solution among those that state an answer, or else its first solution.
+
+    Step scores become one score as the scorer's card says, unless `pooling` is given. A function's default is `min`.
+    """
     loaded = load_task(task) if task else None
-    scored, kind = _scored(scorer, solutions, loaded, kind)
+    scored, card = _scored(scorer, solutions, loaded, kind)
+    kind, pooling = card.kind, pooling or card.pooling
     best = []
     for pool, rows in zip(
         pools_of(with_weights(scored, [kind], pooling), loaded or Task(), [kind], pooling),
@@ -129,7 +136,9 @@ def rerank(
     return best
 
 
-def _scored(source: ScorerSource, solutions: Rows, task: Task | None, kind: Kind | None) -> tuple[list[Solution], Kind]:
+def _scored(
+    source: ScorerSource, solutions: Rows, task: Task | None, kind: Kind | None
+) -> tuple[list[Solution], Description]:
     scorer = load_scorer(source, kind)
     by_the_task = for_task(scorer, task)
     try:
@@ -137,7 +146,7 @@ def _scored(source: ScorerSource, solutions: Rows, task: Task | None, kind: Kind
         reading = Reading(split=scorer.card.split if scorer.card.step_rule else None)
         with shown():
             rows = _read(solutions, "solutions", task, reading)
-            return by_the_task.score_solutions(rows, "solutions"), scorer.card.kind
+            return by_the_task.score_solutions(rows, "solutions"), scorer.card
     finally:
         if scorer is not source:
             by_the_task.close()

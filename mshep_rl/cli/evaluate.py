@@ -114,8 +114,9 @@ def search(
     found, advance = list[Solution](), progress.counter("problems", len(rows))
     with closing(load_generator(model, loaded, chosen.engine.with_gpu_share(0.5))) as generator:
         scorer = for_task(load_scorer(prm, weights=weights), loaded)
+        searching = chosen.under(scorer.card.pooling)
         for start in range(0, len(rows), chosen.batch_size):
-            found += beam_search(generator, scorer.score, rows[start : start + chosen.batch_size], chosen, seed)
+            found += beam_search(generator, scorer.score, rows[start : start + chosen.batch_size], searching, seed)
             advance(len(found) - start)
         scorer.close()
     if out:

@@ -42,7 +42,10 @@ def verify(
     by: Annotated[
         Kind | None, typer.Option(help="Use only these scores. Default: the PRM's first, and the ORM's.")
     ] = None,
-    pooling: Annotated[Pooling, typer.Option(help="From a solution's step scores to its score.")] = Pooling.min,
+    pooling: Annotated[
+        Pooling | None,
+        typer.Option(help="From a solution's step scores to its score. Default: as its scorer recorded, or else min."),
+    ] = None,
     draws: Annotated[int, typer.Option(min=1, max=10_000, help="Random subsets for each N below the whole pool.")] = 20,
     plot: Annotated[Path | None, typer.Option(help="Draw accuracy against N in this .png, .svg or .pdf.")] = None,
     out: Annotated[
@@ -76,7 +79,8 @@ def verify(
         "orm": any(row.score is not None for row in rows),
     }
     kinds: list[Verifier] = [kind.value for kind in Kind if kind is by or (by is None and present[kind.value])]
-    pools = pools_of(with_weights(rows, kinds, pooling.value), loaded, kinds, pooling.value)
+    asked = pooling.value if pooling else None
+    pools = pools_of(with_weights(rows, kinds, asked), loaded, kinds, asked)
     figures: dict[str, Any] = {}
     if out:
         name = _verifier(choose or (Method.best_of_n if kinds else Method.self_consistency), kinds)

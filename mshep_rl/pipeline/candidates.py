@@ -109,7 +109,8 @@ def search(
     def work(models: Sequence[Any], groups: Iterable[list[Problem]], advance: AddProgress) -> Iterator[ProblemResult]:
         generator, scorer = models
         for shard in in_shards(iter(groups), settings.batch_size):
-            found = search_paths(generator, scorer.score, [problem for (problem,) in shard], settings, seed)
+            own = [problem for (problem,) in shard]
+            found = search_paths(generator, scorer.score, own, settings.under(scorer.card.pooling), seed)
             if advance:
                 advance(len(found))
             yield from ((paths, {}) for paths in found)

@@ -105,6 +105,8 @@ class Card(Description):
 
     @property
     def pooling(self) -> Pooling:
+        if self.layout:
+            return self.layout.pooling
         return self.encoding.pooling if self.encoding and not self.is_implicit else super().pooling
 
     def save(self, folder: Path) -> None:

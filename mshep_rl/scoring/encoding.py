@@ -41,8 +41,8 @@ class Encoding(config.Config):
     """For the readout `implicit`: the factor on a step's log-ratio."""
     caution: NonNegativeFloat | None = config.added_key(None)
     """For `labels: beta`: a step's score is its mean less so many standard deviations. None trains with 0.5."""
-    pooling: Literal["min", "last"] = config.added_key("min")
-    """Which of a solution's step scores ranks it. `last` is for values that rise, as those of `rest_mcts` do."""
+    pooling: Literal["min", "last", "product", "mean"] = config.added_key("min")
+    """How a solution's step scores rank it. `last` is for values that rise, as those of `rest_mcts` do."""
     reserved_tokens: bool = config.added_key(True)
     """Whether a special token in the texts above is that one token. If not, it is spelled out as a step's text is."""
 

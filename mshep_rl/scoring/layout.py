@@ -38,6 +38,8 @@ class Layout(config.Config):
     """The softmax over `good` and `bad`; Qwen's `score` layers; Skywork's one unit; or a token classifier."""
     good: str = "+"
     bad: str = "-"
+    pooling: Literal["min", "last", "product", "mean"] = config.added_key("min")
+    """How its authors turn a solution's step scores into the one score that ranks it."""
     also_takes: tuple[str, ...] = ()
     """Step rules, beside the card's, whose steps the model may be sent."""
     ids: dict[Literal["good", "bad", "tag"], int] = config.added_key({})

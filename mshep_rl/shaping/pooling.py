@@ -1,13 +1,13 @@
 """Turns a solution's step scores into one score."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
-from typing import Literal
 
-from mshep_rl.errors import RewardError
+from mshep_rl.errors import DataError, RewardError
+from mshep_rl.records import Pooling, Solution
 
-Pooling = Literal["min", "last", "product", "mean", "sum"]
+__all__ = ["Pooling", "check_for_ranking", "pooling_of", "solution_score"]
 
 _POOLINGS: dict[str, Callable[[Sequence[float]], float]] = {
     "min": min,
@@ -22,6 +22,17 @@ _POOLINGS: dict[str, Callable[[Sequence[float]], float]] = {
 def solution_score(step_scores: Sequence[float], pooling: Pooling = "min") -> float:
     """Returns the pooled score. The paper's rule is `min`. A solution with no steps scores 0."""
     return _POOLINGS[pooling](step_scores) if step_scores else 0.0
+
+
+def pooling_of(solutions: Iterable[Solution]) -> Pooling:
+    """Returns the pooling that the solutions' scorer recorded beside their step scores. If none did, that is `min`."""
+    found = sorted({solution.step_pooling for solution in solutions if solution.step_scores is not None})
+    if len(found) > 1:
+        raise DataError(
+            f"the `step_scores` come from scorers with different poolings ({', '.join(found)}), so they cannot be "
+            "compared: score all the solutions with one scorer"
+        )
+    return found[0] if found else "min"
 
 
 def check_for_ranking(step_scores: Sequence[float], pooling: Pooling) -> None:

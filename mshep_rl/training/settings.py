@@ -104,8 +104,10 @@ class PrmTraining(RewardTraining):
             raise ValueError("encoding.readout=likelihood has two classes, so it cannot take labels=three")
         if self.encoding.readout == "likelihood" and self.labels == "beta":
             raise ValueError("labels=beta needs encoding.readout=labels")
-        if self.encoding.pooling == "last" and self.until_first_bad:
-            raise ValueError("encoding.pooling=last ranks by steps that until_first_bad leaves untrained")
+        if self.encoding.pooling in ("last", "mean") and self.until_first_bad:
+            raise ValueError(
+                f"encoding.pooling={self.encoding.pooling} ranks by steps that until_first_bad leaves untrained"
+            )
         if self.encoding.caution is not None and self.labels != "beta":
             raise ValueError("encoding.caution needs labels=beta")
         if self.is_implicit and self.labels != "hard":

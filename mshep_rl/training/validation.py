@@ -59,7 +59,11 @@ def report(
             f"the majority class, {majority:.1%}. Give it more data, more steps or another lr."
         )
     return {"problems": len(pools), "labels": len(pairs), **figures} | {
-        "candidates_a_problem": len(candidates) / len(pools),
-        "pass_at_1": fmean(fmean(bool(solution.correct) for solution, _ in pool) for pool in pools.values()),
+        "candidates_a_problem": sum(solution.copies for solution, _ in candidates) / len(pools),
+        "pass_at_1": fmean(_share_right([solution for solution, _ in pool]) for pool in pools.values()),
         "best_of_n": fmean(bool(max(pool, key=lambda pair: pair[1])[0].correct) for pool in pools.values()),
     }
+
+
+def _share_right(solutions: Sequence[Solution]) -> float:
+    return sum(row.copies for row in solutions if row.correct) / sum(row.copies for row in solutions)

@@ -29,14 +29,18 @@ class Search(Sampling):
     """Next steps drawn for each."""
     max_steps: Count = 64
     """A solution is cut off after so many steps."""
-    pooling: Pooling = "min"
-    """How a solution's step scores become one score."""
+    pooling: Pooling | None = None
+    """How a solution's step scores become one score. None is what the PRM's card says."""
 
     @model_validator(mode="after")
     def _the_first_step_can_be_drawn(self) -> "Search":
         if self.beams * self.branches > MOST_SAMPLES:
             raise ValueError(f"beams × branches is past the limit of {MOST_SAMPLES:,}")
         return self
+
+    def under(self, pooling: Pooling) -> "Search":
+        """Returns the search under a PRM whose card has this pooling. A pooling that the user has set is kept."""
+        return self.model_copy(update={"pooling": self.pooling or pooling})
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ def search_paths(
     generator: Generator, score: Score, problems: Sequence[Problem], search: Search, seed: int = 0
 ) -> list[list[Solution]]:
     """Returns the beams in which each problem's search ended, the best first."""
-    task = generator.task
+    task, pooling = generator.task, search.pooling or "min"
     refuse_looking_ahead(task.step_rule, "beam search")
     stop, ending = _STEP_ENDS.get(parse_rule(task.step_rule).base, ("\n", "\n"))
     one_step = search.model_copy(update={"stop": (stop,)})
@@ -86,21 +90,23 @@ def search_paths(
         beams = [[beam for beam in own if not beam.open] for own in beams]
         scored = score([(problems[k].problem, task.split(child.text)) for k, child in children])
         for (k, child), scores in zip(children, scored, strict=True):
-            check_for_ranking(scores, search.pooling)
+            check_for_ranking(scores, pooling)
             beams[k].append(replace(child, scores=tuple(scores)))
-        beams = [sorted(own, key=lambda beam: _rank(beam, task, search), reverse=True)[: search.beams] for own in beams]
-    return [_solutions(*row, task, search) for row in zip(problems, beams, spent, strict=True)]
+        beams = [
+            sorted(own, key=lambda beam: _rank(beam, task, pooling), reverse=True)[: search.beams] for own in beams
+        ]
+    return [_solutions(*row, task, pooling) for row in zip(problems, beams, spent, strict=True)]
 
 
-def _rank(beam: _Beam, task: Task, search: Search) -> tuple[bool, float, float]:
+def _rank(beam: _Beam, task: Task, pooling: Pooling) -> tuple[bool, float, float]:
     """A beam that ended with no answer never wins. Where the lowest steps are the same one, the newest decides."""
     alive = beam.open or task.final_answer(beam.text, beam.cut_off) is not None
     if not beam.scores:  # Scores may be negative, so 0 would not be the lowest.
         return alive, -math.inf, -math.inf
-    return alive, solution_score(beam.scores, search.pooling), solution_score(beam.scores, "last")
+    return alive, solution_score(beam.scores, pooling), solution_score(beam.scores, "last")
 
 
-def _solutions(problem: Problem, beams: list[_Beam], spent: int, task: Task, search: Search) -> list[Solution]:
+def _solutions(problem: Problem, beams: list[_Beam], spent: int, task: Task, pooling: Pooling) -> list[Solution]:
     ended = [replace(beam, open=False, cut_off=beam.cut_off or beam.open) for beam in beams]
     return [
         Solution(
@@ -109,7 +115,8 @@ def _solutions(problem: Problem, beams: list[_Beam], spent: int, task: Task, sea
             correct=task.check(problem, beam.text, beam.cut_off).correct if task.can_check(problem) else None,
             cut_off=beam.cut_off,
             step_scores=list(beam.scores),
+            step_pooling=pooling,
             generated_tokens=spent,
         )
-        for beam in sorted(ended, key=lambda beam: _rank(beam, task, search), reverse=True)
+        for beam in sorted(ended, key=lambda beam: _rank(beam, task, pooling), reverse=True)
     ]

@@ -24,18 +24,21 @@ def best_of_n(cast: Votes, scores: Sequence[float]) -> int | None:
     return _leader({index: scores[index] for index, vote in enumerate(cast) if vote is not None})
 
 
-def weighted_vote(cast: Votes, weights: Sequence[float]) -> int | None:
-    """The heaviest candidate of the answer whose weights have the largest sum."""
+def weighted_vote(cast: Votes, weights: Sequence[float], copies: Sequence[int]) -> int | None:
+    """The heaviest candidate of the answer whose weights have the largest sum. Each copy adds its weight."""
     groups: dict[int, list[int]] = {}
     for index, vote in enumerate(cast):
         if vote is not None:
             groups.setdefault(vote, []).append(index)
-    return _leader({max(own, key=weights.__getitem__): math.fsum(weights[k] for k in own) for own in groups.values()})
+    totals = {
+        max(own, key=weights.__getitem__): math.fsum(weights[k] * copies[k] for k in own) for own in groups.values()
+    }
+    return _leader(totals)
 
 
-def self_consistency(cast: Votes) -> int | None:
+def self_consistency(cast: Votes, copies: Sequence[int]) -> int | None:
     """The majority vote."""
-    return weighted_vote(cast, [1.0] * len(cast))
+    return weighted_vote(cast, [1.0] * len(cast), copies)
 
 
 def _leader(values: dict[int, float]) -> int | None:

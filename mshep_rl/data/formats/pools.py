@@ -4,11 +4,13 @@ import re
 from typing import Any
 
 from mshep_rl.data.formats.cells import Row, as_list, fold, is_blank, structure
+from mshep_rl.records import PER_STEP_FIELDS
 
 RESPONSE_KEYS = ("response", "responses")
 _LIST_OF_TEXTS = re.compile(r"""\s*\[\s*['"].*['"]\s*\]\s*""", re.DOTALL)
 _OF_EACH_CANDIDATE = (
-    *("pred_score", "score", "correct", "cut_off", "step_scores", "labels", "code", "pred", "report"),
+    *PER_STEP_FIELDS,
+    *("pred_score", "score", "correct", "cut_off", "copies", "code", "pred", "report"),
     *("finish_reason", "finish_reasons", "is_reasoning_complete", "agg_scores", "completion_tokens"),
 )
 

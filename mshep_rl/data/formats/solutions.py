@@ -10,7 +10,7 @@ from mshep_rl.records import PER_STEP_FIELDS, cut_into
 from mshep_rl.steps import split_steps
 
 _SIGNS = {"+": True, "-": False}
-_NEVER_NULL = ("cut_off", "too_long", "joined_as_is")
+_NEVER_NULL = ("cut_off", "too_long", "joined_as_is", "copies", "step_pooling")
 _SINGLE_FIELDS = (*_NEVER_NULL, "correct", "answered", "n_rollouts", "score")
 
 
