@@ -12,6 +12,7 @@ from typing import Any
 
 import psutil
 
+from mshep_rl import time_limit
 from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.processes import interrupt_on_termination, kill
 
@@ -82,6 +83,8 @@ def ray_session(
 
 
 def _runtime_env(variables: dict[str, str], setup_hook: str | None) -> dict[str, Any]:
+    if seconds := os.environ.get(time_limit.VARIABLE):  # The workers of a user's cluster inherit nothing of ours.
+        variables = variables | {time_limit.VARIABLE: seconds}
     # Ray refuses a variable that `ray job submit` has set too, even to the same value.
     submitted = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
     variables = {name: value for name, value in variables.items() if name not in submitted.get("env_vars", {})}

@@ -5,6 +5,7 @@ Only the name travels between processes. Inside the package it may also be `/FIL
 
 import hashlib
 import inspect
+import logging
 import math
 import os
 import pickle
@@ -13,16 +14,35 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
-from importlib import util
+from importlib import machinery, util
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from mshep_rl import time_limit
 from mshep_rl.atomic import atomic_write
-from mshep_rl.errors import ConfigError, UserCodeError
+from mshep_rl.errors import ConfigError, UserCodeError, printable
 from mshep_rl.value_digest import value_digest
 
+logger = logging.getLogger(__name__)
+
 _NAME = re.compile(r"(?:[^\W\d][\w.]*|/.+\.(?:py|pkl)):[^\W\d][\w.]*")
+_only_reading = ContextVar("only_reading", default=False)
+
+
+@contextmanager
+def only_reading() -> Iterator[None]:
+    """Inside the block, no name is imported, unpickled or called. It is for configs that may come from anyone."""
+    before = _only_reading.set(True)
+    try:
+        yield
+    finally:
+        _only_reading.reset(before)
+
+
+def is_only_reading() -> bool:
+    return _only_reading.get()
 
 
 def is_function_name(value: object) -> bool:
@@ -30,7 +50,13 @@ def is_function_name(value: object) -> bool:
 
 
 def find(name: str) -> Any:
-    """Imports and returns what `name` names."""
+    """Imports and returns what `name` names. Under `only_reading`, it returns a function that refuses to run."""
+    if is_only_reading():
+
+        def not_imported(*_: Any, **__: Any) -> NoReturn:
+            raise ConfigError(f"{name} is named by a folder that is only being read, so it is not run")
+
+        return not_imported
     _search_the_working_folder()
     place, _, attribute = name.rpartition(":")
     try:
@@ -47,8 +73,8 @@ def find(name: str) -> Any:
 
 def package_exists(name: str) -> bool:
     """Says whether the first part of the name is a module or a package. It imports nothing."""
-    _search_the_working_folder()
-    return util.find_spec(re.split("[.:]", name)[0]) is not None
+    package = re.split("[.:]", name)[0]
+    return bool(util.find_spec(package) or machinery.PathFinder.find_spec(package, [str(Path.cwd())]))
 
 
 def search_path() -> dict[str, str]:
@@ -59,6 +85,7 @@ def search_path() -> dict[str, str]:
 
 def check_call(name: str, *arguments: str, keywords: Sequence[str] = (), function: Any = None) -> None:
     """Refuses a function that cannot be imported, or called with these arguments."""
+    time_limit.limit()  # A wrong limit is refused now, and not at the first call.
     function = function or find(name)
     try:
         inspect.signature(function).bind(*arguments, **dict.fromkeys(keywords))
@@ -103,11 +130,11 @@ def name_for_other_processes(function: Any, folder: Path) -> str:
 
 
 def source_file(name: str) -> Path | None:
-    """Returns the file in which the function is defined."""
-    place = name.rpartition(":")[0]
+    """Returns the file in which the function is defined. Under `only_reading`, its module must be imported already."""
+    place, _, attribute = name.rpartition(":")
     if place.startswith("/"):
         return Path(place)
-    found = find(name)
+    found = inspect.getattr_static(sys.modules.get(place), attribute, None) if is_only_reading() else find(name)
     defined_in = getattr(getattr(found, "func", found), "__module__", place)  # `func` is inside a `partial`.
     file = getattr(sys.modules.get(defined_in), "__file__", None)
     return Path(file) if file else None
@@ -129,6 +156,11 @@ def blame(name: str, row: str) -> Iterator[None]:
     """Turns any error inside the block into one that names the function and the row."""
     try:
         yield
+    except KeyboardInterrupt:
+        logger.info("%s was working on %s.", name, printable(row))
+        raise
+    except time_limit.TimedOut as error:
+        raise time_limit.TimedOut(f"{name} timed out on {row}: {error}") from None
     except (Exception, SystemExit) as error:
         raise UserCodeError(f"{name} failed on {row}: {type(error).__name__}: {error}") from error
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import httpx
 
+from mshep_rl import time_limit
 from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.generation.interface import Advance, Completion, Request, Sampling
 from mshep_rl.generation.prompts import request_ids
@@ -53,6 +54,7 @@ class ServerGenerator:
         self._threads = ThreadPoolExecutor(threads)
         self._refused: set[str] = set()
 
+    @time_limit.paused()
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, advance: Advance = None
     ) -> list[list[Completion]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from mshep_rl import time_limit
 from mshep_rl.generation.decoding import stop_ids
 from mshep_rl.generation.interface import PREFIX_CACHE_GIB, Advance, Completion, Request, Sampling
 from mshep_rl.generation.prompts import Stops, fitting, request_ids
@@ -24,6 +25,7 @@ class TransformersGenerator:
         self.remembers = uses_tree(self._model, cache_gib)
         """Whether a completion is cheap where it follows an earlier one."""
 
+    @time_limit.paused()
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, advance: Advance = None
     ) -> list[list[Completion]]:

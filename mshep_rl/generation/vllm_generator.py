@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from mshep_rl import time_limit
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation.interface import Advance, Completion, Request, Sampling
 from mshep_rl.generation.prompts import Stops, fitting, request_ids
@@ -34,6 +35,7 @@ class VllmGenerator:
         except (TypeError, ValueError, RuntimeError) as error:
             raise ConfigError(f"vLLM did not start {model} with engine.vllm={options}: {error}") from error
 
+    @time_limit.paused()
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, advance: Advance = None
     ) -> list[list[Completion]]:

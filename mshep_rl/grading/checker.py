@@ -2,7 +2,7 @@
 
 import re
 
-from mshep_rl import user_code
+from mshep_rl import time_limit, user_code
 from mshep_rl.grading.compare import Verdict
 from mshep_rl.grading.extract import AnswerForm, boxes, extract_answer
 from mshep_rl.records import OF_ONE_SOLUTION, Problem
@@ -36,7 +36,7 @@ def run_checker(name: str, problem: Problem, response: str, form: AnswerForm) ->
     with user_code.blame(
         name, f"problem {problem.id} ({problem.problem[:60]!r}), with the response {response[-60:]!r}"
     ):
-        result = function(row, response)
+        result = time_limit.call(name, function, row, response)
         if isinstance(result, Verdict):
             answer = None if result.answer is None else str(result.answer)
             return Verdict(_as_bool(result.correct), answer, result.reason)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from mshep_rl import user_code
+from mshep_rl import time_limit, user_code
 from mshep_rl.scoring.card import Description, Kind
 from mshep_rl.scoring.scorer import Item, LoadedScorer
 
@@ -41,14 +41,14 @@ class FunctionScorer(LoadedScorer):
     def _ask(self, items: list[tuple[str, list[str]]]) -> list[Any]:
         if hasattr(self._scorer, "score"):
             with user_code.blame(self._name, f"{len(items)} solutions, of which the first is {_describe(items[0])}"):
-                results = list(self._scorer.score(items))
+                results = list(time_limit.call(self._name, self._scorer.score, items))
                 if len(results) != len(items):
                     raise ValueError(f"it returned {len(results)} results")
             return results
         results = []
         for item in items:
             with user_code.blame(self._name, _describe(item)):
-                results.append(self._scorer(*item))
+                results.append(time_limit.call(self._name, self._scorer, *item))
         return results
 
     def _checked(self, result: Any, steps: int) -> list[float]:

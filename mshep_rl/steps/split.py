@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from mshep_rl import user_code
+from mshep_rl import time_limit, user_code
 from mshep_rl.errors import DataError
 from mshep_rl.steps import merging
 from mshep_rl.steps.blocks import blocks
@@ -75,7 +75,7 @@ def _cuts(text: str, rule: str | re.Pattern[str]) -> list[int]:
 def _cuts_by_function(text: str, name: str) -> list[int]:
     function = user_code.find(name)
     with user_code.blame(name, f"the response {text[:60]!r}"):
-        steps = function(text)
+        steps = time_limit.call(name, function, text)
         if not isinstance(steps, list | tuple):
             raise ValueError(f"it must return a list of the steps' texts, but returned {steps!r:.200}")
         return _given(text, steps)
