@@ -36,7 +36,38 @@ def load_config(name: str | Path) -> Any:
 def load_tokenizer(name: str | Path) -> Any:
     from transformers import AutoTokenizer
 
-    return _from_pretrained(sentencepiece_class(name) or AutoTokenizer, name, "tokenizer")
+    tokenizer = _from_pretrained(sentencepiece_class(name) or AutoTokenizer, name, "tokenizer")
+    if tokenizer.is_fast and (file := _only_sentencepiece_file(name)):
+        _merge_as_sentencepiece(tokenizer.backend_tokenizer, file)
+    return tokenizer
+
+
+def _only_sentencepiece_file(name: str | Path) -> Path | None:
+    """A model that we saved has a tokenizer.json, so it keeps the token ids that it was trained with."""
+    file = saved_file(name, "tokenizer.model")
+    return file if file and not saved_file(name, "tokenizer.json") else None
+
+
+def _merge_as_sentencepiece(backend: Any, file: Path) -> None:
+    """Orders the BPE merges by their pieces' scores, as SentencePiece does. transformers orders them by id.
+
+    Runs of spaces have early ids and the lowest scores, so by id they take the space that opens the next word.
+    """
+    from sentencepiece import SentencePieceProcessor
+    from tokenizers import Tokenizer
+
+    state = json.loads(backend.to_str())
+    # tiktoken's file has the same name, and gives a tokenizer on bytes.
+    if state["model"]["type"] != "BPE" or (state["decoder"] or {}).get("type") == "ByteLevel":
+        return
+    pieces = SentencePieceProcessor(str(file))
+
+    def priority(merge: list[str]) -> tuple[float, int]:
+        """Of equal scores SentencePiece takes the leftmost pair, so a run of spaces grows from its left."""
+        return pieces.get_score(pieces.piece_to_id("".join(merge))), len(merge[0])
+
+    state["model"]["merges"].sort(key=priority, reverse=True)
+    backend.model = Tokenizer.from_str(json.dumps(state)).model
 
 
 def sentencepiece_class(name: str | Path) -> Any:
@@ -46,7 +77,7 @@ def sentencepiece_class(name: str | Path) -> Any:
     """
     import transformers
 
-    if not saved_file(name, "tokenizer.model") or saved_file(name, "tokenizer.json"):
+    if not _only_sentencepiece_file(name):
         return None
     settings = saved_file(name, "tokenizer_config.json")
     named = json.loads(settings.read_bytes()).get("tokenizer_class") if settings else None

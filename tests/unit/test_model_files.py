@@ -10,6 +10,7 @@ import sentencepiece
 import torch
 import transformers
 from safetensors.torch import load_file
+from sentencepiece import sentencepiece_model_pb2
 
 from mshep_rl import config
 from mshep_rl.data import digests, read_solutions, write_jsonl
@@ -110,6 +111,36 @@ def test_a_folder_with_only_sentencepieces_file_gives_sentencepieces_ids(mistral
     for text in ("+", "-", "Why? Step 1: So. ки\nStep 2: 1+2"):
         assert text_ids(tokenizer, text) == text_ids(load_tokenizer(mended), text) == reference.encode(text)
     check_tokenizer(str(mended))
+
+
+@pytest.fixture
+def folder_with_runs_of_spaces(mistral_folder, tmp_path):
+    """As in Mistral's and LLaMA's vocabularies, runs of spaces have early ids and the lowest score."""
+    model = sentencepiece_model_pb2.ModelProto.FromString((mistral_folder / "tokenizer.model").read_bytes())
+    model.normalizer_spec.remove_extra_whitespaces = False
+    for length in (3, 4, 2):
+        model.pieces.insert(259, model.SentencePiece(piece="▁" * length, score=-1e9))
+    folder = shutil.copytree(mistral_folder, tmp_path / "spaces")
+    (folder / "tokenizer.model").write_bytes(model.SerializeToString())
+    return folder
+
+
+@pytest.mark.parametrize("architecture", [transformers.MistralConfig, transformers.LlamaConfig])
+def test_runs_of_spaces_get_sentencepieces_ids(folder_with_runs_of_spaces, architecture, tmp_path):
+    reference = sentencepiece.SentencePieceProcessor(str(folder_with_runs_of_spaces / "tokenizer.model"))
+    architecture().save_pretrained(folder_with_runs_of_spaces)
+    tokenizer = load_tokenizer(folder_with_runs_of_spaces)
+    for part in (tokenizer, architecture()):
+        part.save_pretrained(tmp_path / "saved")
+    texts = [f"Why?{start}{' ' * n}{word}" for start in ("", "\n") for n in range(12) for word in ("So.", "1", "")]
+    for loaded in (tokenizer, load_tokenizer(tmp_path / "saved")):
+        assert loaded.tokenize("So  So") == ["▁So", "▁", "▁So"]
+        assert [text_ids(loaded, text) for text in texts] == reference.encode(texts)
+
+
+def test_a_model_that_was_trained_on_transformers_ids_keeps_them(folder_with_runs_of_spaces):
+    transformers.LlamaTokenizer.from_pretrained(folder_with_runs_of_spaces).save_pretrained(folder_with_runs_of_spaces)
+    assert load_tokenizer(folder_with_runs_of_spaces).tokenize("So  So")[:2] == ["▁So", "▁▁"]
 
 
 def test_a_tokenizer_that_gives_other_ids_than_the_cards_is_refused(mistral_folder):

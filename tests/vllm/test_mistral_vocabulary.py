@@ -19,7 +19,7 @@ from mshep_rl.scoring.card import load_card
 from mshep_rl.scoring.layout import LayoutEncoder
 
 VOCABULARY = files("mistral_common") / "data" / "tokenizer.model.v1"
-TEXT = "Is a кино 2€? Step 1: It is 1 + 1. {}\nStep 2: So yes. The answer is: 2 {}"
+TEXT = "Is a кино 2€?  Why? Step 1: It is 1 + 1. {}\nStep 2: So yes. The answer is: 2 {}"
 
 
 @pytest.mark.parametrize("legacy", [True, False])
