@@ -11,12 +11,14 @@ from typing import Any, Literal
 
 from mshep_rl import config
 from mshep_rl.errors import ConfigError, DataError
+from mshep_rl.grading.compare import plainly_same
 from mshep_rl.scoring.encoding import Encoded, label_ids
 
 _TEXT, _READ, _APART = "\ue000", "\ue001", "\ue002"
 """In a template: where the next of the user's texts goes, where a score is read, and where tokenizing starts anew."""
 _NUMBERED = re.compile(r"step ?\d+ ?:", re.IGNORECASE)
 _ONLY_THE_ANSWER = re.compile(r"(?:The answer is:?|####|A:)[ \t]*(\S[^\n]*)")
+_TWO_STATEMENTS = re.compile(r"^(#### ?\S+) (?=The answer is)", re.MULTILINE)
 
 
 class Layout(config.Config):
@@ -31,7 +33,7 @@ class Layout(config.Config):
     """Follows each stripped step. The score is read at its last token."""
     separator: str = ""
     answer: str | None = None
-    """A last step that only states the answer joins the one before as this, with `{answer}`. The two share a score."""
+    """A last line that only states the answer joins the text before it as this, with `{answer}`. They share a score."""
     apart: bool = config.added_key(False)
     """Whether each step and each tag is tokenized alone, and not the text as a whole."""
     head: Literal["tokens", "two_way", "value", "classifier"] = "tokens"
@@ -101,8 +103,9 @@ class LayoutEncoder:
     def _template(self, problem: str, steps: Sequence[str]) -> tuple[str, list[str], list[int]]:
         """The template, the texts for it, and for each of our steps the one of the model's that it is in."""
         layout, texts, owners = self._layout, [step.strip() for step in steps], list(range(len(steps)))
-        if layout.answer and len(texts) > 1 and (stated := _ONLY_THE_ANSWER.fullmatch(texts[-1])):
-            texts[-2:], owners[-1] = [texts[-2] + layout.answer.replace("{answer}", stated[1])], owners[-2]
+        if layout.answer:
+            texts = _with_answer_joined(texts, layout.answer)
+            owners = [min(owner, len(texts) - 1) for owner in owners]
         apart = _APART if layout.apart else ""
         slots = [
             apart + ("" if _NUMBERED.match(text) else layout.marker.replace("{k}", str(k))) + _TEXT + apart + layout.tag
@@ -121,6 +124,29 @@ class LayoutEncoder:
                 turns += [("user", opening + slot), ("assistant", _READ + layout.good)]
         conversation = [{"role": role, "content": content} for role, content in turns]
         return self._tokenizer.apply_chat_template(conversation, tokenize=False), [problem.strip(), *texts], owners
+
+
+def _with_answer_joined(steps: list[str], form: str) -> list[str]:
+    """Returns the steps with the answer stated once, in this form, at the end of the last line of reasoning.
+
+    MetaMathQA states it on two lines, as `#### 72` and `The answer is: 72`. A line with another answer stays.
+    """
+    in_lines = [*steps[:-1], *(_TWO_STATEMENTS.sub(r"\1\n", step) for step in steps[-1:])]
+    answer, reasoning = _closing_answer(in_lines)
+    if answer is None:
+        return steps
+    earlier, shorter = _closing_answer(reasoning)
+    if earlier is not None and plainly_same(earlier, answer):
+        reasoning = shorter
+    return [*reasoning[:-1], reasoning[-1] + form.replace("{answer}", answer)]
+
+
+def _closing_answer(steps: list[str]) -> tuple[str | None, list[str]]:
+    """Returns the answer, if the last line only states it and follows something, and the steps without that line."""
+    head, _, line = steps[-1].rpartition("\n") if steps else ("", "", "")
+    rest = [*steps[:-1], head.rstrip()] if head else steps[:-1]
+    stated = _ONLY_THE_ANSWER.fullmatch(line.strip())
+    return (stated[1], rest) if stated and rest else (None, steps)
 
 
 def _filled(template: str, texts: Iterator[str]) -> tuple[str, list[int]]:
