@@ -13,9 +13,10 @@ def to_math_shepherd(record: Problem) -> Row:
 
 
 def to_trl(record: Problem) -> Row:
+    """TRL adds its separator to each text as it is. So the texts are stripped, as they are when a model scores them."""
     steps, labels = _labelled_steps(record)
-    row = {"prompt": record.problem, "completions": steps, "labels": labels}
-    return row | set_aside(_other_fields(record), row)
+    row = {"prompt": record.problem.strip(), "completions": [step.strip() for step in steps], "labels": labels}
+    return row | set_aside(_other_fields(record.model_copy(update={"problem": row["prompt"]})), row)
 
 
 def to_openrlhf(record: Problem, prompt: str) -> Row:
@@ -35,8 +36,12 @@ def _labelled_steps(record: Problem) -> tuple[list[str], list[bool]]:
 
 
 def _other_fields(record: Problem) -> Row:
-    """Less those that reading would make anew, so that a peer's own file comes back as it was."""
-    row = {key: value for key, value in record.row().items() if key not in ("problem", "steps", "labels")}
+    """Less those that reading would make anew, so that a peer's own file comes back as it was.
+
+    Steps are written stripped, so `joined_as_is` would run their words together.
+    """
+    left_out = ("problem", "steps", "joined_as_is", "labels")
+    row = {key: value for key, value in record.row().items() if key not in left_out}
     if record.id == problem_id(record.problem):
         del row["id"]
     if record.answer is None:
