@@ -5,6 +5,10 @@ ROW_SIZE = 32 * 2**20
 TEXT_SIZE = 2_000_000
 """Characters in one problem, or in one solution."""
 STEPS = 10_000
+CANDIDATES = 65_536
+"""Solutions in one row."""
+UNFOLDED = 2_000_000
+"""Values in one row's records together: each repeats a pool's shared fields, or the steps above it in a tree."""
 JSON_SIZE = 2**30
 """Bytes in a JSON file, which unlike the others is parsed whole."""
 

@@ -77,14 +77,20 @@ class Reader:
         self._places: dict[str, list[str]] = {}
 
     def each(self, use: Callable[[Problem], Result]) -> Iterator[Result]:
-        """`use` of each record. A ValueError from it makes the row a bad one, reported with its place."""
+        """`use` of each record. A ValueError from it makes the row a bad one, reported with its place.
+
+        A bad row gives no result at all. The results of one row are never all held, since each may copy a long problem
+        that its candidates share. So `use` is called twice on each of them, and must have no side effects.
+        """
         with closing(Seen()) as ids:
             for place, row in source_rows(self._source, self._reading.delimiter):
                 self.rows += 1
                 notes: list[str] = []
                 try:
                     name, records = self._records(row, ids, notes)
-                    results = [use(record) for record in records]
+                    first = use(records[0])
+                    for record in records[1:]:
+                        use(record)
                 except ValueError as error:
                     self._refuse(place, error)
                     continue
@@ -95,7 +101,8 @@ class Reader:
                     self._notes[note] += 1
                     if self._notes[note] <= _PLACES_SHOWN:
                         self._places.setdefault(note, []).append(place)
-                yield from results
+                yield first
+                yield from map(use, records[1:])
         if not self.formats:
             raise DataError(f"{self._source} has no rows" + (" that can be used" if self.skipped else ""))
         self._report()

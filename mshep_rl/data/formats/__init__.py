@@ -73,6 +73,7 @@ def to_records(row: Any, want: Want, reading: Reading, note: Callable[[str], Non
     if omegaprm.matches(row):
         problem = with_problem({key: value for key, value in row.items() if key != omegaprm.KEY})
         paths = [] if want == "problems" else omegaprm.solutions(row[omegaprm.KEY], problem["problem"])
+        pools.check_size(len(paths), problem)
         return "omegaprm", [with_steps(problem | path) for path in paths] or [problem]
 
     name, shared, candidates = _whole_texts(row, want, named)

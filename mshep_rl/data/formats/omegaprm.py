@@ -39,6 +39,7 @@ def solutions(tree: Any, problem: str) -> list[Row]:
 
 def _paths(root: Row) -> list[Path]:
     found: list[Path] = []
+    unfolded = 0
     waiting: list[tuple[Row, Path]] = [(root, ())]
     while waiting:
         node, path = waiting.pop()
@@ -46,6 +47,8 @@ def _paths(root: Row) -> list[Path]:
         if not (children := node.get("children")):
             found.append(path)
         elif isinstance(children, list):
+            unfolded += len(children) * (len(path) + 1)
+            limits.check(unfolded, limits.UNFOLDED, "the tree", "steps, counted once for each path")
             waiting += [(child, (*path, _step(child, "text"))) for child in reversed(children)]
         else:
             raise ValueError(f"`children` must be a list, not {children!r:.60}")

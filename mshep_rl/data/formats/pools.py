@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from mshep_rl.data import limits
 from mshep_rl.data.formats.cells import Row, as_list, fold, is_blank, structure
 from mshep_rl.records import PER_STEP_FIELDS
 
@@ -25,7 +26,9 @@ def is_pool(response: Any) -> bool:
 def split_pool(row: Row, key: str) -> tuple[Row, list[Row]]:
     """What the candidates share, and what is each one's own."""
     shared = dict(row)
-    candidates = [{"response": response} for response in as_list(shared.pop(key), key)]
+    responses = as_list(shared.pop(key), key)
+    check_size(len(responses), shared)
+    candidates = [{"response": response} for response in responses]
     for name in _OF_EACH_CANDIDATE:
         if is_blank(shared.get(name)):
             shared.pop(name, None)
@@ -38,6 +41,12 @@ def split_pool(row: Row, key: str) -> tuple[Row, list[Row]]:
         elif name in ("pred_score", "score", "correct"):
             raise ValueError(f"`{name}` must be a list with one value for each response")
     return shared, [_scored(candidate) for candidate in candidates]
+
+
+def check_size(candidates: int, shared: Row) -> None:
+    """Refuses a row whose records would be far larger than it is, since each has all the shared fields."""
+    limits.check(candidates, limits.CANDIDATES, "the row", "candidates")
+    limits.check(candidates * len(shared), limits.UNFOLDED, "the row", "fields, counted once for each candidate")
 
 
 def _scored(candidate: Row) -> Row:
@@ -67,4 +76,5 @@ def split_by_model(row: Row) -> tuple[Row, list[Row]]:
             )
         else:
             shared[key] = value
+    check_size(len(candidates), shared)
     return shared, candidates
