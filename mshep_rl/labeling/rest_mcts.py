@@ -20,7 +20,7 @@ def quality_values(good: Sequence[bool], distances: Sequence[int]) -> list[float
 
 
 def value_targets(graded: Sequence[Solution]) -> list[dict[str, Any]]:
-    """A step is good if it lies on a right solution. A bad one has the distance that a good one would have had."""
+    """A step is good if it lies on a right solution. A wrong branch keeps the distance of the step that it left."""
     root, known = Prefix(), dict[Prefix, int]()
     paths = [[root, *root.grow(step.strip() for step in row.steps)] for row in graded]
     for row, path in zip(graded, paths, strict=True):
@@ -35,6 +35,6 @@ def value_targets(graded: Sequence[Solution]) -> list[dict[str, Any]]:
             if good[-1]:  # Another solution may end where this one goes on.
                 distances.append(0 if is_last else max(known[prefix], 1))
             else:
-                distances.append(max(distances[-1] - 1, 0))
+                distances.append(distances[-1])
         targets.append({"labels": good, "soft_labels": quality_values(good, distances[1:])})
     return targets

@@ -96,10 +96,11 @@ def test_the_values_of_rest_mcts():
     (long, wrong, short), _ = label_solutions(None, rows, Labeling(method="rest_mcts"))
     assert short.soft_labels == pytest.approx([1 / 3, 2 / 3, 1])
     assert long.soft_labels == pytest.approx([1 / 3, 5 / 9, 7 / 9, 1])  # Its first step has the shorter way on.
-    assert (wrong.labels, wrong.soft_labels) == ([True, True, False, False], pytest.approx([1 / 3, 5 / 9, 1 / 3, 0]))
+    assert wrong.labels == [True, True, False, False]
+    assert wrong.soft_labels == pytest.approx([1 / 3, 5 / 9, 11 / 27, 17 / 81])  # Each takes off (1 − v) / 3, as at b.
 
 
 def test_a_solution_that_runs_on_past_a_right_answer_loses_value():
     rows = [solution("a", "#### 7"), solution("a", "#### 7", "b", "#### 8", correct=False)]
     (_, wrong), _ = label_solutions(None, rows, Labeling(method="rest_mcts"))
-    assert wrong.soft_labels == [0.5, 0.75, 0.5, 0]
+    assert wrong.soft_labels == [0.5, 0.75, 0.625, 0.4375]
