@@ -4,19 +4,10 @@ A tie goes to the candidate, or the answer, that comes first.
 """
 
 import math
-from collections.abc import Callable, Sequence
-
-from mshep_rl.verification.grouping import MathsVotes, group_answers
+from collections.abc import Sequence
 
 Votes = Sequence[int | None]
 """For each candidate, a number that those with equivalent answers share. None if it states no answer."""
-
-
-def votes(answers: Sequence[str | None], same: Callable[[str, str], bool] | None = None) -> list[int | None]:
-    """Groups the answers. `same` says whether two different texts are one answer, in place of the grader for maths."""
-    if same is None:
-        return MathsVotes().cast(answers)
-    return group_answers(answers, same, lambda _: [None])
 
 
 def best_of_n(cast: Votes, scores: Sequence[float]) -> int | None:

@@ -9,7 +9,6 @@ from mshep_rl.grading import judge
 from mshep_rl.records import Solution
 from mshep_rl.tasks import Task
 from mshep_rl.verification import grouping, pools_of
-from mshep_rl.verification.selection import votes
 
 GROUPS = [
     ["0.5", "1/2", "\\frac{1}{2}", "x = 0.5", "\\log_4 2"],
@@ -33,6 +32,10 @@ GROUPS = [
     ["7", "7.0", "seven"],
     ["\\sum_{k=1}^\\infty \\frac{1}{k^2}"],
 ]
+
+
+def votes(answers):
+    return grouping.MathsVotes().cast(answers)
 
 
 @pytest.mark.parametrize("seed", range(5))
