@@ -50,7 +50,10 @@ def evaluate(
     source: Annotated[str, typer.Argument(help="Problems for a policy; solutions with labelled steps for a PRM.")],
     settings: Settings = None,
     task: Annotated[str | None, typer.Option(help="The policy's task: a name in envs/, or a YAML file.")] = None,
-    threshold: Annotated[float | None, typer.Option(help="A step below it is wrong. Default: 0.5.")] = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(help="A step below it is wrong. Default: 0.5 for a step's probability, else the best for F1."),
+    ] = None,
     weights: Weights = None,
     out: Answers = None,
     column: ColumnFlags = None,
@@ -83,7 +86,7 @@ def evaluate(
         rows = list(Reader(source, "solutions", reading_from(column)).each(_labelled))
         with closing(load_scorer(model, weights=weights)) as scorer:
             rows = scorer.score_solutions(rows, "solutions")
-        figures = processbench_f1(rows, 0.5 if threshold is None else threshold)
+        figures = processbench_f1(rows, threshold, card.pooling)
     if out:
         write_records(out, rows)
     print_figures(figures, as_json)
