@@ -7,6 +7,8 @@ from typing import Any
 import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential, wait_random
 
+from mshep_rl.credentials import redact
+
 logger = logging.getLogger(__name__)
 
 _BACK_OFF = wait_exponential(multiplier=0.25, max=5) + wait_random(0, 0.1)
@@ -14,6 +16,10 @@ _BACK_OFF = wait_exponential(multiplier=0.25, max=5) + wait_random(0, 0.1)
 
 class ServerUnavailable(Exception):
     """Its text is the last failure."""
+
+
+class ServerTooSlow(ServerUnavailable):
+    """The server took the last request, but did not answer it in time."""
 
 
 def post_with_retries(
@@ -30,7 +36,7 @@ def post_with_retries(
         """Counted from the first failure, since one time-out alone may take longer."""
         failures.append(monotonic())
         if state.attempt_number == 2:  # One failure may be no more than a stale connection.
-            logger.warning("%s is busy or does not answer. Retrying for up to %g s.", url, patience_s)
+            logger.warning("%s is busy or does not answer. Retrying for up to %g s.", redact(url), patience_s)
         return failures[-1] - failures[0] >= patience_s
 
     def wait(state: RetryCallState) -> float:
@@ -42,5 +48,7 @@ def post_with_retries(
         return Retrying(retry=retry_if_exception_type(httpx.HTTPError), wait=wait, stop=too_long, reraise=True)(attempt)
     except httpx.HTTPStatusError as error:
         raise ServerUnavailable(f"status {error.response.status_code}") from None
+    except httpx.ReadTimeout as error:
+        raise ServerTooSlow(repr(error)) from None
     except httpx.HTTPError as error:
         raise ServerUnavailable(repr(error)) from None

@@ -3,7 +3,7 @@
 import logging
 from importlib import util
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import httpx
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
@@ -31,6 +31,8 @@ class Engine(Config):
     """Requests that a server is sent at once."""
     retry_seconds: PositiveFloat = 300
     """How long a server may be busy or away before the work stops."""
+    timeout_seconds: Annotated[float, Field(gt=0, le=1e6)] = added_key(600.0)
+    """How long a server may take over one request, which holds all the completions of one prompt."""
     cpu_dtype: CpuDtype | None = added_key(None)
     """What transformers computes in on a CPU. None is the recipe's, or else float32."""
     prefix_cache_gib: NonNegativeFloat = added_key(PREFIX_CACHE_GIB)
@@ -78,10 +80,7 @@ def load_generator(model: str | Path, task: Task, engine: Engine | None = None) 
     if engine.url:
         from mshep_rl.generation.server_generator import ServerGenerator
 
-        key = engine.key_variable
-        return ServerGenerator(
-            str(model), task, engine.url, engine.tokenizer, key, engine.concurrency, engine.retry_seconds
-        )
+        return ServerGenerator(str(model), task, engine)
     if engine.backend == "vllm" or (engine.backend == "auto" and _vllm_suits()):
         from mshep_rl.generation.vllm_generator import VllmGenerator
 

@@ -14,13 +14,13 @@ import httpx
 
 from mshep_rl import time_limit
 from mshep_rl.errors import ConfigError, RunError
+from mshep_rl.generation.engine import Engine
 from mshep_rl.generation.interface import Advance, Completion, Request, Sampling
 from mshep_rl.generation.prompts import request_ids
 from mshep_rl.models import load_tokenizer
-from mshep_rl.retries import ServerUnavailable, post_with_retries
+from mshep_rl.retries import ServerTooSlow, ServerUnavailable, post_with_retries
 from mshep_rl.tasks import Task
 
-TIMEOUT_S = 600
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|max(?:imum)?[ _]model[ _]len", re.IGNORECASE)
 _LIKE_A_SPECIAL_TOKEN = re.compile(r"<\S+>|\[/?[A-Z_]+\]")
 _NO_DEFAULTS = {"add_special_tokens": False, "top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
@@ -33,10 +33,9 @@ logger = logging.getLogger(__name__)
 
 
 class ServerGenerator:
-    def __init__(
-        self, model: str, task: Task, url: str, tokenizer: str | None, key_variable: str, threads: int, retry_s: float
-    ) -> None:
-        self._model, self._retry_s = model, retry_s
+    def __init__(self, model: str, task: Task, engine: Engine) -> None:
+        url, tokenizer, key_variable = str(engine.url), engine.tokenizer, engine.key_variable
+        self._model, self._engine = model, engine
         self._url = f"{url.rstrip('/').removesuffix('/completions')}/completions"
         try:
             self._tokenizer = load_tokenizer(tokenizer or model) if task.chat or tokenizer else None
@@ -48,11 +47,13 @@ class ServerGenerator:
             raise ConfigError(f"{key_variable} holds a character that no key has")
         self._http = httpx.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=httpx.Timeout(TIMEOUT_S, connect=10),
-            limits=httpx.Limits(max_connections=threads, max_keepalive_connections=threads),
+            timeout=httpx.Timeout(engine.timeout_seconds, connect=10),
+            limits=httpx.Limits(max_connections=engine.concurrency, max_keepalive_connections=engine.concurrency),
         )
-        self._threads = ThreadPoolExecutor(threads)
+        self._threads = ThreadPoolExecutor(engine.concurrency)
         self._refused: set[str] = set()
+        self._fitting: set[int] = set()
+        """The values of `max_new_tokens` for which the server is known to have room."""
 
     @time_limit.paused()
     def generate(
@@ -85,24 +86,49 @@ class ServerGenerator:
         if any(map(_LIKE_A_SPECIAL_TOKEN.search, sampling.stop)):  # A server looks for stops in the text that it shows.
             extensions["skip_special_tokens"] = False
         response = self._post(body, extensions)
-        if response.status_code in (400, 413, 422) and _TOO_LONG.search(response.text):
+        if _is_too_long(response):
+            self._check_room(body, extensions)
             return []
         try:
             drawn = _completions(response.raise_for_status().json())
         except (httpx.HTTPStatusError, ValueError, KeyError, TypeError, AttributeError):
             hint = f" The key comes from {self._key_variable}." if response.status_code in (401, 403) else ""
-            said = response.text.replace(self._key, "[the key]") if self._key else response.text
-            raise RunError(f"{self._url} gave no completions: {response.status_code} {said[:300]}{hint}") from None
+            said = self._quoted(response)
+            raise RunError(f"{self._url} gave no completions: {response.status_code} {said}{hint}") from None
         if len(drawn) != n:
             raise RunError(f"{self._url} gave {len(drawn)} completions for n={n}")
+        self._fitting.add(sampling.max_new_tokens)
         return drawn * (request.n // n)
+
+    def _check_room(self, body: dict[str, Any], extensions: dict[str, Any]) -> None:
+        """Refuses a `max_new_tokens` that is too long by itself, for which no prompt is to blame.
+
+        Servers word that much as they word a long prompt, so this asks again with the shortest of prompts.
+        """
+        if (most := body["max_tokens"]) in self._fitting:
+            return
+        response = self._post(body | {"prompt": "1", "n": 1}, extensions)
+        if _is_too_long(response):
+            raise ConfigError(
+                f"max_new_tokens={most} leaves no room for a prompt at {self._url}: {self._quoted(response)}"
+            )
+        self._fitting.add(most)
+
+    def _quoted(self, response: httpx.Response) -> str:
+        return (response.text.replace(self._key, "[the key]") if self._key else response.text)[:300]
 
     def _post(self, body: dict[str, Any], extensions: dict[str, Any]) -> httpx.Response:
         sent = {name: value for name, value in extensions.items() if name not in self._refused}
+        retry_s, timeout_s = self._engine.retry_seconds, self._engine.timeout_seconds
         try:
-            response = post_with_retries(self._http, self._url, body | sent, self._retry_s, away=range(500, 600))
+            response = post_with_retries(self._http, self._url, body | sent, retry_s, away=range(500, 600))
+        except ServerTooSlow:
+            raise RunError(
+                f"{self._url} did not answer within {timeout_s:g} s: "
+                "raise engine.timeout_seconds, or lower engine.concurrency"
+            ) from None
         except ServerUnavailable as cause:
-            raise RunError(f"{self._url} stayed down or busy for {self._retry_s:g} s ({cause})") from None
+            raise RunError(f"{self._url} stayed down or busy for {retry_s:g} s ({cause})") from None
         named = {name for name in sent if name in response.text}
         if response.status_code not in (400, 422) or not named or _TOO_LONG.search(response.text):
             return response
@@ -110,6 +136,10 @@ class ServerGenerator:
             self._refused.update(new)
             logger.warning("%s does not take %s, so its own default holds for that.", self._url, ", ".join(new))
         return self._post(body, extensions)
+
+
+def _is_too_long(response: httpx.Response) -> bool:
+    return response.status_code in (400, 413, 422) and bool(_TOO_LONG.search(response.text))
 
 
 def _completions(reply: dict[str, Any]) -> list[Completion]:

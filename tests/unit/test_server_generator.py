@@ -1,10 +1,12 @@
 """Faults, injected by a scripted server on loopback. tests/vllm has a real one."""
 
 import json
+import socket
 import threading
 import time
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -86,7 +88,31 @@ def test_concurrency_is_bounded(server):
 
 
 def test_a_prompt_past_the_servers_context_gets_no_completion(server):
-    assert ask(server, (400, {"error": "This model's maximum context length is 8 tokens"})) == [[]]
+    too_long = 400, {"error": "This model's maximum context length is 1024 tokens"}
+    requests = [Request("long"), Request("longer"), Request("p")]
+    drawn = ask(server, too_long, reply("stop"), too_long, reply("stop"), requests=requests, concurrency=1)
+    assert list(map(len, drawn)) == [0, 0, 1]
+    assert [body["prompt"] for _, _, body, _ in server.seen] == ["long\n", "1", "longer\n", "p\n"]
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "max_tokens=512 cannot be greater than max_model_len=max_total_tokens=256. Please request fewer output tokens.",
+        "This model's maximum context length is 256 tokens. However, you requested 516 tokens",
+    ],
+)
+def test_a_max_new_tokens_past_the_servers_context_is_refused_and_no_prompt_is_blamed(server, said):
+    with pytest.raises(ConfigError, match=r"max_new_tokens=512 leaves no room.*256"):
+        ask(server, (400, {"error": said}))
+
+
+def test_the_time_out_is_a_setting_that_its_error_names():
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        silent_server = SimpleNamespace(url=f"http://127.0.0.1:{silent.getsockname()[1]}/v1")
+        with pytest.raises(RunError, match=r"within 0.05 s: raise engine.timeout_seconds"):
+            ask(silent_server, timeout_seconds=0.05, retry_seconds=0.01)
 
 
 @pytest.mark.parametrize(
