@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from mshep_rl import verification
-from mshep_rl.data import write_records
+from mshep_rl.data import write_json, write_records
 from mshep_rl.footprint import Footprint
 from mshep_rl.generation.generators import Generators
 from mshep_rl.pipeline import candidates
@@ -18,6 +18,10 @@ from mshep_rl.scoring.loading import describe_scorer
 from mshep_rl.verification.metrics import with_weights
 
 logger = logging.getLogger(__name__)
+
+CURVE_FILE = "against_n.json"
+"""Under a user's checker: the test accuracy against N. Its votes need the checker, which a report does not run."""
+CURVE_DRAWS = 5
 
 
 class VerifyStage(ScoringStage, GeneratingStage):
@@ -54,6 +58,8 @@ class VerifyStage(ScoringStage, GeneratingStage):
             write_records(job.out / f"{split}.jsonl", rows)
             pools = verification.pools_of(with_weights(rows, kinds, pooling), self.task, kinds, pooling)
             figures[split] = Verification.model_validate({"n": self.verify.n, **verification.verify(pools)})
+            if split == "test" and self.task.checker:
+                write_json(job.out / CURVE_FILE, {"curve": verification.accuracy_against_n(pools, CURVE_DRAWS)})
         candidates.remove_work(job.out)
         if "test" not in figures:
             return figures
