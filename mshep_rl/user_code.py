@@ -123,8 +123,9 @@ def name_for_other_processes(function: Any, folder: Path) -> str:
     except (pickle.PicklingError, TypeError) as error:
         raise ConfigError(f"{function!r} cannot be sent to another process ({error}): put it in a module") from None
     path = folder.resolve() / f"{value_digest(function)}.pkl"
-    with atomic_write(path) as partial:
-        partial.write_bytes(content)
+    if not (path.is_file() and path.read_bytes() == content):  # A file that came with the folder is never trusted.
+        with atomic_write(path) as partial:
+            partial.write_bytes(content)
     label = getattr(function, "__name__", type(function).__name__).strip("<>")
     return f"{path}:{label}"
 

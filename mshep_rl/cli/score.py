@@ -80,12 +80,12 @@ def score(
     if card.step_rule and not loaded:
         reading = replace(reading, split=card.split)
     total, digest = _survey(solutions, reading) if out else (0, "")
-    scorer = load_scorer(model, card.kind, weights=weights, batch_tokens=batch_tokens, cpu_dtype=cpu_dtype.value)
-    scorer = for_task(scorer, loaded)
+    plain = load_scorer(model, card.kind, weights=weights, batch_tokens=batch_tokens, cpu_dtype=cpu_dtype.value)
+    scorer = for_task(plain, loaded)
     rows = iter_solutions(solutions, reading=reading)
     try:
         if out:
-            identity = scorer_identity(model, card) | {"cpu_dtype": cpu_dtype.value, "input": digest}
+            identity = scorer_identity(model, plain) | {"cpu_dtype": cpu_dtype.value, "input": digest}
             if loaded and loaded.past_context != "error":
                 identity["past_context"] = loaded.past_context
             counts = score_to_file(scorer, rows, out, identity, total, skip_too_long)

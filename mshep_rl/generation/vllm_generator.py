@@ -22,6 +22,9 @@ VARIABLES = {
 
 class VllmGenerator:
     def __init__(self, model: str | Path, task: Task, options: dict[str, Any]) -> None:
+        if isinstance(options.get("hf_token"), str):  # Some versions of vLLM log their arguments.
+            options = dict(options)
+            os.environ["HF_TOKEN"] = options.pop("hf_token")
         self._tokenizer = load_tokenizer(model)
         self.task = task.for_tokenizer(self._tokenizer)
         check_weights(model)

@@ -14,11 +14,15 @@ from mshep_rl.data.shards import files_under
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.receipts import content_digests, result_files
 from mshep_rl.pipeline.stage import Output, Stage
+from mshep_rl.pipeline.stages.scoring import ScoringStage
+from mshep_rl.scoring.client import served_content
 
 Settings = dict[str, Any]
 
 _CONTENT = "content "
 _CODE = "the code of "
+_SERVED = "the scorer served as "
+_UNKNOWN = "unknown"
 
 
 def settings_of(stage: Stage, root: Path) -> Settings:
@@ -33,7 +37,17 @@ def settings_of(stage: Stage, root: Path) -> Settings:
     task_functions = [name for key, name in stage.task.functions.items() if key in stage.task_keys]
     for name in filter(None, (*task_functions, *stage.functions, stage.type)):
         settings[_CODE + name.rpartition("/")[2]] = user_code.digest(name)
+    if isinstance(stage, ScoringStage) and not user_code.is_only_reading():  # Another's folder may name any host.
+        settings |= {_SERVED + key: _served_at(url) for key, url in stage.servers.items()}
     return {key: value for key, value in to_jsonable_python(settings).items() if value is not None}
+
+
+def still_hold(saved: Settings | None, now: Settings) -> bool:
+    """Says whether a stage that was made with the `saved` settings is what those of `now` would make."""
+    if saved is None:
+        return False
+    saved, now = _comparable(saved, now)
+    return saved == now
 
 
 def check_inputs(stage: Stage, root: Path) -> None:
@@ -50,16 +64,39 @@ def fingerprint(settings: Any) -> str:
 
 def differences(before: Settings, now: Settings) -> str:
     """Returns a sentence that names each setting and input which differs."""
-    found = []
+    (before, now), found = _comparable(before, now), []
     for key in before | now:
         old, new = before.get(key), now.get(key)
         if old == new or (key.startswith(_CODE) and None in (old, new)):
             continue
-        if key.startswith(_CODE) or _CONTENT in f"{old}{new}":
-            found.append(f"{key} has changed" if key.startswith(_CODE) else f"its input `{key}` has changed")
+        if key.startswith((_CODE, _SERVED)):
+            found.append(f"{key} has changed")
+        elif _CONTENT in f"{old}{new}":
+            found.append(f"its input `{key}` has changed")
         else:
             found.append(f"{key} was {_shown(old)}, and is {_shown(new)}")
     return "; ".join(found)
+
+
+def _comparable(before: Settings, now: Settings) -> tuple[Settings, Settings]:
+    """Leaves each served scorer either its content or its URL to be compared by.
+
+    The URL counts only if the server is gone, or if the stage is from a release that recorded no content.
+    """
+    left_out = set()
+    for key in before | now:
+        if key.startswith(_SERVED):
+            can_compare = key in before and now.get(key, _UNKNOWN) != _UNKNOWN
+            left_out.add(key.removeprefix(_SERVED) if can_compare else key)
+    before, now = ({key: value for key, value in own.items() if key not in left_out} for own in (before, now))
+    return before, now
+
+
+def _served_at(url: str) -> str:
+    try:
+        return served_content(url)
+    except ConfigError:  # Only a stage that must run needs its server, and its own check says so.
+        return _UNKNOWN
 
 
 def _shown(value: Any) -> str:

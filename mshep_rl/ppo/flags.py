@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
-from mshep_rl import config
+from mshep_rl import config, credentials
 from mshep_rl.config import shipped
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import CpuDtype
 from mshep_rl.ppo import refusals, reward_func, upstream
-from mshep_rl.ppo.rollout import MONTE_CARLO, ORACLE, RolloutSettings
+from mshep_rl.ppo.rollout import MONTE_CARLO, RolloutSettings
 from mshep_rl.refusals import Refusals
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import RETRY_S, is_url
-from mshep_rl.scoring.loading import is_function
+from mshep_rl.scoring.loading import ORACLE, is_function
 from mshep_rl.scoring.local_server import START_LIMIT_S
 from mshep_rl.shaping import Resolved, Shaping, load_shaping, resolve
 from mshep_rl.tasks import Task, load_task
@@ -55,6 +55,8 @@ class Rewards:
     """Servers given by OpenRLHF's own flag, which must be asked for their kind."""
     gpus: int
     cpu_dtype: CpuDtype = "float32"
+    served: dict[Kind, str] = field(default_factory=dict)
+    """The digest of each scorer that a server has, once the servers are up."""
 
     @property
     def kinds(self) -> list[Kind]:
@@ -64,7 +66,14 @@ class Rewards:
         task = self.rollout.task.model_dump(include={"step_rule", "answer_form", "checker"})
         if self.rollout.reward_func:
             task["reward_func"] = Path(self.rollout.reward_func).name  # The folder differs for each Ray job.
-        return {"format_version": 1, "shaping": self.resolved.table(), "task": task, "models": self.models}
+        settings = {"format_version": 1, "shaping": self.resolved.table(), "task": task, "models": self.models}
+        if self.served:
+            settings["served"] = self.served
+        return dict(credentials.without_secrets(settings))
+
+    def __repr__(self) -> str:
+        """OpenRLHF prints its arguments, and a URL among these may hold a password."""
+        return f"Rewards({self.describe()})"
 
 
 @dataclass(frozen=True)
@@ -224,8 +233,6 @@ def _rewards(ours: dict[str, Any], flags: dict[str, Any], task: Task, resolved: 
 
 
 def _function(name: str, kind: Kind, task: Task) -> str:
-    if name != ORACLE:
-        return name
-    if not task.oracle_judges_steps:
+    if name == ORACLE and not task.oracle_judges_steps:
         raise ConfigError(f"--mshep.{kind} {ORACLE} needs a built-in task, with its `oracle` and the step rule line")
-    return f"mshep_rl.lab.scorers:{task.oracle}"
+    return name

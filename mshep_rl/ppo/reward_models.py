@@ -3,8 +3,9 @@
 import logging
 import os
 import re
+import secrets
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -12,11 +13,12 @@ from pathlib import Path
 
 import httpx
 
+from mshep_rl import credentials
 from mshep_rl.errors import ConfigError
 from mshep_rl.ppo.flags import Rewards, is_served_by_us
 from mshep_rl.refusals import Refusals
 from mshep_rl.scoring.card import Description, Kind, load_card
-from mshep_rl.scoring.client import base_url, health, is_url, served_card
+from mshep_rl.scoring.client import base_url, health, is_url, served_card, token_in_the_environment
 from mshep_rl.scoring.loading import check_files, describe_scorer
 from mshep_rl.scoring.local_server import dtype_flags, served
 
@@ -34,6 +36,8 @@ def check(rewards: Rewards) -> Rewards:
                 urls[kind] = tuple(map(base_url, model.split(",")))
                 for url in urls[kind]:
                     _check_card(served_card(url), url, kind, rewards)
+                if len({health(url).get("content") for url in urls[kind]}) > 1:
+                    raise ConfigError(f"{model} serve different scorers, so they cannot be replicas of one")
             elif is_served_by_us(model):
                 card = load_card(model)
                 _check_card(card, model, kind, rewards)
@@ -78,7 +82,11 @@ def check_reach(rewards: Rewards, addresses: set[str]) -> None:
 
 def warn_of_short_contexts(rewards: Rewards, max_len: int) -> None:
     for kind, (url, *_) in rewards.rollout.urls.items():
-        if (limit := health(url)[1]) and limit <= max_len and rewards.rollout.task.past_context == "error":
+        if (
+            (limit := health(url).get("context_length"))
+            and limit <= max_len
+            and rewards.rollout.task.past_context == "error"
+        ):
             logger.warning(
                 "The %s reads %d tokens, step tags included, but --data.max_len allows %d. A longer one stops the run, "
                 "unless the task sets past_context: window.",
@@ -102,20 +110,35 @@ def serving(rewards: Rewards) -> Iterator[Callable[[], Rewards]]:
     hosts = [actor.remote() for _ in range(max(rewards.gpus, 1) if models else 0)]
     flags = dtype_flags(rewards.cpu_dtype)
     threads = os.environ.get("OMP_NUM_THREADS")
-    starts = [host.start.remote(models, flags, bool(gpus), len(addresses) == 1, threads) for host in hosts]
+    alone, users_token = len(addresses) == 1, token_in_the_environment()
+    token = users_token if users_token or alone else secrets.token_hex(32)
+    credentials.remember({"mshep_token": token})
+    starts = [host.start.remote(models, flags, bool(gpus), alone, threads, token) for host in hosts]
 
     def ready() -> Rewards:
         replicas = ray.get(starts)
-        urls = {kind: tuple(replica[kind] for replica in replicas) for kind in models}
+        urls = {kind: _with_token(given, users_token) for kind, given in rewards.rollout.urls.items()}
         for kind, model in models.items():
-            logger.info("Serving the %s %s at %s.", kind.upper(), model, ", ".join(urls[kind]))
-        return replace(rewards, rollout=replace(rewards.rollout, urls=rewards.rollout.urls | urls))
+            own = [replica[kind] for replica in replicas]
+            logger.info("Serving the %s %s at %s.", kind.upper(), model, ", ".join(own))
+            urls[kind] = _with_token(own, token)
+        contents = {kind: content for kind, own in urls.items() if (content := health(own[0]).get("content"))}
+        return replace(rewards, served=contents, rollout=replace(rewards.rollout, urls=urls))
 
     try:
         yield ready
     finally:
         for host in hosts:
             ray.kill(host)
+
+
+def _with_token(urls: Iterable[str], token: str) -> tuple[str, ...]:
+    """Returns URLs that carry the token to the agents. Ray would write a variable that held it to its logs."""
+    found = []
+    for url in map(httpx.URL, urls):
+        with_login = url.copy_with(username="mshep", password=token) if token and not url.userinfo else url
+        found.append(credentials.Unprintable(with_login))
+    return tuple(found)
 
 
 def cpu_server_variables(threads: str | None) -> dict[str, str]:
@@ -127,7 +150,7 @@ class _Host:
     """A Ray actor that holds one GPU. Its servers end when it does."""
 
     def start(
-        self, models: dict[Kind, str], flags: list[str], on_gpu: bool, alone: bool, threads: str | None
+        self, models: dict[Kind, str], flags: list[str], on_gpu: bool, alone: bool, threads: str | None, token: str
     ) -> dict[Kind, str]:
         import ray
 
@@ -139,6 +162,6 @@ class _Host:
         logs = Path(tempfile.mkdtemp(prefix="mshep-serve-"))
         self._servers = ExitStack()
         return {
-            kind: self._servers.enter_context(served(model, logs / f"{kind}.log", host, flags=flags))
+            kind: self._servers.enter_context(served(model, logs / f"{kind}.log", host, flags=flags, token=token))
             for kind, model in models.items()
         }

@@ -3,11 +3,15 @@
 import math
 import os
 import re
-from collections.abc import Sequence
+import ssl
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import httpx
 
+from mshep_rl import time_limit
 from mshep_rl.errors import ConfigError, RewardError
 from mshep_rl.retries import ServerUnavailable, post_with_retries
 from mshep_rl.scoring.card import Card, Description, Kind
@@ -16,7 +20,10 @@ from mshep_rl.scoring.scorer import Item, LoadedScorer, TooLong
 TOKEN_VARIABLE = "MSHEP_TOKEN"
 TOO_LONG_HEADER = "Mshep-Too-Long"
 """Marks the refusal of a solution that is past the model's context."""
+CONTENT_HEADER = "Mshep-Content"
+"""Holds the digest of the scorer that gave the scores, which /health has as `content`."""
 TIMEOUT_S = 180
+"""How long a request may take, beyond the time limit of a served function."""
 RETRY_S = 120.0
 """How long a server may be away. A longer wait also gives each request as long."""
 _AWAY = (502, 503, 504)  # What a busy server, or a proxy before a restarting one, answers.
@@ -35,39 +42,83 @@ def base_url(url: str) -> str:
     return re.sub(r"/(get_reward|score)$", "", url.strip().rstrip("/"))
 
 
+def token_in_the_environment() -> str:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if not (token.isascii() and token.isprintable()):  # httpx's own error would quote it.
+        raise ConfigError(f"{TOKEN_VARIABLE} may hold only printable ASCII characters")
+    return token
+
+
+def health(url: str) -> dict[str, Any]:
+    """Returns what the server says of itself. That needs no token."""
+    with _expecting_a_server(url), _connection(url, timeout=10) as http:
+        return dict(http.get(f"{_without_login(url)}/health").raise_for_status().json())
+
+
+def served_content(url: str) -> str:
+    """Returns the digest of the scorer that is served at the URL now."""
+    if not (content := health(url).get("content")):
+        raise ConfigError(f"{url} does not say which scorer it serves: start it with this release's `mshep serve`")
+    return str(content)
+
+
 def served_card(url: str) -> Description:
-    return health(url)[0]
-
-
-def health(url: str) -> tuple[Description, int | None]:
-    """Returns the served scorer's description, and the most tokens that it reads."""
-    try:
-        with _connection(timeout=10) as http:
-            reply = http.get(f"{base_url(url)}/health").raise_for_status().json()
-            refused = http.post(f"{base_url(url)}/score", json={"items": []}).status_code == 401
+    """Returns the served scorer's description, and refuses a server whose token we lack."""
+    reply = health(url)
+    with _expecting_a_server(url), _connection(url, timeout=10) as http:
+        refused = http.post(f"{_without_login(url)}/score", json={"items": []}).status_code == 401
         form = Card if "format_version" in reply else Description
         card = form.model_validate({key: reply[key] for key in form.model_fields.keys() & reply})
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, TypeError) as error:
-        raise ConfigError(f"{url} is not the URL of a running `mshep serve` ({error})") from None
     if refused:
         raise ConfigError(f"{url} needs its token in {TOKEN_VARIABLE}")
-    return card, reply.get("context_length")
+    return card
 
 
-def _connection(timeout: float) -> httpx.Client:
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    headers = {b"Authorization": f"Bearer {token}".encode()} if token else {}
+@contextmanager
+def _expecting_a_server(url: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError:
+        raise
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, TypeError) as error:
+        raise ConfigError(f"{url} is not the URL of a running `mshep serve` ({error})") from None
+
+
+def _without_login(url: str) -> str:
+    """httpx logs each request's URL, so the login is given to the connection alone."""
+    return str(httpx.URL(base_url(url)).copy_with(userinfo=b""))
+
+
+def _connection(url: str, timeout: float) -> httpx.Client:
+    """A login in the URL is sent in place of the token in the environment."""
+    parts, token = httpx.URL(base_url(url)), token_in_the_environment()
+    login = (parts.username, parts.password) if parts.userinfo else None
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
     # A proxy in the environment must not be sent the cluster's own traffic.
-    return httpx.Client(headers=headers, timeout=httpx.Timeout(timeout, connect=10), trust_env=False)
+    return httpx.Client(
+        auth=login, headers=headers, timeout=httpx.Timeout(timeout, connect=10), trust_env=False, verify=_certificates()
+    )
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    """Loading them takes longer than a request to /health, of which a recipe makes many."""
+    return httpx.create_ssl_context(trust_env=False)
 
 
 class RewardClient(LoadedScorer):
     """Scores as `RewardModel` does, over HTTP. Safe from several threads."""
 
     def __init__(self, url: str, kind: Kind, retry_s: float = RETRY_S) -> None:
-        self._url, self._kind, self._retry_s = base_url(url), kind, retry_s
-        self._http = _connection(max(TIMEOUT_S, retry_s))
+        self._given_url, self._url, self._kind, self._retry_s = url, _without_login(url), kind, retry_s
+        self._http = _connection(url, max(TIMEOUT_S + time_limit.limit(), retry_s))
+        self._content: str | None = None
         self.card = Description(kind=kind)
+
+    def content(self) -> str:
+        """Returns the served scorer's digest. From then on, or from the first answer, no other scorer is accepted."""
+        self._content = self._content or served_content(self._given_url)
+        return self._content
 
     def score(self, items: Sequence[Item]) -> list[list[float]]:
         """For each item: a score a step from a PRM, or one score from an ORM."""
@@ -78,6 +129,9 @@ class RewardClient(LoadedScorer):
         except (httpx.HTTPStatusError, ValueError, KeyError, TypeError):
             kind = _TooLongForTheServer if TOO_LONG_HEADER in response.headers else RewardError
             raise kind(f"{self._url} gave no `{key}`: {response.status_code} {response.text[:300]}") from None
+        self._content = self._content or response.headers.get(CONTENT_HEADER)
+        if response.headers.get(CONTENT_HEADER) != self._content:
+            raise RewardError(f"{self._url} now serves another scorer than when this work began")
         if len(rows) != len(items):
             raise RewardError(f"{self._url} scored {len(rows)} solutions, but was sent {len(items)}")
         if self._kind == "orm":
@@ -94,7 +148,16 @@ class RewardClient(LoadedScorer):
         try:
             return post_with_retries(self._http, f"{self._url}/score", body, self._retry_s, _AWAY)
         except ServerUnavailable as cause:
-            raise RewardError(f"the reward server {self._url} stayed down for {self._retry_s:g} s ({cause})") from None
+            raise RewardError(
+                f"the reward server {self._url} stayed down for {self._retry_s:g} s ({cause}){self._stall()}"
+            ) from None
+
+    def _stall(self) -> str:
+        """Names the function that the server is waiting for, if there is one."""
+        with suppress(ConfigError):
+            if call := health(self._given_url).get("waiting_for"):
+                return f". A call of {call['function']} there has taken {call['seconds']} s"
+        return ""
 
     def _finite(self, score: Any) -> float:
         if type(score) not in (int, float) or not math.isfinite(score):

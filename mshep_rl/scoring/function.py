@@ -1,11 +1,14 @@
 """A scorer that the user wrote: a function `score(problem, steps)`, or an object or class with `score(items)`."""
 
 import inspect
+import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from mshep_rl import time_limit, user_code
-from mshep_rl.scoring.card import Description, Kind
+from mshep_rl.errors import ConfigError
+from mshep_rl.scoring.card import Description
 from mshep_rl.scoring.scorer import Item, LoadedScorer
 
 
@@ -20,11 +23,20 @@ def check_scorer(name: str, scorer: Any) -> None:
 
 
 class FunctionScorer(LoadedScorer):
-    def __init__(self, name: str, scorer: Any, kind: Kind) -> None:
+    def __init__(self, name: str, scorer: Any, card: Description) -> None:
         check_scorer(name, scorer)
-        self.card, self._name = Description(kind=kind), name
+        self.card, self._name = card, name
         with user_code.blame(name, "being built"):
             self._scorer: Any = scorer() if inspect.isclass(scorer) else scorer
+        self._given = scorer
+        self.takes_batches = hasattr(self._scorer, "score")
+
+    def _sources(self) -> list[str]:
+        """An object that no name leads to cannot be recognised again, so it counts as new each time."""
+        with suppress(ConfigError):
+            if user_code.is_function_name(self._name) and user_code.find(self._name) is self._given:
+                return [user_code.digest(self._name)]
+        return [self._name, uuid.uuid4().hex]
 
     def score(self, items: Sequence[Item]) -> list[list[float]]:
         """A PRM is never asked about a solution with no steps."""
@@ -39,7 +51,7 @@ class FunctionScorer(LoadedScorer):
         return scores
 
     def _ask(self, items: list[tuple[str, list[str]]]) -> list[Any]:
-        if hasattr(self._scorer, "score"):
+        if self.takes_batches:
             with user_code.blame(self._name, f"{len(items)} solutions, of which the first is {_describe(items[0])}"):
                 results = list(time_limit.call(self._name, self._scorer.score, items))
                 if len(results) != len(items):

@@ -1,7 +1,8 @@
-"""Turns whatever names a scorer into one: a folder, a name, a YAML file, a URL, `module:name` or a Python object."""
+"""Turns whatever names a scorer into one: a folder, a name, a YAML file, a URL, a function or an object."""
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal, get_args
 
 from mshep_rl import user_code
 from mshep_rl.errors import ConfigError
@@ -12,12 +13,29 @@ from mshep_rl.scoring.function import FunctionScorer, check_scorer
 from mshep_rl.scoring.layout import LayoutEncoder
 from mshep_rl.scoring.scorer import LoadedScorer, Scorer
 
+ORACLE = "lab:oracle"
+"""In place of a scorer's name: a built-in task's oracle scores each step 1 or 0."""
+_OF_THE_ORACLE = {kind: Description(kind=kind, step_rule="line") for kind in get_args(Kind)}
+
 ScorerSource = str | Path | Scorer | Callable[[str, list[str]], object]
 
 
 def is_function(source: object) -> bool:
     """Says whether the source is a `module:name`. A file or folder of that name comes first."""
     return user_code.is_function_name(source) and not Path(str(source)).exists()
+
+
+def function_name(source: str, kind: Kind) -> str:
+    """Returns the `module:name` that can be imported for a source which `is_function`."""
+    return f"mshep_rl.lab.scorers:{kind}" if source == ORACLE else source
+
+
+def score_kind(source: ScorerSource, weights: str | None = None) -> Literal["probabilities", "log_ratios"] | None:
+    """Returns what a PRM's scores are. It is None for a user's function, which may return any numbers."""
+    card = describe_scorer(source, weights=weights)
+    if card.is_implicit:
+        return "log_ratios"
+    return "probabilities" if isinstance(card, Card) or card is _OF_THE_ORACLE["prm"] else None
 
 
 def describe_scorer(source: ScorerSource, kind: Kind | None = None, weights: str | None = None) -> Description:
@@ -30,6 +48,8 @@ def describe_scorer(source: ScorerSource, kind: Kind | None = None, weights: str
         card = source.card
     elif is_url(source):
         card = served_card(str(source))
+    elif source == ORACLE:
+        card = _OF_THE_ORACLE[kind or "prm"]
     else:
         check_scorer(_name(source), user_code.find(source) if isinstance(source, str) else source)
         card = Description(kind=kind or "prm")
@@ -72,7 +92,10 @@ def load_scorer(
         from mshep_rl.scoring.model import RewardModel
 
         return RewardModel(card, batch_tokens, device, cpu_dtype)
-    return FunctionScorer(_name(source), user_code.find(source) if isinstance(source, str) else source, card.kind)
+    if isinstance(source, str):
+        name = function_name(source, card.kind)
+        return FunctionScorer(name, user_code.find(name), card)
+    return FunctionScorer(_name(source), source, card)
 
 
 def _name(source: object) -> str:

@@ -13,6 +13,7 @@ import httpx
 from mshep_rl.errors import RunError
 from mshep_rl.models import CpuDtype
 from mshep_rl.processes import free_port, log_tail, supervised
+from mshep_rl.scoring.client import TOKEN_VARIABLE
 
 logger = logging.getLogger(__name__)
 
@@ -33,10 +34,15 @@ def dtype_flags(cpu_dtype: CpuDtype) -> list[str]:
 
 @contextmanager
 def served(
-    folder: str | Path, log: Path, host: str = LOOPBACK, port: int = 0, flags: Sequence[str] = ()
+    folder: str | Path,
+    log: Path,
+    host: str = LOOPBACK,
+    port: int = 0,
+    flags: Sequence[str] = (),
+    token: str = "",
 ) -> Iterator[str]:
-    """Yields the server's URL once it answers. Port 0 is any free one."""
-    keeper = _Keeper(folder, log, host, free_port(host, port), flags)
+    """Yields the server's URL once it answers. Port 0 is any free one. `token` replaces the environment's."""
+    keeper = _Keeper(folder, log, host, free_port(host, port), flags, token)
     keeper.start()
     try:
         keeper.first_start.result()
@@ -49,9 +55,10 @@ def served(
 class _Keeper(threading.Thread):
     """Owns the server's process. A server that dies comes back at the same URL, while its clients retry."""
 
-    def __init__(self, folder: str | Path, log: Path, host: str, port: int, flags: Sequence[str]) -> None:
+    def __init__(self, folder: str | Path, log: Path, host: str, port: int, flags: Sequence[str], token: str) -> None:
         super().__init__(daemon=True)
         self._command, self._log = [*serve_command(folder, host, port), *flags], log
+        self._variables = {TOKEN_VARIABLE: token} if token else {}
         self._title = f"reward server for {folder}"
         self.url = str(httpx.URL(scheme="http", host=host, port=port))
         self.first_start: Future[None] = Future()
@@ -70,7 +77,10 @@ class _Keeper(threading.Thread):
 
     def _serve_until_it_ends(self) -> None:
         started = time.monotonic()
-        with supervised(self._command, self._log) as process, httpx.Client(trust_env=False) as http:
+        with (
+            supervised(self._command, self._log, env=self._variables) as process,
+            httpx.Client(trust_env=False) as http,
+        ):
             while not _answers(http, self.url):
                 if process.poll() is not None or time.monotonic() > started + START_LIMIT_S:
                     raise RunError(f"the {self._title} did not start:\n{log_tail(self._log)}")

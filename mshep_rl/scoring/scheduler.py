@@ -14,7 +14,7 @@ from mshep_rl.scoring.scorer import Item, LoadedScorer
 ITEMS_A_TURN = 512
 """What a replica takes at once and sorts by length. More would pad less, and keep the first in line waiting longer."""
 _PLAIN_ITEMS = 64
-"""What any other scorer is given at once. Between two such calls, work that no one waits for is dropped."""
+"""What any other scorer of batches is given at once. Between two such calls, work that no one waits for is dropped."""
 
 Scores = list[list[float]]
 
@@ -33,23 +33,24 @@ class _PlainReplica:
 
     def __init__(self, scorer: LoadedScorer) -> None:
         self._scorer = scorer
+        self._at_once = _PLAIN_ITEMS if getattr(scorer, "takes_batches", True) else 1
 
     def encode(self, problem: str, steps: Sequence[str]) -> Item:
         return problem, steps
 
     def run(self, rows: Sequence[Item]) -> Iterator[dict[int, list[float] | RewardError]]:
-        for start in range(0, len(rows), _PLAIN_ITEMS):
-            yield from self._run_part(rows[start : start + _PLAIN_ITEMS], start)
+        for start in range(0, len(rows), self._at_once):
+            yield from self._run_part(rows[start : start + self._at_once], start)
 
     def _run_part(self, rows: Sequence[Item], start: int) -> Iterator[dict[int, list[float] | RewardError]]:
         try:
             yield dict(enumerate(self._scorer.score(rows), start))
-        except MshepError:  # Only the request that holds the failing solution is to be refused.
-            for index, row in enumerate(rows, start):
-                try:
-                    yield {index: self._scorer.score([row])[0]}
-                except MshepError as error:
-                    yield {index: RewardError(str(error))}
+        except MshepError as error:
+            if len(rows) == 1:
+                yield {start: RewardError(str(error))}
+                return
+            for index, row in enumerate(rows, start):  # Only the request that holds the failing one is to be refused.
+                yield from self._run_part([row], index)
 
 
 @dataclass(eq=False)
@@ -57,6 +58,11 @@ class _Job:
     items: Sequence[Item]
     result: "asyncio.Future[Scores]"
     scores: dict[int, list[float]] = field(default_factory=dict)
+    failed: bool = False
+
+    @property
+    def is_wanted(self) -> bool:
+        return not (self.failed or self.result.cancelled())
 
 
 _Row = tuple[Any, tuple[_Job, int]]
@@ -125,7 +131,7 @@ class Scheduler:
             waiting = self._score(replica, waiting)
 
     def _score(self, replica: _Replica, waiting: list[_Row]) -> list[_Row]:
-        """Stops early once a client has gone, and then returns the rows that others still wait for."""
+        """Stops early once a job has failed or lost its client, and returns the rows that others still wait for."""
         rows, owners = zip(*waiting, strict=True)
         jobs, left = {job for job, _ in owners}, set(range(len(rows)))
         for results in replica.run(rows):
@@ -133,16 +139,16 @@ class Scheduler:
             for row, result in results.items():
                 job, index = owners[row]
                 if isinstance(result, Exception):
-                    answers[job] = result
+                    answers[job], job.failed = result, True
                     continue
                 job.scores[index] = result
                 if len(job.scores) == len(job.items):
                     answers[job] = [job.scores[k] for k in range(len(job.items))]
             _answer(answers)
             left -= results.keys()
-            if any(job.result.cancelled() for job in jobs):
+            if not all(job.is_wanted for job in jobs):
                 break
-        return [waiting[row] for row in sorted(left) if not owners[row][0].result.cancelled()]
+        return [waiting[row] for row in sorted(left) if owners[row][0].is_wanted]
 
 
 def _answer(answers: dict[_Job, Scores | Exception]) -> None:

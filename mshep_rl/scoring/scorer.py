@@ -1,13 +1,17 @@
 """What a scorer is."""
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
 from mshep_rl import progress
+from mshep_rl.data.digests import model_digest
 from mshep_rl.errors import DataError
 from mshep_rl.records import Solution
-from mshep_rl.scoring.card import Description
+from mshep_rl.scoring.card import Card, Description
 
 Item = tuple[str, Sequence[str]]
 """A problem, and the steps of a solution."""
@@ -46,9 +50,24 @@ class LoadedScorer(ABC):
         scored = []
         for solution, item in zip(solutions, items, strict=True):
             row = scores.get(item)
-            update = {"step_scores": row} if self.card.kind == "prm" else {"score": row[0] if row else None}
+            update: dict[str, Any] = {"step_scores": row, "step_pooling": self.card.pooling}
+            if self.card.kind == "orm":
+                update = {"score": row[0] if row else None}
             scored.append(solution.model_copy(update=update))
         return scored
+
+    def content(self) -> str:
+        """Returns a digest of what its scores depend on. A server is known by it, and not by its address."""
+        described = self.card.model_dump(mode="json", exclude={"weights"}, exclude_defaults=True)
+        return hashlib.sha256(json.dumps([described, self._sources()], sort_keys=True).encode()).hexdigest()[:32]
+
+    def _sources(self) -> list[str]:
+        """Returns the digests of its code or its weights. An implicit PRM's folder holds a second model."""
+        if not (isinstance(self.card, Card) and self.card.weights):
+            return [f"{type(self).__module__}:{type(self).__qualname__}"]
+        folder = Path(self.card.weights)
+        inner = sorted(path.parent for path in folder.glob("*/config.json")) if self.card.is_implicit else []
+        return [model_digest(model) for model in (self.card.weights, *inner)]
 
     def close(self) -> None:  # noqa: B027
         """Gives back any connections."""

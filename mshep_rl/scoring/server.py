@@ -1,5 +1,6 @@
 """The reward server's routes."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,9 +12,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, G
 from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import ClientDisconnect
 
+from mshep_rl import time_limit
 from mshep_rl.errors import DataError, MshepError
 from mshep_rl.scoring import stock
-from mshep_rl.scoring.client import TOO_LONG_HEADER
+from mshep_rl.scoring.client import CONTENT_HEADER, TOO_LONG_HEADER
 from mshep_rl.scoring.gate import Gate, busy, unless
 from mshep_rl.scoring.scheduler import Scheduler, Scores
 from mshep_rl.scoring.scorer import Item, LoadedScorer, TooLong
@@ -57,6 +59,7 @@ def create_app(
 ) -> FastAPI:
     """For stock OpenRLHF's requests, `prompt` and `split` replace the model's own prompt and step rule."""
     card = replicas[0].card.model_copy(update={"prompt": prompt} if prompt else {})
+    content = replicas[0].content()
     scheduler, gate, registry = Scheduler(replicas), Gate(token), CollectorRegistry()
     requests = Counter("mshep_requests", "Requests to score, by status", ["status"], registry=registry)
     solutions = Counter("mshep_solutions", "Solutions scored", registry=registry)
@@ -95,7 +98,9 @@ def create_app(
             )
         if (stock_requests := stock_requests + 1) == 1:
             logger.info("The first problem reads %r. If a template is left in that, give it to --prompt.", problem)
-        reward = solution_score((await run([(problem, (split or card.split)(response))]))[0], card.pooling)
+        # A task's step rule may be the user's function, which must not block the event loop.
+        steps = await asyncio.to_thread(split, response) if split else card.split(response)
+        reward = solution_score((await run([(problem, steps)]))[0], card.pooling)
         return {"rewards": reward, "scores": reward, "extra_logs": {}}
 
     def route(handle: Callable[[bytes], Awaitable[dict[str, Any]]]) -> Callable[[Request], Awaitable[Response]]:
@@ -105,7 +110,7 @@ def create_app(
                     # Once the body is read, the only message left is that the client has gone.
                     if (answered := await unless(handle(body), request.receive())) is None:
                         raise ClientDisconnect
-                    response = JSONResponse(answered.result())
+                    response = JSONResponse(answered.result(), headers={CONTENT_HEADER: content})
             except (HTTPException, ValidationError, MshepError, ClientDisconnect) as error:
                 response = _refusal(error)
             requests.labels(response.status_code).inc()
@@ -120,9 +125,12 @@ def create_app(
     async def health() -> dict[str, Any]:
         state = {
             "status": "ok",
+            "content": content,
             "context_length": getattr(replicas[0], "context_length", None),
             "replicas": len(replicas),
         }
+        if call := time_limit.stalled():
+            state |= {"status": "stalled", "waiting_for": {"function": call.name, "seconds": round(call.seconds)}}
         return state | card.model_dump(exclude={"weights"})
 
     @app.get("/metrics")

@@ -12,8 +12,9 @@ from mshep_rl.atomic import beside, locked
 from mshep_rl.data.appending import appending, can_resume, discard
 from mshep_rl.data.digests import model_digest
 from mshep_rl.records import Solution
-from mshep_rl.scoring.card import Card, Description
-from mshep_rl.scoring.loading import is_function
+from mshep_rl.scoring.card import Card
+from mshep_rl.scoring.client import is_url
+from mshep_rl.scoring.loading import function_name
 from mshep_rl.scoring.scorer import LoadedScorer
 
 logger = logging.getLogger(__name__)
@@ -21,12 +22,15 @@ logger = logging.getLogger(__name__)
 ROWS_AT_ONCE = 256
 
 
-def scorer_identity(name: str, card: Description) -> dict[str, Any]:
-    """Returns what a scorer's scores depend on, as far as that can be seen from here."""
+def scorer_identity(name: str, scorer: LoadedScorer) -> dict[str, Any]:
+    """Returns what a scorer's scores depend on. One behind a URL counts by what is served there."""
+    if is_url(name):
+        return {"served": scorer.content()}
+    card = scorer.card
     identity = card.model_dump(mode="json", exclude={"weights"})
     if isinstance(card, Card) and card.weights:
         return identity | {"weights": model_digest(card.weights)}
-    return identity | {"name": user_code.digest(name) if is_function(name) else name}
+    return identity | {"name": user_code.digest(function_name(name, card.kind))}
 
 
 def score_to_file(
@@ -65,5 +69,4 @@ def score_to_file(
         unfinished.replace(out)
         discard(unfinished)
         beside(out, "journal").unlink(missing_ok=True)  # It described the file that this one replaces.
-    beside(out, "lock").unlink(missing_ok=True)
     return dict(counts)

@@ -51,7 +51,8 @@ def test_retry_after_is_honoured(ask, monkeypatch):
 
 
 def test_a_time_out_longer_than_the_time_for_retries_is_still_tried_again(ask, monkeypatch):
-    monkeypatch.setattr("mshep_rl.scoring.client.TIMEOUT_S", 0.3)
+    monkeypatch.setattr("mshep_rl.scoring.client.TIMEOUT_S", 0.2)
+    monkeypatch.setenv("MSHEP_FUNCTION_TIMEOUT", "0.1")
     assert ask(STALL, (200, '{"step_scores": [[0.5, 1]]}'), retry_s=0.1) == [[0.5, 1]]
 
 

@@ -11,6 +11,8 @@ import mshep_rl
 from mshep_rl.data import write_jsonl
 from mshep_rl.errors import ConfigError, UserCodeError
 from mshep_rl.gym import MathSteps, OrmReward, PrmReward
+from mshep_rl.lab import counting
+from mshep_rl.lab.problems import solve
 from mshep_rl.scoring import to_file
 from mshep_rl.scoring.local_server import served
 from mshep_rl.scoring.server import create_app
@@ -82,6 +84,24 @@ def test_gymnasium_takes_a_function():
     env = OrmReward(PrmReward(MathSteps(), user_code.minus_length), NAME)
     env.reset(options={"problem": "1 + 2?", "answer": 3})
     assert [env.step(text)[1] for text in ("abc", "The answer is: 3")] == [-3, 1 - 16 - 16]
+
+
+@pytest.mark.parametrize(("subset", "solve"), [("", solve), ("counting:", counting.solve)])
+def test_the_oracle_is_a_scorer_like_any_other(subset, solve, tmp_path):
+    problem = mshep_rl.read_problems(f"lab:{subset}test")[0]
+    right = solve(problem.problem)
+    rows = [{"problem": problem.problem, "steps": steps} for steps in (right, [right[0], "Wrong.\n"])]
+    write_jsonl(tmp_path / "in.jsonl", rows)
+    for kind in ("prm", "orm"):
+        assert mshep(f"score lab:oracle {tmp_path}/in.jsonl --kind {kind} --out {tmp_path}/{kind}.jsonl").exit_code == 0
+    assert [row.step_scores for row in mshep_rl.read_solutions(tmp_path / "prm.jsonl")] == [[1] * len(right), [1, 0]]
+    assert [row.score for row in mshep_rl.read_solutions(tmp_path / "orm.jsonl")] == [1, 0]
+
+
+def test_a_recipe_takes_the_oracle_but_not_for_other_steps_than_lines(tmp_path):
+    line = f"run lab given.prm=lab:oracle --until audit --dry-run --out {tmp_path}"
+    assert mshep(line).exit_code == 0
+    assert "step rule line" in mshep(f"{line} task.step_rule=paragraph").stderr
 
 
 def test_a_served_function_that_fails_harms_only_its_own_request():

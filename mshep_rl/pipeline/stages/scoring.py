@@ -7,8 +7,8 @@ from mshep_rl.models import CpuDtype
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import TASK_RULES, Source, Stage
 from mshep_rl.scoring.card import Card, Kind, load_card
-from mshep_rl.scoring.client import is_url
-from mshep_rl.scoring.loading import check_files, describe_scorer, is_function
+from mshep_rl.scoring.client import is_url, served_content
+from mshep_rl.scoring.loading import check_files, describe_scorer, function_name, is_function
 
 
 class ScoringStage(Stage):
@@ -35,12 +35,19 @@ class ScoringStage(Stage):
 
     @property
     def functions(self) -> list[str]:
-        return [name for name in self.given_scorers.values() if is_function(name)]
+        return [function_name(name, kind) for kind, name in self.given_scorers.items() if is_function(name)]
+
+    @property
+    def servers(self) -> dict[str, str]:
+        """The URL of each scorer that is served, by its setting's key."""
+        return {f"scorers.{kind}": name for kind, name in self.given_scorers.items() if is_url(name)}
 
     def check_scorers(self, preview: Preview) -> None:
         for kind, name in self.given_scorers.items():
             with preview.refusals.gathering():
                 card = describe_scorer(name, kind)
                 card.check(name, kind, self.task.step_rule)
-                if isinstance(card, Card) and not is_url(name):
+                if is_url(name):
+                    served_content(name)  # Without it, the stage could not tell later that the scorer has changed.
+                elif isinstance(card, Card):
                     preview.once(("scorer", name), partial(check_files, card))
