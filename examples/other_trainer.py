@@ -20,7 +20,7 @@ scorer = mshep_rl.load_scorer(lambda problem, steps: [0.1 if "26" in step else 0
 located = [mshep_rl.locate_steps(tokenizer, ids, "line") for ids in responses]
 scores = scorer.score([(problem, response.steps) for response in located])
 correct = [mshep_rl.grade(response.text, gold) for response in located]
-rewards = mshep_rl.token_rewards(tokenizer, responses, scores, "clip", "line", correct=correct)
+rewards = mshep_rl.token_rewards(tokenizer, responses, scores, step_rule="line", correct=correct)
 
 print(rewards.shape)
 for ids, row in zip(responses, rewards, strict=True):

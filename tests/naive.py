@@ -34,6 +34,16 @@ def value_of_step(spec, x, k, everything):
     return {"min": sorted(x)[0], "last": value, "product": math.prod(x)}[spec["by"]] if k == last else 0
 
 
+def blame(response, weight, outcome_weight):
+    """What each token's advantage gains under `blame`."""
+    if response.correct or not response.ends:
+        return [0] * len(response.kl)
+    charges = [weight * min(score - 0.5, 0) for score in response.scores]
+    by_token = [charges[sum(end < t for end in response.ends)] for t in range(len(response.kl))]
+    mean = statistics.fmean(by_token)
+    return [(charge - mean) / max((max(charges) - mean) / outcome_weight, 1) for charge in by_token]
+
+
 def z_scores(values):
     if len(values) < 2:
         return [0] * len(values)
@@ -54,7 +64,7 @@ def token_rewards(config, group, clip_range):
         + response.penalty
         for response in group
     ]
-    if config["advantage"]["estimator"] == "group_norm" and config["advantage"].get("baseline", "pooled") == "pooled":
+    if config["advantage"]["estimator"] == "group_norm" and config["advantage"].get("baseline") == "pooled":
         pooled = z_scores([value for x in steps for value in x])
         steps, terminals = [[pooled.pop(0) for _ in x] for x in steps], z_scores(terminals)
     rows = []

@@ -15,7 +15,7 @@ def token_rewards(
     tokenizer: Any,
     responses: Any,
     step_scores: Sequence[Sequence[float]],
-    shaping: str | Path | Mapping[str, Any] | Shaping = "paper",
+    shaping: str | Path | Mapping[str, Any] | Shaping = "default",
     step_rule: str = "line",
     *,
     mask: Any = None,
@@ -28,7 +28,8 @@ def token_rewards(
 
     `responses` holds the sampled token ids without their prompts: lists, or a padded array with its `mask`.
     `step_scores` has a score for each step that `locate_steps` finds. `correct`, `answered` and `orm_scores` are needed
-    where the shaping uses them. So many rows in a row as `group_size` are responses to one prompt. There is no KL term.
+    where the shaping uses them, as the default does `correct`. `group_size` is the number of consecutive responses to
+    each prompt. There is no KL term.
     """
     settings = load_shaping(shaping)
     rows = [np.asarray(row.tolist() if hasattr(row, "tolist") else row, np.int64) for row in responses]
@@ -45,9 +46,9 @@ def token_rewards(
     for name, values in facts.items():
         if values is not None and len(values) != len(rows):
             raise DataError(f"{name} has {len(values)} rows for {len(rows)} responses")
-    for name, weight in (("correct", settings.terminal.outcome_weight), ("answered", settings.terminal.no_answer)):
-        if weight and facts[name] is None:
-            raise ConfigError(f"this shaping has a terminal reward that needs `{name}`")
+    for name, is_needed in (("correct", settings.needs_outcome), ("answered", settings.terminal.no_answer)):
+        if is_needed and facts[name] is None:
+            raise ConfigError(f"this shaping needs `{name}`: give True or False for each response")
     if group_size < 1 or len(rows) % group_size:
         raise ConfigError(f"group_size={group_size} does not divide the {len(rows)} responses")
 
@@ -59,6 +60,7 @@ def token_rewards(
             answered=answered is None or bool(answered[k]),
             step_scores=[float(score) for score in step_scores[k]],
             orm_score=None if orm_scores is None else float(orm_scores[k]),
+            step_ends=response.ends,
         )
         for k, response in enumerate(located)
     ]

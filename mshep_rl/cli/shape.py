@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -34,9 +35,9 @@ def shape(
 ) -> None:
     """Show what a shaping config pays one response, before the KL term.
 
-    Example: mshep shape clip --scores 0.9,0.8,0.2 --correct
+    Example: mshep shape default --scores 0.9,0.8,0.1,0.7
 
-    Example: mshep shape clip runs/lab/ppo/samples.jsonl --row 2
+    Example: mshep shape default runs/lab/ppo/samples.jsonl --row 2
     """
     resolved = resolve(load_shaping(config))
     for warning in resolved.warnings:
@@ -62,13 +63,18 @@ def shape(
     returns = _returns(payment, gamma if resolved.clock == "step" else 1.0)
     title = "return" if resolved.clock == "step" or gamma == 1 else "undiscounted return"
     columns = {title: returns}
-    if records and (estimated := _advantages(resolved, [payment, *others])):
-        columns["advantage"] = estimated
+    if payment.credit is not None:
+        columns["credit"] = payment.credit
+    estimated = _advantages(resolved, [payment, *others]) if records else None
+    if estimated:
+        columns["advantage" if resolved.whiten == "none" else "advantage before whitening"] = estimated
     if as_json:
         figures: dict[str, Any] = {"step_rewards": payment.steps, "terminal_reward": payment.terminal}
+        if payment.credit is not None:
+            figures["step_credit"] = payment.credit
         if records:
             figures |= {"steps": facts.steps, "step_scores": facts.step_scores, title.replace(" ", "_") + "s": returns}
-            figures["advantages"] = columns.get("advantage", None if payment.steps else [])
+            figures["advantages"] = estimated if payment.steps else []
         print(json.dumps(figures))
     else:
         _print(facts, payment, columns, with_text=records is not None)
@@ -103,7 +109,9 @@ def _from_records(
     elif resolved.shaping.advantage.estimator in GROUP_ESTIMATORS:
         group += [other for other in others if other.step_scores is not None or not resolved.shaping.needs_prm]
     try:
-        facts = [facts_of(solution, task, bool(resolved.shaping.terminal.outcome_weight)) for solution in group]
+        facts = [facts_of(solution, task, resolved.shaping.needs_outcome) for solution in group]
+        if is_a_sample:  # PPO has recorded the tokens, by which it weighed the steps.
+            facts[0] = replace(facts[0], step_ends=(chosen.model_extra or {}).get("step_ends"))
         return facts[0], pay(resolved.shaping, facts)
     except (ConfigError, DataError, RewardError) as error:
         raise DataError(f"{source}, row {row}: {error}") from None
@@ -117,18 +125,23 @@ def _returns(payment: Payment, gamma: float) -> list[float]:
 
 
 def _advantages(resolved: Resolved, group: list[Payment]) -> list[float] | None:
-    """Returns the first response's advantages, before KL and whitening. A critic's values are taken to be 0."""
-    shaping, values = resolved.shaping, resolved.values
-    estimator = values["advantage.estimator"]
-    if estimator in ("gae", "reinforce"):
-        rate = values["advantage.gamma"] * values["advantage.lambda"]
-        if rate == 1 or resolved.clock == "step":
-            return _returns(group[0], rate)
+    """Returns the first response's advantages, before KL and whitening. None if the records cannot tell them."""
+    shaping, own = resolved.shaping, group[0]
+    estimator, gamma = resolved.values["advantage.estimator"], resolved.values["advantage.gamma"]
+    if own.credit is not None:  # The estimator then has the terminal rewards alone, and the credit is added.
+        without_steps = [Payment([0.0] * len(each.steps), each.terms) for each in group]
+        estimated = _advantages(resolved, without_steps)
+        return estimated and [round(value + credit, 6) for value, credit in zip(estimated, own.credit, strict=True)]
+    if estimator == "gae":
+        lacking = "a critic's values"
+    elif estimator == "reinforce":
+        if gamma == 1 or resolved.clock == "step":
+            return _returns(own, gamma)
         lacking = "the tokens, on the token clock"
     elif estimator in GROUP_ESTIMATORS and len(group) > 1:
-        steps, terminals = [own.steps for own in group], [own.terminal for own in group]
+        steps, terminals = [each.steps for each in group], [each.terminal for each in group]
         rewards = baselines.with_baseline(estimator, shaping.baseline or "total", steps, terminals)[0]
-        return [round(value, 6) for value in baselines.returns(rewards)[: len(steps[0])]]
+        return [round(value, 6) for value in baselines.returns(rewards)[: len(own.steps)]]
     else:
         lacking = "other records with the same id" if estimator in GROUP_ESTIMATORS else "a whole batch"
     logger.info("There are no advantages to show: %s needs %s.", estimator, lacking)

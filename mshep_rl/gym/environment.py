@@ -140,7 +140,11 @@ class MathSteps(gymnasium.Env[str, str]):
 
 
 def _read(source: str, task: Task) -> list[Problem]:
-    return read_problems(source, need_answers=True, reading=Reading().for_task(task))
+    """Leaves out the rows with no gold answer, which the reader reports. MATH's training set has two."""
+    problems = [row for row in read_problems(source, reading=Reading().for_task(task)) if task.can_check(row)]
+    if not problems:
+        raise DataError(f"no row of {source} has a gold answer")
+    return problems
 
 
 _read_once = cache(_read)  # The lab and the hub do not change, and a vector asks for them many times.

@@ -39,8 +39,11 @@ class UnicodeText(spaces.Text):
         return f"UnicodeText({self.max_length})"
 
 
-class _SharedTexts(Sequence[str]):
-    """`AsyncVectorEnv` reads its shared memory once, and expects a live view, of which it hands out deep copies."""
+class _SharedTexts(Sequence[str], tuple):
+    """`AsyncVectorEnv` reads its shared memory once, and expects a live view, which it hands out or copies.
+
+    It is a tuple only so that the vector's space holds it. Its items come from the shared memory.
+    """
 
     def __init__(self, slots: list[tuple[Any, Any]]) -> None:
         self._slots = slots
@@ -54,8 +57,18 @@ class _SharedTexts(Sequence[str]):
         size, buffer = self._slots[index]
         return buffer[: size.value].decode()
 
-    def __deepcopy__(self, _: Any) -> tuple[str, ...]:
-        return tuple(self)
+    def __eq__(self, other: object) -> bool:
+        return tuple(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
+
+    def __reduce__(self) -> tuple[type, tuple[list[str]]]:
+        """A copy is a plain tuple."""
+        return tuple, (list(self),)
 
 
 @create_shared_memory.register(UnicodeText)

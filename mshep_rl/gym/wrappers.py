@@ -1,6 +1,9 @@
 """Wrappers that ask a reward model, and one that pays a shaping config."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, SupportsFloat
 
@@ -9,10 +12,10 @@ from gymnasium.utils import RecordConstructorArgs
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.scoring.card import Kind
-from mshep_rl.scoring.loading import ScorerSource, describe_scorer, load_scorer
+from mshep_rl.scoring.loading import ScorerSource, describe_scorer, load_scorer, score_kind
 from mshep_rl.scoring.windows import for_task
-from mshep_rl.shaping import Facts, Shaping, load_shaping, pay
-from mshep_rl.shaping.settings import Terminal
+from mshep_rl.shaping import Facts, Payment, Shaping, load_shaping, pay
+from mshep_rl.shaping.settings import ScoreKind, Terminal
 
 Env = gymnasium.Env[str, str]
 Transition = tuple[str, SupportsFloat, bool, bool, dict[str, Any]]
@@ -61,6 +64,10 @@ class PrmReward(_Scoring):
     kind: Kind = "prm"
     asks_prm = True
 
+    @property
+    def score_kind(self) -> ScoreKind | None:
+        return score_kind(self._model)
+
     def step(self, action: str) -> Transition:
         observation, reward, terminated, truncated, info = self.env.step(action)
         scores = self._score(info)
@@ -85,7 +92,8 @@ class OrmReward(_Scoring):
 class ShapedReward(_Paying):
     """Replaces the reward by what a shaping config gives in PPO, without the KL term, which needs a policy.
 
-    The last `info` holds `step_rewards` and `terminal_reward`.
+    The last `info` holds `step_rewards` and `terminal_reward`, and `action_rewards`, which gives each action of the
+    episode the rewards of the steps that it ended. Train on those if the shaping pays at the end, as `blame` does.
 
     >>> env = ShapedReward(gymnasium.make("mshep_rl:MathSteps-v0"), Shaping(terminal={"outcome_weight": 2}))
     >>> _ = env.reset(options={"problem": "1 + 2?", "answer": 3})
@@ -102,14 +110,22 @@ class ShapedReward(_Paying):
         for kind in self.shaping.reward_models:
             if not env.has_wrapper_attr(f"asks_{kind}"):
                 raise ConfigError(f"this shaping config needs the wrapper {kind.capitalize()}Reward inside it")
+        if self.shaping.needs_prm:
+            self.shaping.check_scores(env.get_wrapper_attr("score_kind"))
         names = self.shaping.step.needing("later steps")
         self.pays_at_end = bool(names)
-        if names:
+        if names and self.shaping.steps_change_the_total:
             gymnasium.logger.warn(f"{', '.join(names)} needs later steps, so step rewards are paid at the end.")
         self._steps_alone = self.shaping.model_copy(update={"terminal": Terminal()})
 
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
+        self._lengths: list[int] = []
+        """The length of the response after each action, without the spaces that it ends in."""
+        return super().reset(seed=seed, options=options)
+
     def step(self, action: str) -> Transition:
         observation, _, terminated, truncated, info = self.env.step(action)
+        self._lengths.append(len("".join(info["steps"]).rstrip()))
         facts = Facts(info["steps"], False, False, info.get("step_scores"))
         if terminated or truncated:
             # A wrapper such as `TimeLimit` may have ended it, and then the environment has given no verdict.
@@ -117,7 +133,20 @@ class ShapedReward(_Paying):
                 facts, correct=info.get("correct", False), answered=terminated, orm_score=info.get("orm_score")
             )
             (payment,) = pay(self.shaping, [facts])
-            total, info = payment.total, info | {"step_rewards": payment.steps, "terminal_reward": payment.terminal}
+            total = payment.total
+            info = info | {
+                "step_rewards": payment.steps,
+                "terminal_reward": payment.terminal,
+                "action_rewards": self._by_action(facts.steps, payment),
+            }
         else:
             total = 0.0 if self.pays_at_end else pay(self._steps_alone, [facts])[0].total
         return observation, self._raise_total_to(total), terminated, truncated, info
+
+    def _by_action(self, steps: Sequence[str], payment: Payment) -> list[float]:
+        """Gives each action the rewards of the steps whose text it completed, and the last the terminal one too."""
+        rewards = [0.0] * len(self._lengths)
+        for text, reward in zip(accumulate(steps), payment.steps, strict=True):
+            rewards[bisect_left(self._lengths, len(text.rstrip()))] += reward
+        rewards[-1] += payment.terminal
+        return rewards

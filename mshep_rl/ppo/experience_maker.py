@@ -1,5 +1,6 @@
 """Pays the step rewards. Stock `compute_reward` (models/utils.py) can only put one scalar on the last token."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,9 @@ class StepExperienceMaker(RemoteExperienceMaker):
         for group in self._groups(self.rollouts):
             if len({rollout.problem for rollout in group}) > 1:
                 raise RewardError("OpenRLHF put responses to different problems in one group")
+            facts = [replace(rollout.facts, step_ends=rollout.step_ends) for rollout in group]
             try:
-                self.payments += pay(self.args.mshep.resolved.shaping, [rollout.facts for rollout in group])
+                self.payments += pay(self.args.mshep.resolved.shaping, facts)
             except RewardError as error:
                 raise type(error)(f"{error} (in a response to {group[0].problem[:60]!r})") from error
         for sample, rollout, payment in zip(rollout_samples, self.rollouts, self.payments, strict=True):
@@ -58,8 +60,10 @@ class StepExperienceMaker(RemoteExperienceMaker):
         from_stock = layout.gather(self._stock_rewards)
         paid = from_stock.sum(axis=1, dtype=float) + self.kl_ctl.value * kls
         self._paid_by_stock: list[float] = paid[np.argsort(layout.order)].tolist()
-        rewards = from_stock + self._step_rewards(layout.order, layout.mask)
+        step_rewards, credit = self._with_credit(self._step_rewards(layout.order, layout.mask), layout)
+        rewards = from_stock + step_rewards
         estimated, returns = self._estimate(rewards, layout, experiences)
+        estimated = advantages.whiten(estimated + credit, layout.mask, self.args.mshep.resolved.whiten)
         totals = torch.from_numpy(rewards.sum(axis=1)).split([len(batch.index) for batch in experiences])
         for batch, *made in zip(experiences, layout.scatter(estimated), layout.scatter(returns), totals, strict=True):
             batch.advantages, batch.returns, batch.info["return"] = made
@@ -86,8 +90,23 @@ class StepExperienceMaker(RemoteExperienceMaker):
             ends = [own or [int(last)] for own, last in zip(ends, last_tokens, strict=True)]
         return advantages.on_tokens([rewards[i] for i in order], [ends[i] for i in order], mask)
 
+    def _with_credit(self, step_rewards: Array, layout: "_Layout") -> tuple[Array, Array]:
+        """Returns the step rewards that the estimator gets, and the term that is added to its advantages.
+
+        Together they give each step the credit that its payment states. Rewards alone cannot blame a first step. And a
+        discount would distort them, so under one they stay out of the estimator.
+        """
+        credits = [self.payments[index].credit for index in layout.order]
+        if all(credit is None for credit in credits):
+            return step_rewards, np.zeros_like(step_rewards)
+        ends = [self.rollouts[index].step_ends for index in layout.order]
+        due = advantages.over_steps([credit or [] for credit in credits], ends, layout.mask)
+        if self.args.algo.advantage.gamma * self.args.algo.advantage.lambd < 1:
+            return np.zeros_like(step_rewards), due
+        return step_rewards, due - advantages.discounted_returns(step_rewards, 1.0)
+
     def _estimate(self, rewards: Array, layout: "_Layout", experiences: list[Any]) -> tuple[Array, Array]:
-        """The advantages, and the returns that a critic learns."""
+        """Returns the advantages before whitening, and the returns that a critic learns."""
         resolved: Resolved = self.args.mshep.resolved
         settings, ends = self.args.algo.advantage, [self.rollouts[index].step_ends for index in layout.order]
         gamma = advantages.rate(settings.gamma, resolved.clock, ends, layout.mask)
@@ -111,7 +130,7 @@ class StepExperienceMaker(RemoteExperienceMaker):
                 values=None if values is None else values[rows],
             )
             estimated = user_estimator.estimate(name, batch)[layout.order]
-        return advantages.whiten(estimated, layout.mask, resolved.whiten), returns
+        return estimated, returns
 
     def _record_adjustments(self, experiences: list[Any], kl: float) -> None:
         penalised, count = torch.cat([batch.rewards for batch in experiences]), len(self.payments)

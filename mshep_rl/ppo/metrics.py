@@ -62,6 +62,7 @@ def _record(rollout: Rollout, payment: Payment) -> dict[str, Any]:
         "score": facts.orm_score,
         "step_ends": rollout.step_ends,
         "step_rewards": payment.steps,
+        **({} if payment.credit is None else {"step_credit": payment.credit}),
         "terminal_reward": payment.terminal,
         ANSWER_AS_GIVEN: True,  # It has been read once already.
     }

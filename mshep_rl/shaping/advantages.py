@@ -25,6 +25,15 @@ def on_tokens(rewards: Sequence[Sequence[float]], ends: Sequence[Sequence[int]],
     return paid
 
 
+def over_steps(values: Sequence[Sequence[float]], ends: Sequence[Sequence[int]], mask: Mask) -> Array:
+    """Gives every token the value of the step that it is in."""
+    spread = np.zeros(mask.shape, np.float32)
+    for tokens, row, row_ends in zip(spread, values, ends, strict=True):
+        if len(row):
+            tokens[: row_ends[-1] + 1] = np.repeat(row, np.diff([-1, *row_ends]))
+    return spread
+
+
 def rate(value: float, clock: Clock, ends: Sequence[Sequence[int]], mask: Mask) -> Rate:
     """The step clock applies γ or λ only on leaving a step's last token, and 1 inside a step."""
     if clock == "token" or value == 1:

@@ -1,5 +1,6 @@
 """Process advantage verifiers (Setlur et al., arXiv 2410.08146): a step is credited with a prover's advantage."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from statistics import fmean
 from typing import Annotated, Literal
@@ -8,7 +9,7 @@ from pydantic import Field
 
 from mshep_rl.config import SampleCount
 from mshep_rl.errors import ConfigError
-from mshep_rl.shaping.transform import Needs, OnProbabilities, Texts
+from mshep_rl.shaping.transform import Needs, OnProbabilities, Response
 
 
 class Pav(OnProbabilities):
@@ -27,9 +28,9 @@ class Pav(OnProbabilities):
         return "a group" if self.start == "group_mean" else "later steps"
 
     def __call__(self, x: list[float]) -> list[float]:
-        return self.on_group([x])[0]
+        return self.on_group([x], ())[0]
 
-    def on_group(self, group: list[list[float]], texts: Texts = None) -> list[list[float]]:
+    def on_group(self, group: list[list[float]], responses: Sequence[Response]) -> list[list[float]]:
         start = self.start
         if start == "group_mean":
             if len(group) < 2:

@@ -33,7 +33,8 @@ class Resolved:
 
     @property
     def values(self) -> dict[str, Any]:
-        return _flat(self.shaping)
+        """The values that shape a reward. `step.scores` only refuses a scorer."""
+        return _flat(self.shaping, exclude={"step": {"scores"}})
 
     @property
     def clock(self) -> Clock:
@@ -106,8 +107,8 @@ def resolve(
             warnings.append(f"{key} {values[key]} has no effect: the estimator {estimator} does not use it.")
             values[key], sources[key] = 1.0, f"{estimator} does not use it"
 
-    if shaping.needs_prm and estimator in GROUP_ESTIMATORS and not shaping.advantage.baseline:
-        values["advantage.baseline"] = "pooled" if estimator == "group_norm" else "total"
+    if shaping.steps_change_the_total and estimator in GROUP_ESTIMATORS and not shaping.advantage.baseline:
+        values["advantage.baseline"] = "total"
         sources["advantage.baseline"] = "default"
 
     tree: dict[str, Any] = {}
@@ -122,9 +123,8 @@ def _likely_mistakes(shaping: Shaping) -> list[str]:
     z_scored = shaping.baseline == "pooled"
     before_log = set(names[: names.index("log")] if "log" in names else ())
     notes = {
-        f"advantage.baseline has no effect: it is for step rewards under {', '.join(GROUP_ESTIMATORS)}.": (
-            shaping.advantage.baseline and not shaping.baseline
-        ),
+        f"advantage.baseline has no effect: it is for step rewards under {', '.join(GROUP_ESTIMATORS)}, "
+        "and blame needs none.": shaping.advantage.baseline and not shaping.baseline,
         "refund gives no step any credit without discounting: it needs gae with advantage.lambda below 1.": (
             names[-1:] == ["refund"] and shaping.advantage.gamma == shaping.advantage.lambda_ == 1
         ),

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 
 from mshep_rl.errors import RewardError
 from mshep_rl.shaping.settings import Shaping, Step, Terminal
-from mshep_rl.shaping.transform import Texts
+from mshep_rl.shaping.transform import Response
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,15 @@ class Facts:
     """This and `step_scores` are None if that scorer was not asked."""
     outcome: float | None = None
     """What a user's reward function gave the response. None takes 1 for a right answer, and else 0."""
+    step_ends: Sequence[int] | None = None
+    """For each step, the index in the response of its last token. None if the caller has no tokens."""
+
+    @property
+    def step_lengths(self) -> list[int]:
+        """The tokens of each step, or else its characters."""
+        if self.step_ends is None:
+            return [max(len(step), 1) for step in self.steps]
+        return [end - before for before, end in pairwise([-1, *self.step_ends])]
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,8 @@ class Payment:
     """One reward a step."""
     terms: dict[str, float]
     """The parts of the terminal reward: `outcome`, `orm` and `no_answer`."""
+    credit: list[float] | None = None
+    """Under `blame`, what PPO adds to each step's advantage. Unlike the rewards, it can blame the first step."""
 
     @property
     def terminal(self) -> float:
@@ -42,21 +53,34 @@ class Payment:
 
 def pay(shaping: Shaping, group: Sequence[Facts]) -> list[Payment]:
     """Returns the rewards of the responses to one problem. PPO, Gymnasium and `mshep shape` all call this."""
+    rewards: list[list[float]] = [[0.0] * len(facts.steps) for facts in group]
+    credits: list[list[float] | None] = [None] * len(group)
     if shaping.needs_prm:
-        scores = [_one_score_a_step(facts) for facts in group]
-        rewards = group_step_rewards(shaping.step, scores, [facts.steps for facts in group])
-    else:
-        rewards = [[0.0] * len(facts.steps) for facts in group]
+        headroom = shaping.terminal.for_a_right_answer / shaping.step.weight
+        responses = [Response(facts.step_lengths, facts.steps, facts.correct, headroom) for facts in group]
+        rewards, credits = _shaped(shaping.step, [_one_score_a_step(facts) for facts in group], responses)
     payments = []
-    for steps, facts in zip(rewards, group, strict=True):
+    for steps, credit, facts in zip(rewards, credits, group, strict=True):
         outcome = float(facts.correct) if facts.outcome is None else facts.outcome
-        payments.append(Payment(steps, terminal_terms(shaping.terminal, outcome, facts.answered, facts.orm_score)))
+        terms = terminal_terms(shaping.terminal, outcome, facts.answered, facts.orm_score)
+        payments.append(Payment(steps, terms, credit))
     return payments
 
 
-def group_step_rewards(step: Step, scores: Sequence[Sequence[float]], texts: Texts = None) -> list[list[float]]:
-    """Returns one reward for each step score of each response to one problem."""
+def group_step_rewards(
+    step: Step, scores: Sequence[Sequence[float]], texts: Sequence[Sequence[str]] | None = None
+) -> list[list[float]]:
+    """Returns one reward for each step score of each response to one problem. For `blame`, call `pay`."""
+    responses = [Response([1] * len(row), texts[k] if texts else None) for k, row in enumerate(scores)]
+    return _shaped(step, scores, responses)[0]
+
+
+def _shaped(
+    step: Step, scores: Sequence[Sequence[float]], responses: Sequence[Response]
+) -> tuple[list[list[float]], list[list[float] | None]]:
+    """Returns each response's step rewards, and the credit that the last transform gives its steps."""
     group = [[_finite(score, "a step score") for score in row] for row in scores]
+    credits: list[list[float] | None] = [None] * len(group)
     # A config may take probabilities out of their range on purpose, as `clip` before `center` does.
     from_probabilities = _first_outside_0_to_1(group) is None
     for transform in step.transforms:
@@ -66,8 +90,13 @@ def group_step_rewards(step: Step, scores: Sequence[Sequence[float]], texts: Tex
                 f"the transform {transform.type} needs values from 0 to 1, and {outside} is not a probability: "
                 "have the scorer return probabilities, or use another transform"
             )
-        group = transform.on_group(group, texts)
-    return [[step.weight * value + 0.0 for value in x] for x in group]  # Adding 0.0 turns -0.0 into 0.0.
+        credits = [transform.credit(x, response) for x, response in zip(group, responses, strict=True)]
+        group = transform.on_group(group, responses)
+
+    def weighted(x: list[float]) -> list[float]:
+        return [step.weight * value + 0.0 for value in x]  # Adding 0.0 turns -0.0 into 0.0.
+
+    return [weighted(x) for x in group], [None if x is None else weighted(x) for x in credits]
 
 
 def step_rewards(step: Step, scores: Sequence[float]) -> list[float]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
 from mshep_rl import config, user_code
+from mshep_rl.errors import ConfigError
 from mshep_rl.shaping.transform import Needs
 from mshep_rl.shaping.transforms import BUILT_IN, Transform, UserTransform
 
@@ -16,6 +17,13 @@ Whiten = Literal["full", "center", "none"]
 Baseline = Literal["total", "by_step", "pooled"]
 GROUP_ESTIMATORS = ("rloo", "reinforce_baseline", "dr_grpo", "group_norm")
 """Those that take their baseline from the other responses to the same prompt."""
+ScoreKind = Literal["probabilities", "log_ratios", "advantages"]
+_GIVES: dict[ScoreKind, tuple[str, str]] = {
+    "probabilities": ("an ordinary PRM gives probabilities", "default"),
+    "log_ratios": ("an implicit PRM gives log-ratios", "implicit"),
+    "advantages": ("Monte-Carlo values are advantages", "monte-carlo"),
+}
+"""For each kind of step score: what gives it, and the shipped config that suits it."""
 
 
 class Step(config.Config):
@@ -23,6 +31,8 @@ class Step(config.Config):
     """The factor on every step reward. With no `step` block it is 0."""
     transforms: tuple[Transform, ...] = ()
     """What turns step scores into rewards, in order."""
+    scores: ScoreKind | None = config.added_key(None)
+    """The kind of step score that the config is meant for. A scorer of another kind is refused."""
 
     @field_validator("transforms", mode="before")
     @classmethod
@@ -54,6 +64,11 @@ class Terminal(config.Config):
     no_answer: float = 0.0
     """Added if the response was cut off or states no answer."""
 
+    @property
+    def for_a_right_answer(self) -> float:
+        """The most that a right answer earns over a wrong one."""
+        return self.outcome_weight + self.orm_weight
+
 
 class Kl(config.Config):
     """Here and in `Advantage`, None leaves a value to OpenRLHF's flag, or else to its default in `resolve`."""
@@ -78,7 +93,7 @@ class Advantage(config.Config):
     whiten: Whiten | None = None
     """How a batch's advantages are normalised. None does what OpenRLHF does for the estimator."""
     baseline: Baseline | None = config.added_key(None)
-    """What a group's estimator subtracts from step rewards. None is `pooled` for `group_norm`, and else `total`."""
+    """What a group's estimator subtracts from step rewards. None is `total`. `blame` needs none."""
 
     @field_validator("estimator", mode="before")
     @classmethod
@@ -110,13 +125,29 @@ class Shaping(config.Config):
     @model_validator(mode="after")
     def _the_estimator_sees_step_rewards(self) -> "Shaping":
         estimator = self.advantage.estimator
-        if self.needs_prm and estimator == "flash_reinforce":
+        if self.steps_change_the_total and estimator == "flash_reinforce":
             raise ValueError(
                 "the baseline of the estimator flash_reinforce would ignore step rewards: "
-                "use reinforce with advantage.whiten=center, which also subtracts a mean over the batch"
+                "use blame, or reinforce with advantage.whiten=center, which also subtracts a mean over the batch"
             )
         if self.advantage.baseline == "pooled" and estimator in GROUP_ESTIMATORS and estimator != "group_norm":
             raise ValueError(f"advantage.baseline=pooled is a z-score, so it needs group_norm, not {estimator}")
+        return self
+
+    @model_validator(mode="after")
+    def _blame_has_an_outcome_to_share_out(self) -> "Shaping":
+        for place, transform in enumerate(self.step.transforms, 1):
+            if not (self.needs_prm and transform.needs_outcome):
+                continue
+            if place < len(self.step.transforms):
+                raise ValueError(f"{transform.type} must be the last transform, or its rewards would not add up to 0")
+            if self.step.weight < 0:
+                raise ValueError(f"{transform.type} needs a positive step.weight, or it would reward the worst steps")
+            if self.terminal.for_a_right_answer <= 0:
+                raise ValueError(
+                    f"{transform.type} only shares out a response's outcome, so it needs terminal.outcome_weight. "
+                    "For step rewards alone, use the transform clip"
+                )
         return self
 
     @property
@@ -124,12 +155,29 @@ class Shaping(config.Config):
         """Whether its transforms suit only scores from 0 to 1. A clip at 0.5 makes nearly any log-ratio a penalty."""
         return any(each.needs_probabilities or getattr(each, "at", None) == 0.5 for each in self.step.transforms)
 
+    def check_scores(self, kind: ScoreKind | None) -> None:
+        """Refuses step scores of a kind that the config is not meant for. None stands for a kind that is not known."""
+        wanted = self.step.scores or ("probabilities" if self.expects_probabilities else None)
+        if self.needs_prm and kind and wanted and kind != wanted:
+            source, suitable = _GIVES[kind]
+            raise ConfigError(f"{source}, not {wanted.replace('_', '-')}: use the shaping config {suitable}")
+
+    @property
+    def needs_outcome(self) -> bool:
+        """Whether a reward depends on the answer being right."""
+        return bool(self.terminal.outcome_weight) or (self.needs_prm and not self.steps_change_the_total)
+
+    @property
+    def steps_change_the_total(self) -> bool:
+        """Whether a response's step rewards can add up to anything but 0."""
+        return self.needs_prm and not any(transform.needs_outcome for transform in self.step.transforms)
+
     @property
     def baseline(self) -> Baseline | None:
-        """The baseline in effect. Without step rewards, OpenRLHF's own estimator needs none of ours."""
-        if not self.needs_prm or self.advantage.estimator not in GROUP_ESTIMATORS:
+        """The baseline in effect. While the total is the terminal reward, OpenRLHF's own is enough."""
+        if not self.steps_change_the_total or self.advantage.estimator not in GROUP_ESTIMATORS:
             return None
-        return self.advantage.baseline or ("pooled" if self.advantage.estimator == "group_norm" else "total")
+        return self.advantage.baseline or "total"
 
     @property
     def needs_prm(self) -> bool:
@@ -151,6 +199,22 @@ class Shaping(config.Config):
         if self.advantage.user_estimator:
             names.append(self.advantage.user_estimator)
         return names
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return self.identity_under(self.advantage.estimator)
+
+    def identity_under(self, estimator: str | None) -> dict[str, Any]:
+        """Returns the values that shape a reward, in the form that earlier releases saved for the same rewards.
+
+        They left out the baseline `pooled`, which was the default of `group_norm`.
+        """
+        identity = self.model_dump(by_alias=True, exclude={"step": {"scores"}})
+        if self.advantage.baseline == "pooled":
+            del identity["advantage"]["baseline"]
+        elif estimator == "group_norm" and self.steps_change_the_total:
+            identity["advantage"].setdefault("baseline", "total")
+        return identity
 
     def as_written(self) -> dict[str, Any]:
         """Returns only the keys that were given, so that a saved copy still tells them from defaults."""

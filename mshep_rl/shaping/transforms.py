@@ -17,11 +17,12 @@ from pydantic import (
     model_validator,
 )
 
-from mshep_rl import user_code
+from mshep_rl import time_limit, user_code
 from mshep_rl.errors import ConfigError
+from mshep_rl.shaping.blame import Blame
 from mshep_rl.shaping.pav import Pav
 from mshep_rl.shaping.pooling import solution_score
-from mshep_rl.shaping.transform import BaseTransform, LooksAhead, Needs, OnProbabilities, Texts
+from mshep_rl.shaping.transform import BaseTransform, LooksAhead, Needs, OnProbabilities, Response
 
 
 class Center(OnProbabilities):
@@ -71,9 +72,9 @@ class Clip(BaseTransform):
         return "a group" if self.at == "group_mean" else "earlier steps"
 
     def __call__(self, x: list[float]) -> list[float]:
-        return self.on_group([x])[0]
+        return self.on_group([x], ())[0]
 
-    def on_group(self, group: list[list[float]], texts: Texts = None) -> list[list[float]]:
+    def on_group(self, group: list[list[float]], responses: Sequence[Response]) -> list[list[float]]:
         at = group_mean(group) if self.at == "group_mean" else self.at
         return [[min(value - at, 0.0) for value in x] for x in group]
 
@@ -188,10 +189,10 @@ class UserTransform(BaseTransform):
                 raise ConfigError(f"{self.type} reads the text of the steps, but only their scores were given")
             options["steps"] = list(steps)
         with user_code.blame(self.type, f"the step values {x}"):
-            return user_code.one_number_a_step(function(list(x), **options), len(x))
+            return user_code.one_number_a_step(time_limit.call(self.type, function, list(x), **options), len(x))
 
-    def on_group(self, group: list[list[float]], texts: Texts = None) -> list[list[float]]:
-        return [self(x, texts[k] if texts else None) if x else [] for k, x in enumerate(group)]
+    def on_group(self, group: list[list[float]], responses: Sequence[Response]) -> list[list[float]]:
+        return [self(x, response.steps) if x else [] for x, response in zip(group, responses, strict=True)]
 
 
 def _tag(transform: Any) -> str | None:
@@ -200,7 +201,8 @@ def _tag(transform: Any) -> str | None:
 
 
 Transform = Annotated[
-    Annotated[Center, Tag("center")]
+    Annotated[Blame, Tag("blame")]
+    | Annotated[Center, Tag("center")]
     | Annotated[Log, Tag("log")]
     | Annotated[Threshold, Tag("threshold")]
     | Annotated[Clip, Tag("clip")]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mshep_rl import user_code
+from mshep_rl import time_limit, user_code
 from mshep_rl.shaping.advantages import Array, Mask, Rate
 
 
@@ -35,7 +35,7 @@ def estimate(name: str, batch: RolloutBatch) -> Array:
     """Returns the function's advantages, with 0 in the padding."""
     function, mask = user_code.find(name), batch.mask.copy()
     with user_code.blame(name, f"a batch of {len(mask)} responses"):
-        advantages = np.asarray(function(batch), np.float32)
+        advantages = np.asarray(time_limit.call(name, function, batch), np.float32)
         if advantages.shape != mask.shape:
             raise ValueError(f"it must return an array of the shape {mask.shape}, not {advantages.shape}")
         if broken := np.flatnonzero((~np.isfinite(advantages) & mask).any(axis=1)).tolist():

@@ -1,6 +1,5 @@
-# What the launcher pays if no config is named. It equals `clip`, whose step rewards are never positive.
-# On the lab's validation problems, no other config beat it by more than the seeds' noise (docs/results.md).
+# What is paid if no config is named. It equals `blame`: the answer decides a response's total, and the PRM which steps are blamed.
 step:
-  weight: 1.0
-  transforms: [{type: clip, at: 0.5}]
+  weight: 2.0
+  transforms: [{type: blame, at: 0.5}]
 terminal: {outcome_weight: 1.0}

@@ -101,6 +101,8 @@ def test_against_the_naive_reference(in_process, estimator, clock, whiten):
             "kl": {"coef": 0.3},
             "advantage": {"estimator": estimator, "gamma": gamma, "lambda": lambda_, "clock": clock, "whiten": whiten},
         }
+        if estimator == "group_norm":
+            config["advantage"]["baseline"] = "pooled"
         responses = random_batch(rng)
         groups = [responses[start : start + GROUP] for start in range(0, len(responses), GROUP)]
         rewards = [row for group in groups for row in naive.token_rewards(config, group, CLIP)]
@@ -108,6 +110,31 @@ def test_against_the_naive_reference(in_process, estimator, clock, whiten):
         _, advantages, returns = made(in_process, "ours", in_process.parse(config, FLAGS), responses)
         assert_close(returns, [row for _, row in due])
         assert_close(advantages, naive.whiten([row for row, _ in due], whiten))
+
+
+@pytest.mark.parametrize("extra", ["", "--algo.advantage.gamma 0.9 --algo.advantage.lambd 0.8"])
+@pytest.mark.parametrize("weight", [2, 9])
+@pytest.mark.parametrize(
+    "estimator", ["gae", "reinforce", "group_norm", "rloo", "reinforce_baseline", "dr_grpo", "flash_reinforce"]
+)
+def test_blame_adds_its_credit_to_the_outcomes_advantage_under_every_estimator(in_process, estimator, weight, extra):
+    responses, flags = random_batch(random.Random(estimator)), f"{FLAGS} --algo.advantage.estimator {estimator} {extra}"
+    for response in responses[:GROUP]:  # A group whose totals are all equal must be blamed too.
+        response.correct = False
+    outcome = {"terminal": {"outcome_weight": 1}, "advantage": {"whiten": "none"}}
+    blame = outcome | {"step": {"weight": weight, "transforms": [{"type": "blame"}]}}
+    plain, blamed = (made(in_process, "ours", in_process.parse(own, flags), responses)[1] for own in (outcome, blame))
+    gained = [[after - before for before, after in zip(*rows, strict=True)] for rows in zip(plain, blamed, strict=True)]
+    assert_close(gained, [naive.blame(response, weight, 1) for response in responses])
+    assert min(map(min, gained)) < -0.1
+
+
+def test_group_norm_subtracts_the_groups_total_unless_another_baseline_is_named(in_process):
+    responses, flags = random_batch(random.Random(0)), f"{FLAGS} --algo.advantage.estimator group_norm"
+    named = {"step": {}, "advantage": {"baseline": "total"}}
+    assert_close(
+        *(made(in_process, "ours", in_process.parse(own, flags), responses)[1] for own in ({"step": {}}, named))
+    )
 
 
 @pytest.mark.parametrize("baseline", ["total", "by_step"])

@@ -70,7 +70,7 @@ def test_token_rewards_fall_on_each_steps_last_token_however_the_ids_are_padded(
     with pytest.raises(ConfigError, match="needs `correct`"):
         mshep_rl.token_rewards(tokenizer, [ids] * 2, scores, "clip")
     with pytest.raises(RewardError, match="1 step scores for 2 steps"):
-        mshep_rl.token_rewards(tokenizer, [ids], [[0.5]])
+        mshep_rl.token_rewards(tokenizer, [ids], [[0.5]], correct=[True])
 
 
 SCRIPT = """

@@ -16,7 +16,7 @@ from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.ppo import monte_carlo
 from mshep_rl.scoring import implicit
 from mshep_rl.shaping import Facts, baselines, load_shaping, pay, resolve
-from tests.helpers import mshep, stage_of
+from tests.helpers import mshep
 
 STEPS, OUTCOMES = [(0.4, -0.2), (0.1, 0.1, -0.5), (0.3,)], [1, 0, 1]
 
@@ -26,7 +26,7 @@ STEPS, OUTCOMES = [(0.4, -0.2), (0.1, 0.1, -0.5), (0.3,)], [1, 0, 1]
     [
         ("rloo", "total", 1, [[0.7, 0.3], [-1.55, -1.65, -1.75], [0.85]]),
         ("rloo", "by_step", 1, [[0.7, 1.0], [-1.55, -0.8, -0.5], [0.85]]),
-        ("group_norm", None, 0, [[0.4008, -0.7014], [-1.2024, -1.4028, -1.6032], [0.8016]]),
+        ("group_norm", "pooled", 0, [[0.4008, -0.7014], [-1.2024, -1.4028, -1.6032], [0.8016]]),
     ],
 )
 def test_mshep_shape_gives_a_records_advantages(estimator, baseline, outcome_weight, expected, tmp_path):
@@ -146,9 +146,20 @@ def test_an_implicit_prm_learns_from_outcomes_which_step_is_to_blame(lab_model, 
     assert first_is_bad[0] < right[0] - 0.1 and sum(first_is_bad) < 0 < sum(right)
 
 
-def test_a_scorer_and_a_shaping_that_do_not_fit_are_refused_or_warned_of():
-    with pytest.raises(ConfigError, match=r"use ppo\.shaping=implicit"):
-        load_recipe("lab", ["prm.encoding.readout=implicit"])
-    plan = stage_of(load_recipe("lab", ["ppo.shaping=monte-carlo"]), "ppo").launcher_plan()
-    assert any("That suits Monte-Carlo values" in warning for warning in plan.warnings)
+@pytest.mark.parametrize(
+    ("keys", "suitable"),
+    [
+        (["prm.encoding.readout=implicit"], "implicit"),
+        (["ppo.shaping=implicit"], "default"),
+        (["ppo.shaping=monte-carlo"], "default"),
+        (["ppo.completions=4"], "monte-carlo"),
+        (["ppo.shaping=implicit", "ppo.oracle=true"], "default"),
+    ],
+)
+def test_a_recipe_whose_scorer_and_shaping_do_not_fit_is_refused(keys, suitable):
+    with pytest.raises(ConfigError, match=f"use the shaping config {suitable}"):
+        load_recipe("lab", keys)
+
+
+def test_refund_without_a_discount_is_warned_of():
     assert "no step any credit" in resolve(load_shaping("clip-refund"), {}, {"advantage.lambda": 1}).warnings[0]

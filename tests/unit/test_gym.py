@@ -118,6 +118,27 @@ def test_in_a_vector(problems, mode):
         envs.close()
 
 
+def test_observations_that_are_not_copied_stay_in_their_space(problems):
+    options = {"context": "fork", "copy": False}
+    envs = gymnasium.make_vec(ID, 2, "async", options, task="gsm8k", problems=problems)
+    try:
+        observations, _ = envs.reset(seed=0)
+        first = tuple(observations)
+        assert observations in envs.observation_space and observations == first and len(first) == 2
+        assert envs.step(("a", "b"))[0] == (first[0] + "a\n", first[1] + "b\n")
+    finally:
+        envs.close()
+
+
+def test_a_row_with_no_gold_answer_is_left_out(tmp_path):
+    write_jsonl(tmp_path / "math.jsonl", [{"problem": "a", "answer": ""}, {"problem": "b", "answer": "1"}])
+    env = MathSteps("math", problems=tmp_path / "math.jsonl")
+    assert {env.reset(seed=seed)[1]["problem"] for seed in range(8)} == {"b"}
+    write_jsonl(tmp_path / "none.jsonl", [{"problem": "a", "answer": ""}])
+    with pytest.raises(DataError, match="has a gold answer"):
+        MathSteps("math", problems=tmp_path / "none.jsonl").reset()
+
+
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
@@ -184,3 +205,20 @@ def test_a_transform_that_needs_later_steps_says_so_and_pays_at_the_end(judged, 
     transitions = play(env, STEPS)
     assert [transition[1] for transition in transitions] == pytest.approx([0, 0, sum(map(due, p))], abs=1e-5)
     assert transitions[-1][4]["step_rewards"] == pytest.approx([due(score) for score in p], abs=1e-5)
+
+
+def test_the_default_shaping_pays_the_outcome_and_gives_each_action_its_blame_at_the_end():
+    env = ShapedReward(PrmReward(MathSteps(), lambda problem, steps: [0.1 if "5" in step else 0.9 for step in steps]))
+    assert rewards(env, STEPS) == [0, 0, 1]
+    wrong = ["#1 1 +2 = 3", "#2 3 +2 = 5", "The answer is: 4"]
+    *_, (_, reward, _, _, info) = play(env, wrong)
+    mean = -0.8 * 12 / (12 + 16)  # Of the charges after the first step, by their characters.
+    assert reward == pytest.approx(0)
+    assert info["action_rewards"] == info["step_rewards"] == pytest.approx([0.8 + mean, -0.8, -mean])
+    in_two = play(env, ["\n".join(wrong[:2]), "", wrong[2]])[-1][4]["action_rewards"]
+    assert in_two == pytest.approx([mean, 0, -mean])
+
+
+def test_a_shaping_for_another_kind_of_score_is_refused(judged):
+    with pytest.raises(ConfigError, match="gives probabilities, not log-ratios"):
+        ShapedReward(judged, "implicit")

@@ -36,10 +36,21 @@ def test_a_record_shows_each_steps_text_score_reward_and_return(records):
         [cell.strip() for cell in line.split("│")[1:-1]] for line in mshep(f"shape clip {records}").stdout.splitlines()
     ]
     assert [row for row in rows if row] == [
-        ["1  [red]1 + 1[/red] is 2", "0.250", "-0.250", "+0.750", "+0.750"],
-        ["2  The answer is: 2", "0.750", "+0.000", "+1.000", "+1.000"],
-        ["terminal", "", "+1.000", "", ""],
+        ["1  [red]1 + 1[/red] is 2", "0.250", "-0.250", "+0.750"],
+        ["2  The answer is: 2", "0.750", "+0.000", "+1.000"],
+        ["terminal", "", "+1.000", ""],
     ]
+
+
+def test_no_advantage_is_shown_under_gae_whose_critic_a_record_lacks(records):
+    result = mshep(f"shape clip {records}")
+    assert "advantage" not in result.stdout and "gae needs a critic" in result.stderr
+    assert json.loads(mshep(f"shape clip {records} --json").stdout)["advantages"] is None
+
+
+def test_an_advantage_that_ppo_would_whiten_is_headed_so(records, tmp_path):
+    (tmp_path / "s.yaml").write_text("{step: {}, advantage: {estimator: reinforce}}")
+    assert "whitening" in mshep(f"shape {tmp_path}/s.yaml {records}").stdout
 
 
 def test_a_records_group_is_the_rows_with_its_id(records, tmp_path):

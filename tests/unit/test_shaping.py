@@ -62,7 +62,7 @@ def test_transforms(transforms, rewards):
         ("orm", [0] * 4, 0.25),
         ("outcome", [0] * 4, 1),
         ("clip", [0, 0, -0.3, -0.4], 1),
-        ("default", [0, 0, -0.3, -0.4], 1),
+        ("default", [0] * 4, 1),
         ("clip-delta", [0, 0.3, -0.3, 0], 1),
         ("min-form", [0, 0, -0.0715, -0.7046], 1),
         ("progress", [0.9, -0.1, -0.6, -0.1], 1),
@@ -79,7 +79,7 @@ def test_short_responses_and_extreme_scores():
     assert step_rewards(step("threshold"), [0.5]) == [1]
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "blame"])  # Scores alone are not enough for it.
 @given(scores=st.lists(st.floats(0, 1), min_size=2, max_size=6))
 def test_a_transform_that_says_it_needs_no_later_step_is_unmoved_by_them(name, scores):
     settings = step(name)
