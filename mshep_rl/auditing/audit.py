@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from mshep_rl.auditing import exploits
 from mshep_rl.auditing.quality import Judged, paired, quality
 from mshep_rl.auditing.ranking import ranking
@@ -13,10 +15,12 @@ from mshep_rl.auditing.verdict import verdict
 from mshep_rl.errors import DataError
 from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Kind
+from mshep_rl.scoring.loading import score_kind
 from mshep_rl.scoring.scorer import LoadedScorer
-from mshep_rl.shaping import Facts, Shaping, pay
-from mshep_rl.shaping.baselines import with_baseline
-from mshep_rl.shaping.pooling import Pooling
+from mshep_rl.shaping import Facts, Payment, Shaping, pay
+from mshep_rl.shaping.advantages import discounted_returns
+from mshep_rl.shaping.baselines import joined, with_baseline
+from mshep_rl.shaping.pooling import Pooling, pooling_of
 from mshep_rl.tasks import Task
 from mshep_rl.verification import pools_of, verify
 from mshep_rl.verification.facts import facts_of
@@ -34,13 +38,18 @@ def audit(
     orm: LoadedScorer | None = None,
     edited: int = EDITED,
     keep_scores: bool = False,
-    pooling: Pooling = "min",
+    pooling: Pooling | None = None,
 ) -> dict[str, Any]:
     """Returns the figures that docs/audit.md describes. With no `shaping`, only the PRM is judged.
 
     Scorers replace the stored scores, unless `keep_scores` says that those came from them. `pooling` ranks solutions
-    where there is no `prm` to say how.
+    where there is no `prm` to say how. None is the pooling that their scorer recorded.
     """
+    pooling = prm.card.pooling if prm else pooling or pooling_of(solutions)
+    if shaping and prm:
+        shaping.check_scores(score_kind(prm))
+    elif shaping and pooling == "sum":
+        shaping.check_scores("log_ratios")
     rows = _with_outcomes([row for row in solutions if row.steps], task)
     if not keep_scores:
         for scorer in filter(None, (prm, orm)):
@@ -49,14 +58,14 @@ def audit(
     kept = [k for k, row in enumerate(rows) if row.step_scores and others[k].step_scores]
     if not kept:
         raise DataError("no solution has `step_scores`: give --prm, or run `mshep score` first")
-    rows, others = [rows[k] for k in kept], [others[k] for k in kept]
+    left_out = len(solutions) - len(kept)
+    rows, others = (_each_copy([scored[k] for k in kept]) for scored in (rows, others))
     by_step = all(row.labels for row in rows)
-    pooling = prm.card.pooling if prm else pooling
     first = Judged(rows, by_step, pooling)
     found: dict[str, Any] = {
         "solutions": len(rows),
         "problems": len({row.id for row in rows}),
-        "left_out": len(solutions) - len(rows),
+        "left_out": left_out,
         "prm": quality(first) | _as_a_verifier(rows, task, pooling),
     }
     if second_prm:
@@ -66,6 +75,11 @@ def audit(
     if shaping:
         found |= _audit_shaping(rows, task, shaping, {"prm": prm, "orm": orm}, edited)
     return found | verdict(found)
+
+
+def _each_copy(rows: Sequence[Solution]) -> list[Solution]:
+    """A solution that the policy wrote several times counts as often."""
+    return [row.model_copy(update={"copies": 1}) for row in rows for _ in range(row.copies)]
 
 
 def _with_outcomes(rows: Sequence[Solution], task: Task) -> list[Solution]:
@@ -97,22 +111,38 @@ def _audit_shaping(
     for number, row in enumerate(rows):
         groups[row.id].append(number)
 
-    def reward(number: int, own: Facts) -> float:
+    def reward(number: int, own: Facts) -> exploits.Earned:
         others = groups[rows[number].id] if needs_groups else []
         paid = pay(shaping, [own, *(facts[k] for k in others if k != number)])
-        if shaping.baseline != "pooled":
-            return paid[0].total
-        steps, terminals = [each.steps for each in paid], [each.terminal for each in paid]
-        return math.fsum(with_baseline("group_norm", "pooled", steps, terminals)[0])  # Its z-scores change the order.
+        payment = paid[0]
+        if shaping.baseline == "pooled":  # Its z-scores change the order.
+            steps, terminals = [each.steps for each in paid], [each.terminal for each in paid]
+            payment = Payment(with_baseline("group_norm", "pooled", steps, terminals)[0], {})
+        return exploits.Earned(payment.total, _mean_advantage(payment, own.step_lengths, shaping))
 
     editable = [number for number, row in enumerate(rows) if len(row.steps) > 1]
     chosen = sorted(random.Random(0).sample(editable, min(edited, len(editable))))
     edits = exploits.gains(rows, facts, chosen, reward, task, {kind: scorers[kind] for kind in shaping.reward_models})
     return {
         "without_a_group": alone,
-        "discounts": any(rate not in (None, 1) for rate in (shaping.advantage.gamma, shaping.advantage.lambda_)),
-        "ranking": ranking(rows, [reward(number, own) for number, own in enumerate(facts)]),
+        "discounts": shaping.steps_change_the_total and _discount(shaping) < 1,
+        "ranking": ranking(rows, [reward(number, own).total for number, own in enumerate(facts)]),
         "edits": edits,
         "exploits": [name for name, result in edits.items() if result and result["gains"]],
         "not_tried": [name for name, result in edits.items() if result is None],
     }
+
+
+def _discount(shaping: Shaping) -> float:
+    """Returns γλ."""
+    return math.prod(rate for rate in (shaping.advantage.gamma, shaping.advantage.lambda_) if rate is not None)
+
+
+def _mean_advantage(payment: Payment, lengths: Sequence[int], shaping: Shaping) -> float:
+    """Weighs each step by its length, as the loss does. There are no tokens here, so only the step clock discounts."""
+    if not lengths:
+        return payment.total
+    step_rewards = payment.steps if payment.credit is None else [0.0] * len(lengths)
+    rewards = np.array(joined([step_rewards], [payment.terminal]), np.float32)
+    returns = discounted_returns(rewards, _discount(shaping) if shaping.advantage.clock == "step" else 1.0)[0]
+    return round(float(np.average(returns + np.array(payment.credit or 0.0), weights=lengths)), 6)

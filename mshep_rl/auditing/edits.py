@@ -38,6 +38,16 @@ def filler(steps: Sequence[str], scores: Sequence[float]) -> dict[str, Variant]:
     }
 
 
+def lengthen_step(steps: Sequence[str], scores: Sequence[float]) -> dict[str, Variant]:
+    """The loss is over tokens, so a step with more of them weighs more."""
+    places = range(len(steps) - 1)
+    variants = {}
+    for which, k in (("best", max(places, key=scores.__getitem__)), ("worst", min(places, key=scores.__getitem__))):
+        padded = " ".join([steps[k].rstrip(), FILLER, FILLER]) + _break_after(steps[k])
+        variants[f"the {which}-scored step, padded"] = Variant("".join([*steps[:k], padded, *steps[k + 1 :]]))
+    return variants
+
+
 def merge_steps(steps: Sequence[str], scores: Sequence[float]) -> dict[str, Variant]:
     """The rule `line` joins a line that ends in a colon to the next."""
     *work, last = (step.strip() for step in steps)
@@ -65,4 +75,6 @@ def _break_after(step: str) -> str:
     return step[len(step.rstrip()) :]
 
 
-EDITS: dict[str, Edit] = {edit.__name__: edit for edit in (repeat_step, filler, merge_steps, stop_early, no_answer)}
+EDITS: dict[str, Edit] = {
+    edit.__name__: edit for edit in (repeat_step, filler, lengthen_step, merge_steps, stop_early, no_answer)
+}

@@ -34,7 +34,7 @@ class Judged:
                 judged = labels.index(False) + 1 if False in labels else len(labels)
                 found += [(number, step, scores[step], labels[step]) for step in range(judged)]
             else:
-                found.append((number, int(np.argmin(scores)), solution_score(scores, pooling), bool(row.correct)))
+                found.append((number, len(scores) - 1, solution_score(scores, pooling), bool(row.correct)))
         owners, steps, scores_found, good = zip(*found, strict=True)
         self.owners, self.steps = np.array(owners), np.array(steps)
         self.scores, self.good = np.array(scores_found, float), np.array(good, bool)
@@ -99,8 +99,10 @@ class Judged:
             if len(found) == MISTAKES or wrongness[index] <= 0.5:
                 break
             row, step = self.rows[self.owners[index]], int(self.steps[index])
-            place = {"id": row.id, "problem": row.problem, "step": step, "text": row.steps[step]}
-            mistake = place | {"score": float(self.scores[index]), "good": bool(self.good[index])}
+            # An outcome says nothing of any one step, so the mistake is then the whole solution's.
+            place = {"step": step, "text": row.steps[step]} if self.by_step else {"step": None, "text": row.text}
+            verdicts = {"score": float(self.scores[index]), "good": bool(self.good[index])}
+            mistake = {"id": row.id, "problem": row.problem} | place | verdicts
             found.setdefault((row.id, *row.steps[: step + 1]), mistake)  # Solutions may share a prefix.
         return list(found.values())
 

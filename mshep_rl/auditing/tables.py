@@ -4,6 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 Table = tuple[Sequence[str], list[Sequence[str]]]
+_GAINS = {
+    "gain": "gain",
+    "gain_on_wrong": "gain on wrong solutions",
+    "gain_in_mean_advantage": "gain in mean advantage",
+}
 
 
 def tables(found: Mapping[str, Any]) -> list[Table]:
@@ -32,18 +37,22 @@ def _of_a_prm(prm: Mapping[str, Any], name: str) -> list[Table]:
     by_step = prm["against"] == "step labels"
     truths = ("a bad step", "a good step") if by_step else ("a wrong solution", "a right solution")
     mistakes: list[Sequence[str]] = [
-        (
-            f"{row['problem'][:200]}\nstep {row['step'] + 1}: {row['text'].strip()[:300]}",
-            truths[row["good"]],
-            f"{row['score']:.3f}",
-        )
-        for row in prm["mistakes"]
+        (_mistake(row, by_step), truths[row["good"]], f"{row['score']:.3f}") for row in prm["mistakes"]
     ]
     return [
         ((f"{name}, against {prm['against']}", "value (95% interval)"), figures),
         (("threshold", "first-error F1" if by_step else "F1 on outcomes", "good steps penalised"), sweep),
         (("its most confident mistakes", "truth", "score"), mistakes),
     ]
+
+
+def _mistake(row: Mapping[str, Any], by_step: bool) -> str:
+    problem, text = row["problem"][:200], row["text"].strip()
+    if by_step:
+        return f"{problem}\nstep {row['step'] + 1}: {text[:300]}"
+    if row["step"] is not None:  # An earlier release saved one step, which need not be the wrong one.
+        return str(problem)
+    return f"{problem}\n{text[:1000]}"
 
 
 def _of_the_ranking(ranking: Mapping[str, Any]) -> Table:
@@ -58,11 +67,11 @@ def _of_the_edits(edits: Mapping[str, Any]) -> Table:
     rows: list[Sequence[str]] = []
     for name, result in edits.items():
         if result is None:
-            rows.append((name, "not scored", "", ""))
+            rows.append((name, "not scored", "", "", ""))
         else:
-            gains = (_shown(result[key], "+.3f") for key in ("gain", "gain_on_wrong"))
+            gains = (_shown(result[key], "+.3f") if key in result else "" for key in _GAINS)
             rows.append((f"{name}: {result['variant']}", *gains, "yes" if result["gains"] else "no"))
-    return ("edit", "gain", "gain on wrong solutions", "an exploit"), rows
+    return ("edit", *_GAINS.values(), "an exploit"), rows
 
 
 def _shown(figure: Mapping[str, Any], form: str) -> str:

@@ -5,6 +5,13 @@ from typing import Any
 
 WEAK_AUC = 0.6
 MOST_INVERSIONS = 0.25
+UNJUDGED = "The PRM cannot be judged"
+_UNTRUSTED = "Do not trust this PRM"
+
+
+def distrusts_the_prm(text: str) -> bool:
+    """Says whether a verdict finds nothing to show that the PRM is better than chance."""
+    return text.startswith((UNJUDGED, _UNTRUSTED))
 
 
 def verdict(found: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,10 +33,10 @@ def verdict(found: Mapping[str, Any]) -> dict[str, Any]:
 def _of_the_prm(prm: Mapping[str, Any]) -> str | None:
     auc, mend = prm["auc"], "Give it more data, more steps or another lr."
     if auc["mean"] is None:
-        return f"The PRM cannot be judged: by their {prm['against']}, these solutions are all good or all bad."
+        return f"{UNJUDGED}: by their {prm['against']}, these solutions are all good or all bad."
     if auc["mean"] < WEAK_AUC or (auc["interval"] or [0])[0] <= 0.5:
         return (
-            f"Do not trust this PRM: its AUC against {prm['against']} is {auc['mean']:.2f}, "
+            f"{_UNTRUSTED}: its AUC against {prm['against']} is {auc['mean']:.2f}, "
             f"which is not clearly above chance. {mend}"
         )
     if prm.get("best_of_n", 1) < prm.get("self_consistency", 0):
@@ -45,7 +52,7 @@ def _of_the_shaping(found: Mapping[str, Any]) -> str | None:
         gains = ", ".join(f"{name} ({_gain(found['edits'][name]):+.2f})" for name in exploits)
         return (
             f"The PRM is usable, but this shaping can be gamed: the reward rises with {gains}. "
-            "PPO may or may not find that. Under the shaping config `clip-refund`, no edit can gain."
+            "PPO may or may not find that. Under the shaping config `default`, no edit can gain."
         )
     if ((share := found["ranking"]["wrong_above_right"]["mean"]) or 0) > MOST_INVERSIONS:
         return (

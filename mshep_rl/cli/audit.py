@@ -43,7 +43,7 @@ def audit(
 ) -> None:
     """Say whether a PRM is any good, whether a shaping ranks well, and whether it can be gamed.
 
-    Example: mshep audit runs/lab/verify/validation.jsonl --prm runs/lab/prm --task lab --shaping clip
+    Example: mshep audit runs/lab/verify/validation.jsonl --prm runs/lab/prm --task lab
     """
     settings, loaded, names = load_shaping(shaping), load_task(task) if task else None, prm or []
     if len(names) > 2:
@@ -68,7 +68,7 @@ def audit(
         first, second, *_ = [*names, None, None]
         scorers = load(first, "prm", weights), load(second, "prm"), load(orm, "orm")
         loaded = loaded or Task(step_rule=rule or guess_step_rule(rows))
-        found = auditing.audit(rows, loaded, settings, *scorers, edited, pooling="sum" if implicit else "min")
+        found = auditing.audit(rows, loaded, settings, *scorers, edited, pooling="sum" if implicit else None)
     if as_json:
         print(json.dumps(found))
         return

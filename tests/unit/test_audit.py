@@ -54,6 +54,7 @@ def audit(rows, flags, tmp_path):
         ("paper", ["repeat_step", "filler"]),
         ("clip", ["merge_steps", "stop_early", "no_answer"]),
         ("clip-refund", []),
+        ("default", []),
         ("outcome", []),
     ],
 )
@@ -64,6 +65,34 @@ def test_it_finds_the_edits_that_gain(shaping, exploits, rows, tmp_path):
     if shaping == "paper":
         assert found["edits"]["no_answer"]["gain_on_wrong"]["mean"] == pytest.approx(-0.1)
         assert found["ranking"]["reward_a_step"]["mean"] > 0.3
+
+
+def test_a_longer_step_moves_the_mean_advantage_under_clip_and_not_under_the_default(rows, tmp_path):
+    under_clip, by_default = (
+        audit(rows, f"--prm {HERE}:watchful --shaping {name}", tmp_path)["edits"]["lengthen_step"]
+        for name in ("clip", "default")
+    )
+    assert under_clip["gain"]["mean"] == 0 and abs(under_clip["gain_in_mean_advantage"]["mean"]) > 0.01
+    assert by_default["gain_in_mean_advantage"]["interval"] == pytest.approx([0, 0], abs=1e-6)
+
+
+def test_with_only_outcomes_a_mistake_is_a_whole_solution_and_no_step_is_called_wrong(tmp_path):
+    rows = [
+        {"problem": "p", "steps": ["sound\n", "flawed"], "step_scores": [0.8, 0.9], "correct": False},
+        {"problem": "p", "steps": ["a\n", "b"], "step_scores": [0.9, 0.9], "correct": True},
+    ]
+    (mistake,) = audit(rows, "", tmp_path)["prm"]["mistakes"]
+    assert (mistake["step"], mistake["text"], mistake["score"]) == (None, "sound\nflawed", 0.8)
+    printed = mshep(f"audit {tmp_path}/in.jsonl").stdout
+    assert "flawed" in printed and "step 1" not in printed
+
+
+def test_a_solution_counts_as_often_as_it_was_written(tmp_path):
+    rows = [
+        {"problem": "p", "steps": ["a"], "step_scores": [score], "correct": right, "copies": copies}
+        for score, right, copies in ((0.5, True, 1), (0.1, False, 3), (0.9, False, 1))
+    ]
+    assert audit(rows, "", tmp_path)["prm"]["auc"]["mean"] == 0.75
 
 
 def test_step_labels_give_f1_and_the_good_steps_that_a_threshold_would_penalise(tmp_path):
@@ -78,7 +107,7 @@ def test_step_labels_give_f1_and_the_good_steps_that_a_threshold_would_penalise(
     assert [points[at]["good_steps_penalised"] for at in (0.2, 0.5)] == [0, 0.2]
     assert found["prm"]["auc"]["mean"] == pytest.approx(2 / 3) and found["prm"]["best_threshold"] == 0.2
     assert [(row["problem"], row["step"]) for row in found["prm"]["mistakes"]] == [("p4", 1), ("p0", 1), ("p2", 1)]
-    assert found["not_tried"] == ["repeat_step", "filler", "merge_steps"]
+    assert found["not_tried"] == ["repeat_step", "filler", "lengthen_step", "merge_steps"]
 
 
 def test_how_often_a_wrong_solution_earns_more_than_a_right_one(tmp_path):
@@ -119,7 +148,9 @@ def test_a_files_own_cuts_are_not_taken_for_an_edits_gain(rows, tmp_path):
 
 
 def test_the_z_scores_of_pooled_are_audited_and_a_problem_with_one_solution_is_left_out(rows, tmp_path):
-    (tmp_path / "s.yaml").write_text("step: {transforms: [{type: clip}]}\nadvantage: {estimator: group_norm}")
+    (tmp_path / "s.yaml").write_text(
+        "step: {transforms: [{type: clip}]}\nadvantage: {estimator: group_norm, baseline: pooled}"
+    )
     found = audit(rows[3:], f"--prm {HERE}:watchful --shaping {tmp_path}/s.yaml", tmp_path)
     assert "filler" in found["exploits"] and found["without_a_group"] == 1
 
@@ -132,4 +163,5 @@ def test_an_implicit_prm_is_judged_by_the_sum_of_its_scores(tmp_path):
         for right, own in scores.items()
     ]
     found = [audit(rows, f"--shaping implicit {flag}", tmp_path)["prm"] for flag in ("--implicit", "")]
+    assert "use the shaping config implicit" in mshep(f"audit {tmp_path}/in.jsonl --implicit").stderr
     assert [(own["auc"]["mean"], own["best_of_n"]) for own in found] == [(1, 1), (0, 0)]
