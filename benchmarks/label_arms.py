@@ -20,35 +20,33 @@ class Arm:
         return [*keys, ("ppo.shaping", "outcome")]
 
 
-_PLAIN: dict[str, Any] = {"method": "monte_carlo", "share": True, "check_share": 0, "adaptive": {}}
+_PLAIN: dict[str, Any] = {"method": "monte_carlo", "share": None, "check_share": 0, "adaptive": {}}
 """Every arm starts from these, whatever the run's recipe says."""
 _ADAPTIVE = {"strategy": "adaptive"}
-_CHOSEN = _ADAPTIVE | {"adaptive.error_rate": 0.2, "adaptive.keep_rollouts": 4}
+_CAUTIOUS = _ADAPTIVE | {"adaptive.error_rate": 0.1, "adaptive.keep_rollouts": 0}
 
 
 ARMS = {
     "paper": Arm({"strategy": "paper"}),
     "exact": Arm({"strategy": "exact"}),
-    "exact-unshared": Arm({"strategy": "exact", "share": False}),
+    "exact-shared": Arm({"strategy": "exact", "share": True}),
     "fast": Arm({"strategy": "fast"}),
     "fast-unshared": Arm({"strategy": "fast", "share": False}),
     "fast-checking": Arm({"strategy": "fast", "check_share": 1.0}),
     "adaptive": Arm(_ADAPTIVE),
-    "adaptive-0.2": Arm(_ADAPTIVE | {"adaptive.error_rate": 0.2}),
-    "adaptive-unskipped": Arm(_ADAPTIVE | {"adaptive.skip_unsolved": False}),
-    "adaptive-keeping": Arm(_ADAPTIVE | {"adaptive.keep_rollouts": 4}),
-    "adaptive-0.2-keeping": Arm(_CHOSEN),
-    "adaptive-by-policy": Arm(_ADAPTIVE, guide="policy"),
-    "adaptive-by-prm": Arm(_ADAPTIVE, guide="prm"),
+    "adaptive-cautious": Arm(_CAUTIOUS),
+    "adaptive-unskipped": Arm(_CAUTIOUS | {"adaptive.skip_unsolved": False}),
+    "adaptive-by-policy": Arm(_CAUTIOUS, guide="policy"),
+    "adaptive-by-prm": Arm(_CAUTIOUS, guide="prm"),
     "implicit": Arm(None, {"encoding.readout": "implicit"}),
-    "beta": Arm(_ADAPTIVE, {"labels": "beta"}),
-    "beta-no-caution": Arm(_ADAPTIVE, {"labels": "beta", "encoding.caution": 0}),
+    "beta": Arm(_CAUTIOUS, {"labels": "beta"}),
+    "beta-no-caution": Arm(_CAUTIOUS, {"labels": "beta", "encoding.caution": 0}),
     "outcome": Arm({"method": "outcome"}),
     "oracle": Arm({"method": "oracle"}),
     "rule": Arm({"method": "rule"}),
     "nli": Arm({"method": "nli"}),
     "judge": Arm({"method": "judge"}),
-    "consensus": Arm(_ADAPTIVE | {"method": "consensus", "consensus": ["monte_carlo", "rule"]}),
+    "consensus": Arm(_CAUTIOUS | {"method": "consensus", "consensus": ["monte_carlo", "rule"]}),
     "rest_mcts": Arm(
         {"method": "rest_mcts", "drop_unsolved": True},
         {"labels": "soft", "until_first_bad": False, "encoding.pooling": "last"},

@@ -18,7 +18,7 @@ from mshep_rl.data.files import follow_jsonl
 Row = dict[str, Any]
 
 RESULTS_FILE = "results.jsonl"
-PLOTTED = ("paper", "exact", "fast", "adaptive-0.2-keeping", "implicit")
+PLOTTED = ("paper", "exact", "fast", "adaptive", "implicit")
 
 
 def read_results(folder: Path) -> list[Row]:

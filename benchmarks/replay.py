@@ -18,7 +18,7 @@ from mshep_rl.labeling import Labeling, label_solutions
 from mshep_rl.records import Solution
 from mshep_rl.tasks import Task
 
-_ALL = {"skip_unsolved": False}
+_ALL = {"skip_unsolved": False, "keep_rollouts": 0}
 """A problem has one trace, and it may be wrong."""
 ARMS: dict[str, dict[str, Any]] = {
     "paper": {"strategy": "paper"},
@@ -26,7 +26,7 @@ ARMS: dict[str, dict[str, Any]] = {
     "fast": {"strategy": "fast"},
     "fast, all right ones checked": {"strategy": "fast", "check_share": 1},
     "adaptive": {"strategy": "adaptive", "adaptive": _ALL},
-    "adaptive, error rate 0.2": {"strategy": "adaptive", "adaptive": _ALL | {"error_rate": 0.2}},
+    "adaptive, error rate 0.1": {"strategy": "adaptive", "adaptive": _ALL | {"error_rate": 0.1}},
     "adaptive, 4 draws": {"strategy": "adaptive", "adaptive": _ALL | {"draws": 4}},
 }
 

@@ -71,7 +71,7 @@ def label(
 ) -> None:
     """Label each step by having MODEL complete the solution from there. Interrupted, the same command resumes.
 
-    Example: mshep label runs/lab/sft solutions.jsonl strategy=fast max_new_tokens=64 --task lab --out labels.jsonl
+    Example: mshep label runs/lab/sft solutions.jsonl max_new_tokens=64 --task lab --out labels.jsonl
 
     Example: mshep label none solutions.jsonl method=my_labels:label --task lab --out labels.jsonl
 

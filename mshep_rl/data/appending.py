@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from mshep_rl import credentials
 from mshep_rl.atomic import beside, locked
 from mshep_rl.config import changes
 from mshep_rl.data.files import json_line
@@ -37,14 +38,25 @@ def can_resume(path: Path, settings: dict[str, Any]) -> bool:
     return True
 
 
+def saved_settings(path: Path) -> dict[str, Any]:
+    """Returns the settings that the file was begun with. They are empty for a new file, or a damaged journal."""
+    if not (path.is_file() and path.stat().st_size):
+        return {}
+    try:
+        with beside(path, "journal").open("rb") as journal:
+            return dict(json.loads(journal.readline()))
+    except (FileNotFoundError, json.JSONDecodeError):
+        return {}
+
+
 def discard(path: Path) -> None:
-    """Removes the file, its journal and its lock."""
-    for file in (path, beside(path, "journal"), beside(path, "lock")):
+    """Removes the file and its journal."""
+    for file in (path, beside(path, "journal")):
         file.unlink(missing_ok=True)
 
 
 def _header(settings: dict[str, Any]) -> bytes:
-    return json_line({"format_version": FORMAT_VERSION, **settings}).encode()
+    return json_line({"format_version": FORMAT_VERSION, **credentials.without_secrets(settings)}).encode()
 
 
 class Appender:

@@ -59,16 +59,23 @@ class AdaptiveState(ProblemState):
         """A problem that is too long is not: its solutions are marked as that."""
         return self._adaptive.skip_unsolved and not self._bare.hits and not self._bare.too_long
 
+    @property
+    def _tries_left(self) -> int:
+        """A problem is unsolved after N tries. With fewer, a file of one solution each would lose its wrong ones."""
+        if self._adaptive.draws or not self._is_skipped:
+            return 0
+        return max(self._settings.n - self._bare.rollouts, 0)
+
     def requests(self) -> dict[Prefix, Request]:
         if self._must_draw:
             return {self._bare: self._request(self._bare, self._adaptive.draws)}
         if self._is_skipped:
-            return {}
+            return {self._bare: self._request(self._bare, 1)} if self._tries_left else {}
         self._plan()
         return super().requests()
 
     def completions_left(self) -> float:
-        return super().completions_left() + (self._adaptive.draws if self._must_draw else 0)
+        return super().completions_left() + (self._adaptive.draws if self._must_draw else self._tries_left)
 
     def _plan(self) -> None:
         """Sets the misses that prove each new prefix bad. A shared one gets those of its longest solution."""
@@ -90,7 +97,8 @@ class AdaptiveState(ProblemState):
         super()._learn(prefix, completion, correct)
         text = prefix.text + completion.text
         has_room = len(self._solutions) - self._given < self._adaptive.keep_rollouts
-        if has_room and not completion.cut_off and text.strip() not in self._texts:
+        is_a_failed_try = self._is_skipped and not self._adaptive.draws
+        if has_room and not is_a_failed_try and not completion.cut_off and text.strip() not in self._texts:
             self._texts.add(text.strip())
             fields = shared_fields(self._solutions[self._first_row[prefix]], self._task)
             self._add(Solution(**fields, **cut_into(self._task.split(text)), from_rollout=True), correct)

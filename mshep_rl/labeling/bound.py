@@ -25,7 +25,7 @@ def bound(groups: Iterable[Sequence[Solution]], task: Task, tokenizer: Any, sett
         )
         right = [task.check(row, row.text, row.cut_off).correct for row in group]
         for strategy, total in totals.items():
-            shared = settings.share and strategy != "paper"
+            shared = settings.shares_under(strategy)
             prefixes, known_good = dict[tuple[Any, ...], tuple[int, int]](), set()
             for number, (row, ends) in enumerate(zip(group, lengths, strict=True)):
                 is_witness = strategy == "fast" and right[number]

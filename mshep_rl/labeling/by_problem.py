@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from mshep_rl import user_code
+from mshep_rl import time_limit, user_code
 from mshep_rl.errors import DataError
 from mshep_rl.labeling.built_in import BUILT_IN
 from mshep_rl.labeling.ledger import Ledger
@@ -58,7 +58,7 @@ def _users_labels(labeling: Labeling, solution: Solution, models: Models) -> Fie
     options = {"completer": models.completer} if labeling.needs_completer else {}
     count = len(solution.steps)
     with user_code.blame(labeling.method, f"a solution to problem {solution.id} ({solution.problem[:60]!r})"):
-        values = user_code.one_number_a_step(function(solution, **options), count)
+        values = user_code.one_number_a_step(time_limit.call(labeling.method, function, solution, **options), count)
         if not all(0 <= value <= 1 for value in values):
             raise ValueError(f"a label must be True, False or a number from 0 to 1, but it returned {values}")
     return {"labels": [value >= 0.5 for value in values], "soft_labels": values}

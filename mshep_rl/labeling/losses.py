@@ -23,11 +23,6 @@ def warn_of_settings(settings: Label) -> None:
     }
     for key in settings.model_dump(include={key for key, used in in_use.items() if not used}, exclude_defaults=True):
         logger.warning("`%s` has no effect with method=%s and strategy=%s.", key, settings.method, settings.strategy)
-    if MONTE_CARLO in settings.methods and settings.strategy == "exact" and settings.share:
-        logger.warning(
-            "Under strategy=exact, one unlucky label stands in every solution that shares its prefix. On the lab, "
-            "that costs the PRM about 3 points of best-of-16. Use the far cheaper strategy=adaptive, or share=false."
-        )
 
 
 def warn_of_losses(ledger: Ledger, settings: Labeling) -> None:
@@ -61,8 +56,7 @@ def warn_of_losses(ledger: Ledger, settings: Labeling) -> None:
     if ledger.long_nli_pairs:
         logger.warning("%d pairs of steps pass the NLI model's context, and count as unlike.", ledger.long_nli_pairs)
     if ledger.dropped_solutions:
-        level = logging.WARNING if 2 * ledger.dropped_solutions > ledger.solutions else logging.INFO
-        logger.log(level, "%d of %d solutions were left out.", ledger.dropped_solutions, ledger.solutions)
+        _report_left_out(ledger)
     if ledger.checked_solutions:
         low, high = wilson(share := ledger.faulty_solutions / ledger.checked_solutions, ledger.checked_solutions)
         logger.log(
@@ -70,3 +64,14 @@ def warn_of_losses(ledger: Ledger, settings: Labeling) -> None:
             f"Of {ledger.checked_solutions} right solutions that were checked, {share:.0%} ({low:.0%} to {high:.0%}) "
             "have a prefix from which no completion was right. The unchecked ones are labelled good throughout.",
         )
+
+
+def _report_left_out(ledger: Ledger) -> None:
+    """Leaving out unsolved problems is part of the method, so it is a warning only where next to nothing is left."""
+    message = f"{ledger.dropped_solutions} of {ledger.solutions} solutions were left out"
+    if ledger.unsolved_problems:
+        message += f": {ledger.unsolved_problems} of the {ledger.problems} problems were never solved"
+    if ledger.dropped_solutions > 0.9 * ledger.solutions:
+        logger.warning("%s. A reward model has little left to learn from.", message)
+    else:
+        logger.info("%s.", message)

@@ -48,7 +48,7 @@ class ProblemState:
 
     def _add(self, solution: Solution, correct: bool) -> None:
         settings, row = self._settings, len(self._solutions)
-        shared = solution.answer if settings.share and settings.strategy != "paper" else row
+        shared = solution.answer if settings.shares_under(settings.strategy) else row
         steps = [step if solution.joined_as_is else self._task.continuable(step) for step in solution.steps[:-1]]
         chain = self._roots.setdefault(shared, Prefix()).grow(steps)
         if settings.strategy in SEARCHING and correct and chain:

@@ -17,32 +17,36 @@ SEARCHING = ("fast", "adaptive")
 
 
 class Adaptive(Config):
-    error_rate: float = Field(0.1, gt=0, lt=1)
+    error_rate: float = Field(0.2, gt=0, lt=1)
     """A prefix is called bad after so many misses that a good one would have had them with at most this chance."""
     skip_unsolved: bool = True
-    """Spend nothing on a problem that was never solved, and leave it out."""
+    """Leave out a problem that N tries have not solved. Its solutions count, and the completer makes the rest."""
     draws: Annotated[int, Field(ge=0, le=MOST_SAMPLES)] = 0
     """Completions of the bare problem that give its solve rate. With 0, the solutions at hand give it."""
-    keep_rollouts: Annotated[int, Field(ge=0, le=MOST_SAMPLES)] = 0
+    keep_rollouts: Annotated[int, Field(ge=0, le=MOST_SAMPLES)] = 4
     """Up to so many of a problem's completions become further labelled solutions, as in OmegaPRM."""
     guided: bool = False
     """Probe first at the step that the solution's own `step_scores` put lowest, if that is under 0.5."""
 
 
+EARLIER_ADAPTIVE = {"error_rate": 0.1, "keep_rollouts": 0}
+"""Earlier releases had these defaults, and left them out of what they saved."""
+
+
 class Labeling(Sampling):
     n: SampleCount = 8
     """The most completions of each prefix. This is the paper's N."""
-    strategy: Literal["paper", "exact", "fast", "adaptive"] = "exact"
+    strategy: Literal["paper", "exact", "fast", "adaptive"] = "adaptive"
     """Which prefixes are completed, and how often. Only `paper` gives soft labels."""
-    share: bool = True
-    """Whether a problem's solutions pool what is known of their equal prefixes. Under `paper` they never do."""
+    share: bool | None = None
+    """Whether a problem's solutions pool what is known of equal prefixes. None is yes for `fast` and `adaptive`."""
     drop_unsolved: bool = False
     """Leave out the problems in which no prefix was found to lead to the gold answer."""
     method: str = added_key(MONTE_CARLO)
     """What labels the steps: one of [the methods](labeling.md#methods), or the `module:name` of your own."""
     check_share: Annotated[float, Field(ge=0, le=1)] = added_key(0.0)
     """Under `fast` and `adaptive`: the share of the right solutions whose steps are tested, as `exact` would."""
-    adaptive: Adaptive = added_key(Adaptive())
+    adaptive: Adaptive = Adaptive()
     """The settings of the strategy `adaptive`."""
     judge: Judging = added_key(Judging())
     """The settings of the method `judge`."""
@@ -80,8 +84,21 @@ class Labeling(Sampling):
 
     @property
     def identity(self) -> dict[str, Any]:
-        judging = {"judge": self.judge.identity} if "judge" in self.methods else {}
-        return self.model_dump(exclude={"batch_size", "engine", "judge"}) | judging
+        """It has the form that earlier releases gave to the same values, so that their work counts as done."""
+        identity = self.model_dump(exclude={"batch_size", "engine", "judge"})
+        if self.share is None:
+            identity["share"] = self.strategy != "exact"
+        if self.strategy != "adaptive" or self.adaptive == Adaptive.model_validate(EARLIER_ADAPTIVE):
+            del identity["adaptive"]
+        if "judge" in self.methods:
+            identity["judge"] = self.judge.identity
+        return identity
+
+    def shares_under(self, strategy: str) -> bool:
+        """Says whether solutions pool their equal prefixes under that strategy. Under `paper` they never do."""
+        if self.share is None:
+            return strategy in SEARCHING
+        return self.share and strategy != "paper"
 
     @property
     def methods(self) -> tuple[str, ...]:
@@ -118,6 +135,14 @@ class Labeling(Sampling):
     def gives_soft_labels(self) -> bool:
         first = self.methods[0]
         return first in (*self.functions, "rest_mcts") or (first == MONTE_CARLO and self.strategy == "paper")
+
+
+def with_earlier_defaults(keys: dict[str, Any]) -> dict[str, Any]:
+    """Returns a labelling's keys, with the defaults of earlier releases in the place of those that are left out."""
+    keys = {"strategy": "exact", "share": True} | keys
+    if keys["strategy"] == "adaptive" and isinstance(keys.get("adaptive", {}), dict):
+        keys["adaptive"] = EARLIER_ADAPTIVE | keys.get("adaptive", {})
+    return keys
 
 
 def _takes_a_completer(function: str) -> bool:

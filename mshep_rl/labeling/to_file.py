@@ -11,6 +11,7 @@ from typing import Any
 
 from mshep_rl import lab
 from mshep_rl.data import iter_problems, iter_solutions
+from mshep_rl.data.appending import saved_settings
 from mshep_rl.data.by_problem import AddProgress, ProblemResult, write_by_problem
 from mshep_rl.data.groups import Groups
 from mshep_rl.errors import ConfigError, DataError
@@ -24,7 +25,7 @@ from mshep_rl.labeling.methods import label_problems
 from mshep_rl.labeling.models import Labellers, Models
 from mshep_rl.labeling.problem import paper_completions
 from mshep_rl.labeling.references import with_worked_solutions
-from mshep_rl.labeling.settings import MONTE_CARLO, Label
+from mshep_rl.labeling.settings import MONTE_CARLO, Label, with_earlier_defaults
 from mshep_rl.models import load_tokenizer
 from mshep_rl.records import Solution
 
@@ -37,6 +38,7 @@ def label_to_file(
     completer: Generators, solutions: Iterable[Solution], settings: Label, seed: int, out: Path
 ) -> dict[str, Any]:
     """Returns the ledger of the whole file, earlier runs' work included."""
+    settings = _as_begun(settings, out)
     labellers, task = Labellers.of(completer, settings), completer.task
     run = partial(labellers.run, partial(_label, settings, seed), shard_size=BATCHES_A_ROUND * settings.batch_size)
     with closing(Groups(with_references(solutions, settings), Solution, settings.problems)) as groups:
@@ -56,6 +58,15 @@ def label_to_file(
         except DataError:
             logger.warning("The labels are not compared with the task's oracle, which does not know these problems.")
     return ledger.report() | {"oracle_agreement": agreement}
+
+
+def _as_begun(settings: Label, out: Path) -> Label:
+    """If the file was begun under the defaults of an earlier release, the keys that are left out keep those."""
+    begun_with, keys = saved_settings(out), {"strategy", "share", "adaptive"}
+    earlier = Label.model_validate(with_earlier_defaults(settings.model_dump(include=keys, exclude_unset=True)))
+    if begun_with and all(begun_with.get(key) == earlier.identity.get(key) for key in keys):
+        return settings.model_copy(update={key: getattr(earlier, key) for key in keys})
+    return settings
 
 
 def estimate_labelling(

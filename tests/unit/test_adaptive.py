@@ -9,14 +9,15 @@ from mshep_rl.errors import DataError
 from mshep_rl.generation import deduplicate
 from mshep_rl.labeling import Labeling, label_solutions
 from mshep_rl.labeling.adaptive import misses_needed
-from mshep_rl.labeling.losses import warn_of_losses
+from mshep_rl.labeling.losses import warn_of_losses, warn_of_settings
+from mshep_rl.labeling.settings import Label
 from tests.unit.test_labeling import Scripted, solution
 
 RIGHT = [solution("a", f"right {k}", "#### 7") for k in range(3)]
 
 
 def adaptive(n=8, **settings):
-    return Labeling(n=n, strategy="adaptive", adaptive=settings)
+    return Labeling(n=n, strategy="adaptive", adaptive={"error_rate": 0.1, "keep_rollouts": 0} | settings)
 
 
 @pytest.mark.parametrize(("right", "wrong", "share_left"), [(1, 3, 0.5), (6, 1, 0.9), (2, 9, 0.2), (1, 14, 0.8)])
@@ -61,11 +62,18 @@ def test_a_key_with_no_effect_is_named(capsys):
     assert "`adaptive` has no effect" in capsys.readouterr().err
 
 
-def test_a_problem_that_was_never_solved_costs_nothing_and_is_counted():
-    rows = [solution("a", "#### 0"), solution("a", "#### 7", id="2")]
-    labelled, ledger = label_solutions(Scripted({}), rows, adaptive())
+def test_a_file_of_one_solution_a_problem_keeps_its_wrong_ones_by_default():
+    completer = Scripted({"": ["0", "0", "x\n7"], "a\n": "0"})
+    (wrong, found), _ = label_solutions(completer, [solution("a", "#### 0")], Labeling(n=4))
+    assert (wrong.labels, found.text, found.labels, found.from_rollout) == ([False] * 2, "x\n#### 7", [True] * 2, True)
+
+
+@pytest.mark.parametrize(("copies", "completions"), [(1, 7), (5, 3), (9, 0)])
+def test_a_problem_that_n_tries_have_not_solved_is_left_out_and_counted(copies, completions):
+    rows = [solution("a", "#### 0", copies=copies), solution("a", "#### 7", id="2")]
+    labelled, ledger = label_solutions(Scripted({"": "0"}), rows, adaptive())
     assert [row.id for row in labelled] == ["2"]
-    assert (ledger.completions, ledger.unsolved_problems, ledger.dropped_solutions) == (0, 1, 1)
+    assert (ledger.completions, ledger.unsolved_problems, ledger.dropped_solutions) == (completions, 1, 1)
     labelled, _ = label_solutions(Scripted({"a\n": "7"}), rows, adaptive(skip_unsolved=False))
     assert labelled[0].labels == [True, False]
 
@@ -104,7 +112,7 @@ def test_a_guide_needs_scores():
 @pytest.mark.parametrize("strategy", ["fast", "adaptive"])
 def test_checked_right_solutions_get_their_true_labels_and_the_finding_is_reported(strategy, caplog):
     rows = [solution("a", "lucky" if k % 2 else "b", "#### 7", id=str(k)) for k in range(400)]
-    settings = Labeling(n=2, strategy=strategy, check_share=0.25)
+    settings = Labeling(n=2, strategy=strategy, check_share=0.25, adaptive={"keep_rollouts": 0})
     labelled, ledger = label_solutions(Scripted({"a\n": "7", "a\nb\n": "7", "a\nlucky\n": "0"}), rows, settings)
     checked = [row for row in labelled if any(row.rollouts)]
     assert 70 < len(checked) == ledger.checked_solutions < 130
@@ -125,7 +133,12 @@ def test_progress_adds_up_to_the_given_steps_whatever_is_drawn_or_kept():
     assert sum(amounts) == pytest.approx(2) and min(amounts) > -1e-9
 
 
-@pytest.mark.parametrize(("keys", "warns"), [({}, True), ({"share": False}, False), ({"strategy": "adaptive"}, False)])
-def test_exact_with_sharing_warns_of_what_it_costs(keys, warns, lab_model, capsys):
-    mshep_rl.label(lab_model, [solution("#### 7")], "lab", max_new_tokens=4, **keys)
-    assert ("unlucky label" in capsys.readouterr().err) == warns
+def test_the_default_is_the_cheapest_labelling_that_kept_the_prms_quality():
+    default = Labeling()
+    assert (default.strategy, default.adaptive.error_rate, default.adaptive.keep_rollouts) == ("adaptive", 0.2, 4)
+
+
+@pytest.mark.parametrize("keys", [{}, {"strategy": "exact"}, {"strategy": "fast"}, {"method": "outcome"}])
+def test_no_strategy_warns_against_itself(keys, caplog):
+    warn_of_settings(Label(**keys))
+    assert not caplog.records

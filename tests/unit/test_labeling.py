@@ -57,16 +57,19 @@ def test_exact_gives_the_same_hard_labels_for_less_and_no_soft_ones():
     by_paper, _ = label_solutions(Scripted(ANSWERS), SOLUTIONS, Labeling(n=4, strategy="paper"))
     (wrong, right), ledger = label_solutions(Scripted(ANSWERS), by_paper, Labeling(n=4, strategy="exact"))
     assert [wrong.labels, right.labels] == [row.labels for row in by_paper]
-    assert (wrong.rollouts, right.rollouts) == ([2, 4, 0], [2, 1, 0])
+    assert (wrong.rollouts, right.rollouts) == ([2, 4, 0], [1, 1, 0])
     assert (wrong.sources, wrong.soft_labels) == (["early", "full", "graded"], None)
-    assert (ledger.completions, ledger.paper_completions) == (7, 16)
+    assert (ledger.completions, ledger.paper_completions) == (8, 16)
 
 
-def test_without_sharing_each_solution_draws_its_own():
-    _, ledger = label_solutions(
-        Scripted({"a\n": "7"}), [solution("a", f"#### {k}") for k in "12"], Labeling(share=False)
-    )
-    assert ledger.completions == 2
+@pytest.mark.parametrize(
+    ("strategy", "share", "completions"),
+    [("exact", None, 2), ("exact", True, 1), ("fast", None, 1), ("fast", False, 2)],
+)
+def test_exact_shares_no_prefix_unless_told_to_and_fast_does(strategy, share, completions):
+    rows = [solution("a", f"#### {k}") for k in "12"]
+    _, ledger = label_solutions(Scripted({"a\n": "7"}), rows, Labeling(strategy=strategy, share=share))
+    assert ledger.completions == completions
 
 
 def test_fast_takes_a_right_solution_for_a_witness_and_all_after_a_bad_step_for_bad():
@@ -98,7 +101,7 @@ def test_fast_finds_the_first_bad_step_in_few_probes(first_bad):
 def test_stopping_early_keeps_the_rounds_full_and_the_problems_in_order():
     rows = [solution("hard" if k % 5 == 0 else "easy", "#### 0", id=str(k)) for k in range(200)]
     completer = Scripted({"hard\n": "0", "easy\n": "7"})
-    labelled, _ = label_solutions(completer, rows, Labeling(batch_size=2))
+    labelled, _ = label_solutions(completer, rows, Labeling(strategy="exact", batch_size=2))
     assert [(row.id, row.labels[0]) for row in labelled] == [(str(k), k % 5 > 0) for k in range(200)]
     assert set(completer.rounds[:-8]) == {16}
 
@@ -113,7 +116,9 @@ def test_a_prefix_that_is_too_long_is_never_labelled_bad(strategy):
 @pytest.mark.parametrize("drop", [False, True])
 def test_unsolved_problems_are_counted_and_can_be_dropped(drop):
     rows = [solution("a", "#### 0"), solution("b", "#### 0", id="2")]
-    labelled, ledger = label_solutions(Scripted({"a\n": "0", "b\n": "7"}), rows, Labeling(drop_unsolved=drop))
+    labelled, ledger = label_solutions(
+        Scripted({"a\n": "0", "b\n": "7"}), rows, Labeling(strategy="exact", drop_unsolved=drop)
+    )
     assert (ledger.unsolved_problems, ledger.dropped_solutions) == (1, drop)
     assert [row.id for row in labelled] == ["1", "2"][drop:]
 
@@ -121,7 +126,10 @@ def test_unsolved_problems_are_counted_and_can_be_dropped(drop):
 def test_a_stripped_step_is_continued_as_its_rule_would_have_ended_it():
     completer = Scripted({"a\n\n": "7"})
     completer.task = Task(step_rule="paragraph")
-    assert label_solutions(completer, [solution("a", "#### 7")], Labeling())[0][0].labels == [True, True]
+    assert label_solutions(completer, [solution("a", "#### 7")], Labeling(strategy="exact"))[0][0].labels == [
+        True,
+        True,
+    ]
 
 
 def test_duplicates_do_not_inflate_the_baseline():
