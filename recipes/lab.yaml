@@ -18,7 +18,6 @@ sample: {problems: 20000, n: 4, temperature: 0.7, max_new_tokens: 64, batch_size
 label:
   problems: 2000
   n: 8  # The paper's.
-  strategy: fast
   temperature: 0.7
   max_new_tokens: 64
   batch_size: 256
@@ -45,14 +44,7 @@ verify: {n: 16, temperature: 0.7, max_new_tokens: 64, batch_size: 256}
 
 ppo:
   iterations: 40
-  shaping:
-    step:
-      weight: 1.0
-      transforms: [{type: clip, at: 0.5}]
-    # No outcome term, so that any gain comes from the step rewards. With one, even a useless PRM does well.
-    terminal: {outcome_weight: 0}
-    kl: {coef: 0.04, placement: reward}  # The coefficient is the paper's.
-    advantage: {estimator: gae, gamma: 1.0, lambda: 1.0}
+  shaping: default
   flags:
     rollout: {batch_size: 64, n_samples_per_prompt: 1, micro_batch_size: 32, max_new_tokens: 64, temperature: 1.0}
     data: {max_len: 96}

@@ -29,11 +29,10 @@ sample:
   <<: &sampling {temperature: 0.7, max_new_tokens: 512, batch_size: 1024}  # Ours.
 
 label:
-  n: 8             # The paper's.
-  strategy: exact  # Ours. Its hard labels have the distribution of the paper's.
-  share: false     # The paper's: each solution has completions of its own.
-  completer: null  # Ours: the SFT model. The paper's is LLemma-7B, tuned on MetaMathQA.
-  <<: *sampling    # Ours.
+  n: 8                # The paper's.
+  strategy: adaptive  # Ours. `exact` gives the paper's hard labels, for many times the completions.
+  completer: null     # Ours: the SFT model. The paper's is LLemma-7B, tuned on MetaMathQA.
+  <<: *sampling       # Ours.
 
 prm:
   epochs: 1     # The paper's.
@@ -53,7 +52,7 @@ verify:
 ppo:
   iterations: 400   # Ours: most of one pass over MetaMathQA.
   shaping: default  # Ours, with the paper's KL coefficient of 0.04. `paper` pays the raw scores, and `orm` is ORM-PPO.
-  reward_gpus: 1    # Ours. It leaves 7 GPUs, hence the batch sizes.
+  reward_gpus: 1    # Ours. It leaves 7 GPUs, among which the batch sizes divide evenly.
   flags:
     actor.adam.lr: 1e-7                     # The paper's.
     actor.lr_scheduler: cosine_with_min_lr  # The paper's.

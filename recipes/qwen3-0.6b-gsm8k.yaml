@@ -11,7 +11,7 @@ data: {validation_problems: 200}
 
 sft: {lr: 1e-5, epochs: 2, <<: &training {batch_size: 32, micro_batch_size: 8, warmup_steps: 20, max_length: 1024}}
 sample: {n: 15, <<: &sampling {temperature: 0.7, max_new_tokens: 384, batch_size: 1024}}  # n is the paper's.
-label: {n: 8, strategy: exact, share: false, <<: *sampling}  # n is the paper's.
+label: {n: 8, <<: *sampling}  # n is the paper's.
 prm: {lr: 1e-5, epochs: 1, <<: *training}
 orm: {lr: 1e-5, epochs: 1, <<: *training}
 verify: {n: 16, <<: *sampling}

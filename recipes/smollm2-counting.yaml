@@ -1,8 +1,8 @@
 # The whole method on a pretrained model, with errors of its own, on two CPU cores. See docs/counting.md.
 # Every value is ours unless marked, and was chosen on the validation problems.
 note: >
-  The PRM learns from rollouts alone, and PPO is paid no outcome reward. The task is made up,
-  and each of its steps has one right wording, which the PRM's readout relies on.
+  The PRM learns from rollouts alone. The task is made up, and each of its steps has one right wording,
+  which the PRM's likelihood readout relies on.
 seed: 0
 task: counting
 model: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -17,8 +17,6 @@ sample: {problems: 900, n: 6, temperature: 1.0, max_new_tokens: 56, batch_size: 
 
 label:
   n: 8  # The paper's.
-  strategy: fast
-  drop_unsolved: true  # In a problem that the model never solves, a right first step is labelled bad.
   temperature: 0.7
   max_new_tokens: 56
   batch_size: 128
@@ -43,12 +41,11 @@ verify: {n: 8, temperature: 1.0, max_new_tokens: 56, batch_size: 128}
 ppo:
   iterations: 50
   shaping:
-    # Each step earns its PRM score, as in the paper. At gamma 0 it alone gets the credit, so extra steps do not pay.
-    step: {weight: 1.0, transforms: []}
-    # Nothing is paid for the right answer. Only stopping with no answer at all costs, since no step shows that.
-    terminal: {outcome_weight: 0, no_answer: -1.0}
+    step: {weight: 6.0, transforms: [{type: blame, at: 0.5}]}
+    terminal: {outcome_weight: 1.0}
+    # With no reference model and no critic, one model is in memory in place of three.
     kl: {placement: none}
-    advantage: {estimator: reinforce, gamma: 0.0, clock: step}
+    advantage: {estimator: reinforce}
   flags:
     # One pass holds all the rollouts, so that the responses to a prompt share its work.
     rollout: {batch_size: 8, n_samples_per_prompt: 4, micro_batch_size: 32, max_new_tokens: 56, temperature: 1.0}

@@ -4,6 +4,7 @@ note: >
   A 135M model gets few GSM8K problems right, and these splits are tiny. This run shows that real text,
   a real tokenizer and a chat template pass through every stage, not that accuracy rises.
 seed: 0
+ignore_audit: true  # So few labels give a PRM that cannot be trusted. This is a smoke test, so it goes on to PPO.
 task: gsm8k
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 
@@ -13,7 +14,13 @@ sft: {lr: 1e-4, batch_size: 4, steps: 40, warmup_steps: 5}
 
 sample: {problems: 16, n: 4, temperature: 0.7, max_new_tokens: 160, batch_size: 64}
 
-label: {problems: 12, n: 4, strategy: paper, temperature: 0.7, max_new_tokens: 128, batch_size: 64}
+label:
+  problems: 12
+  n: 4
+  adaptive: {skip_unsolved: false}  # This model may solve none of so few problems.
+  temperature: 0.7
+  max_new_tokens: 128
+  batch_size: 64
 
 prm: {lr: 5e-5, batch_size: 4, warmup_steps: 2}  # One epoch.
 
@@ -23,13 +30,7 @@ verify: {n: 4, temperature: 0.7, max_new_tokens: 160, batch_size: 64}
 
 ppo:
   iterations: 3
-  shaping:
-    step:
-      weight: 1.0
-      transforms: [{type: clip, at: 0.5}]
-    terminal: {outcome_weight: 1.0}
-    kl: {coef: 0.04, placement: reward}
-    advantage: {estimator: gae, gamma: 1.0, lambda: 1.0}
+  shaping: default
   flags:
     rollout: {batch_size: 8, n_samples_per_prompt: 1, micro_batch_size: 2, max_new_tokens: 160, temperature: 0.7}
     data: {max_len: 512}

@@ -31,7 +31,7 @@ def run(
     folder = Path(out).expanduser()
     changes = overrides.items() if isinstance(overrides, Mapping) else map(config.parse_setting, overrides)
     source = recipe if isinstance(recipe, str | Path) else _plain(recipe, folder)
-    loaded = load_recipe(source, [(key, _plain(value, folder)) for key, value in changes])
+    loaded = load_recipe(source, [(key, _plain(value, folder)) for key, value in changes], folder)
     with shown():
         runner.run(loaded, folder, until)
         write_report(folder)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mshep_rl.cli.console import AsJson, describe_size, print_table
-from mshep_rl.errors import printable
+from mshep_rl import credentials
+from mshep_rl.cli.console import AsJson, describe_size, print_table, print_text
 
 if TYPE_CHECKING:
     from mshep_rl.pipeline.runner import StageState
@@ -34,7 +34,7 @@ def run(
     from mshep_rl.pipeline.stage import TRIAL_FOLDER
     from mshep_rl.pipeline.trial import as_trial
 
-    loaded = load_recipe(recipe, overrides or [])
+    loaded = load_recipe(recipe, overrides or [], out)
     if trial:
         loaded, out = as_trial(loaded), (out or Path("runs") / Path(recipe).name.removesuffix(".yaml")) / TRIAL_FOLDER
     if out is None:
@@ -54,7 +54,7 @@ def run(
         return
     _print_results(results)
     if loaded.note:
-        print(loaded.note.strip())
+        print_text(loaded.note.strip())
     for warning in results["warnings"]:
         logger.warning(warning)
     print(f"All figures are in {out / 'results.json'}, and curves and samples in {report}")
@@ -69,18 +69,18 @@ def _print_plan(stages: dict[str, "StageState"], as_json: bool) -> None:
             "estimates": {name: stage.footprint.in_gib() for name, stage in stages.items() if stage.footprint},
             "reasons": {name: stage.reason for name, stage in stages.items() if stage.reason},
         }
-        print(json.dumps(states | details))
+        print(json.dumps(credentials.redacted(states | details)))
         return
     for name, stage in stages.items():
-        print(f"# {name}: {states[name]}" + (f" again, because {printable(stage.reason)}" if stage.reason else ""))
+        print_text(f"# {name}: {states[name]}" + (f" again, because {stage.reason}" if stage.reason else ""))
         if stage.size:
             print(f"# size: {describe_size(stage.size)}")
         if stage.footprint and stage.footprint.host:
             print(f"# estimate: {stage.footprint}")
         own, *started = stage.commands
-        print(own)
+        print_text(own)
         if started:
-            print("# which starts:", *started, sep="\n")
+            print_text("\n".join(["# which starts:", *started]))
 
 
 def _print_results(results: dict[str, Any]) -> None:

@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from mshep_rl import config, cuda_tools
+from mshep_rl import config, credentials, cuda_tools
 from mshep_rl.atomic import locked
 from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError, MshepError
 from mshep_rl.experiments.comparison import compare
-from mshep_rl.pipeline import runner
+from mshep_rl.pipeline import earlier_defaults, runner
 from mshep_rl.pipeline.plan import plan, until, worth_running
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
@@ -176,6 +176,7 @@ def dry_run(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> dict[
     A stage that another folder has finished is left out.
     """
     _check_folders(root, reuse)
+    ablation = _as_begun(ablation, root)
     _warn_of_equal_arms(ablation)
     left: dict[str, dict[int, dict[str, StageState]]] = {}
     for arm in ablation.names:
@@ -198,6 +199,13 @@ def _check_folders(root: Path, reuse: Sequence[Path]) -> None:
             raise ConfigError(f"--reuse {folder} is not the folder of a run or an ablation")
     if root.is_file() or (not (root / ABLATION_FILE).is_file() and any(root.glob("[!.]*"))):
         raise ConfigError(f"--out {root} is not empty, and is not an ablation's folder")
+
+
+def _as_begun(ablation: Ablation, root: Path) -> Ablation:
+    """If an earlier release began the ablation, all its arms and seeds keep that release's defaults."""
+    if any(map(earlier_defaults.began_with_them, root.glob("*/seed-*"))):
+        return ablation.model_copy(update={"shared": {"defaults": 1} | ablation.shared})
+    return ablation
 
 
 def _warn_of_equal_arms(ablation: Ablation) -> None:
@@ -226,6 +234,7 @@ def ablate(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> dict[s
     `reuse` names further runs and ablations whose stages may be taken.
     """
     _check_folders(root, reuse)
+    ablation = _as_begun(ablation, root)
     _warn_of_equal_arms(ablation)
     for arm in ablation.names:
         recipe = arm_recipe(ablation, arm, ablation.seeds[0], root, reuse)
@@ -253,7 +262,7 @@ def ablate(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> dict[s
             except (MshepError, OSError) as error:
                 if stop.is_set():
                     return
-                outcomes[arm, seed] = str(error)
+                outcomes[arm, seed] = credentials.redact(str(error))
                 logger.warning("The arm %s failed for seed %d: %s", arm, seed, error)
             save()
 

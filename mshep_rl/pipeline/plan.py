@@ -249,6 +249,7 @@ class Plan:
             candidates=candidates,
             shaping=audited_part(ppo.shaping) if is_paid else None,
             pooling=recipe.pooling,
+            stops_ppo=is_paid and not recipe.ignore_audit,
             cpu_dtype=recipe.cpu_dtype,
         )
 

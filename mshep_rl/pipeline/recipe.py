@@ -1,6 +1,7 @@
 """A recipe: the settings of every stage of one run."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, cast, get_args
 
@@ -13,9 +14,11 @@ from mshep_rl.generation.to_file import Sample
 from mshep_rl.lab.sizes import WIDTHS
 from mshep_rl.labeling.settings import MONTE_CARLO, Label
 from mshep_rl.models import CpuDtype
+from mshep_rl.pipeline import earlier_defaults
 from mshep_rl.pipeline.sections import Data, Evaluate, FurtherModel, Given, Greedy, Ppo, Verify
 from mshep_rl.scoring.card import CARD_FILE, Kind, load_card
 from mshep_rl.shaping.pooling import Pooling
+from mshep_rl.shaping.settings import ScoreKind
 from mshep_rl.tasks import Task
 from mshep_rl.training import OrmTraining, PrmTraining, Training
 from mshep_rl.verification.search import Search
@@ -31,6 +34,8 @@ class Recipe(config.Config):
     """The version of this format."""
     libraries: dict[str, str] = Field(default_factory=dict)
     """The versions that a run folder's config.yaml records. They are not an input."""
+    defaults: Literal[1, 2] = 2
+    """Which defaults hold. A run that an earlier release began goes on with 1, so that nothing is done again."""
     note: str = ""
     """What a reader must know about the figures. It is printed under the table."""
     seed: int = 0
@@ -73,6 +78,8 @@ class Recipe(config.Config):
     """The sampling of the candidates on which voting and best-of-N are compared."""
     verify_model: str | None = config.added_key(None)
     """With `method: sft`, another model to write those candidates."""
+    ignore_audit: bool = False
+    """Go on to PPO even if the audit finds that the PRM cannot be trusted."""
     method: Literal["ppo", "rft", "sft"] = "ppo"
     """What makes the policy: PPO, fine-tuning on the model's own right answers, or nothing after SFT."""
     ppo: Ppo
@@ -161,10 +168,23 @@ class Recipe(config.Config):
             yield "ppo.oracle needs a built-in task, with its `oracle` and the step rule line"
         if self.ppo.oracle and not self.ppo.shaping.needs_prm:
             yield "ppo.oracle needs step rewards in ppo.shaping"
-        if "prm" in self.ppo.reward_models and self.pooling == "sum" and self.ppo.shaping.expects_probabilities:
-            yield "an implicit PRM gives log-ratios, not probabilities: use ppo.shaping=implicit"
+        try:
+            self.ppo.shaping.check_scores(self._score_kind)
+        except ConfigError as error:
+            yield f"ppo.shaping: {error}"
         if self.ppo.completions and (self.ppo.oracle or not self.ppo.shaping.needs_prm):
             yield "ppo.completions needs step rewards, as ppo.shaping=monte-carlo has, and no ppo.oracle"
+
+    @property
+    def _score_kind(self) -> ScoreKind | None:
+        """The kind of step score that PPO is given. That of a given PRM is checked with the stage that loads it."""
+        if self.ppo.completions:
+            return "advantages"
+        if self.ppo.oracle:
+            return "probabilities"
+        if self.pooling == "sum":
+            return "log_ratios"
+        return "probabilities" if self.prm and not self.given.prm else None
 
     @property
     def pooling(self) -> Pooling:
@@ -244,21 +264,41 @@ def sources_of(task: Task, data: Data) -> dict[str, str]:
     return {key: source for key, source in named.items() if source}
 
 
-def load_recipe(name: str | Path | Mapping[str, Any], overrides: Sequence[str | tuple[str, Any]] = ()) -> Recipe:
-    """Returns the recipe that a name, a YAML file or a dict holds. An override is `KEY=VALUE`, or a pair of the two."""
-    tree = config.read_extending(name, "recipes", _expand)
-    for setting in overrides:
-        tree = _expand(config.override(tree, setting))
+def load_recipe(
+    name: str | Path | Mapping[str, Any], overrides: Sequence[str | tuple[str, Any]] = (), out: Path | None = None
+) -> Recipe:
+    """Returns the recipe that a name, a YAML file or a dict holds. An override is `KEY=VALUE`, or a pair of the two.
+
+    If `out` is a run folder that an earlier release began, the recipe gets that release's defaults.
+    """
+    tree = _read(name, overrides, "default", {})
+    if earlier_defaults.apply_to(tree) or (out and "defaults" not in tree and earlier_defaults.began_with_them(out)):
+        tree = _read(name, overrides, earlier_defaults.DEFAULT_SHAPING, earlier_defaults.shipped_recipes())
+        tree = earlier_defaults.filled_in(tree)
     return config.validate(Recipe, tree, "the recipe" if isinstance(name, Mapping) else name)
 
 
-def _expand(tree: dict[str, Any]) -> dict[str, Any]:
+def _read(
+    name: str | Path | Mapping[str, Any],
+    overrides: Sequence[str | tuple[str, Any]],
+    default_shaping: str,
+    overrides_by_file: Mapping[Path, Mapping[str, Any]],
+) -> dict[str, Any]:
+    expand = partial(_expand, default_shaping=default_shaping)
+    tree = config.read_extending(name, "recipes", expand, overrides_by_file=overrides_by_file)
+    for setting in overrides:
+        tree = expand(config.override(tree, setting))
+    return tree
+
+
+def _expand(tree: dict[str, Any], default_shaping: str) -> dict[str, Any]:
     """Replaces the names of a task and of a shaping config by their contents, so that overrides reach inside."""
     if isinstance(tree.get("task"), str):
         tree["task"] = config.read_yaml(config.find(tree["task"], "envs"))
     if isinstance(ppo := tree.get("ppo"), dict):
         if isinstance(ppo.get("shaping"), str):
-            ppo["shaping"] = config.read_yaml(config.find(ppo["shaping"], "recipes/shaping"))
+            shaping = default_shaping if ppo["shaping"] == "default" else ppo["shaping"]
+            ppo["shaping"] = config.read_yaml(config.find(shaping, "recipes/shaping"))
         for key in ("flags", "gpu_flags"):
             if isinstance(ppo.get(key), dict):  # A file may spell a flag with its dots.
                 for flag, value in config.flatten(ppo.pop(key)).items():

@@ -133,6 +133,7 @@ def run(recipe: Recipe, out: Path, until: str | None = None, company: ArmContext
                         logger.info("%s: already done", titles[stage.name])
                     done.add(stage.name)
                     continue
+                _check_reports([other for other in planned if other.name in stage.after], folder)
                 if reason := folder.why_again(stage):
                     logger.info("%s: runs again, because %s", titles[stage.name], reason)
                 running.append(_Running(stage, titles[stage.name], folder, stack, gpus.take(stage)))
@@ -145,6 +146,12 @@ def run(recipe: Recipe, out: Path, until: str | None = None, company: ArmContext
                 done.add(finished.name)
                 save_results()
         return save_results()
+
+
+def _check_reports(awaited: Sequence[Stage], folder: RunFolder) -> None:
+    for stage in awaited:
+        if receipt := read_receipt(folder.root / stage.name):
+            stage.check_report(receipt["report"])
 
 
 class _Running:
@@ -161,7 +168,7 @@ class _Running:
         self._settings = folder.begin(stage)
         (folder.partial(stage.name) / EVENTS_FILE).unlink(missing_ok=True)
         self._new_events = follow_jsonl(folder.partial(stage.name) / EVENTS_FILE)
-        env = user_code.search_path() | variables | {"PATH": cuda_tools.path_with_our_programs()}
+        env = user_code.search_path() | folder.secrets | variables | {"PATH": cuda_tools.path_with_our_programs()}
         if threads := folder.recipe.threads:
             env |= {"OMP_NUM_THREADS": str(threads), "TOKENIZERS_PARALLELISM": "false"}
         self._stack = owner.enter_context(ExitStack())
@@ -183,7 +190,6 @@ class _Running:
             cause = full_disk(self._folder.root, "" if self._error else cause) or cause
             raise RunError(f"the stage {self.name} failed: {cause}")
         seconds = round(time.monotonic() - self._started, 1)
-        (self._folder.partial(self.name) / EVENTS_FILE).unlink()
         aside = self._folder.finish(self.name, self._settings, self._receipt | {"seconds": seconds})
         logger.info("%s: done in %.0f s%s", self._title, seconds, f"; the earlier one is in {aside}" if aside else "")
         return True

@@ -92,7 +92,12 @@ class Ppo(config.Config):
         """Logs, checkpoints and the sharing of GPU memory change nothing that it learns, so they may change midway."""
         free = {"logger": True, "ckpt": {"save_steps", "max_num", "max_mem"}, "vllm": {"gpu_memory_utilization"}}
         left_out: dict[str, Any] = {"reward_gpus": True, "validation_problems": True, "flags": free, "gpu_flags": free}
-        return self.model_dump(by_alias=True, exclude=left_out)
+        return self.model_dump(by_alias=True, exclude=left_out) | {"shaping": self.shaping_identity}
+
+    @property
+    def shaping_identity(self) -> dict[str, Any]:
+        flags = config.flatten(self.flags) | config.flatten(self.gpu_flags)
+        return self.shaping.identity_under(self.shaping.advantage.estimator or flags.get("algo.advantage.estimator"))
 
 
 class Greedy(config.Config):

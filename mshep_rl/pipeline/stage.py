@@ -91,6 +91,9 @@ class Stage(Config):
     def check(self, preview: "Preview") -> None:
         """Refuses, before any stage starts, what would stop this one hours later."""
 
+    def check_report(self, report: dict[str, Any]) -> None:
+        """Raises an error if what it has found should stop the stages that wait for it."""
+
     def size(self, preview: "Preview") -> dict[str, int]:
         """Returns the amounts of work that a dry run shows."""
         return {}

@@ -23,6 +23,7 @@ def as_trial(recipe: Recipe) -> Recipe:
     keys: dict[str, Any] = {
         "trial": True,
         "note": _NOTE,
+        "ignore_audit": True,  # Two steps of training give no PRM that could be trusted.
         "rounds": min(recipe.rounds, 2),
         "data.train_problems": _at_most(data.train_problems, 8 * problems),
         "data.validation_problems": _at_most(data.validation_problems, problems // 2),

@@ -24,6 +24,7 @@ Parts = tuple[Any, list[str], list[Path]]
 """A stage's settings, its inputs in the run folder, and the user's files that it reads."""
 
 
+@user_code.only_reading()
 def upgrade(folder: Path, name: str, recorded: str, recipe: Recipe | None, root: Path) -> Settings | None:
     """Returns today's settings of the stage in `folder`, if its `recorded` fingerprint holds for the inputs in `root`.
 
@@ -35,7 +36,8 @@ def upgrade(folder: Path, name: str, recorded: str, recipe: Recipe | None, root:
             if candidate and (parts := parts_by_stage(candidate).get(name)):
                 settings, inputs, files = parts
                 digests = [content_digests(path) for path in (*(root / path for path in inputs), *files)]
-                stages = [stage for stage in plan(candidate) if stage.name == name]
+                built_in = candidate.model_copy(update={"stages": {}})  # Version 1 had no stages of a user's.
+                stages = [stage for stage in plan(built_in) if stage.name == name]
                 if stages and fingerprint([settings, digests]) == recorded:
                     return settings_of(stages[0], root)
     return None
@@ -65,7 +67,7 @@ def parts_by_stage(recipe: Recipe) -> dict[str, Parts]:
 
     def drawing(settings: Any) -> list[Any]:
         engine = getattr(settings, "engine", None) or recipe.engine
-        return [settings.model_dump(exclude={"batch_size", "engine"}), engine.precision]
+        return [settings.identity, engine.precision]
 
     names, files = _outside(*recipe.sources.values())
     parts: dict[str, Parts] = {"data": ([list(recipe.sources), names, sizes, form], [], files)}
@@ -94,7 +96,8 @@ def parts_by_stage(recipe: Recipe) -> dict[str, Parts]:
         paying = recipe.ppo.reward_models
         names, files = _given(*(getattr(recipe.given, kind) for kind in paying))
         files += [file for name in recipe.ppo.shaping.functions if (file := user_code.source_file(name))]
-        parts["ppo"] = [common, recipe.ppo, names], [prompts, "sft", *(k for k in paying if k in trained)], files
+        ppo = recipe.ppo.model_dump(by_alias=True) | {"shaping": recipe.ppo.shaping_identity}
+        parts["ppo"] = [common, ppo, names], [prompts, "sft", *(k for k in paying if k in trained)], files
     inputs = ["data/validation.jsonl", "data/test.jsonl", "sft", recipe.method]
     parts["evaluate"] = [common, drawing(recipe.evaluate)], inputs, []
     return parts

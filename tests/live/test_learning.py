@@ -61,6 +61,5 @@ def test_with_the_scorers_sign_flipped_accuracy_falls(toy, tmp_path):
         --train.batch_size 16 --train.micro_batch_size 8 --actor.adam.lr 1e-3 --actor.num_gpus_per_node 2"""
     run_to_its_end(toy, tmp_path, flags, module="mshep_rl.train_ppo_ray")
     assert gain([row["mshep/accuracy"] for row in logged(tmp_path)]) < -MARGIN / 2
-    assert [row["rollout/num_samples"] for row in logged(tmp_path)] == [64] * 5 + [32]
-    assert "Left out 16 of the 48 prompts" in (tmp_path / "log").read_text()
+    assert [row["rollout/num_samples"] for row in logged(tmp_path)] == [64] * 5 + [48]
     assert (tmp_path / "out" / "model.safetensors").is_file()

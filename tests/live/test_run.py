@@ -20,7 +20,7 @@ from tests.full_size import save_tiny_model
 from tests.helpers import alive, mshep, wait_until
 
 TINY = "data.validation_problems=4 sft.steps=20 sft.lr=0.03 sample.problems=4 label.n=2 prm.labels=soft prm.lr=0.03"
-TINY += " jobs=2 ppo.flags.rollout.max_new_tokens=16"
+TINY += " label.strategy=paper jobs=2 ppo.flags.rollout.max_new_tokens=16"
 TINY += "".join(f" {stage}.max_new_tokens=16" for stage in ("sample", "label", "verify", "evaluate"))
 LIGHT = "ppo.shaping.advantage.estimator=reinforce ppo.shaping.kl.placement=none"  # Two models fewer to start.
 PPO = f"{LIGHT} ppo.shaping.terminal.orm_weight=1 ppo.iterations=16"

@@ -14,8 +14,9 @@ import mshep_rl.scoring.loading
 
 ROOT = Path(__file__).parents[2]
 LAYERS = [
+    "credentials",
     "errors yaml_text value_digest",
-    "atomic refusals disk cuda_tools model_files",
+    "atomic permissions logs refusals disk cuda_tools model_files time_limit",
     "user_code",
     "records config models processes progress retries intervals libraries escapes thinking",
     "cluster packing display footprint",

@@ -5,7 +5,9 @@ from contextlib import ExitStack, closing
 from typing import Any, ClassVar
 
 from mshep_rl import auditing
+from mshep_rl.auditing.verdict import UNJUDGED, distrusts_the_prm
 from mshep_rl.data import read_solutions, write_json
+from mshep_rl.errors import RunError
 from mshep_rl.footprint import Footprint
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Job, Output
@@ -20,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 AUDIT_FILE = "audit.json"
 _TOKENS_AT_ONCE = 16_384
-_ALL_EMPTY = "The PRM cannot be judged: every candidate is empty."
+_ALL_EMPTY = f"{UNJUDGED}: every candidate is empty."
 
 
 def audited_part(shaping: Shaping) -> Shaping:
@@ -34,7 +36,10 @@ class AuditStage(ScoringStage):
     shaping: Shaping | None
     """None where PPO does not pay the PRM's scores."""
     pooling: Pooling = "min"
+    stops_ppo: bool = False
+    """Whether a PRM that cannot be trusted stops the run."""
 
+    may_change: ClassVar[tuple[str, ...]] = ("stops_ppo",)
     only_advises: ClassVar[bool] = True
 
     @property
@@ -46,6 +51,13 @@ class AuditStage(ScoringStage):
 
     def check(self, preview: Preview) -> None:
         self.check_scorers(preview)
+
+    def check_report(self, report: dict[str, Any]) -> None:
+        if self.stops_ppo and distrusts_the_prm(report["verdict"]):
+            raise RunError(
+                f"PPO was not started, because of the audit's verdict. {report['verdict']} The finished stages are "
+                "kept. To go on with this PRM anyway, run the same command with ignore_audit=true"
+            )
 
     def footprint(self, preview: Preview) -> Footprint:
         size = preview.model_size(self.model)

@@ -1,0 +1,67 @@
+"""A recipe's audit stops it before PPO if the PRM cannot be trusted."""
+
+import pytest
+
+from mshep_rl.auditing.verdict import verdict
+from mshep_rl.errors import RunError
+from mshep_rl.pipeline import runner
+from mshep_rl.pipeline.plan import plan, until
+from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.pipeline.run_folder import RunFolder
+from mshep_rl.pipeline.trial import as_trial
+
+AT_CHANCE = {"auc": {"mean": 0.52, "interval": [0.48, 0.56]}}
+ALL_WRONG = {"auc": {"mean": None, "interval": None}}
+GOOD = {"auc": {"mean": 0.9, "interval": [0.85, 0.95]}}
+BEHIND_THE_VOTE = GOOD | {"best_of_n": 0.8, "self_consistency": 0.81}
+
+
+class StartedError(Exception):
+    pass
+
+
+@pytest.fixture(autouse=True)
+def no_real_stage(monkeypatch):
+    def start(command, *_, **__):
+        raise StartedError(command[-1])
+
+    monkeypatch.setattr(runner, "supervised", start)
+    monkeypatch.setattr(runner.checks, "check_stages", lambda *_: None)
+    monkeypatch.setattr(runner, "collect", lambda *_: {})
+
+
+def audited(root, recipe, prm):
+    """Leaves a folder that has finished every stage before PPO."""
+    folder = RunFolder(root, recipe)
+    with folder.opened():
+        for stage in until(plan(recipe), "audit"):
+            settings = folder.begin(stage)
+            for file in ("train", "validation", "test", "solutions", "labels"):
+                (folder.partial(stage.name) / f"{file}.jsonl").write_text("")
+            folder.finish(stage.name, settings, {"report": verdict({"prm": prm | {"against": "outcomes"}})})
+
+
+@pytest.mark.parametrize("prm", [AT_CHANCE, ALL_WRONG])
+def test_it_stops_each_time_and_says_how_to_go_on_which_reruns_nothing(prm, tmp_path):
+    audited(tmp_path, load_recipe("lab"), prm)
+    for _ in range(2):
+        with pytest.raises(RunError, match=r"PPO was not started.*ignore_audit=true"):
+            runner.run(load_recipe("lab"), tmp_path)
+    assert not (tmp_path / "ppo.partial").exists()
+    with pytest.raises(StartedError, match="ppo"):
+        runner.run(load_recipe("lab", ["ignore_audit=true"]), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("keys", "prm"),
+    [([], GOOD), ([], BEHIND_THE_VOTE), (["ppo.shaping=outcome"], AT_CHANCE), (["ppo.oracle=true"], AT_CHANCE)],
+)
+def test_ppo_starts_if_the_prm_beats_chance_or_is_not_used(keys, prm, tmp_path):
+    audited(tmp_path, recipe := load_recipe("lab", keys), prm)
+    with pytest.raises(StartedError, match="ppo"):
+        runner.run(recipe, tmp_path)
+
+
+def test_only_the_smoke_recipe_and_a_trial_go_on_by_themselves():
+    recipes = load_recipe("lab"), load_recipe("smollm2-gsm8k"), as_trial(load_recipe("lab", ["method=sft"]))
+    assert [recipe.ignore_audit for recipe in recipes] == [False, True, True]
