@@ -7,6 +7,7 @@ from itertools import accumulate
 from statistics import median
 from typing import Any
 
+from mshep_rl.errors import ConfigError
 from mshep_rl.labeling.settings import Labeling
 from mshep_rl.models import many_ids, prompt_ids
 from mshep_rl.records import Solution
@@ -45,15 +46,24 @@ def bound(groups: Iterable[Sequence[Solution]], task: Task, tokenizer: Any, sett
     return {strategy: {name: total[name] for name in names} for strategy, total in totals.items()}
 
 
-def warn_of_short_completions(solutions: Sequence[Solution], tokenizer: Any, max_new_tokens: int) -> None:
-    """A completion needs about as many tokens as its solution had left. One that is cut off counts as a miss."""
+def check_room(solutions: Sequence[Solution], tokenizer: Any, settings: Labeling, refuse: bool) -> None:
+    """A completion needs about as many tokens as its solution had left. One that is cut off counts as a miss.
+
+    With `refuse`, a default limit that is too short is an error. A limit that the user has chosen is only warned of.
+    """
     left = [ends[-1] - end for ends in _lengths(solutions, tokenizer) for end in ends[:-1]]
-    if 2 * (short := sum(count >= max_new_tokens for count in left)) > len(left):
-        logger.warning(
-            "After %.0f%% of the prefixes, the solution goes on for more than max_new_tokens=%d (the median is %d "
-            "tokens, and the most %d). Their completions will be cut off, and good steps labelled bad: raise it.",
-            *(100 * short / len(left), max_new_tokens, median(left), max(left)),
-        )
+    short = sum(count >= settings.max_new_tokens for count in left)
+    if not short:
+        return
+    message = (
+        f"After {short / len(left):.0%} of the prefixes, the solution goes on for more than "
+        f"max_new_tokens={settings.max_new_tokens} (the median is {median(left):.0f} tokens, and the most {max(left)}). "
+        "Their completions will be cut off, and good steps labelled bad: raise it."
+    )
+    if refuse and "max_new_tokens" not in settings.model_fields_set and short > len(left) / 10:
+        raise ConfigError(message)
+    if short > len(left) / 2:
+        logger.warning("%s", message)
 
 
 def _lengths(solutions: Sequence[Solution], tokenizer: Any) -> list[list[int]]:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.generation.generators import Generators
 from mshep_rl.generation.interface import BATCHES_A_ROUND
 from mshep_rl.labeling.balance import warn_if_lopsided
-from mshep_rl.labeling.bound import bound, warn_of_short_completions
+from mshep_rl.labeling.bound import bound, check_room
 from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.labeling.losses import warn_of_losses, warn_of_settings
 from mshep_rl.labeling.methods import label_problems
@@ -42,7 +42,7 @@ def label_to_file(
     labellers, task = Labellers.of(completer, settings), completer.task
     run = partial(labellers.run, partial(_label, settings, seed), shard_size=BATCHES_A_ROUND * settings.batch_size)
     with closing(Groups(with_references(solutions, settings), Solution, settings.problems)) as groups:
-        _warn_before_the_cost(completer, _spread(groups), settings)
+        check_before_the_cost(completer, _spread(groups), settings, refuse=not saved_settings(out))
         sizes = [sum(len(solution.steps) for solution in group) for group in groups.starting_at(0)]
         ledger = Ledger(**write_by_problem(out, labellers.identity() | {"seed": seed}, groups, run, "steps", sizes))
     warn_of_losses(ledger, settings)
@@ -80,7 +80,7 @@ def estimate_labelling(
             total.steps += sum(len(solution.steps) for solution in group)
             total.paper_completions += paper_completions(group, settings.n)
         sample = _spread(groups)
-    _warn_before_the_cost(completer, sample, settings)
+    check_before_the_cost(completer, sample, settings)
     with closing(Labellers.of(completer, settings).load()[0]) as models:
         started = time.monotonic()
         part = sum((ledger for _, ledger in label_problems(models, sample, settings, seed)), Ledger())
@@ -101,7 +101,7 @@ def bound_labelling(completer: Generators, solutions: Iterable[Solution], settin
         raise ConfigError(f"--bound is for Monte-Carlo labels, not for method={settings.method}")
     tokenizer = _tokenizer(completer)
     with closing(Groups(solutions, Solution, settings.problems)) as groups:
-        _warn_before_the_cost(completer, _spread(groups), settings)
+        check_before_the_cost(completer, _spread(groups), settings, refuse=False)
         return bound(groups.starting_at(0), completer.task.for_tokenizer(tokenizer), tokenizer, settings)
 
 
@@ -115,14 +115,22 @@ def _tokenizer(completer: Generators) -> Any:
     return load_tokenizer(completer.engine.tokenizer or completer.models[0])
 
 
-def _warn_before_the_cost(completer: Generators, sample: list[list[Solution]], settings: Label) -> None:
-    """A server's model may have no tokenizer here, unless the engine or a chat template needs one."""
+def check_before_the_cost(
+    completer: Generators, sample: Sequence[Sequence[Solution]], settings: Label, refuse: bool = True
+) -> None:
+    """Warns of settings that have no effect, and checks that the completions of these problems will have room.
+
+    A server's model may have no tokenizer here, unless the engine or a chat template needs one.
+    """
     warn_of_settings(settings)
     engine = completer.engine
-    if MONTE_CARLO in settings.methods and (not engine.url or engine.tokenizer or completer.task.chat):
-        solutions = [row for group in sample for row in group]
-        with suppress(ConfigError):  # Loading the completer will say what is wrong with it.
-            warn_of_short_completions(solutions, _tokenizer(completer), settings.max_new_tokens)
+    if MONTE_CARLO not in settings.methods or (engine.url and not (engine.tokenizer or completer.task.chat)):
+        return
+    try:
+        tokenizer = _tokenizer(completer)
+    except ConfigError:  # Loading the completer will say what is wrong with it.
+        return
+    check_room([row for group in sample for row in group], tokenizer, settings, refuse)
 
 
 def with_references(solutions: Iterable[Solution], settings: Label) -> Iterable[Solution]:

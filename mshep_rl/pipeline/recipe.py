@@ -103,6 +103,19 @@ class Recipe(config.Config):
     trial: bool = config.added_key(False)
     """`--trial` sets it. RFT then trains on wrong answers too, and only the first rows of `given.labels` are read."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _room_for_solutions_as_long_as_the_sampled_ones(cls, keys: Any) -> Any:
+        """A response that is cut off counts as wrong. So a later stage with no limit of its own follows `sample`."""
+        if not isinstance(keys, dict) or keys.get("defaults") == 1 or not isinstance(keys.get("sample"), dict):
+            return keys
+        limit = keys["sample"].get("max_new_tokens")
+        if isinstance(limit, int) and limit > Sample().max_new_tokens:
+            for name in ("label", "verify", "evaluate"):
+                if isinstance(section := keys.get(name, {}), dict):
+                    keys = keys | {name: {"max_new_tokens": limit} | section}
+        return keys
+
     @model_validator(mode="after")
     def _stages_fit_together(self) -> "Recipe":
         if reasons := [*self._misfits(), *self._misfits_of_models(), *self._misfits_of_ppo()]:
