@@ -1,4 +1,4 @@
-# Does the shaping that no edit can game learn as well as `clip`? The seeds share one draw of the PRM.
+# Does `clip-refund`, which no edit can game, learn as well as `clip`? The seeds share one draw of the PRM.
 recipe: lab
 seeds: [0, 1, 2, 3]
 draws: 1

@@ -7,6 +7,7 @@ baseline: clip
 shared: {ppo.iterations: 12}
 arms:
   # The shipped configs.
+  blame: {ppo.shaping: blame}
   clip: {ppo.shaping: clip}
   clip-delta: {ppo.shaping: clip-delta}
   min-form: {ppo.shaping: min-form}
