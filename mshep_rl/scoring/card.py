@@ -2,6 +2,8 @@
 
 import json
 import logging
+import pickletools
+import zipfile
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -158,14 +160,31 @@ def _of_a_classifier(model: str | Path) -> Card | None:
         return None
     if b"ForTokenClassification" not in file.read_bytes():
         return None
+    card = load_card(released()["pure-prm-7b"])
+    if card.layout and (separator := _step_separator(model)):
+        return card.model_copy(update={"layout": card.layout.model_copy(update={"tag": separator})})
     _say_how_it_is_read(str(model))
-    return load_card(released()["pure-prm-7b"])
+    return card
+
+
+def _step_separator(model: str | Path) -> str | None:
+    """Returns the separator among the settings that TRL's trainer pickles. The pickle is only scanned, never run."""
+    if not (file := saved_file(model, "training_args.bin")):
+        return None
+    try:
+        with zipfile.ZipFile(file) as archive:
+            pickled = next(archive.read(name) for name in archive.namelist() if name.endswith("/data.pkl"))
+        values = [value for code, value, _ in pickletools.genops(pickled) if not code.name.endswith("PUT")]
+        separator = values[values.index("step_separator") + 1]
+    except (zipfile.BadZipFile, StopIteration, ValueError):
+        return None
+    return separator if isinstance(separator, str) else None
 
 
 @cache
 def _say_how_it_is_read(model: str) -> None:
     logger.warning(
-        "%s is read as TRL trains a PRM, with a line break after each step. For another step_separator, "
+        "%s does not record its step_separator, so it is read with a line break after each step. For another, "
         "copy reward_models/pure-prm-7b.yaml and set its `weights` and `tag`.",
         model,
     )
