@@ -20,12 +20,13 @@ from mshep_rl.cli.arguments import (
 from mshep_rl.cli.console import AsJson, print_figures
 from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import read_problems, write_records
+from mshep_rl.data.held_out import to_test
 from mshep_rl.data.readers import Reader
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Engine, Sampling, load_generator, sample_solutions
 from mshep_rl.intervals import wilson
 from mshep_rl.pipeline.recipe import Greedy
-from mshep_rl.records import Problem, Solution, distinct
+from mshep_rl.records import Problem, Solution
 from mshep_rl.scoring.loading import describe_scorer, load_scorer
 from mshep_rl.scoring.windows import for_task
 from mshep_rl.steps.rules import refuse_looking_ahead
@@ -71,7 +72,7 @@ def evaluate(
         if weights or threshold is not None:
             raise ConfigError("--threshold and --weights are for a PRM, which takes no --task")
         chosen, loaded = settings_from(_Evaluate, settings), load_task(task)
-        problems = distinct(read_problems(source, need_answers=True, reading=reading_from(column, loaded)))
+        problems = to_test(read_problems(source, need_answers=True, reading=reading_from(column, loaded)), source)
         with closing(load_generator(model, loaded, chosen.engine)) as generator:
             greedy = Sampling(temperature=0, **chosen.model_dump(exclude={"engine"}))
             rows = sample_solutions(generator, problems, 1, greedy, what="answers")
@@ -113,7 +114,7 @@ def search(
     describe_scorer(prm, weights=weights).check(prm, "prm", loaded.step_rule)
     if out:
         check_records_file(out, problems)
-    rows = distinct(read_problems(problems, need_answers=not out, reading=reading_from(column, loaded)))
+    rows = to_test(read_problems(problems, need_answers=not out, reading=reading_from(column, loaded)), problems)
     found, advance = list[Solution](), progress.counter("problems", len(rows))
     with closing(load_generator(model, loaded, chosen.engine.with_gpu_share(0.5))) as generator:
         scorer = for_task(load_scorer(prm, weights=weights), loaded)

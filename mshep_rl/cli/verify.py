@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from mshep_rl.atomic import atomic_write
 from mshep_rl.cli.arguments import Kind, Solutions, check_records_file
 from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.cli.reading import ColumnFlags, reading_from
@@ -97,8 +98,8 @@ def verify(
         if plot:
             from mshep_rl.verification.plot import plot_against_n
 
-            plot.parent.mkdir(parents=True, exist_ok=True)
-            plot_against_n(curve).savefig(plot, dpi=150)
+            with atomic_write(plot) as partial:
+                plot_against_n(curve).savefig(partial, format=plot.suffix[1:].lower(), dpi=150)
     if as_json:
         print(json.dumps(figures | ({"written": len(pools)} if out else {})))
     elif graded:
