@@ -71,11 +71,10 @@ class Pool:
         every, copies = range(len(self.candidates)), self.copies
         if n >= sum(copies):
             return self.credits()
+        subsets, weights = [Counter(rng.sample(every, n, counts=copies)) for _ in range(draws)], [1] * draws
         if n == 1:
-            credits, weights = [self.credits({k: 1}) for k in every], copies
-        else:
-            credits = [self.credits(Counter(rng.sample(every, n, counts=copies))) for _ in range(draws)]
-            weights = [1] * draws
+            subsets, weights = [Counter([k]) for k in every], copies
+        credits = [self.credits(subset) for subset in subsets]
         return {key: _weighted_mean([credit[key] for credit in credits], weights) for key in credits[0]}
 
 
