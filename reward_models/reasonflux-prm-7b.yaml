@@ -6,4 +6,5 @@ layout:
   chat: one_turn
   tag: <extra_0>
   head: two_way
+  pooling: mean  # Its paper adds a reward for the whole trace to this, which its released code does not compute.
   also_takes: [line, marker, reasoning]
