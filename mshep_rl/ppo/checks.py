@@ -64,14 +64,16 @@ def flags_here(plan: Plan, gpu: bool) -> dict[str, Any]:
 def prepare(plan: Plan, gpu: bool) -> tuple[Any, dict[str, Any]]:
     """Refuses what cannot run here. Returns the arguments of stock `train`, and those of `cluster.connected`."""
     flags, options = flags_here(plan, gpu), dict[str, Any](variables={})
-    if not gpu:
+    if gpu:
+        args = upstream.finish_arguments(argparse.Namespace(**flags))
+    else:
         from mshep_rl.ppo import cpu
 
         variables = cpu.worker_variables(flags)
         if "OMP_NUM_THREADS" not in os.environ and not users_cluster_exists():
             variables["OMP_NUM_THREADS"] = str(cpu.threads_a_worker(flags))
         options = {"variables": variables, "setup_hook": cpu.SETUP_HOOK, "logical_gpus": True}
-    args = upstream.finish_arguments(argparse.Namespace(**flags))
+        args = cpu.finish_arguments(flags)
     # Stock waits for a user's cluster to grow or empty, and so does a run with none of our flags.
     waits = gpu and not plan.is_checked and users_cluster_exists()
     return args, options | {"needed": None if waits else placement.gpus_needed(flags, _reward_gpus(plan))}
@@ -98,7 +100,7 @@ def checked(argv: Sequence[str]) -> tuple[Plan, bool]:
     if plan.is_checked:
         inputs.check_inputs(plan, gpu, found)
     if not (plan.is_checked and refusals.bad_sizes(plan.flags)):
-        check_sizes(plan, gpu, inputs.count_prompts(plan.flags) if plan.is_checked else None, found)
+        check_sizes(plan, gpu, found)
         if cuda_tools.has_gpu() and not users_cluster_exists():
             _check_gpu_count(plan, found)
     found.raise_all()
@@ -111,16 +113,12 @@ def _most_ranks(plan: Plan) -> int:
     return max((plan.flags[name] for name in counts), default=0)
 
 
-def check_sizes(plan: Plan, gpu: bool, prompts: int | None, found: Refusals) -> None:
-    """Checks that the models can be placed, and that the batches can be shared and make an update."""
-    left_out = 0
+def check_sizes(plan: Plan, gpu: bool, found: Refusals) -> None:
+    """Checks that the models can be placed, and that OpenRLHF's own checks pass."""
     with found.gathering():
         flags = flags_here(plan, gpu)
         with redirect_stdout(io.StringIO()):  # Its advice is printed when the run starts.
             upstream.finish_arguments(argparse.Namespace(**copy.deepcopy(flags)))
-        left_out = batches.schedule(prompts, flags)[1] if prompts else 0
-    if prompts and (reason := batches.too_few_prompts(prompts, left_out, plan.flags)):
-        found.add(reason)
 
 
 def _check_gpu_count(plan: Plan, found: Refusals) -> None:

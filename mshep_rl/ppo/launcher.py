@@ -34,8 +34,9 @@ def launch(argv: Sequence[str], before_training: Callable[[], None] | None = Non
             from mshep_rl.ppo import cpu
 
             cpu.turn_on(args.ds.param_dtype)
+        _install_batching(args, gpu)
         if served:
-            _install(args, gpu)
+            _install_step_rewards(args)
             args.mshep = served()  # The models have been loading during those slow imports.
             args.mshep = replace(args.mshep, rollout=replace(args.mshep.rollout, repeatable=_can_repeat(args, gpu)))
             reward_models.warn_of_short_contexts(args.mshep, args.data.max_len)
@@ -52,12 +53,21 @@ def _can_repeat(args: Any, gpu: bool) -> bool:
     return not (gpu or args.vllm.num_engines > 1 or args.train.async_enable or args.algo.dynamic_filtering_enable)
 
 
-def _install(args: Any, gpu: bool) -> None:
-    from mshep_rl.ppo import strategy, trainer
+def _install_batching(args: Any, gpu: bool) -> None:
+    """Makes OpenRLHF train on every rollout, whatever its rewards. The CPU adapter's strategy extends ours."""
+    from mshep_rl.ppo import ranks, sampler, strategy, whole_batches
 
-    trainer.install()
     if gpu:
         strategy.install()
+    ranks.install()
+    whole_batches.install()
+    sampler.make_room_in_engines(max(args.rollout.batch_size, args.rollout.vllm_generate_batch_size))
+
+
+def _install_step_rewards(args: Any) -> None:
+    from mshep_rl.ppo import trainer
+
+    trainer.install()
     if args.ckpt.load_enable and not args.ds.use_universal_ckpt:
         checkpoints.settle(Path(args.ckpt.path))
 

@@ -20,6 +20,7 @@ _SIZES = (
 _POSITIVE = (
     *("rollout.max_new_tokens", "rollout.temperature", "rollout.top_p", "actor.adam.lr", "critic.adam.lr"),
     *("logger.logging_steps", "train.async_queue_size", "data.max_len", "ckpt.max_num", "vllm.gpu_memory_utilization"),
+    *("train.max_tokens_per_gpu", "rollout.max_tokens_per_gpu", "rollout.vllm_generate_batch_size"),
 )
 _NEVER_SYNCED = "vLLM could not take the actor's weights, and the run would crash after its first update"
 
@@ -75,7 +76,7 @@ def lost_rewards(flags: dict[str, Any], shaping: Shaping, has_checker: bool, has
     """`shaping` is resolved, and its values are in `flags`."""
     samples, stop_penalty = flags["rollout.n_samples_per_prompt"], flags["reward.stop_properly_penalty_coef"]
     filters_by_accuracy = flags["algo.dynamic_filtering_enable"] and not has_reward_func and 0 < samples <= MOST_SAMPLES
-    rollouts, (low, high) = flags["rollout.batch_size"] * samples, flags["reward.clip_range"]
+    low, high = flags["reward.clip_range"]
     buffer, (least, most) = flags["reward.overlong_buffer_len"], flags["algo.dynamic_filtering_range"]
     refusals = {
         "--data.label_key is required: name the column of gold answers": (
@@ -88,8 +89,6 @@ def lost_rewards(flags: dict[str, Any], shaping: Shaping, has_checker: bool, has
         "--reward.model_name_or_path would be ignored: name the model in --mshep.prm or --mshep.orm": (
             flags["reward.model_name_or_path"]
         ),
-        f"--train.batch_size is more than the {rollouts} rollouts of an iteration, so no update would be made: "
-        "lower it": flags["train.batch_size"] > rollouts and flags["train.dynamic_batch_enable"],
         "--actor.policy_loss_type gspo would average the steps' credit away: use ppo": (
             shaping.needs_prm and flags["actor.policy_loss_type"] == "gspo"
         ),
@@ -131,7 +130,7 @@ def surprises(flags: dict[str, Any], shaping: Shaping) -> list[str]:
         "A negative --reward.stop_properly_penalty_coef replaces a cut-off response's terminal reward, "
         "no_answer included, and leaves its step rewards.": (flags["reward.stop_properly_penalty_coef"] or 0) < 0,
         "--algo.kl.target adapts the KL coefficient, so kl.coef is only where it starts.": flags["algo.kl.target"],
-        "--train.batch_size is more than an iteration's rollouts, so an update spans several iterations.": (
+        "--train.batch_size is more than an iteration's rollouts, so each update has only those.": (
             flags["train.batch_size"] > flags["rollout.batch_size"] * flags["rollout.n_samples_per_prompt"]
         ),
         "The critic does not start from the actor, so OpenRLHF gives it no fresh value head.": _other_critic(flags),

@@ -1,4 +1,4 @@
-"""OpenRLHF's sampler, which here sends the tokenizer by name, and hands on only batches that the ranks can share."""
+"""OpenRLHF's sampler, which here fills each batch, sends the tokenizer by name, and can repeat a run."""
 
 import hashlib
 from dataclasses import dataclass
@@ -7,14 +7,13 @@ from typing import Any
 
 import ray
 from openrlhf.trainer.ppo_utils.samples_generator import SamplesGenerator
-from openrlhf.utils.logging_utils import init_logger
+from openrlhf.trainer.ray import vllm_engine
 from openrlhf.utils.utils import get_tokenizer
 
-from mshep_rl.ppo import batches
 from mshep_rl.ppo.rollout import Assignment
-from mshep_rl.ppo.upstream import dotted_flags
 
-logger = init_logger(__name__)  # Ours would print nothing in a Ray worker.
+_RAYS_OWN_SLOTS = 1000
+"""How many calls Ray lets an asynchronous actor run at once, unless it is told otherwise."""
 
 
 @dataclass(frozen=True)
@@ -33,23 +32,31 @@ def _tokenizer(name: str, use_fast: bool) -> Any:
     return get_tokenizer(name, None, "left", use_fast=use_fast)
 
 
-class StepSamplesGenerator(SamplesGenerator):
+class WholeBatchGenerator(SamplesGenerator):
     def __init__(self, stock: SamplesGenerator) -> None:
-        args = stock.args
-        tokenizer = TokenizerByName(args.actor.model_name_or_path, not args.data.disable_fast_tokenizer)
-        super().__init__(stock.strategy, stock.prompts_dataloader, stock.eval_dataloader, tokenizer, stock.vllm_engines)
+        super().__init__(
+            stock.strategy, stock.prompts_dataloader, stock.eval_dataloader, stock.tokenizer, stock.vllm_engines
+        )
 
-    def generate_samples(self, **options: Any) -> tuple[Any, ...]:
-        """An episode's last batch may be short. With dynamic filtering, its size is known only here."""
-        rollouts, *rest = super().generate_samples(**options)
-        group = self.args.rollout.n_samples_per_prompt
-        prompts = len(rollouts) // group
-        if (kept := batches.usable(prompts, dotted_flags(self.args))) < prompts:
-            logger.warning(
-                f"Left out {prompts - kept} of the {prompts} prompts in this episode's last batch, "
-                "since the ranks could not share them evenly."
-            )
-        return rollouts[: kept * group], *rest
+    def _generate_vllm(self, dataloader_iter: Any, num_prompts: int, **options: Any) -> tuple[Any, ...]:
+        """Generates `num_prompts` at a time until there is a batch.
+
+        Stock's `generate_samples` generates once, so a smaller `--rollout.vllm_generate_batch_size` becomes the batch.
+        """
+        group = options.get("n_samples_per_prompt", self.args.rollout.n_samples_per_prompt)
+        wanted = max(num_prompts, self.args.rollout.batch_size)
+        rollouts, consumed, exhausted = list[Any](), 0, False
+        while not exhausted and (missing := wanted - len(rollouts) // group):
+            more, drawn, exhausted = super()._generate_vllm(dataloader_iter, min(num_prompts, missing), **options)
+            rollouts += more
+            consumed += drawn
+        return rollouts, consumed, exhausted
+
+
+class StepSamplesGenerator(WholeBatchGenerator):
+    def __init__(self, stock: SamplesGenerator) -> None:
+        super().__init__(stock)
+        self.tokenizer = TokenizerByName(self.args.actor.model_name_or_path, not self.args.data.disable_fast_tokenizer)
 
     def _generate_vllm(self, *arguments: Any, **options: Any) -> tuple[Any, ...]:
         """Ray hands the groups back in any order. For a run that is to repeat, their tokens decide it."""
@@ -73,6 +80,16 @@ class StepSamplesGenerator(SamplesGenerator):
                 break
         ray.get(engine.resume_generation.remote())
         return list(rollouts)
+
+
+def make_room_in_engines(prompts: int) -> None:
+    """Lets an engine take so many prompts at once, and still answer other calls.
+
+    Each prompt holds one of its actor's slots, and stock's `RolloutRayActor` has only Ray's own. A paused engine whose
+    slots are full could never be told to go on.
+    """
+    engine = vllm_engine.RolloutRayActor.__ray_actor_class__
+    vllm_engine.RolloutRayActor = ray.remote(max_concurrency=prompts + _RAYS_OWN_SLOTS)(engine)
 
 
 def _digest(group: list[Any]) -> bytes:

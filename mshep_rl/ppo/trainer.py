@@ -3,20 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-import ray
 import torch
-from openrlhf.trainer import ppo_trainer, ppo_trainer_async
+from openrlhf.trainer import ppo_trainer
 from openrlhf.utils.logging_utils import init_logger
 
-from mshep_rl.errors import ConfigError
-from mshep_rl.ppo import batches
+from mshep_rl.ppo import whole_batches
 from mshep_rl.ppo.experience_maker import StepExperienceMaker
 from mshep_rl.ppo.journal import Journal
 from mshep_rl.ppo.metrics import batch_metrics, samples
 from mshep_rl.ppo.prompts import ProblemDataset
 from mshep_rl.ppo.refusals import check_resume
-from mshep_rl.ppo.sampler import StepSamplesGenerator
-from mshep_rl.ppo.upstream import dotted_flags
+from mshep_rl.ppo.sampler import StepSamplesGenerator, WholeBatchGenerator
 
 logger = init_logger(__name__)  # Ours would print nothing in a Ray worker.
 
@@ -27,18 +24,15 @@ _FROM_THE_REFERENCE_MODEL = ("kl", "logprobs_diff", "mshep/kl_reward")
 class _ReadsPrompts:
     """For the actor that calls `prepare_datasets`, which builds `PromptDataset` by its global name."""
 
-    prompts_dataloader: Any
+    generator_class: type[WholeBatchGenerator] = StepSamplesGenerator
     eval_dataloader: Any
-    samples_generator: Any
 
     def __init__(self, pretrain: str, strategy: Any, *args: Any, **kwargs: Any) -> None:
         ppo_trainer.PromptDataset = ProblemDataset
         torch.manual_seed(strategy.args.train.seed)  # Stock seeds only the ranks, and this actor shuffles the prompts.
         super().__init__(pretrain, strategy, *args, **kwargs)  # type: ignore[call-arg]
-        self.samples_generator = StepSamplesGenerator(self.samples_generator)
         if self.eval_dataloader:
             self.eval_dataloader.dataset.grade_only()
-        _announce_iterations(len(self.prompts_dataloader), strategy.args)
 
 
 class _PaysSteps(ppo_trainer.BasePPOTrainer):
@@ -82,11 +76,11 @@ class _PaysSteps(ppo_trainer.BasePPOTrainer):
         super().save_logs_and_checkpoints(global_step, logs_dict, client_states)
 
 
-class StepTrainer(_ReadsPrompts, _PaysSteps, ppo_trainer.PPOTrainer.__ray_actor_class__):
+class StepTrainer(_ReadsPrompts, _PaysSteps, whole_batches.Trainer):
     """Synchronous PPO."""
 
 
-class StepSampler(_ReadsPrompts, ppo_trainer_async.GenerateSamplesActor.__ray_actor_class__):
+class StepSampler(_ReadsPrompts, whole_batches.Sampler):
     def fit(self, *args: Any, **kwargs: Any) -> None:
         try:
             super().fit(*args, **kwargs)
@@ -94,36 +88,17 @@ class StepSampler(_ReadsPrompts, ppo_trainer_async.GenerateSamplesActor.__ray_ac
             self.rollout_queue.put((RuntimeError(str(error)), {}, None, 0.0), block=True)
 
 
-class StepTrainingActor(_PaysSteps, ppo_trainer_async.TrainingActor.__ray_actor_class__):
+class StepTrainingActor(_PaysSteps, whole_batches.TrainingActor):
     def train_step(self, rollout_samples: Any, global_step: int) -> tuple[dict[str, Any], int]:
         if isinstance(rollout_samples, Exception):
             raise rollout_samples
         return super().train_step(rollout_samples, global_step)
 
-    def broadcast_to_vllm(self) -> None:
-        """Ray would pickle the inherited method with a copy of its class, on which its `super()` then fails."""
-        super().broadcast_to_vllm()
 
-
-class StepTrainerAsync(ppo_trainer_async.PPOTrainerAsync.__ray_actor_class__):
+class StepTrainerAsync(whole_batches.TrainerAsync):
+    sampler_class: type = StepSampler
     training_actor_class: type = StepTrainingActor
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        # The base starts both by these global names, in its own process.
-        ppo_trainer_async.GenerateSamplesActor = ray.remote(StepSampler)
-        ppo_trainer_async.TrainingActor = ray.remote(self.training_actor_class)
-        super().__init__(*args, **kwargs)
 
 
 def install(trainer: type = StepTrainer, async_trainer: type = StepTrainerAsync) -> None:
-    """Stock `train` imports each by name when it is called."""
-    ppo_trainer.PPOTrainer = ray.remote(trainer)
-    ppo_trainer_async.PPOTrainerAsync = ray.remote(async_trainer)
-
-
-def _announce_iterations(prompts: int, args: Any) -> None:
-    """No flag sets their number, which is also the length of the learning rate's schedule."""
-    flags = dotted_flags(args)
-    if reason := batches.too_few_prompts(prompts, batches.schedule(prompts, flags)[1], flags):
-        raise ConfigError(reason)
-    logger.info(batches.describe_schedule(prompts, flags))
+    whole_batches.install(trainer, async_trainer)

@@ -1,11 +1,15 @@
 """Two ranks, and numbers of prompts on which stock OpenRLHF hangs or crashes. `make test-cluster` runs these."""
 
+import ast
+
 import pytest
 
+from mshep_rl.config import shipped
 from tests.live.launching import logged, run_to_its_end
 
-FLAGS = """--mshep.env lab --mshep.shaping outcome --actor.num_gpus_per_node 2 --rollout.batch_size 16
+SIZES = """--actor.num_gpus_per_node 2 --rollout.batch_size 16
     --rollout.micro_batch_size 4 --train.batch_size 8 --train.micro_batch_size 4"""
+FLAGS = f"--mshep.env lab --mshep.shaping outcome {SIZES}"
 LIGHT = "--algo.advantage.estimator reinforce --algo.kl.init_coef 0"
 LAUNCHER = "mshep_rl.train_ppo_ray"
 
@@ -23,24 +27,37 @@ def reward_func(queries, prompts, labels):
 """
 
 
-def test_28_prompts_with_a_critic_and_a_reference(toy, tmp_path):
-    flags = f"{FLAGS} --data.max_samples 28 --critic.num_gpus_per_node 2 --ref.num_gpus_per_node 2"
+def assert_trained_on(sizes, folder):
+    """The actor logs `response_length` over what it has trained on."""
+    rows = logged(folder)
+    assert [row["rollout/num_samples"] for row in rows] == sizes
+    for row in rows:
+        assert row["response_length"] == pytest.approx(row["rollout/response_length_mean"], rel=1e-5)
+    assert (folder / "out" / "model.safetensors").is_file()
+
+
+@pytest.mark.parametrize("batching", ["", "--train.dynamic_batch_enable --train.max_tokens_per_gpu 40"])
+def test_a_last_batch_of_one_prompt_under_zero_3_with_a_critic_and_a_reference(batching, toy, tmp_path):
+    flags = f"""{FLAGS} {batching} --ds.zero_stage 3 --rollout.batch_size 11 --train.batch_size 5
+        --data.max_samples 23 --ref.num_gpus_per_node 2"""
     run_to_its_end(toy, tmp_path, flags, module=LAUNCHER)
-    assert [row["rollout/num_samples"] for row in logged(tmp_path)] == [16, 8]
-    assert "Left out 4 of the 12 prompts" in (tmp_path / "log").read_text()
-    assert (tmp_path / "out" / "model.safetensors").is_file()
+    assert_trained_on([11, 11, 1], tmp_path)
 
 
-def test_20_prompts(toy, tmp_path):
-    run_to_its_end(toy, tmp_path, f"{FLAGS} {LIGHT} --data.max_samples 20 --train.num_episodes 2", module=LAUNCHER)
-    assert [row["rollout/num_samples"] for row in logged(tmp_path)] == [16, 16]
-    assert "leaves out 4 prompts" in (tmp_path / "log").read_text()
-    assert (tmp_path / "out" / "model.safetensors").is_file()
+@pytest.mark.parametrize("mode", ["", "--train.async_enable"])
+def test_with_no_flag_of_ours_every_rollout_is_trained_on_too(mode, toy, tmp_path):
+    flags = f"""{SIZES} {LIGHT} {mode} --train.agent_func_path {shipped("envs")}/agent.py --data.max_samples 17
+        --train.dynamic_batch_enable --train.batch_size 12 --train.max_tokens_per_gpu 40"""
+    run_to_its_end(toy, tmp_path, flags, module=LAUNCHER)
+    steps = [line for line in (tmp_path / "log").read_text().splitlines() if "Global step" in line]
+    rows = [ast.literal_eval(line[line.index("{") : line.rindex("}") + 1]) for line in steps]
+    assert [row["rollout/num_samples"] for row in rows] == [16, 1]
+    assert rows[0]["response_length"] == pytest.approx(rows[0]["rollout/response_length_mean"], rel=1e-5)
 
 
 @pytest.mark.parametrize("mode", ["", "--train.async_enable"])
 def test_dynamic_filtering_and_a_resume_after_the_short_batch(mode, toy, tmp_path):
-    """27 of the 34 prompts pass the filter: a batch of 16, and one of 11, of which 8 can be shared."""
+    """27 of the 34 prompts pass the filter: a batch of 16, and one of 11."""
     (tmp_path / "reward.py").write_text(REWARD_FUNC)
     (tmp_path / "prompts.jsonl").write_text("".join(f'{{"input": "Start {k}", "gold": "{k}"}}\n' for k in range(34)))
     flags = f"""{FLAGS} {LIGHT} {mode} --algo.dynamic_filtering_enable --rollout.n_samples_per_prompt 2
@@ -48,6 +65,4 @@ def test_dynamic_filtering_and_a_resume_after_the_short_batch(mode, toy, tmp_pat
         --ckpt.save_steps 1 --ckpt.load_enable"""
     for _ in range(1 if mode else 2):  # The second run finds the episode done. Stock would go through it again.
         run_to_its_end(toy, tmp_path, flags, module=LAUNCHER)
-        assert [row["rollout/num_samples"] for row in logged(tmp_path)] == [32, 16]
-    assert "Left out 3 of the 11 prompts" in (tmp_path / "log").read_text()
-    assert (tmp_path / "out" / "model.safetensors").is_file()
+        assert_trained_on([32, 22], tmp_path)

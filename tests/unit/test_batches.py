@@ -1,65 +1,46 @@
-"""Holds our rule for sharing a batch to OpenRLHF's way of dealing it out."""
-
-import math
+"""How prompts are cut into iterations and updates, and which sizes the launcher takes."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.ppo import batches, checks
 from mshep_rl.ppo.flags import read_flags
 
 BASE = """--actor.model_name_or_path m --data.prompt_dataset d --data.label_key a --vllm.num_engines 1 --mshep.env lab
---mshep.shaping outcome"""
-DEFAULTS = read_flags(BASE.split()).flags
+--mshep.shaping outcome --actor.num_gpus_per_node 7 --critic.num_gpus_per_node 7 --ref.num_gpus_per_node 3
+--rollout.batch_size 896 --train.batch_size 512"""
 
 
-def on(ranks, **flags):
-    counts = {f"{model}.num_gpus_per_node": ranks for model in ("actor", "critic", "ref")}
-    return DEFAULTS | counts | {name.replace("__", "."): value for name, value in flags.items()}
-
-
-def dealt(rollouts, micro, ranks):
-    """The micro-batches' sizes on each rank, as `async_run_method_batch` deals them."""
-    sizes = [len(range(rollouts)[start : start + micro]) for start in range(0, rollouts, micro)]
-    chunk = math.ceil(len(sizes) / ranks)
-    return [sizes[rank * chunk : (rank + 1) * chunk] for rank in range(ranks)]
-
-
-@given(*(st.integers(1, most) for most in (60, 3, 5, 5, 4)), st.sampled_from([2, 3]))
-def test_a_batch_is_accepted_just_when_all_ranks_make_as_many_passes(prompts, group, micro, a_pass, ranks, stage):
-    sizes = {"rollout__micro_batch_size": micro, "train__micro_batch_size": a_pass, "rollout__batch_size": 61}
-    flags = on(ranks, rollout__n_samples_per_prompt=group, ds__zero_stage=stage, **sizes)
-    shares = dealt(prompts * group, micro, ranks)
-    passes, forward_passes = {sum(share) // a_pass for share in shares}, set(map(len, shares))
-    in_step = len(passes) == 1 and 0 not in passes and (stage < 3 or len(forward_passes) == 1)
-    assert batches.can_share(prompts, flags) == in_step
-    if kept := batches.usable(prompts, flags):
-        assert kept <= prompts and {sum(share) % a_pass for share in dealt(kept * group, micro, ranks)} == {0}
-
-
-@pytest.mark.parametrize(("prompts", "iterations", "left_out"), [(32, 2, 0), (28, 2, 4), (24, 2, 0), (20, 1, 4)])
-def test_the_short_last_batch(prompts, iterations, left_out):
-    flags = on(2, rollout__batch_size=16, rollout__micro_batch_size=4, train__micro_batch_size=4)
-    assert batches.schedule(prompts, flags) == (iterations, left_out)
+def flags_on_gpus(more=""):
+    return checks.flags_here(read_flags(f"{BASE} {more}".split()), gpu=True)
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"),
+    ("prompts", "more", "updates"),
     [
-        ("--rollout.batch_size 1024", "batch_size 1024 gives 1024 rollouts.* use 1008 or 1064"),
-        ("--rollout.batch_size 512", "use 504 or 560"),
-        ("--train.batch_size 128", "which is 28: use 112 or 140"),
-        ("--ref.num_gpus_per_node 3", "7 actor, 7 critic, 3 ref"),
-        ("--ds.ring_attn_size 2", "7 GPUs must be a multiple"),
-        ("--train.dynamic_batch_enable --critic.num_gpus_per_node 4", "give each model as many GPUs"),
+        (896, "", 2),
+        (896, "--train.dynamic_batch_enable", 2),
+        (897, "", 3),
+        (5, "", 1),
+        (1792, "--train.batch_size 224", 8),
+        (1000, "--rollout.n_samples_per_prompt 8 --train.max_epochs 2 --train.num_episodes 3", (14 + 2) * 2 * 3),
     ],
 )
-def test_sizes_that_cannot_divide_are_refused_with_the_nearest_that_can(flags, message):
-    line = f"""{BASE} --actor.num_gpus_per_node 7 --critic.num_gpus_per_node 7 --ref.num_gpus_per_node 7
-        --ds.zero_stage 3
-        --rollout.batch_size 896 --rollout.micro_batch_size 8 --train.batch_size 224 --train.micro_batch_size 4"""
-    checks.flags_here(read_flags(line.split()), gpu=True)
-    with pytest.raises(ConfigError, match=message):
-        checks.flags_here(read_flags(f"{line} {flags}".split()), gpu=True)
+def test_the_learning_rates_schedule_counts_the_updates_that_are_not_full(prompts, more, updates):
+    assert batches.updates_in_a_run(prompts, flags_on_gpus(more)) == updates
+
+
+def test_a_short_last_batch_is_an_iteration():
+    assert batches.describe_schedule(897, flags_on_gpus()) == "1 x 897 prompts, 896 at a time: 2 iterations."
+
+
+def test_gpus_that_do_not_make_whole_ranks_are_refused():
+    with pytest.raises(ConfigError, match="7 GPUs must be a multiple"):
+        flags_on_gpus("--ds.ring_attn_size 2")
+
+
+@pytest.mark.parametrize(("gpu", "attention"), [(True, "flash_attention_2"), (False, "sdpa")])
+def test_dynamic_batches_are_packed_only_on_a_gpu(gpu, attention):
+    args, _ = checks.prepare(read_flags(f"{BASE} --train.dynamic_batch_enable".split()), gpu)
+    assert (args.train.dynamic_batch_enable, args.ds.packing_samples) == (True, gpu)
+    assert (args.ds.attn_implementation, args.rollout.max_tokens_per_gpu) == (attention, args.train.max_tokens_per_gpu)

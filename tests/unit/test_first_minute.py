@@ -44,8 +44,8 @@ FAULTS = {
     "--actor.num_gpus_per_node 0": "num_gpus_per_node must be more than 0",
     "--vllm.num_engines -1": "num_engines must be more than 0",
     "--ds.zero_stage 9": "zero_stage must be 0, 1, 2 or 3",
-    "--train.batch_size 32": "32 is more than the 24 rollouts",
-    "--rollout.batch_size 12": "use 8 or 16",
+    "--train.max_tokens_per_gpu 0": "max_tokens_per_gpu must be more than 0",
+    "--rollout.batch_size 4": "OpenRLHF refuses these flags",
     "--rollout.max_new_tokens 128": "max_len 96 leaves no room",
     "--actor.model_name_or_path {here}/none": "no such model folder",
     "--actor.model_name_or_path {prm}": "is a reward model, not a policy",
@@ -60,9 +60,8 @@ FAULTS = {
     "--ds.param_dtype fp16": "use bf16",
     "--mshep.shaping.step.wieght 2": "did you mean step.weight",
     "--actor.adam.rl 1": "did you mean --actor.adam.lr",
-    "--data.prompt_dataset {here}/few.json": "no update would be made",
     "--data.prompt_dataset {here}/few.json --data.input_key text": "input_key is text, but the prompts' columns",
-    "--ds.zero_stage 9 --train.batch_size 32": "32 is more than the 24 rollouts",
+    "--ds.zero_stage 9 --rollout.batch_size 4": "OpenRLHF refuses these flags",
     "--vllm.num_engines 8 --data.max_len 2048": "vLLM refuses --data.max_len 2048",
 }
 
@@ -82,7 +81,7 @@ def test_the_launcher_reports_all_its_refusals_at_once(places):
 
 def test_the_launchers_dry_run_gives_the_size_and_starts_nothing(places, capsys):
     dry_run(places)
-    assert "2 iterations. Each episode leaves out 4 prompts" in capsys.readouterr().out
+    assert "28 prompts, 16 at a time: 2 iterations." in capsys.readouterr().out
     assert not (places["here"] / "out").exists()
 
 
@@ -146,7 +145,7 @@ def test_a_run_reports_all_its_refusals_at_once(trial, places):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ("ppo.flags.train.batch_size=4096", "no update would be made"),
+        ("ppo.flags.rollout.micro_batch_size=4096", "OpenRLHF refuses these flags"),
         ("ppo.gpu_flags.ds.zero_stage=9", "ppo.gpu_flags: --ds.zero_stage must"),
         ("model={policy} --out {policy}/run", "is inside the input"),
         ("model={here}/run/sft --out {here}/run", "the stage sft would replace the input"),

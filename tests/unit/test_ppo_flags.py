@@ -85,7 +85,7 @@ def test_the_resolved_values_reach_openrlhf():
         ("", "--reward.model_name_or_path rm", "model_name_or_path would be ignored"),
         ("", "--train.agent_func_path a.py", "agent_func_path would be ignored"),
         ("", "--reward.clip_range 1 -1", "from low to high"),
-        ("", "--rollout.batch_size 8 --train.dynamic_batch_enable", "no update would be made"),
+        ("", "--train.max_tokens_per_gpu 0", "max_tokens_per_gpu must be more than 0"),
         ("step.weight=0 terminal.outcome_weight=1", "--reward.stop_properly_penalty_coef 2", "at most 1"),
         ("", "--reward.overlong_buffer_len 512 --rollout.max_new_tokens 64", "overlong_buffer_len"),
         ("", "--algo.dynamic_filtering_enable --algo.dynamic_filtering_range 1 5", "would drop every group"),
@@ -117,7 +117,7 @@ def test_what_would_lose_a_reward_is_refused(settings, flags, message):
         ('step.transforms=[{"type":"center"},{"type":"log"}]', "", "log follows"),
         ("terminal.no_answer=1", "", "pays for not answering"),
         ("", "--algo.kl.target 1", "only where it starts"),
-        ("", "--rollout.batch_size 8", "spans several iterations"),
+        ("", "--rollout.batch_size 8", "each update has only those"),
     ],
 )
 def test_what_may_surprise_is_warned_of(settings, flags, message):
@@ -200,7 +200,7 @@ def test_only_a_checkpoint_of_the_same_rewards_is_resumed():
         resume(None)
 
 
-@pytest.mark.parametrize("flag", ["--train.dynamic_batch_enable", "--ds.attn_implementation=flash_attention_2"])
+@pytest.mark.parametrize("flag", ["--ds.packing_samples", "--ds.attn_implementation=flash_attention_2"])
 def test_the_cpu_adapter_refuses_what_needs_a_gpu(flag):
     plan = read(f"{OURS} {flag}")
     with pytest.raises(ConfigError, match=flag.partition("=")[0]):

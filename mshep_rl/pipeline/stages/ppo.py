@@ -26,7 +26,7 @@ from mshep_rl.pipeline.recipe import Ppo
 from mshep_rl.pipeline.stage import Job, Output
 from mshep_rl.pipeline.stages.generating import PROMPT_TOKENS
 from mshep_rl.pipeline.stages.scoring import ScoringStage
-from mshep_rl.ppo import checks, inputs
+from mshep_rl.ppo import batches, checks, inputs
 from mshep_rl.ppo.flags import Plan, gather_flags
 from mshep_rl.ppo.footprint import estimate
 from mshep_rl.ppo.journal import METRICS_FILE, VALIDATION_FILE
@@ -47,8 +47,8 @@ logger = logging.getLogger(__name__)
 _LAUNCHER = ("-m", "mshep_rl.train_ppo_ray")
 _CHECKPOINTS = "ckpt"
 """Where OpenRLHF keeps them by default."""
-NOTICE = re.compile(rb"(The reward server for|Left out \d+ of the) [^\x1b\n]*")
-"""Finds what the launcher's workers log that a user must see at once: a wait for the reward server, or lost prompts."""
+NOTICE = re.compile(rb"The reward server for [^\x1b\n]*")
+"""Finds what the launcher's workers log that a user must see at once: a wait for the reward server."""
 
 
 class PpoStage(ScoringStage):
@@ -80,7 +80,7 @@ class PpoStage(ScoringStage):
             own = Refusals()
             plan = self._gather_flags(gpu, own)
             if not bad_sizes(plan.flags):
-                checks.check_sizes(plan, gpu, budget(self.ppo).prompts, own)
+                checks.check_sizes(plan, gpu, own)
             own.raise_all()
         found.raise_all()
         return plan
@@ -132,7 +132,7 @@ class PpoStage(ScoringStage):
         allowed = budget(self.ppo)
         flags = self.flags_here()
         rollouts = allowed.prompts * allowed.samples
-        updates = rollouts * int(flags["train.max_epochs"]) // int(flags["train.batch_size"])
+        updates = batches.updates_in_a_run(allowed.prompts, flags)
         return {"problems": allowed.prompts, "completions": rollouts, "updates": updates}
 
     def footprint(self, preview: Preview) -> Footprint:

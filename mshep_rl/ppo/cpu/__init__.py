@@ -3,12 +3,13 @@
 With a GPU, nothing imports this package.
 """
 
+import argparse
 import logging
 import os
 from typing import Any
 
 from mshep_rl.errors import ConfigError
-from mshep_rl.ppo import batches
+from mshep_rl.ppo import batches, upstream
 from mshep_rl.ppo.cpu import stand_ins
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ _DEFAULTS = {
     **{f"{model}.num_gpus_per_node": 1 for model in ("actor", "ref", "critic", "reward")},
 }
 _NEED_A_GPU = (
-    *("ds.packing_samples", "train.dynamic_batch_enable", "ds.enable_sleep", "ds.adam_offload", "ds.load_in_4bit"),
+    *("ds.packing_samples", "ds.enable_sleep", "ds.adam_offload", "ds.load_in_4bit"),
     *("ds.use_liger_kernel", "vllm.enable_sleep", "vllm.sync_with_ray", "train.enable_ema", "ds.lora.rank"),
     "train.partial_rollout_enable",
 )
@@ -47,6 +48,15 @@ def adapt_flags(flags: dict[str, Any], explicit: frozenset[str], bfloat16: bool 
     flags = flags | {name: value for name, value in _DEFAULTS.items() if name not in explicit}
     # OpenRLHF's parser offers only bf16 and fp16.
     return flags | {"ds.param_dtype": "bf16" if bfloat16 else "fp32", "vllm.sync_backend": "gloo"}
+
+
+def finish_arguments(flags: dict[str, Any]) -> Any:
+    """Returns OpenRLHF's arguments. Its checks would turn on packing and flash-attention for dynamic batches."""
+    args = upstream.finish_arguments(argparse.Namespace(**flags | {"train.dynamic_batch_enable": False}))
+    if flags["train.dynamic_batch_enable"]:
+        args.train.dynamic_batch_enable = True
+        args.rollout.max_tokens_per_gpu = flags["rollout.max_tokens_per_gpu"] or flags["train.max_tokens_per_gpu"]
+    return args
 
 
 def worker_variables(flags: dict[str, Any]) -> dict[str, str]:

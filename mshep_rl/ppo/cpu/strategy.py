@@ -13,6 +13,7 @@ from torch.distributed.device_mesh import init_device_mesh
 
 from mshep_rl.ppo.cpu import actor
 from mshep_rl.ppo.cpu.groups import TIMEOUT, open_store
+from mshep_rl.ppo.strategy import Strategy
 
 
 class _CpuDevice(str):
@@ -22,7 +23,7 @@ class _CpuDevice(str):
         return "0"
 
 
-class CpuStrategy(stock.DeepspeedStrategy):
+class CpuStrategy(Strategy):
     def setup_distributed(self, *args: Any, **kwargs: Any) -> None:
         """The actor, critic and reference model each call this first, in their own process."""
         _redirect_cuda_calls()
