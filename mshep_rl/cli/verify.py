@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from mshep_rl import records
 from mshep_rl.atomic import atomic_write
 from mshep_rl.cli.arguments import Kind, Solutions, check_records_file
 from mshep_rl.cli.console import AsJson, print_table
@@ -80,7 +81,7 @@ def verify(
         "orm": any(row.score is not None for row in rows),
     }
     kinds: list[Verifier] = [kind.value for kind in Kind if kind is by or (by is None and present[kind.value])]
-    asked = pooling.value if pooling else None
+    asked: records.Pooling | None = pooling.value if pooling else None
     pools = pools_of(with_weights(rows, kinds, asked), loaded, kinds, asked)
     figures: dict[str, Any] = {}
     if out:
