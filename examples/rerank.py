@@ -13,8 +13,7 @@ drawing = {"temperature": 0.7, "max_new_tokens": 64, "batch_size": 256}
 
 problems = mshep_rl.read_problems("lab:train")[:count]
 solutions = mshep_rl.sample(model, problems, "lab", n=4, **drawing)
-adaptive = {"error_rate": 0.2, "keep_rollouts": 4}
-labelled = mshep_rl.label(model, solutions, "lab", n=8, strategy="adaptive", adaptive=adaptive, **drawing)
+labelled = mshep_rl.label(model, solutions, "lab", n=8, **drawing)
 prm = mshep_rl.train_rm(
     model,
     labelled,

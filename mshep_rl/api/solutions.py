@@ -13,12 +13,13 @@ from mshep_rl.data.formats import Want, to_records
 from mshep_rl.display import shown
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.generation import Engine, deduplicate, load_generator, sample_solutions, seed_for
+from mshep_rl.generation.generators import Generators
 from mshep_rl.generation.to_file import Sample
 from mshep_rl.labeling import label_solutions, warn_if_lopsided
 from mshep_rl.labeling.losses import warn_of_losses, warn_of_settings
 from mshep_rl.labeling.models import load_models
 from mshep_rl.labeling.settings import Label
-from mshep_rl.labeling.to_file import with_references
+from mshep_rl.labeling.to_file import check_before_the_cost, with_references
 from mshep_rl.records import Problem, Solution, by_problem, distinct
 from mshep_rl.scoring.card import Description, Kind
 from mshep_rl.scoring.loading import ScorerSource, load_scorer
@@ -34,6 +35,9 @@ Rows = str | Path | Iterable[Problem | Mapping[str, Any]]
 """A source such as a file, or records, or dicts in any format that the readers know."""
 
 logger = logging.getLogger(__name__)
+
+_CHECKED_PROBLEMS = 16
+"""So many problems show, before any is labelled, whether the completions will have room."""
 
 
 def sample(
@@ -68,10 +72,15 @@ def label(
     if chosen.completer:
         raise ConfigError("completer is a key of recipes: here, `model` is the completer")
     rows = [row for group in by_problem(_read(solutions, "solutions", loaded))[: chosen.problems] for row in group]
-    with shown(), closing(load_models(model, loaded, chosen.engine or Engine(), chosen)) as models:
-        warn_of_settings(chosen)
-        advance = progress.counter("steps", sum(len(row.steps) for row in rows))
-        labelled, ledger = label_solutions(models, with_references(rows, chosen), chosen, seed, advance)
+    engine = chosen.engine or Engine()
+    with shown():
+        if model is None:
+            warn_of_settings(chosen)
+        else:
+            check_before_the_cost(Generators([model], loaded, engine), by_problem(rows)[:_CHECKED_PROBLEMS], chosen)
+        with closing(load_models(model, loaded, engine, chosen)) as models:
+            advance = progress.counter("steps", sum(len(row.steps) for row in rows))
+            labelled, ledger = label_solutions(models, with_references(rows, chosen), chosen, seed, advance)
         warn_of_losses(ledger, chosen)
         warn_if_lopsided(labelled, lambda row: row.labels or [], "step labels", loaded)
     return labelled
