@@ -3,18 +3,20 @@
 import hashlib
 import logging
 import re
-from itertools import product
 from typing import ClassVar
+
+from pydantic import Field
 
 from mshep_rl import lab
 from mshep_rl.data import Columns, Reading, local_file, read_problems, write_records
+from mshep_rl.data.held_out import to_test, without
 from mshep_rl.data.shards import is_readable_twice
 from mshep_rl.errors import DataError
 from mshep_rl.footprint import PROCESS, Footprint
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.recipe import Data, sources_of
 from mshep_rl.pipeline.stage import Job, Output, Stage
-from mshep_rl.records import Problem, distinct, wording, wordings
+from mshep_rl.records import Problem, distinct, wording
 from mshep_rl.refusals import refuse
 
 logger = logging.getLogger(__name__)
@@ -22,15 +24,16 @@ logger = logging.getLogger(__name__)
 _ANSWER_STATED_AGAIN = re.compile(r"^####.*\n(?=The answer is)", re.MULTILINE)
 _RECORD_BYTES = 1000
 """What a record takes in memory beside its text."""
-_NAMES = {"train": "training", "sft": "fine-tuning", "ppo": "PPO", "verify": "verification"}
 
 
 class DataStage(Stage):
     data: Data
     task_has_a_checker: bool
     """Gold answers then stay as the files have them. Which checker it is does not matter here."""
+    further_tests: dict[str, str] = Field(default_factory=dict)
+    """The sources of further test sets. One that is added later reruns nothing: it loses what was trained on."""
 
-    may_change: ClassVar[tuple[str, ...]] = ("seed",)
+    may_change: ClassVar[tuple[str, ...]] = ("seed", "further_tests")
 
     def file(self, split: str) -> Output:
         return self.output / f"{split}.jsonl"
@@ -44,9 +47,7 @@ class DataStage(Stage):
         return {key: [source] for key, source in sources_of(self.task, self.data).items()}
 
     def check(self, preview: Preview) -> None:
-        splits = preview.splits()
-        if preview.dry_run:
-            warn_of_overlap(splits)
+        preview.splits()
 
     def size(self, preview: Preview) -> dict[str, int]:
         return {"problems": sum(map(len, preview.splits().values()))}
@@ -58,34 +59,41 @@ class DataStage(Stage):
 
     def run(self, job: Job) -> dict[str, int]:
         splits = self.read_splits()
-        warn_of_overlap(splits)
         for split, problems in splits.items():
             write_records(job.out / f"{split}.jsonl", problems)
         return {split: len(problems) for split, problems in splits.items()}
 
     def read_splits(self) -> dict[str, list[Problem]]:
+        """Every test problem stays out of all else, even one that `data.test_problems` leaves untested."""
         task, data = self.task, self.data
         files = {key: local_file(source) for key, source in sources_of(task, data).items()}
         refuse([f"{key}: no such file: {path}" for key, path in files.items() if path and not is_readable_twice(path)])
         train = self._read(task.train, data.columns)
-        test = distinct(self._read(task.test, data.test_columns or data.columns))
+        tests = {"test": to_test(self._read(task.test, data.test_columns or data.columns), str(task.test))}
+        if data.verify_source:
+            tests["verify"] = to_test(self._read(data.verify_source, Columns()), data.verify_source)
+        tested = [row for rows in tests.values() for row in rows]
+        tested += [row for source in self.further_tests.values() for row in self._read(source, Columns())]
+        train = _leave_out(train, task.train, tested, "test")
         if task.validation:
-            validation = distinct(self._read(task.validation, data.validation_columns or data.columns))
+            given = self._read(task.validation, data.validation_columns or data.columns)
+            validation = to_test(_leave_out(given, task.validation, tested, "test"), task.validation)
             validation = validation[: data.validation_problems]
+            train = _leave_out(train, task.train, validation, "validation")
         else:
             validation = _hold_out(train, data.validation_problems)
-            train = _without(train, validation)
-        train = train[: data.train_problems]
+            train = without(train, validation)
         if not train:
             raise DataError(
                 f"data.validation_problems={data.validation_problems} leaves none of {task.train} to train on"
             )
-        splits = {"train": train, "validation": validation, "test": test[: data.test_problems]}
+        splits = {"train": train[: data.train_problems], "validation": validation}
+        splits["test"] = tests["test"][: data.test_problems]
         for use, source in (("sft", data.sft_source), ("ppo", data.ppo_source)):
             if source:
-                splits[use] = self._for_tuning(source, validation)[: data.train_problems]
-        if data.verify_source:
-            splits["verify"] = distinct(self._read(data.verify_source, Columns()))[: data.test_problems]
+                splits[use] = self._for_tuning(source, validation, tested)[: data.train_problems]
+        if "verify" in tests:
+            splits["verify"] = tests["verify"][: data.test_problems]
         if task.oracle:  # Another task's problems are refused now, not once the oracle is asked about them.
             lab.oracle_labels(train[0].problem, [], task.oracle)
         return splits
@@ -94,33 +102,24 @@ class DataStage(Stage):
         reading = Reading(columns, skip_bad_rows=self.data.skip_bad_rows, answers_as_given=self.task_has_a_checker)
         return read_problems(str(source), need_answers=True, reading=reading)
 
-    def _for_tuning(self, source: str, validation: list[Problem]) -> list[Problem]:
+    def _for_tuning(self, source: str, validation: list[Problem], tested: list[Problem]) -> list[Problem]:
         """MetaMathQA rephrases the training problems that validation is held out of, and gives some answers twice."""
-        kept = _without(self._read(source, Columns()), validation)
-        if not kept:
-            raise DataError(f"every problem in {source} is a validation problem, so none is left to train on")
+        kept = _leave_out(self._read(source, Columns()), source, tested, "test")
+        kept = _leave_out(kept, source, validation, "validation")
         if self.task.answer_form == "answer_is":
             for row in kept:
                 row.solution = row.solution and _ANSWER_STATED_AGAIN.sub("", row.solution)
         return kept
 
 
-def warn_of_overlap(splits: dict[str, list[Problem]]) -> None:
-    """Settings are chosen on the validation problems, so those must not be test problems either."""
-    seen = {split: wordings(*problems) for split, problems in splits.items()}
-    for earlier, later in product(("train", "sft", "ppo", "validation"), ("validation", "test", "verify")):
-        if earlier == later or not {earlier, later} <= splits.keys():
-            continue
-        warn_of_shared_problems(splits[later], _NAMES.get(later, later), seen[earlier], _NAMES.get(earlier, earlier))
-
-
-def warn_of_shared_problems(problems: list[Problem], name: str, seen: set[str], seen_in: str) -> None:
-    """`seen` holds the wordings of the other problems."""
-    if shared := [row for row in problems if wordings(row) & seen]:
-        logger.warning(
-            f"{len(shared)} of the {len(problems)} {name} problems are also {seen_in} problems, "
-            f"such as {shared[0].problem[:60]!r}."
-        )
+def _leave_out(problems: list[Problem], source: str | None, held_out: list[Problem], split: str) -> list[Problem]:
+    """Returns a source's problems without the held-out ones, and says how many those were."""
+    kept = without(problems, held_out)
+    if not kept:
+        raise DataError(f"every problem in {source} is a {split} problem, so none is left: give it other problems")
+    if shared := len(problems) - len(kept):
+        logger.info("%s: %d of its %d rows are %s problems, and are left out.", source, shared, len(problems), split)
+    return kept
 
 
 def _hold_out(problems: list[Problem], count: int) -> list[Problem]:
@@ -131,8 +130,3 @@ def _hold_out(problems: list[Problem], count: int) -> list[Problem]:
             break
         chosen.setdefault(wording(row.problem), row)
     return list(chosen.values())
-
-
-def _without(problems: list[Problem], held_out: list[Problem]) -> list[Problem]:
-    known = wordings(*held_out)
-    return [row for row in problems if not wordings(row) & known]

@@ -3,8 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
+from typing import ClassVar
 
-from mshep_rl.data import Reading, iter_solutions, local_file, write_records
+from pydantic import Field
+
+from mshep_rl.data import Columns, Reading, iter_problems, iter_solutions, local_file, write_records
 from mshep_rl.data.formats.gold import CALCULATOR_NOTE
 from mshep_rl.data.formats.math_shepherd import NUMBERING
 from mshep_rl.data.shards import is_readable_twice
@@ -24,6 +27,10 @@ class GivenLabelsStage(Stage):
     """The problems on which the reward models will be measured. Solutions to them are dropped."""
     skip_bad_rows: bool
     most_rows: int | None = None
+    further_tests: dict[str, str] = Field(default_factory=dict)
+    """The sources of further test sets, whose problems are held out too."""
+
+    may_change: ClassVar[tuple[str, ...]] = ("further_tests",)
 
     @property
     def user_files(self) -> dict[str, list[str]]:
@@ -39,6 +46,9 @@ class GivenLabelsStage(Stage):
 
     def run(self, job: Job) -> LabelFigures:
         held_out = wordings(*(row for file in self.held_out for row in job.problems(file)))
+        reading = Reading(Columns(), skip_bad_rows=self.skip_bad_rows, answers_as_given=self.task.checker is not None)
+        for source in self.further_tests.values():
+            held_out |= wordings(*iter_problems(source, reading=reading))
         counts = Counter(solutions=0, steps=0, held_out=0)
 
         def kept() -> Iterator[Solution]:
