@@ -25,12 +25,15 @@ _LIKE_A_CREDENTIAL = re.compile(r"(?![A-Z]?[a-z]+$)[\w.~+/=-]{8,}", re.ASCII)
 _SECRET_PARAMETER = re.compile(r"(?:token|key|secret|password|pwd|auth|sig|signature|credential)$", re.IGNORECASE)
 _TEST_SET = re.compile(r"(?:^|\.)tests\.[^.]+$")
 
-# A password that was typed unescaped may hold a slash, but a port is no password.
-_LOGIN = re.compile(r"(?<=://)(?:[^\s/?\"]{1,4096}|[^\s/:\[]{0,256}:(?!\d+[/,?]|//)\S{0,4096}?)@")
-_URL_WITH_A_QUERY = re.compile(r"(://[^\s?'\"]{1,4096})\?([^\s'\",#)]+)")
+_LOGIN = re.compile(
+    r"(?:(?<=://)|(?<=http:/)|(?<=https:/))"  # A URL that was taken for a path has lost a slash.
+    r"(?:[^\s/:\[]{0,256}:(?!\d+[/,?]|//)[^\s@]{0,4096}?/)?"  # An unescaped password may hold one. A port is none.
+    r"(?:(?!',)[^\s/\"]){0,4096}@"
+)
+_URL_WITH_A_QUERY = re.compile(r"(:/[^\s?'\"]{1,4096})\?([^\s'\",#)]+)")
 _ASSIGNMENT = re.compile(
     r"""(?<![\w.-])(?:(?P<name>[\w.-]+)=|(?P<flag>--[\w.-]+)\ (?!--)|(?P<key>[\w.-]+)(?:['"]:\ ?|:\ (?=\S+\s*[,}])))"""
-    r"""(?=(?P<value>'[^'\n]*'|"[^"\n]*"|[^\s'",})]{1,4096}))"""
+    r"""(?=(?P<value>'[^'\n]*'|"[^"\n]*"|(?:(?!&\w+=)[^\s'",})]){1,4096}))"""
 )
 """Finds `name=value`, `--flag value`, and an entry of a mapping. It does not consume the value, which may hold more."""
 

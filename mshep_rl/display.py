@@ -1,6 +1,8 @@
 """Draws the package's log and progress on standard error, or in a notebook."""
 
 import logging
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from mshep_rl.credentials import redact
 from mshep_rl.errors import printable
+from mshep_rl.logs import NO_PROGRESS_BARS
 from mshep_rl.processes import is_first_rank
 
 PLAIN_INTERVAL_S = 20
@@ -83,10 +86,23 @@ class _Display(logging.Handler):
             self._bars.stop()
 
 
+def _turn_off_libraries_bars() -> None:
+    """They would redraw themselves into a log. The libraries read these variables when they are imported."""
+    if any(name in os.environ for name in NO_PROGRESS_BARS):
+        return
+    os.environ.update(NO_PROGRESS_BARS)
+    if "huggingface_hub" in sys.modules or "transformers" in sys.modules:
+        from transformers.utils.logging import disable_progress_bar
+
+        disable_progress_bar()
+
+
 @contextmanager
 def shown() -> Iterator[Console]:
     """Shows the package's messages and progress while the block runs, and yields the console that they go to."""
     logger, display = logging.getLogger("mshep_rl"), _Display()
+    if not (display.console.is_terminal or display.console.is_jupyter):
+        _turn_off_libraries_bars()
     level, propagate = logger.level, logger.propagate
     logger.setLevel(logging.DEBUG if is_first_rank() else logging.ERROR)
     logger.addHandler(display)

@@ -1,16 +1,18 @@
 """Starts child processes so that none outlives its owner, whether that ends by success, error or signal."""
 
 import os
-import re
 import signal
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+
+from mshep_rl import credentials, logs
 
 GRACE_S = 10
 _END_WITH_THE_OWNER = """
@@ -24,14 +26,36 @@ if os.getppid() == int(sys.argv[1]):
 
 `preexec_fn` could ask too, but can deadlock in a process that has threads.
 """
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_LAST_LINES_S = 2
+"""How long to wait for the end of a child's output. An orphan of the child may keep it open."""
+
+
+class _Child(subprocess.Popen[bytes]):
+    """A process whose output a thread copies to its log. Once it is seen to have ended, the log has its last lines."""
+
+    copier: threading.Thread | None = None
+
+    def poll(self) -> int | None:
+        if (status := super().poll()) is not None:
+            self._finish_the_log()
+        return status
+
+    def wait(self, timeout: float | None = None) -> int:
+        status = super().wait(timeout)
+        self._finish_the_log()
+        return status
+
+    def _finish_the_log(self) -> None:
+        copier, self.copier = self.copier, None
+        if copier:
+            copier.join(_LAST_LINES_S)
 
 
 @contextmanager
 def supervised(
     arguments: Sequence[str], log: Path, *, env: Mapping[str, str] | None = None, cwd: Path | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Runs `python ARGUMENTS` with its output appended to `log`. On leaving, it and all that it started have ended.
+    """Runs `python ARGUMENTS` and appends its output to `log`. On leaving, it and all that it started have ended.
 
     The child gets a session of its own. That marks its descendants even once they are orphans, and keeps the
     terminal's Ctrl-C for the owner, who then ends things in order.
@@ -39,16 +63,23 @@ def supervised(
     command = [sys.executable, *arguments]
     if sys.platform == "linux":
         command = [sys.executable, "-I", "-S", "-c", _END_WITH_THE_OWNER, str(os.getpid()), *command]
-    with log.open("ab") as output:
-        process = subprocess.Popen(
+    variables = {**os.environ, **logs.NO_PROGRESS_BARS, "PYTHONUNBUFFERED": "1", **(env or {})}
+    secrets = credentials.known_secrets(variables)
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(log.open("ab", buffering=0))
+        process = _Child(
             command,
             stdin=subprocess.DEVNULL,
-            stdout=output,
+            stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
+            env=variables,
             cwd=cwd,
             start_new_session=True,
         )
+        on_failure.pop_all()  # The copier closes the log.
+    copier = threading.Thread(target=logs.copy_as_plain_text, args=(process.stdout, file, secrets), daemon=True)
+    copier.start()
+    process.copier = copier
     try:
         yield process
     finally:
@@ -60,6 +91,7 @@ def supervised(
         finally:  # A second Ctrl-C only skips the wait.
             kill([*family, *_family(process.pid)])
             process.wait()
+            copier.join(_LAST_LINES_S)
 
 
 def kill(processes: Sequence[psutil.Process]) -> None:
@@ -98,8 +130,8 @@ def is_first_rank() -> bool:
 
 
 def log_tail(log: Path, lines: int = 12) -> str:
-    """Returns the end of a log without its colours, to quote in an error."""
-    text = _COLOUR.sub("", log.read_text(encoding="utf-8", errors="replace"))
+    """Returns the end of a log, to quote in an error."""
+    text = log.read_text(encoding="utf-8", errors="replace")
     return "\n".join([line for line in text.splitlines() if line.strip()][-lines:]) + f"\n(all of it is in {log})"
 
 

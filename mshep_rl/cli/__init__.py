@@ -7,6 +7,9 @@ import typer
 from typer.core import TyperGroup
 from typer.main import get_command
 
+from mshep_rl.credentials import redact
+from mshep_rl.errors import printable
+
 COMMANDS = {
     "run": ("run:run", "Run a recipe's stages, from data to PPO."),
     "ablate": ("ablate:ablate", "Run and compare arms × seeds of a recipe."),
@@ -40,6 +43,15 @@ class _OnDemand(TyperGroup):
         chosen = typer.Typer(**_PLAIN)
         chosen.command(name)(reported()(resolve_name(f"{__name__}.{COMMANDS[str(name)][0]}")))
         return name, get_command(chosen), rest
+
+    def invoke(self, ctx: Any) -> Any:
+        """A usage error quotes the arguments. typer does not export its class, so it is known by its fields."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if hasattr(error, "exit_code") and hasattr(error, "message"):
+                error.message = printable(redact(error.message))
+            raise
 
 
 app = typer.Typer(

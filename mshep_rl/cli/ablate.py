@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mshep_rl.cli.console import AsJson, describe_size, print_table
+from mshep_rl.cli.console import AsJson, describe_size, print_table, print_text
 from mshep_rl.errors import RunError
 
 
@@ -41,9 +41,7 @@ def ablate(
     else:
         for header, rows in tables.ablation_tables(results):
             print_table(header, rows)
-        print(
-            f"{loaded.recipe_for(loaded.names[0], 0).note.strip()}\nCurves, samples and warnings are in {path}".strip()
-        )
+        print_text(f"{loaded.recipe_for(loaded.names[0], 0).note.strip()}\nCurves, samples and warnings are in {path}")
     if failed := [arm for arm, own in results["arms"].items() if own["failed"]]:
         raise RunError(f"these arms failed, as results.json records: {', '.join(failed)}. The same command tries again")
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from mshep_rl import config
+from mshep_rl.cli.console import reserve
 from mshep_rl.cli.reading import SOURCE
 from mshep_rl.data.convert import check_out_file
 from mshep_rl.data.rows import DELIMITERS, PARQUET
@@ -51,6 +52,8 @@ def settings_from(kind: type[config.Model], settings: list[str] | None) -> confi
 
 
 def check_records_file(out: Path, source: str) -> None:
+    """Refuses an output file that cannot take records, and reserves one that can."""
     check_out_file(out, source)
     if out.suffix.lower() in (*DELIMITERS, *PARQUET, ".gz"):
         raise ConfigError(f"--out {out}: this command writes JSON Lines, which `mshep convert` can then convert")
+    reserve(out)

@@ -4,7 +4,9 @@ import json
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
 from types import TracebackType
 from typing import Annotated, Any
 
@@ -12,6 +14,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
+from mshep_rl.atomic import reserved
 from mshep_rl.credentials import redact, redacted
 from mshep_rl.display import shown
 from mshep_rl.errors import MshepError, printable
@@ -19,13 +22,16 @@ from mshep_rl.processes import interrupt_on_termination
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the table.")]
 
+_held_by_the_command: ContextVar[ExitStack] = ContextVar("held_by_the_command")
+
 
 @contextmanager
 def reported() -> Iterator[None]:
     """Shows the package's log and progress. Ends a known failure with one message and a non-zero status."""
     interrupt_on_termination()
     sys.excepthook = _print_traceback
-    with shown() as console:
+    with shown() as console, ExitStack() as held:
+        _held_by_the_command.set(held)
         try:
             yield
         except (MshepError, OSError) as error:
@@ -34,6 +40,11 @@ def reported() -> Iterator[None]:
         except KeyboardInterrupt:
             console.print("Interrupted.")
             sys.exit(130)
+
+
+def reserve(out: Path) -> None:
+    """Keeps other writers from a file until the command ends. A refusal then comes before the work, and not after."""
+    _held_by_the_command.get().enter_context(reserved(out))
 
 
 def _print_traceback(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

@@ -30,6 +30,16 @@ def test_no_descendant_outlives_the_block(tmp_path, monkeypatch, own_session, se
     assert not alive(sleeper)
 
 
+def test_a_log_holds_no_secret_and_no_escape_code_and_is_whole_once_its_child_has_ended(tmp_path):
+    code = (
+        "import os; print('x\\n' * 20000, '\\x1b[31mred\\x1b[0m \\x1b]0;title\\x07', os.environ['HF_TOKEN'],"
+        " 'http://me:pw@host', end='')"
+    )
+    with processes.supervised(["-c", code], tmp_path / "log", env={"HF_TOKEN": "MADEUP-TOKEN"}) as child:
+        wait_until(lambda: child.poll() is not None)
+        assert (tmp_path / "log").read_text().splitlines()[-1] == r" red \x1b]0;title\x07 *** http://***@host"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs PR_SET_PDEATHSIG")
 def test_a_child_ends_when_its_owner_is_killed_outright(tmp_path):
     code = (
