@@ -6,7 +6,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -26,6 +25,7 @@ from mshep_rl.tasks import Task
 Target = Literal["records", "math-shepherd", "trl", "openrlhf"]
 
 _PARQUET_BATCH = 2048
+_PARQUET_BATCH_BYTES = 32 * 2**20
 
 
 def convert(
@@ -111,5 +111,12 @@ def _write_parquet(path: Path, lines: Iterable[bytes], out: Path) -> None:
 
 def _batches(spool: IO[bytes]) -> Iterator[list[Any]]:
     spool.seek(0)
-    while rows := [json.loads(line) for line in islice(spool, _PARQUET_BATCH)]:
+    rows, size = [], 0
+    for line in spool:
+        rows.append(json.loads(line))
+        size += len(line)
+        if len(rows) == _PARQUET_BATCH or size >= _PARQUET_BATCH_BYTES:
+            yield rows
+            rows, size = [], 0
+    if rows:
         yield rows

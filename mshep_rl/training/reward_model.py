@@ -147,10 +147,10 @@ def _validate(
         if card.is_implicit and row.step_scores:
             row = row.model_copy(update={"score": float(expit(sum(row.step_scores)))})
         if not settings.needs_step_labels and row.score is not None:
-            pairs.append((row.score, bool(row.correct)))
+            pairs += [(row.score, bool(row.correct))] * row.copies
             candidates.append((row, row.score))
         elif settings.needs_step_labels and row.step_scores and row.labels:
-            pairs += [(row.step_scores[step], row.labels[step]) for step in targets_of(row, settings)]
+            pairs += [(row.step_scores[step], row.labels[step]) for step in targets_of(row, settings)] * row.copies
             graded = row.model_copy(update={"correct": outcome(row, task)})
             candidates.append((graded, solution_score(row.step_scores, card.pooling)))
     if not pairs:
