@@ -37,7 +37,8 @@ class Config(BaseModel):
     def _no_boolean_for_a_number(cls, values: Any) -> Any:
         """pydantic would take false for 0."""
         for name, field in cls.model_fields.items() if isinstance(values, dict) else ():
-            if isinstance(values.get(key := field.alias or name), bool) and field.annotation is not bool:
+            kinds = field.annotation, *get_args(field.annotation)
+            if isinstance(values.get(key := field.alias or name), bool) and bool not in kinds:
                 raise ValueError(f"{key} cannot be true or false")
         return values
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from mshep_rl import cuda_tools
+from mshep_rl import credentials, cuda_tools
 from mshep_rl.data import local_file
 from mshep_rl.errors import Unreachable
 from mshep_rl.footprint import MOST_ON_A_CPU, Footprint
@@ -17,6 +17,9 @@ def check_stages(stages: Sequence[Stage], preview: Preview, root: Path) -> None:
     found, needed = preview.refusals, dict[str, int]()
     for stage in stages:
         _check_places(stage, stages, preview, root)
+        for key in credentials.left_out(stage.model_dump(by_alias=True)):
+            own = f"stages.{stage.name}.{key}" if stage.type else key
+            found.add_for_this_machine(f"a saved recipe holds no secret, so give {own} again, as KEY=VALUE")
         with found.gathering():
             stage.check(preview)
         with found.gathering():

@@ -11,7 +11,10 @@ RECIPE_FILE = "recipe.yaml"
 """In a stage's folder: the recipe that it ran under, whatever has become of config.yaml since."""
 
 Receipt = dict[str, Any]
-"""A stage's `fingerprint`, `settings`, `files`, `report`, `warnings` and `seconds`. Version 1 has no `settings`."""
+"""A stage's `fingerprint`, `settings`, `files`, `report`, `warnings` and `seconds`.
+
+`written` holds each file's size and digest. Earlier releases saved none, and version 1 has no `settings`.
+"""
 
 
 def read_receipt(folder: Path) -> Receipt | None:
@@ -20,10 +23,6 @@ def read_receipt(folder: Path) -> Receipt | None:
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
     return receipt
-
-
-def missing_files(folder: Path, receipt: Receipt) -> list[str]:
-    return [name for name in receipt["files"] if not (folder / name).is_file()]
 
 
 def result_files(folder: Path) -> list[Path]:

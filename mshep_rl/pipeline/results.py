@@ -7,6 +7,8 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
+from mshep_rl import user_code
+from mshep_rl.credentials import redacted
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.figures import (
     AuditFigures,
@@ -78,18 +80,26 @@ class Run(Round):
 
     @cached_property
     def recipe(self) -> Recipe:
-        return load_recipe(self.folder / CONFIG_FILE)
+        """The saved recipe. Reading it imports none of the functions that it names."""
+        with user_code.only_reading():
+            return load_recipe(self.folder / CONFIG_FILE)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        """The built-in stages alone, since a user's stage is a class that would have to be imported."""
+        with user_code.only_reading():
+            return Plan(self.recipe.model_copy(update={"stages": {}}))
 
     @property
     def model(self) -> str:
         """The folder or the name of the final policy."""
-        return Job(self.folder, self.folder).locate(Plan(self.recipe).policy)
+        return Job(self.folder, self.folder).locate(self._plan.policy)
 
     @property
     def scorers(self) -> dict[str, str]:
         """The last round's `prm` and `orm`, as `load_scorer` takes them."""
         job = Job(self.folder, self.folder)
-        return {kind: job.locate(source) for kind, source in Plan(self.recipe).scorers.items()}
+        return {kind: job.locate(source) for kind, source in self._plan.scorers.items()}
 
 
 def load_run(out: str | Path) -> Run:
@@ -98,7 +108,7 @@ def load_run(out: str | Path) -> Run:
     if not ((folder / RESULTS_FILE).is_file() and (folder / CONFIG_FILE).is_file()):
         raise ConfigError(f"{out} is not a run folder")
     try:
-        return Run(**json.loads((folder / RESULTS_FILE).read_bytes()), folder=folder)
+        return Run(**redacted(json.loads((folder / RESULTS_FILE).read_bytes())), folder=folder)
     except (json.JSONDecodeError, ValidationError) as error:
         raise ConfigError(f"{folder / RESULTS_FILE} is damaged: {error}") from None
 
@@ -126,7 +136,7 @@ def collect(receipts: dict[str, Receipt], recipe: Recipe) -> dict[str, Any]:
         results["stages"] = {name: reports[name] for name in recipe.stages if name in reports}
     results["seconds"] = {name: receipt["seconds"] for name, receipt in receipts.items()}
     results["warnings"] = [f"{name}: {text}" for name, receipt in receipts.items() for text in receipt["warnings"]]
-    return results
+    return dict(redacted(results))  # An earlier release's receipt has the secrets of PPO's command.
 
 
 def _round(reports: dict[str, Any], number: int) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A run folder. A stage counts as done only when it is whole and was made from today's settings and inputs."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,13 +11,17 @@ from pathlib import Path
 from mshep_rl import config, credentials
 from mshep_rl.atomic import locked
 from mshep_rl.data import write_json, write_text
+from mshep_rl.disk import naming_a_full_disk
 from mshep_rl.errors import ConfigError
 from mshep_rl.libraries import versions
-from mshep_rl.pipeline import version_1
-from mshep_rl.pipeline.fingerprints import Settings, differences, fingerprint, settings_of
-from mshep_rl.pipeline.receipts import RECEIPT_FILE, RECIPE_FILE, Receipt, missing_files, read_receipt, result_files
+from mshep_rl.pipeline import damage, version_1, worker
+from mshep_rl.pipeline.earlier_defaults import upgraded_settings
+from mshep_rl.pipeline.fingerprints import Settings, differences, fingerprint, settings_of, still_hold
+from mshep_rl.pipeline.plan import plan
+from mshep_rl.pipeline.receipts import RECEIPT_FILE, RECIPE_FILE, Receipt, read_receipt, result_files
 from mshep_rl.pipeline.recipe import Recipe
 from mshep_rl.pipeline.stage import TRIAL_FOLDER, Stage
+from mshep_rl.refusals import refuse
 
 CONFIG_FILE, RESULTS_FILE, _MARK_FILE = "config.yaml", "results.json", ".fingerprint"
 
@@ -35,6 +40,21 @@ class RunFolder:
             raise ConfigError(f"{self.root} has the format version {saved.get('format_version')}; this release reads 1")
         if "libraries" not in saved and any(path.name != TRIAL_FOLDER for path in self.root.glob("[!.]*")):
             raise ConfigError(f"--out {self.root} is not empty, and is not a run folder: name a new one")
+        refuse([question for stage in plan(self.recipe) if (question := self._about_edits(stage))])
+
+    def _about_edits(self, stage: Stage) -> str | None:
+        """Only the user knows whether a changed file is an edit to build on, or a copy that went wrong."""
+        folder = self.root / stage.name
+        receipt = read_receipt(folder)
+        if not receipt or damage.breakage(folder, receipt, stage):
+            return None
+        if not (edited := _edits_to_ask_about(folder, receipt, stage)):
+            return None
+        return (
+            f"{folder / edited[0]} is not as the stage {stage.name} wrote it. If that is your edit, "
+            f"run `touch {shlex.quote(str(folder / damage.KEEP_EDITS))}`, and later stages will use it. "
+            "Otherwise restore the file, or delete it to have the stage run again"
+        )
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -65,70 +85,118 @@ class RunFolder:
         folder = self.root / stage.name
         if not (receipt := read_receipt(folder)):
             return None
-        if missing := missing_files(folder, receipt):
-            return f"its file {missing[0]} is missing"
-        before = self._saved_settings(folder, stage, receipt)
-        return (before and differences(before, settings_of(stage, self.root))) or "its inputs have changed"
+        if fault := self._fault(folder, receipt, stage):
+            return fault
+        before, now = self._saved_settings(folder, stage, receipt), self._settings(stage)
+        if still_hold(before, now):
+            return damage.lacks_answers(folder, receipt, stage, self.root)
+        return (before and differences(before, now)) or "its inputs have changed"
 
     def reuse(self, stage: Stage, siblings: Sequence[Path] = ()) -> Receipt | None:
         """Finds the stage already made this way: here, in `superseded/`, or in a sibling, whose files it hard-links."""
         name = stage.name
+        self._finish_if_its_work_is_done(stage)
         for folder in (self.root / name, *sorted(self.root.glob(f"superseded/{name}-*"))):
             if receipt := self._fitting(folder, stage):
                 if folder != self.root / name:
                     self._install(folder, name)
-                return receipt
+                return self._record_edits(stage, receipt)
         for sibling in siblings:
             if receipt := self._fitting(sibling / name, stage):
-                self._put_away_unfinished(name)
+                self._put_away_unfinished(stage)
                 self._install(Path(shutil.copytree(sibling / name, self.partial(name), copy_function=_link)), name)
-                return receipt
+                return self._record_edits(stage, receipt)
         return None
 
     def begin(self, stage: Stage) -> Settings:
         """Prepares the folder that the stage writes in, with any work that it can resume. Returns its settings."""
-        partial, settings = self.partial(stage.name), settings_of(stage, self.root)
-        self._put_away_unfinished(stage.name)
-        for earlier in sorted(self.root.glob(f"superseded/{stage.name}.partial-*/{_MARK_FILE}")):
-            mark = earlier.read_text()
-            if (
-                mark == fingerprint(settings)
-                or self._saved_settings(earlier.parent, stage, {"fingerprint": mark}) == settings
-            ):
-                earlier.parent.rename(partial)
+        partial, settings = self.partial(stage.name), self._settings(stage)
+        self._put_away_unfinished(stage)
+        for earlier in sorted(self.root.glob(f"superseded/{stage.name}.partial-*")) if stage.resumes else ():
+            if self._was_begun_for(earlier, stage):
+                earlier.rename(partial)
                 break
         partial.mkdir(exist_ok=True)
-        if stage.resumes:
-            write_text(partial / _MARK_FILE, [fingerprint(settings)])
+        write_text(partial / _MARK_FILE, [fingerprint(settings)])
         config.save(self.recipe.as_saved(), partial / RECIPE_FILE)
         return settings
 
     def finish(self, name: str, settings: Settings, receipt: Receipt) -> Path | None:
-        """Gives the stage its final name. Returns where an earlier version of it was moved to."""
+        """Gives the stage its final name. Returns where an earlier version of it was moved to.
+
+        Nothing is removed before that, so that the next run can finish the stage if this one fails to.
+        """
         partial = self.partial(name)
-        (partial / _MARK_FILE).unlink(missing_ok=True)
         files = [str(path.relative_to(partial)) for path in result_files(partial)]
         made_from = {"format_version": 2, "fingerprint": fingerprint(settings), "settings": settings}
-        write_json(partial / RECEIPT_FILE, made_from | receipt | {"files": files})
-        return self._install(partial, name)
+        written = {"files": files, "written": damage.as_written(partial, files)}
+        with naming_a_full_disk(self.root):
+            write_json(partial / RECEIPT_FILE, made_from | receipt | written)
+            aside = self._install(partial, name)
+        for file in (_MARK_FILE, worker.EVENTS_FILE):
+            (self.root / name / file).unlink(missing_ok=True)
+        return aside
+
+    def _finish_if_its_work_is_done(self, stage: Stage) -> None:
+        """A full disk or a kill may have come between the end of a stage's worker and its receipt."""
+        partial = self.partial(stage.name)
+        if self._was_begun_for(partial, stage) and (outcome := worker.outcome(partial)):
+            seconds = (partial / worker.EVENTS_FILE).stat().st_mtime - (partial / _MARK_FILE).stat().st_mtime
+            self.finish(stage.name, self._settings(stage), outcome | {"seconds": round(max(seconds, 0), 1)})
+
+    def _record_edits(self, stage: Stage, receipt: Receipt) -> Receipt:
+        """If the user has asked to keep a stage's edits, makes its files as they now are the ones to hold it to."""
+        folder = self.root / stage.name
+        if not (folder / damage.KEEP_EDITS).exists():
+            return receipt
+        warnings = list(receipt.get("warnings", []))
+        for name in damage.edited_files(folder, receipt, stage):
+            if (warning := f"{name} was edited after the stage wrote it. The figures are from before.") not in warnings:
+                warnings.append(warning)
+        receipt = receipt | {"warnings": warnings, "written": damage.as_written(folder, receipt["files"])}
+        write_json(folder / RECEIPT_FILE, receipt)
+        (folder / damage.KEEP_EDITS).unlink()
+        return receipt
 
     def _fitting(self, folder: Path, stage: Stage) -> Receipt | None:
         """Returns the folder's receipt, if the folder is whole and holds what the stage would make from our inputs."""
         receipt = read_receipt(folder)
-        if not receipt or missing_files(folder, receipt):
+        if not receipt or not still_hold(self._saved_settings(folder, stage, receipt), self._settings(stage)):
             return None
-        return receipt if self._saved_settings(folder, stage, receipt) == settings_of(stage, self.root) else None
+        if self._fault(folder, receipt, stage) or damage.lacks_answers(folder, receipt, stage, self.root):
+            return None
+        return receipt
+
+    def _fault(self, folder: Path, receipt: Receipt, stage: Stage) -> str | None:
+        if broken := damage.breakage(folder, receipt, stage):
+            return broken
+        edited = _edits_to_ask_about(folder, receipt, stage)
+        return f"its file {edited[0]} has changed" if edited else None
+
+    def _settings(self, stage: Stage) -> Settings:
+        return dict(credentials.without_secrets(settings_of(stage, self.root)))
 
     def _saved_settings(self, folder: Path, stage: Stage, receipt: Receipt) -> Settings | None:
         if "settings" in receipt:
-            return dict(receipt["settings"])
-        return version_1.upgrade(folder, stage.name, receipt["fingerprint"], self.recipe, self.root)
+            saved: Settings | None = upgraded_settings(receipt["settings"])
+        else:
+            saved = version_1.upgrade(folder, stage.name, receipt["fingerprint"], self.recipe, self.root)
+        return None if saved is None else dict(credentials.without_secrets(saved))
 
-    def _put_away_unfinished(self, name: str) -> None:
+    def _was_begun_for(self, partial: Path, stage: Stage) -> bool:
+        """Says whether an unfinished folder has today's settings. An earlier release's fingerprint had the secrets."""
+        if not (partial / _MARK_FILE).is_file():
+            return False
+        mark, settings = (partial / _MARK_FILE).read_text(), self._settings(stage)
+        if mark in (fingerprint(settings), fingerprint(settings_of(stage, self.root))):
+            return True
+        return still_hold(self._saved_settings(partial, stage, {"fingerprint": mark}), settings)
+
+    def _put_away_unfinished(self, stage: Stage) -> None:
         """Work that can be resumed may have taken days, so it is kept for a return to its settings."""
-        partial = self.partial(name)
-        if (mark := partial / _MARK_FILE).is_file():
-            aside = self.root / "superseded" / f"{name}.partial-{mark.read_text()[:12]}"
+        partial = self.partial(stage.name)
+        if stage.resumes and (mark := partial / _MARK_FILE).is_file():
+            aside = self.root / "superseded" / f"{stage.name}.partial-{mark.read_text()[:12]}"
             aside.parent.mkdir(exist_ok=True)
             partial.rename(aside)
         shutil.rmtree(partial, ignore_errors=True)
@@ -141,6 +209,10 @@ class RunFolder:
             target.rename(aside)
         folder.rename(target)
         return aside
+
+
+def _edits_to_ask_about(folder: Path, receipt: Receipt, stage: Stage) -> list[str]:
+    return [] if (folder / damage.KEEP_EDITS).exists() else damage.edited_files(folder, receipt, stage)
 
 
 def _link(source: str, target: str) -> None:

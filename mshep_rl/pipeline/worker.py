@@ -15,7 +15,8 @@ from typing import Any, TextIO
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from mshep_rl import user_code
+from mshep_rl import credentials, user_code
+from mshep_rl.data.files import follow_jsonl
 from mshep_rl.errors import MshepError
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.receipts import RECIPE_FILE
@@ -32,13 +33,24 @@ class _Events(logging.Handler):
         self._file = file
 
     def send(self, **event: Any) -> None:
-        print(json.dumps(event), file=self._file, flush=True)
+        print(json.dumps(credentials.redacted(event)), file=self._file, flush=True)
 
     def emit(self, record: logging.LogRecord) -> None:
         if hasattr(record, "progress"):
             self.send(progress=record.progress)
         else:
             self.send(**{"warning" if record.levelno >= logging.WARNING else "info": record.getMessage()})
+
+
+def outcome(folder: Path) -> dict[str, Any] | None:
+    """Returns the `report` and the `warnings` that a worker left in its folder, if it did all its work."""
+    try:
+        events = follow_jsonl(folder / EVENTS_FILE)()
+    except ValueError:
+        return None
+    reports = [event["report"] for event in events if "report" in event]
+    warnings = [event["warning"] for event in events if "warning" in event]
+    return {"report": reports[-1], "warnings": warnings} if reports else None
 
 
 def run_stage(stage: Stage, job: Job) -> Any:

@@ -1,13 +1,17 @@
+import errno
+import os
 import shutil
 
 import pytest
 
-from mshep_rl.errors import ConfigError
+from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.pipeline import version_1
 from mshep_rl.pipeline.fingerprints import fingerprint
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
+from mshep_rl.pipeline.stage import Stage
+from mshep_rl.pipeline.worker import EVENTS_FILE
 from tests.helpers import stage_of
 
 STAGES = ["data", "sft", "sample", "label", "prm", "orm", "verify", "audit", "ppo", "evaluate"]
@@ -91,6 +95,7 @@ def test_a_stage_that_reruns_says_why(tmp_path):
     assert why_again(tmp_path, "ppo", "ppo.flags.actor.adam.lr=0.1") == "ppo.flags.actor.adam.lr was 0.0005, and is 0.1"
     assert why_again(tmp_path, "sample", "task.step_rule=marker") == 'task.step_rule was "line", and is "marker"'
     (tmp_path / "label" / "labels.jsonl").write_text("edited")
+    assert why_again(tmp_path, "label") == "its file labels.jsonl has changed"
     assert why_again(tmp_path, "prm") == "its input `solutions` has changed"
     (tmp_path / "orm" / "test.jsonl").unlink()
     assert why_again(tmp_path, "orm") == "its file test.jsonl is missing"
@@ -133,6 +138,8 @@ def test_an_edited_or_missing_file_reruns_what_it_touches(tmp_path):
     (tmp_path / "sft" / "notes.txt").write_text("mine")
     assert stale(folder) == []
     (tmp_path / "data" / "test.jsonl").write_text("edited")
+    assert stale(folder) == STAGES
+    (tmp_path / "data" / "keep-edits").touch()
     assert stale(folder) == ["verify", "audit", "evaluate"]
     (tmp_path / "prm" / "train.jsonl").unlink()
     assert stale(folder) == ["prm", "verify", "audit", "ppo", "evaluate"]
@@ -189,6 +196,51 @@ def test_a_given_model_counts_with_the_weights_that_its_file_names(tmp_path):
     assert "ppo" not in stale(folder, given)
     (weights / "model.safetensors").write_text("22")
     assert {"verify", "audit", "ppo"} <= set(stale(folder, given))
+
+
+@pytest.mark.parametrize("name", ["sft", "data"], ids=["resumes", "starts anew"])
+@pytest.mark.parametrize("failing", ["write_json", "RunFolder._install"])
+def test_a_stage_whose_receipt_met_a_full_disk_is_finished_by_the_next_run(tmp_path, monkeypatch, name, failing):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    if name != "data":
+        make(tmp_path, "data")
+    settings, partial = begin(tmp_path, name), tmp_path / f"{name}.partial"
+    (partial / "work").write_text("days of it")
+    (partial / EVENTS_FILE).write_text('{"warning": "odd"}\n{"report": {"steps": 3}}\n')
+    with monkeypatch.context() as patch, pytest.raises(RunError, match="no space is left"):
+        patch.setattr(f"mshep_rl.pipeline.run_folder.{failing}", full)
+        RunFolder(tmp_path, LAB).finish(name, settings, {})
+    other = load_recipe("lab", ["data.train_problems=9", "sft.lr=0.1"])
+    assert not RunFolder(tmp_path, other).reuse(stage_of(other, name))
+    receipt = RunFolder(tmp_path, LAB).reuse(stage_of(LAB, name))
+    assert (receipt["report"], receipt["warnings"], receipt["files"]) == ({"steps": 3}, ["odd"], ["work"])
+    assert sorted(path.name for path in (tmp_path / name).iterdir()) == ["recipe.yaml", "stage.json", "work"]
+
+
+def test_a_stage_whose_worker_did_not_report_is_not_finished(tmp_path):
+    begin(tmp_path, "data")
+    (tmp_path / "data.partial" / EVENTS_FILE).write_text('{"warning": "odd"}\n{"report": {"ste')
+    assert not RunFolder(tmp_path, LAB).reuse(stage_of(LAB, "data"))
+
+
+def test_a_changed_secret_reruns_nothing_and_none_is_saved(tmp_path):
+    keys = "stages.up.type=tests.unit.test_run_folder:Upload", "stages.up.url=http://me:{}@host/a?token={}&b=1"
+    first = keys[0], keys[1].format("MADEUP1", "MADEUP2"), "stages.up.api_key=MADEUP3", "engine.vllm.hf_token=MADEUP4"
+    finished(tmp_path, *first, "ppo.flags.logger.wandb.key=MADEUP5")
+    assert [path for path in tmp_path.rglob("*") if path.is_file() and "MADEUP" in path.read_text()] == []
+    assert stale(tmp_path, keys[0], keys[1].format("new", "new"), "stages.up.api_key=new") == []
+    assert stale(tmp_path, keys[0], "stages.up.url=http://host/a?b=1") == []
+    assert stale(tmp_path, keys[0], "stages.up.url=http://host/a?b=2") == ["up"]
+
+
+class Upload(Stage):
+    url: str
+    api_key: str | None = None
+
+    def run(self, job):
+        raise NotImplementedError
 
 
 def test_a_second_run_in_the_same_folder_is_refused(tmp_path):
