@@ -1,5 +1,6 @@
 """Reads and writes YAML, within limits that keep a small text from becoming a huge or endless value."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,11 @@ def parse(text: str | bytes) -> Any:
 
 def write(value: Any, path: Path) -> None:
     _yaml().dump(value, path)
+
+
+def as_text(value: Any) -> str:
+    _yaml().dump(value, text := io.StringIO())
+    return text.getvalue()
 
 
 def _without_the_text(error: MarkedYAMLError) -> str:

@@ -6,11 +6,11 @@ from typing import Any
 
 import jinja2
 
-from mshep_rl import config
+from mshep_rl import config, credentials, user_code, yaml_text
 from mshep_rl.auditing.tables import tables as audit_tables
 from mshep_rl.data import read_solutions, write_text
 from mshep_rl.data.files import follow_jsonl
-from mshep_rl.errors import ConfigError
+from mshep_rl.errors import ConfigError, printable
 from mshep_rl.experiments import tables
 from mshep_rl.experiments.ablation import ABLATION_FILE, folder_of
 from mshep_rl.experiments.report import figures
@@ -20,19 +20,21 @@ from mshep_rl.pipeline.receipts import RECEIPT_FILE
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import CONFIG_FILE
 from mshep_rl.pipeline.stages.audit import AUDIT_FILE
+from mshep_rl.pipeline.stages.verify import CURVE_DRAWS, CURVE_FILE
 from mshep_rl.ppo.journal import METRICS_FILE, SAMPLES_FILE, VALIDATION_FILE
 from mshep_rl.verification import accuracy_against_n, pools_of
 from mshep_rl.verification.metrics import with_weights
 from mshep_rl.verification.plot import plot_against_n
 
 REPORT_FILE = "report.html"
-DRAWS = 5
 
 Run = tuple[Path, dict[str, Any]]
 """A run folder and its results. Only the stages that those name are read, since others may be of other settings."""
 
 
+@user_code.only_reading()
 def write_report(root: Path) -> Path:
+    """The folder may come from anyone, so none of the code that it names is run."""
     is_ablation = (root / ABLATION_FILE).is_file()
     if not (root / "results.json").is_file() or not (is_ablation or (root / CONFIG_FILE).is_file()):
         raise ConfigError(f"{root} is not the folder of a run or an ablation")
@@ -63,6 +65,7 @@ def write_report(root: Path) -> Path:
         warnings += [f"{arm}/seed-{seed} failed: {error}" for seed, error in own["failed"].items()]
     configs = [root / ABLATION_FILE] if is_ablation else []
     configs += [seeds[0][0] / CONFIG_FILE for seeds in arms.values() if seeds]
+    shown_configs = {path.relative_to(root): _without_secrets(path) for path in configs}
     page = _template().render(
         title=root.resolve().name,
         is_ablation=is_ablation,
@@ -79,10 +82,17 @@ def write_report(root: Path) -> Path:
             names: tables.ledger_table(found["labeling"]) for names, (_, found) in _distinct(arms, "label").items()
         },
         samples={arm: _last_samples(own[0][-1]) for arm, own in trained.items()},
-        configs={path.relative_to(root): path.read_text(encoding="utf-8") for path in configs},
+        configs=shown_configs,
     )
     write_text(root / REPORT_FILE, [page])
     return root / REPORT_FILE
+
+
+def _without_secrets(path: Path) -> str:
+    """Returns a saved config as text. An earlier release saved its secrets, which its warnings may repeat."""
+    settings = config.read_yaml(path)
+    credentials.remember(settings)
+    return yaml_text.as_text(credentials.hidden(settings))
 
 
 def _results(folder: Path) -> dict[str, Any]:
@@ -161,13 +171,28 @@ def _last_samples(stage: Path) -> list[dict[str, Any]]:
     return rows
 
 
-def _best_of_n(folder: Path) -> str:
+def _best_of_n(folder: Path) -> str | None:
+    """Under a user's checker, the curve can only be the one that the stage saved. An earlier release saved none."""
     recipe = load_recipe(str(folder / CONFIG_FILE))
-    candidates = with_weights(read_solutions(folder / "verify" / "test.jsonl"), recipe.reward_models, recipe.pooling)
-    pools = pools_of(candidates, recipe.task, recipe.reward_models, recipe.pooling)
-    return figures.data_url(plot_against_n(accuracy_against_n(pools, DRAWS)))
+    if recipe.task.checker:
+        if not (saved := folder / "verify" / CURVE_FILE).is_file():
+            return None
+        return figures.data_url(plot_against_n(json.loads(saved.read_bytes())["curve"]))
+    pooling = None if recipe.pooling == "min" else recipe.pooling  # None takes what the scored rows record.
+    candidates = with_weights(read_solutions(folder / "verify" / "test.jsonl"), recipe.reward_models, pooling)
+    pools = pools_of(candidates, recipe.task, recipe.reward_models, pooling)
+    return figures.data_url(plot_against_n(accuracy_against_n(pools, CURVE_DRAWS)))
 
 
 def _template() -> jinja2.Template:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("report.html.jinja")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, finalize=_fit_to_show)
+    return environment.get_template("report.html.jinja")
+
+
+def _fit_to_show(value: Any) -> Any:
+    """Hides the secrets in each text of the page, and spells out its escape codes. Markup and figures are our own."""
+    if type(value) is not str or value.startswith("data:image/"):
+        return value
+    text = credentials.redact(value)
+    return printable(text) if "\x1b" in text else text
