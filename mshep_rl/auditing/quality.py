@@ -10,7 +10,7 @@ from scipy.special import expit
 from mshep_rl.auditing.bootstrap import Weights, estimate
 from mshep_rl.records import Solution
 from mshep_rl.shaping.pooling import Pooling, solution_score
-from mshep_rl.verification.first_errors import first_error
+from mshep_rl.verification.first_errors import first_error, prefix_scores
 
 THRESHOLDS = [k / 10 for k in range(1, 10)]
 CALIBRATION_BINS = 10
@@ -32,7 +32,8 @@ class Judged:
             if by_step:
                 labels = row.labels or []
                 judged = labels.index(False) + 1 if False in labels else len(labels)
-                found += [(number, step, scores[step], labels[step]) for step in range(judged)]
+                of_prefixes = prefix_scores(scores, pooling)
+                found += [(number, step, of_prefixes[step], labels[step]) for step in range(judged)]
             else:
                 found.append((number, len(scores) - 1, solution_score(scores, pooling), bool(row.correct)))
         owners, steps, scores_found, good = zip(*found, strict=True)
@@ -67,7 +68,8 @@ class Judged:
         """Says for each solution whether the first score below the threshold is its first error, or both are absent."""
         if not self.by_step:
             return np.asarray((self.scores >= threshold) == self.good)
-        found = [first_error([score >= threshold for score in row.step_scores or []]) for row in self.rows]
+        scores = (prefix_scores(row.step_scores or [], self._pooling) for row in self.rows)
+        found = [first_error([score >= threshold for score in own]) for own in scores]
         return np.array([step == first_error(row.labels or []) for step, row in zip(found, self.rows, strict=True)])
 
     def f1(self, hits: np.ndarray, weights: Weights) -> float:

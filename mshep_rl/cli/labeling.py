@@ -39,7 +39,9 @@ def sample(
     task: TaskName,
     out: OutFile,
     settings: Settings = None,
-    keep_duplicates: Annotated[bool, typer.Option("--keep-duplicates", help="As voting needs.")] = False,
+    keep_duplicates: Annotated[
+        bool, typer.Option("--keep-duplicates", help="Give equal solutions a row each, not one with `copies`.")
+    ] = False,
     workers: Workers = 1,
     seed: int = 0,
     column: ColumnFlags = None,

@@ -103,7 +103,9 @@ def _from_records(
     is_a_sample = "step_rewards" in (chosen.model_extra or {})
     if resolved.shaping.step.needing("a group") and is_a_sample:
         raise DataError(f"{source}, row {row}: PPO's samples lack the rest of their group; read its `step_rewards`")
-    others = [] if is_a_sample else [other for other in solutions if other.id == chosen.id and other is not chosen]
+    others = [] if is_a_sample else [own for own in solutions if own.id == chosen.id for _ in range(own.copies)]
+    if others:
+        others.remove(chosen)
     if resolved.shaping.step.needing("a group"):
         group += others
     elif resolved.shaping.advantage.estimator in GROUP_ESTIMATORS:

@@ -57,8 +57,8 @@ def check_room(solutions: Sequence[Solution], tokenizer: Any, settings: Labeling
         return
     message = (
         f"After {short / len(left):.0%} of the prefixes, the solution goes on for more than "
-        f"max_new_tokens={settings.max_new_tokens} (the median is {median(left):.0f} tokens, and the most {max(left)}). "
-        "Their completions will be cut off, and good steps labelled bad: raise it."
+        f"max_new_tokens={settings.max_new_tokens} (the median is {median(left):.0f} tokens, and the most "
+        f"{max(left)}). Their completions will be cut off, and good steps labelled bad: raise it."
     )
     if refuse and "max_new_tokens" not in settings.model_fields_set and short > len(left) / 10:
         raise ConfigError(message)

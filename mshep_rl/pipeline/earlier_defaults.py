@@ -61,6 +61,8 @@ def filled_in(tree: dict[str, Any]) -> dict[str, Any]:
     tree = {"ignore_audit": True, "label": {}} | tree | {"defaults": 1}
     if isinstance(tree["label"], dict):
         tree["label"] = with_earlier_defaults(tree["label"])
+    if isinstance(tree.get("search"), dict):
+        tree["search"] = {"pooling": "min"} | tree["search"]
     ppo = config.flatten(tree["ppo"]) if isinstance(tree.get("ppo"), dict) else {}
     estimators = [value for key, value in ppo.items() if key.endswith("advantage.estimator")]
     pays_steps = "shaping.step.transforms" in ppo or "shaping.step.weight" in ppo

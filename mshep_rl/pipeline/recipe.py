@@ -142,8 +142,6 @@ class Recipe(config.Config):
             yield "prm.labels=beta needs the counts of label.method=monte_carlo"
         if self.search and self.method == "rft" and "prm" not in self.reward_models:
             yield "search needs the keys of `prm`, or given.prm"
-        if self.search and self.pooling not in ("min", self.search.pooling):
-            yield f"this PRM ranks solutions by the pooling {self.pooling}: set search.pooling={self.pooling}"
         if self.search and self.method == "ppo":
             yield "search finds solutions to fine-tune on, so it needs method=rft"
         if self.label.strategy == "adaptive" and self.label.adaptive.guided:

@@ -137,6 +137,12 @@ def test_what_cannot_be_audited_is_refused(row, message, tmp_path):
     assert message in mshep(f"audit {tmp_path}/in.jsonl").stderr
 
 
+def test_an_implicit_prms_steps_are_judged_by_their_running_sum(tmp_path):
+    rows = [{"problem": "p", "steps": ["a", "b", "c"], "step_scores": [3, -1, -0.5], "labels": [True] * 3}]
+    rows += [{"problem": "q", "steps": ["a", "b"], "step_scores": [-0.1, -0.2], "labels": [False] * 2}]
+    assert audit(rows, "--implicit --shaping implicit", tmp_path)["prm"]["auc"]["mean"] == 1
+
+
 def flat(problem, steps):
     return [0.9] * len(steps)
 

@@ -80,7 +80,7 @@ class AuditStage(ScoringStage):
                 loaded.get("prm"),
                 orm=loaded.get("orm"),
                 keep_scores=True,
-                pooling=self.pooling,
+                pooling=None if self.pooling == "min" else self.pooling,  # The candidates record a served PRM's.
             )
         write_json(job.out / AUDIT_FILE, found)
         logger.log(logging.INFO if found["passed"] else logging.WARNING, "%s", found["verdict"])
