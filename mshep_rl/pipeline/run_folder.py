@@ -103,10 +103,24 @@ class RunFolder:
                 return self._record_edits(stage, receipt)
         for sibling in siblings:
             if receipt := self._fitting(sibling / name, stage):
-                self._put_away_unfinished(stage)
-                self._install(Path(shutil.copytree(sibling / name, self.partial(name), copy_function=_link)), name)
-                return self._record_edits(stage, receipt)
+                return self._record_edits(stage, self._take(sibling / name, stage, receipt))
         return None
+
+    def _take(self, folder: Path, stage: Stage, receipt: Receipt) -> Receipt:
+        """Links a sibling's stage into this folder, without the secrets that an earlier release saved in it."""
+        self._put_away_unfinished(stage)
+        partial = Path(shutil.copytree(folder, self.partial(stage.name), copy_function=_link))
+        if (saved := partial / RECIPE_FILE).is_file():
+            recipe = config.read_yaml(saved)
+            if credentials.hidden(recipe) != recipe:
+                credentials.remember(recipe)
+                # Version 1's fingerprint cannot be worked out again from a recipe that has lost its secrets.
+                settings = self._saved_settings(folder, stage, receipt)
+                receipt = credentials.redacted(receipt) | {"settings": settings}
+                write_json(partial / RECEIPT_FILE, receipt)
+                config.save(recipe, saved)
+        self._install(partial, stage.name)
+        return receipt
 
     def begin(self, stage: Stage) -> Settings:
         """Prepares the folder that the stage writes in, with any work that it can resume. Returns its settings."""

@@ -12,9 +12,10 @@ import pytest
 import mshep_rl
 from mshep_rl import config, credentials
 from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.stage import Stage
 from mshep_rl.ppo.hidden_flags import hide_secrets
-from tests.helpers import mshep
+from tests.helpers import mshep, stage_of
 
 
 @pytest.fixture(autouse=True)
@@ -138,6 +139,14 @@ def test_a_stage_gets_its_secret_and_the_run_keeps_and_shows_none(saved_run):
     assert json.loads(mshep(f"{again} --dry-run --json").stdout)["mine"] == "done"
     (saved_run / "mine/stage.json").unlink()
     assert "give stages.mine.api_key again" in mshep(again).stderr
+
+
+def test_a_stage_that_is_taken_from_an_earlier_releases_folder_leaves_its_secrets_there(saved_run):
+    saved = saved_run / "data/recipe.yaml"
+    saved.write_text(saved.read_text().replace("vllm: {}", "vllm: {hf_token: MADEUP}"))
+    folder = RunFolder("new", load_recipe("recipe.yaml"))
+    assert folder.reuse(data := stage_of(folder.recipe, "data"), [saved_run]) and folder.current([data])
+    assert files_with_a_secret("new") == [] and files_with_a_secret(saved_run) == [saved]
 
 
 def test_a_dry_run_shows_no_secret(saved_run):
