@@ -73,6 +73,10 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
             return output | {"extra_logs": {f"mshep/{name}": float(value) for name, value in logs.items()}}
         kinds, item = job.settings.kinds, (job.row.problem, response.steps)
         asked = asyncio.gather(*(self._ask(kind, job.settings, item) for kind in kinds))
+        if job.settings.completions and not response.steps:
+            # The outcome reaches a response only through its steps' advantages, so a blank one counts as one step.
+            ((start, end),) = output["action_ranges"]
+            response = TokenSteps(response.text, steps=[response.text], ends=[end - start - 1])
         scores, drawn = dict[Kind, list[float]](), _for_monte_carlo(job, hf_tokenizer, output, response.ends)
         if count := job.settings.completions:
             limit = sampling_params.max_tokens or max_length - len(drawn.prompt)
