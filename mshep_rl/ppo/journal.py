@@ -40,8 +40,12 @@ class Journal:
         _append(self._folder / SAMPLES_FILE, ({"iteration": iteration, **record} for record in records))
 
     def add_validation(self, iteration: int, figures: dict[str, float]) -> None:
-        """`figures` are those of OpenRLHF's evaluation, which has a pass@1 for each source of prompts."""
+        """`figures` are those of OpenRLHF's evaluation, which has a pass@1 for each source of prompts.
+
+        They replace any of the same iteration, which a resumed run evaluates again.
+        """
         if shares := [value for name, value in figures.items() if name.endswith("_pass1")]:
+            self._rewind(VALIDATION_FILE, iteration - 1)
             _append(self._folder / VALIDATION_FILE, [{"iteration": iteration, "accuracy": fmean(shares), **figures}])
 
     def _rewind(self, name: str, done: int) -> list[dict[str, Any]]:

@@ -1,13 +1,14 @@
 """OpenRLHF's trainers, given our prompt dataset and experience maker. Their loops stay their own."""
 
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from openrlhf.trainer import ppo_trainer
-from openrlhf.utils.logging_utils import init_logger
+from openrlhf.utils.logging_utils import WandbLogger, init_logger
 
-from mshep_rl.ppo import whole_batches
+from mshep_rl.ppo import resuming, whole_batches
 from mshep_rl.ppo.experience_maker import StepExperienceMaker
 from mshep_rl.ppo.journal import Journal
 from mshep_rl.ppo.metrics import batch_metrics, samples
@@ -17,7 +18,11 @@ from mshep_rl.ppo.sampler import StepSamplesGenerator, WholeBatchGenerator
 
 logger = init_logger(__name__)  # Ours would print nothing in a Ray worker.
 
-_CHECKPOINT_KEY = "mshep_rewards"
+_REWARDS_KEY, _KL_KEY, _RANDOM_KEY = "mshep_rewards", "mshep_kl_coefficient", "mshep_random_states"
+"""What we add to a checkpoint's states."""
+_PROGRESS_KEYS = ("episode", "global_step", "total_consumed_prompts", "data_loader_state_dict")
+_ONLY_IN_THE_BEST = "checkpoint_metric_key"
+"""Stock puts this in the best checkpoint, which alone is saved after its iteration's evaluation."""
 _FROM_THE_REFERENCE_MODEL = ("kl", "logprobs_diff", "mshep/kl_reward")
 
 
@@ -35,20 +40,31 @@ class _ReadsPrompts:
             self.eval_dataloader.dataset.grade_only()
 
 
+class _WandbLogger(WandbLogger):
+    def __init__(self, args: Any) -> None:
+        """Stock uploads all of `args`, and ours hold the logins of the reward servers."""
+        super().__init__(SimpleNamespace(**vars(args) | {"mshep": args.mshep.describe()}))
+
+
 class _PaysSteps(ppo_trainer.BasePPOTrainer):
     experience_maker_class = StepExperienceMaker
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        ppo_trainer.RemoteExperienceMaker = self.experience_maker_class  # The base builds it by this global name.
+        # The base builds both by these global names.
+        ppo_trainer.RemoteExperienceMaker = self.experience_maker_class
+        ppo_trainer.WandbLogger = _WandbLogger
         super().__init__(*args, **kwargs)
 
     def init_checkpoint_states(self) -> dict[str, Any]:
         states: dict[str, Any] = super().init_checkpoint_states()
         settings = self.args.mshep.describe()
-        if states["global_step"] and (
-            warning := check_resume(states.get(_CHECKPOINT_KEY), settings, self.args.ckpt.path)
-        ):
+        if states["global_step"] and (warning := check_resume(states.get(_REWARDS_KEY), settings, self.args.ckpt.path)):
             logger.warning(warning)
+        self._saved_progress = {key: states[key] for key in _PROGRESS_KEYS}
+        if _KL_KEY in states and self.args.algo.kl.target:  # Stock would start the adapted coefficient anew.
+            self.kl_ctl.value = states[_KL_KEY]
+        if _RANDOM_KEY in states and self.args.mshep.rollout.repeatable:
+            resuming.restore_random_states(self, states[_RANDOM_KEY])
         if states["data_loader_state_dict"].get("_iterator_finished"):  # Stock would go through that episode again.
             states["episode"] += 1
         self._journal = Journal(Path(self.args.ckpt.output_dir), settings, states["global_step"])
@@ -66,18 +82,38 @@ class _PaysSteps(ppo_trainer.BasePPOTrainer):
             logger.warning(warning)
         return status, iteration
 
-    def save_best_checkpoint(self, eval_metrics: dict[str, float], global_step: int, *others: Any) -> None:
+    def save_best_checkpoint(self, eval_metrics: dict[str, float], global_step: int, states: dict[str, Any]) -> None:
         """Both trainers call this after every evaluation."""
         self._journal.add_validation(global_step, eval_metrics)
-        super().save_best_checkpoint(eval_metrics, global_step, *others)
+        super().save_best_checkpoint(eval_metrics, global_step, states | self._own_states())
 
     def save_logs_and_checkpoints(self, global_step: int, logs_dict: Any, client_states: dict[str, Any]) -> None:
-        client_states[_CHECKPOINT_KEY] = self.args.mshep.describe()  # The best checkpoint is saved from these too.
+        if global_step % self.args.ckpt.save_steps == 0:
+            client_states = client_states | self._own_states()
         super().save_logs_and_checkpoints(global_step, logs_dict, client_states)
+
+    def _own_states(self) -> dict[str, Any]:
+        states: dict[str, Any] = {_REWARDS_KEY: self.args.mshep.describe()}
+        if self.args.algo.kl.target:
+            states[_KL_KEY] = float(self.kl_ctl.value)
+        if self.args.mshep.rollout.repeatable:
+            states[_RANDOM_KEY] = resuming.random_states(self)
+        return states
 
 
 class StepTrainer(_ReadsPrompts, _PaysSteps, whole_batches.Trainer):
     """Synchronous PPO."""
+
+    def restore_best_checkpoint_state(self, checkpoint_states: dict[str, Any]) -> None:
+        """Stock's `fit` saves a checkpoint, then evaluates, and resumes past both. So this makes that evaluation."""
+        super().restore_best_checkpoint_state(checkpoint_states)
+        iteration, settings = checkpoint_states["global_step"], self.args.eval
+        is_due = self.eval_dataloader and iteration > 0 and iteration % settings.steps == 0
+        if is_due and _ONLY_IN_THE_BEST not in checkpoint_states:
+            self.broadcast_to_vllm()
+            sampling = {"temperature": settings.temperature, "n_samples_per_prompt": settings.n_samples_per_prompt}
+            figures = self.evaluate(iteration, **self.generate_kwargs | sampling)
+            self.save_best_checkpoint(figures, iteration, self._saved_progress)
 
 
 class StepSampler(_ReadsPrompts, whole_batches.Sampler):

@@ -34,7 +34,7 @@ class Engine:
     def __init__(self, model: str, seed: int, cpu_dtype: CpuDtype | None = None) -> None:
         self._model, self._tokenizer = load_model(model, cpu_dtype=cpu_dtype)
         self._stops = stop_ids(self._model, self._tokenizer)
-        self._rng = random.Random(seed)
+        self._rng, self.seeds_drawn = random.Random(seed), 0
         self._waiting: list[_Request] = []
         self._unfinished, self._paused = 0, False
         self._batcher: asyncio.Task[None] | None = None
@@ -76,6 +76,11 @@ class Engine:
     async def reset_prefix_cache(self) -> None:
         """No prefix is kept from one batch to the next."""
 
+    def draw_seeds(self, count: int) -> list[int]:
+        """Returns a seed for each of the next responses. A resumed run skips those that it has used."""
+        self.seeds_drawn += count
+        return [self._rng.getrandbits(64) for _ in range(count)]
+
     def _join_group(self, host: str, port: int, rank: int, world_size: int, *_: Any) -> None:
         self._group = WeightGroup(host, port, rank, world_size)
 
@@ -98,7 +103,7 @@ class Engine:
                 await self._run_batch(requests, longest, min_new_tokens)
 
     async def _run_batch(self, requests: list[_Request], sampling: Sampling, min_new_tokens: int) -> None:
-        prompts, seeds = [request.prompt for request in requests], [self._rng.getrandbits(64) for _ in requests]
+        prompts, seeds = [request.prompt for request in requests], self.draw_seeds(len(requests))
         decode = decoder_for(self._model, self._stops, PREFIX_CACHE_GIB)  # The weights may be new since the last batch.
         try:
             results = await asyncio.to_thread(decode, prompts, seeds, sampling, min_new_tokens=min_new_tokens)
