@@ -10,7 +10,6 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 from mshep_rl.cluster import ray_session
 from mshep_rl.errors import ConfigError
 from mshep_rl.ppo.placement import check_fit
-from mshep_rl.scoring.client import TOKEN_VARIABLE
 
 # What stock `train` gives its workers when it starts Ray itself.
 _STOCK_VARIABLES = {"TOKENIZERS_PARALLELISM": "true", "NCCL_DEBUG": "WARN", "RAY_ENABLE_ZERO_COPY_TORCH_TENSORS": "1"}
@@ -43,7 +42,6 @@ def connected(
 ) -> Iterator[None]:
     """Refuses too few free GPUs."""
     variables = {name: os.environ.get(name, default) for name, default in _STOCK_VARIABLES.items()} | variables
-    variables |= {TOKEN_VARIABLE: token} if (token := os.environ.get(TOKEN_VARIABLE)) else {}
     gpus = sum((needed or {}).values())
     cpus = gpus + 1  # Each model holds one, as does the trainer.
     with ray_session(

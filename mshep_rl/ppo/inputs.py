@@ -69,7 +69,7 @@ def check_tokenizer(model: str) -> None:
 
     if hasattr(load_config(model), "vision_config") and not any(saved_file(model, name) for name in PROCESSOR_FILES):
         raise ConfigError(f"OpenRLHF needs the {PROCESSOR_FILES[0]} of {model}: copy it from the model's source")
-    ours, text = load_tokenizer(model), "A step ends.\n"
+    ours, text = load_tokenizer(model), "A step  ends.\n    So."
     if sentencepiece_class(model) and AutoTokenizer.from_pretrained(model).tokenize(text) != ours.tokenize(text):
         raise ConfigError(
             f"{model} has no tokenizer.json, and OpenRLHF would misread its tokenizer.model. Write one into a local "

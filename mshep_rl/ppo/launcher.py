@@ -9,9 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mshep_rl import cuda_tools
+from mshep_rl import cuda_tools, permissions
+from mshep_rl.atomic import locked
 from mshep_rl.disk import naming_a_full_disk
-from mshep_rl.ppo import checkpoints, cluster, reward_models, upstream
+from mshep_rl.ppo import checkpoints, cluster, hidden_flags, reward_models, upstream
 from mshep_rl.ppo.checks import checked, prepare
 from mshep_rl.ppo.dry_run import print_dry_run
 from mshep_rl.ppo.flags import Plan, Rewards
@@ -24,11 +25,17 @@ def launch(argv: Sequence[str], before_training: Callable[[], None] | None = Non
     plan, gpu = checked(argv)
     _announce(plan)
     args, options = prepare(plan, gpu)
+    hidden_flags.hide_secrets(args)
     if plan.dry_run:
         print_dry_run(upstream.dotted_flags(args), options["needed"], gpu)
         return
     os.environ["PATH"] = cuda_tools.path_with_our_programs()
-    with cluster.connected(**options), ExitStack() as stack:
+    output = Path(args.ckpt.output_dir)
+    with ExitStack() as stack:
+        stack.enter_context(locked(output / "ppo", f"another PPO run is writing in {output}"))
+        for folder in (output, Path(f"{args.ckpt.output_dir}_critic"), Path(args.ckpt.path)):
+            stack.callback(permissions.follow_umask, folder)
+        stack.enter_context(cluster.connected(**options))
         served = stack.enter_context(reward_models.serving(plan.rewards)) if plan.rewards else None
         if not gpu:
             from mshep_rl.ppo import cpu
@@ -44,7 +51,7 @@ def launch(argv: Sequence[str], before_training: Callable[[], None] | None = Non
             before_training()
         from openrlhf.cli.train_ppo_ray import train
 
-        with naming_a_full_disk(Path(args.ckpt.output_dir)):
+        with naming_a_full_disk(output):
             train(args)
 
 

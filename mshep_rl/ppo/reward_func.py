@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mshep_rl import user_code
+from mshep_rl import time_limit, user_code
 from mshep_rl.errors import ConfigError
 
 
@@ -35,7 +35,7 @@ def name_in(file: str) -> str:
 def call(name: str, query: str, prompt: str, label: Any) -> Outcome:
     function = user_code.find(name)
     with user_code.blame(name, f"the prompt {prompt[-100:]!r}, with the response {query[-60:]!r}"):
-        result = function([query], [prompt], [label])
+        result = time_limit.call(name, function, [query], [prompt], [label])
         if not isinstance(result, dict) or result.get("rewards") is None:
             raise ValueError(f"it must return a dict with `rewards`, but returned {result!r:.200}")
         reward = _one_number(result["rewards"])

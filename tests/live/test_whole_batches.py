@@ -31,6 +31,10 @@ def test_the_actor_trains_on_every_rollout(run):
         assert row["response_length"] == pytest.approx(row["rollout/response_length_mean"], rel=1e-5)
 
 
+def test_the_weights_have_the_mode_of_any_other_file(run):
+    assert (run / "out/model.safetensors").stat().st_mode == (run / "out/config.json").stat().st_mode
+
+
 def test_the_schedule_ends_with_the_last_update(run):
     (path,) = (run / "checkpoints/_actor/global_step2").glob("*model_states.pt")
     assert torch.load(path, weights_only=False)["global_steps"] == 3

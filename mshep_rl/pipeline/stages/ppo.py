@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
 
-from mshep_rl import config, cuda_tools, lab, progress, user_code
+from mshep_rl import config, credentials, cuda_tools, lab, progress, user_code
 from mshep_rl.data import write_jsonl
 from mshep_rl.data.files import follow_jsonl, follow_lines, json_line
 from mshep_rl.errors import ConfigError, DataError, RunError
@@ -223,7 +223,7 @@ class PpoStage(ScoringStage):
             "logger.wandb.run_name": self._run_name(job),
             **ppo_flags.validation_flags(self.ppo),
         }
-        return ppo_flags.arguments(self.ppo, stage_flags, gpu)
+        return credentials.hidden_arguments(ppo_flags.arguments(self.ppo, stage_flags, gpu))
 
     def _run_name(self, job: Job) -> str:
         """An ablation's runs are in the folders ARM/seed-K."""

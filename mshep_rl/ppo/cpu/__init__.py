@@ -74,7 +74,7 @@ def threads_a_worker(flags: dict[str, Any]) -> int:
 
 def turn_on(dtype: str = "fp32") -> None:
     """In the driver, before OpenRLHF's trainer is imported. Workers run `SETUP_HOOK`."""
-    logger.warning("No GPU: the CPU adapter is on. OpenRLHF trains in %s, and transformers stands in for vLLM.", dtype)
+    logger.info("No GPU: the CPU adapter is on. OpenRLHF trains in %s, and transformers stands in for vLLM.", dtype)
     os.environ.update(VARIABLES)
     stand_ins.install()
     from openrlhf.utils import deepspeed
