@@ -69,7 +69,13 @@ class Plan:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._round, self._engine = recipe, 1, recipe.on_cpu(recipe.engine)
         self.stages: list[Stage] = []
-        self._data = self._add(DataStage, "data", data=recipe.data, task_has_a_checker=recipe.task.checker is not None)
+        self._data = self._add(
+            DataStage,
+            "data",
+            data=recipe.data,
+            further_tests=recipe.test_sets,
+            task_has_a_checker=recipe.task.checker is not None,
+        )
         start = self._fine_tune("sft", FurtherModel())
         self.policy: Source = start
         self.scorers: dict[Kind, Source] = {
@@ -216,6 +222,7 @@ class Plan:
             "label",
             labels=recipe.given.labels,
             held_out=held_out,
+            further_tests=recipe.test_sets,
             skip_bad_rows=recipe.data.skip_bad_rows,
             most_rows=TRIAL_LABELS if recipe.trial else None,
         )
