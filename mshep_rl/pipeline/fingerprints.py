@@ -21,7 +21,7 @@ Settings = dict[str, Any]
 
 _CONTENT = "content "
 _CODE = "the code of "
-_SERVED = "the scorer served as "
+SERVED = "the scorer served as "
 _UNKNOWN = "unknown"
 
 
@@ -38,7 +38,7 @@ def settings_of(stage: Stage, root: Path) -> Settings:
     for name in filter(None, (*task_functions, *stage.functions, stage.type)):
         settings[_CODE + name.rpartition("/")[2]] = user_code.digest(name)
     if isinstance(stage, ScoringStage) and not user_code.is_only_reading():  # Another's folder may name any host.
-        settings |= {_SERVED + key: _served_at(url) for key, url in stage.servers.items()}
+        settings |= {SERVED + key: _served_at(url) for key, url in stage.servers.items()}
     return {key: value for key, value in to_jsonable_python(settings).items() if value is not None}
 
 
@@ -69,7 +69,7 @@ def differences(before: Settings, now: Settings) -> str:
         old, new = before.get(key), now.get(key)
         if old == new or (key.startswith(_CODE) and None in (old, new)):
             continue
-        if key.startswith((_CODE, _SERVED)):
+        if key.startswith((_CODE, SERVED)):
             found.append(f"{key} has changed")
         elif _CONTENT in f"{old}{new}":
             found.append(f"its input `{key}` has changed")
@@ -85,9 +85,9 @@ def _comparable(before: Settings, now: Settings) -> tuple[Settings, Settings]:
     """
     left_out = set()
     for key in before | now:
-        if key.startswith(_SERVED):
+        if key.startswith(SERVED):
             can_compare = key in before and now.get(key, _UNKNOWN) != _UNKNOWN
-            left_out.add(key.removeprefix(_SERVED) if can_compare else key)
+            left_out.add(key.removeprefix(SERVED) if can_compare else key)
     before, now = ({key: value for key, value in own.items() if key not in left_out} for own in (before, now))
     return before, now
 
