@@ -220,9 +220,11 @@ def _rewards(ours: dict[str, Any], flags: dict[str, Any], task: Task, resolved: 
             with found.gathering():
                 functions[kind] = _function(models[kind], kind, task)
     completions = ours["completions"] if is_monte_carlo(models.get("prm")) else 0
-    if completions and shaping.expects_probabilities:
-        found.add(f"--mshep.prm {MONTE_CARLO} gives advantages, not probabilities: use --mshep.shaping monte-carlo")
-    if "prm" in models and not completions and shaping.advantage.gamma == 0 and not shaping.step.transforms:
+    if completions:
+        with found.gathering(f"--mshep.prm {MONTE_CARLO}: "):
+            shaping.check_scores("advantages")
+    takes_any_scores = not (shaping.step.scores or shaping.step.transforms)
+    if "prm" in models and not completions and shaping.advantage.gamma == 0 and takes_any_scores:
         as_advantages = (
             "With gamma 0 and no transform, each step's score is its advantage. That suits Monte-Carlo values "
             f"(--mshep.prm {MONTE_CARLO}, or ppo.completions in a recipe), and not a PRM's probabilities."

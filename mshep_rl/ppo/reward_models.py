@@ -19,7 +19,7 @@ from mshep_rl.ppo.flags import Rewards, is_served_by_us
 from mshep_rl.refusals import Refusals
 from mshep_rl.scoring.card import Description, Kind, load_card
 from mshep_rl.scoring.client import base_url, health, is_url, served_card, token_in_the_environment
-from mshep_rl.scoring.loading import check_files, describe_scorer
+from mshep_rl.scoring.loading import check_files, describe_scorer, score_kind
 from mshep_rl.scoring.local_server import dtype_flags, served
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def check(rewards: Rewards) -> Rewards:
     for kind, model in models.items():
         with found.gathering():
             if kind in rewards.rollout.functions:
-                describe_scorer(rewards.rollout.functions[kind], kind)
+                _check_card(describe_scorer(model, kind), model, kind, rewards)
             elif is_url(model):
                 urls[kind] = tuple(map(base_url, model.split(",")))
                 for url in urls[kind]:
@@ -50,8 +50,11 @@ def check(rewards: Rewards) -> Rewards:
 
 def _check_card(card: Description, name: str, kind: Kind, rewards: Rewards) -> None:
     card.check(name, kind, rewards.rollout.task.step_rule)
-    if card.is_implicit and rewards.resolved.shaping.expects_probabilities:
-        raise ConfigError(f"{name} is an implicit PRM, whose scores are no probabilities: use the shaping implicit")
+    if kind == "prm":
+        try:
+            rewards.resolved.shaping.check_scores(score_kind(name))
+        except ConfigError as error:
+            raise ConfigError(f"{name}: {error}") from None
 
 
 def _with_remote_url(rewards: Rewards) -> dict[Kind, str]:

@@ -142,6 +142,21 @@ def test_a_scorer_says_what_its_scores_are_from_a_folder_or_a_url(implicit_prm, 
     assert score_kind("lab:oracle") == score_kind(load_scorer("lab:oracle")) == "probabilities"
 
 
+def test_the_launcher_refuses_a_shaping_for_other_scores(implicit_prm, untrained_reward_models):
+    ordinary = untrained_reward_models["prm"]
+    for folder, fitting, other in ((implicit_prm, "implicit", "default"), (ordinary, "default", "implicit")):
+        with serving(folder) as url:
+            for prm in (folder, url):
+                reward_models.check(rewards_for(prm, fitting))
+                for shaping in (other, "monte-carlo"):
+                    with pytest.raises(ConfigError, match=f"use the shaping config {fitting}"):
+                        reward_models.check(rewards_for(prm, shaping))
+    for stand_in in ("lab:oracle", "monte_carlo"):
+        with pytest.raises(ConfigError, match="not log-ratios"):
+            reward_models.check(rewards_for(stand_in, "implicit"))
+    reward_models.check(rewards_for(LOW, "implicit"))  # A function may return anything.
+
+
 def test_a_function_that_hangs_fails_its_own_request_and_the_server_goes_on(monkeypatch):
     monkeypatch.setenv(time_limit.VARIABLE, "1")
     monkeypatch.setattr(time_limit, "STALLED_S", 0.0)
