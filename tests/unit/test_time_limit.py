@@ -10,18 +10,23 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import numpy as np
 import pytest
 
 import mshep_rl
 from mshep_rl import time_limit
 from mshep_rl.errors import ConfigError
-from mshep_rl.records import Problem
+from mshep_rl.ppo import reward_func
+from mshep_rl.records import Problem, Solution
+from mshep_rl.shaping.transforms import UserTransform
+from mshep_rl.shaping.user_estimator import RolloutBatch, estimate
 from mshep_rl.tasks import Task
 from mshep_rl.time_limit import TimedOut
 from tests.helpers import wait_until
 
 HANG = f"{__name__}:hang"
 PROBLEM = Problem(id="7", problem="p", answer="4")
+SOLUTION = Solution(id="7", problem="p", answer="4", steps=["#### 4"])
 
 
 def hang(*_):
@@ -92,6 +97,10 @@ USES = {
     "step rule": lambda: Task(step_rule=HANG).split("text"),
     "scorer": lambda: mshep_rl.load_scorer(HANG).score([("p", ["a"])]),
     "scorer of batches": lambda: mshep_rl.load_scorer(f"{__name__}:Hanging").score([("p", ["a"])]),
+    "transform": lambda: UserTransform(type=HANG)([0.5]),
+    "estimator": lambda: estimate(HANG, RolloutBatch(np.zeros((1, 1)), np.ones((1, 1), bool), [[0]], 1, 1.0, 1.0)),
+    "labeller": lambda: mshep_rl.label(None, [SOLUTION], method=HANG, task=Task()),
+    "reward_func": lambda: reward_func.call(HANG, "query", "prompt", "label"),
 }
 
 
