@@ -39,9 +39,9 @@ def test_every_example_is_short_and_has_a_test():
 
 
 def test_the_example_that_samples_labels_trains_and_reranks(example, lab_model, tmp_path, monkeypatch):
-    def label_unsolved_too(*arguments, adaptive, label=mshep_rl.label, **keys):
+    def label_unsolved_too(*arguments, label=mshep_rl.label, **keys):
         """The untrained model solves nothing."""
-        return label(*arguments, adaptive=adaptive | {"skip_unsolved": False}, **keys)
+        return label(*arguments, adaptive={"skip_unsolved": False}, **keys)
 
     monkeypatch.setattr(mshep_rl, "label", label_unsolved_too)
     printed = example("rerank.py", lab_model, tmp_path / "prm", 3)
@@ -54,7 +54,9 @@ def test_the_example_of_a_scorer(example):
 
 
 def test_the_example_for_another_trainer(example, smollm2_tokenizer):
-    assert example("other_trainer.py").out.splitlines()[1:] == ["[('<|im_end|>', 1.0)]", "[('\\n', -0.4)]"]
+    """The wrong step has 10 of the 18 tokens after the first step. Its return is −0.36, and the last step's +0.44."""
+    right, wrong = example("other_trainer.py").out.splitlines()[1:]
+    assert (right, wrong) == ("[('<|im_end|>', 1.0)]", "[('\\n', 0.36), ('\\n', -0.8), ('<|im_end|>', 0.44)]")
 
 
 def test_token_rewards_fall_on_each_steps_last_token_however_the_ids_are_padded():
