@@ -261,7 +261,7 @@ def test_a_folder_that_holds_something_else_is_refused(tmp_path):
 )
 def test_a_folder_of_the_first_release_has_the_same_fingerprints(name, overrides, digest):
     """The digests are those of 9e02065. A new key that reaches them would make every saved run start over."""
-    parts = version_1.parts_by_stage(recipe := load_recipe(name, overrides))
+    parts = version_1.parts_by_stage(recipe := load_recipe(name, [*overrides, "defaults=1"]))
     assert fingerprint([parts[stage.name][0] for stage in plan(recipe) if stage.name != "audit"])[:12] == digest
 
 
