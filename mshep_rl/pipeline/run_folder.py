@@ -16,7 +16,7 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.libraries import versions
 from mshep_rl.pipeline import damage, version_1, worker
 from mshep_rl.pipeline.earlier_defaults import upgraded_settings
-from mshep_rl.pipeline.fingerprints import Settings, differences, fingerprint, settings_of, still_hold
+from mshep_rl.pipeline.fingerprints import SERVED, Settings, differences, fingerprint, settings_of, still_hold
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.receipts import RECEIPT_FILE, RECIPE_FILE, Receipt, read_receipt, result_files
 from mshep_rl.pipeline.recipe import Recipe
@@ -198,11 +198,13 @@ class RunFolder:
         return None if saved is None else dict(credentials.without_secrets(saved))
 
     def _was_begun_for(self, partial: Path, stage: Stage) -> bool:
-        """Says whether an unfinished folder has today's settings. An earlier release's fingerprint had the secrets."""
+        """Says whether an unfinished folder has today's settings."""
         if not (partial / _MARK_FILE).is_file():
             return False
         mark, settings = (partial / _MARK_FILE).read_text(), self._settings(stage)
-        if mark in (fingerprint(settings), fingerprint(settings_of(stage, self.root))):
+        # An earlier release's fingerprint had the secrets, and knew a served scorer by its URL alone.
+        earlier = {key: value for key, value in settings_of(stage, self.root).items() if not key.startswith(SERVED)}
+        if mark in (fingerprint(settings), fingerprint(earlier)):
             return True
         return still_hold(self._saved_settings(partial, stage, {"fingerprint": mark}), settings)
 

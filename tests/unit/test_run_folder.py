@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from mshep_rl.errors import ConfigError, RunError
-from mshep_rl.pipeline import version_1
+from mshep_rl.pipeline import fingerprints, version_1
 from mshep_rl.pipeline.fingerprints import fingerprint
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
@@ -186,6 +186,17 @@ def test_unfinished_work_comes_back_with_its_settings(tmp_path):
     assert not (tmp_path / "label" / "work").exists()
     begin(tmp_path, "label", "label.n=2")
     assert work.read_text() == "days of it"
+
+
+def test_an_earlier_releases_unfinished_work_under_a_served_scorer_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(fingerprints, "served_content", lambda url: "its digest")
+    url = "http://me:MADEUP@127.0.0.1:9"
+    settings = begin(finished(tmp_path), "ppo", f"given.prm={url}")
+    as_released = {key: value for key, value in settings.items() if value != "its digest"} | {"scorers.prm": [url]}
+    (tmp_path / "ppo.partial/.fingerprint").write_text(fingerprint(as_released))
+    (work := tmp_path / "ppo.partial/work").touch()
+    begin(tmp_path, "ppo", f"given.prm={url}")
+    assert work.exists()
 
 
 def test_a_given_model_counts_with_the_weights_that_its_file_names(tmp_path):
