@@ -4,6 +4,8 @@ The head is in the namespace that `make test-cluster` makes for the tests. They 
 """
 
 import json
+import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -11,6 +13,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import psutil
 import pytest
 
@@ -100,7 +103,7 @@ def test_ppo_with_a_rank_on_each_node_and_the_reward_model_on_the_engines_other_
     """The four GPUs go to two actor ranks, the engine and the reward model. The server is killed on the way."""
     flags = f"""--mshep.env lab --mshep.shaping paper --mshep.prm {judges["prm"]} --data.max_samples 160
         --algo.advantage.estimator reinforce --algo.kl.init_coef 0 --actor.num_nodes 2 --actor.num_gpus_per_node 1
-        --train.micro_batch_size 4"""
+        --train.micro_batch_size 4 --ckpt.save_steps 10"""
     with launched(toy, tmp_path, flags, address=ADDRESS, module="mshep_rl.train_ppo_ray") as process:
         wait_until(lambda: process.poll() is not None or logged(tmp_path), 600)
         assert process.poll() is None, log_tail(tmp_path / "log", 40)
@@ -108,9 +111,17 @@ def test_ppo_with_a_rank_on_each_node_and_the_reward_model_on_the_engines_other_
             title: [name for name, node in vars(nodes).items() if running(node, title)]
             for title in ("mshep_rl serve", "RolloutRayActor", "PolicyModelActor")
         }
-        running(getattr(nodes, places["mshep_rl serve"][0]), "mshep_rl serve")[0].kill()
+        server = running(getattr(nodes, places["mshep_rl serve"][0]), "mshep_rl serve")[0]
+        token, url = (
+            server.environ()["MSHEP_TOKEN"],
+            re.search(r"Serving the PRM .* at\s+(\S+)\.", (tmp_path / "log").read_text())[1],
+        )
+        assert httpx.post(f"{url}/score", json={"items": []}, trust_env=False).status_code == 401
+        server.kill()
         assert process.wait(600) == 0, log_tail(tmp_path / "log", 40)
     assert places["mshep_rl serve"] != places["RolloutRayActor"] and places["PolicyModelActor"] == ["head", "other"]
     assert any(b"is back, after" in notice[0] for notice in NOTICE.finditer((tmp_path / "log").read_bytes()))
     assert len(logged(tmp_path)) == 10 and all(row["mshep/steps_paid"] for row in logged(tmp_path))
     assert json.loads((tmp_path / "out" / "config.json").read_text())["model_type"] == "llama"
+    files = [path for folder in (tmp_path, Path(os.environ["RAY_TMPDIR"])) for path in folder.rglob("*")]
+    assert [path for path in files if path.is_file() and token.encode() in path.read_bytes()] == []
