@@ -2,7 +2,7 @@
 
 import multiprocessing
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from gymnasium import spaces
@@ -39,7 +39,7 @@ class UnicodeText(spaces.Text):
         return f"UnicodeText({self.max_length})"
 
 
-class _SharedTexts(Sequence[str], tuple):
+class _SharedTexts(tuple[str, ...]):
     """`AsyncVectorEnv` reads its shared memory once, and expects a live view, which it hands out or copies.
 
     It is a tuple only so that the vector's space holds it. Its items come from the shared memory.
@@ -51,11 +51,14 @@ class _SharedTexts(Sequence[str], tuple):
     def __len__(self) -> int:
         return len(self._slots)
 
+    def __iter__(self) -> Iterator[str]:
+        return (buffer[: size.value].decode() for size, buffer in self._slots)
+
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return tuple(self)[index]
-        size, buffer = self._slots[index]
-        return buffer[: size.value].decode()
+        return tuple(self)[index]
+
+    def __contains__(self, text: object) -> bool:
+        return text in list(self)
 
     def __eq__(self, other: object) -> bool:
         return tuple(self) == other

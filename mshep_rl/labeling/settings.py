@@ -139,7 +139,7 @@ class Labeling(Sampling):
 
 def with_earlier_defaults(keys: dict[str, Any]) -> dict[str, Any]:
     """Returns a labelling's keys, with the defaults of earlier releases in the place of those that are left out."""
-    keys = {"strategy": "exact", "share": True} | keys
+    keys = {"strategy": "exact", "share": True, **keys}
     if keys["strategy"] == "adaptive" and isinstance(keys.get("adaptive", {}), dict):
         keys["adaptive"] = EARLIER_ADAPTIVE | keys.get("adaptive", {})
     return keys

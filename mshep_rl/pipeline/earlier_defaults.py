@@ -58,7 +58,7 @@ def began_with_them(folder: Path) -> bool:
 
 def filled_in(tree: dict[str, Any]) -> dict[str, Any]:
     """Returns a recipe's keys, with the earlier default for each one that is left out."""
-    tree = {"ignore_audit": True, "label": {}} | tree | {"defaults": 1}
+    tree = {"ignore_audit": True, "label": {}, **tree, "defaults": 1}
     if isinstance(tree["label"], dict):
         tree["label"] = with_earlier_defaults(tree["label"])
     if isinstance(tree.get("search"), dict):

@@ -67,7 +67,7 @@ class LoadedScorer(ABC):
             return [f"{type(self).__module__}:{type(self).__qualname__}"]
         folder = Path(self.card.weights)
         inner = sorted(path.parent for path in folder.glob("*/config.json")) if self.card.is_implicit else []
-        return [model_digest(model) for model in (self.card.weights, *inner)]
+        return [model_digest(model) for model in [self.card.weights, *map(str, inner)]]
 
     def close(self) -> None:  # noqa: B027
         """Gives back any connections."""

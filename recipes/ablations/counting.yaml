@@ -1,14 +1,20 @@
-# Step-PPO on a pretrained model, beside three other ways to spend as many rollouts from the same start.
+# Step-PPO on a pretrained model, beside other ways to spend as many rollouts from the same start.
 recipe: smollm2-counting
-seeds: [0, 1]
-jobs: 2
-shared: {threads: 1}  # A core for each seed.
+seeds: [0]
 baseline: step_ppo
 arms:
   step_ppo: {}
+  step_rewards_alone:  # Each step earns its own score, and a right answer nothing. Only giving no answer costs.
+    evaluate.sft: false
+    ppo.shaping:
+      step: {weight: 1.0, transforms: []}
+      terminal: {outcome_weight: 0, no_answer: -1.0}
+      kl: {placement: none}
+      advantage: {estimator: reinforce, gamma: 0.0, clock: step}  # At gamma 0, extra steps do not pay.
   oracle_ppo: {ppo.oracle: true, evaluate.sft: false}
   outcome_ppo:
     evaluate.sft: false
+    ppo.flags.actor.adam.lr: 1e-5
     ppo.shaping:
       terminal: {outcome_weight: 1.0}
       kl: {placement: none}

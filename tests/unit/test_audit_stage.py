@@ -3,12 +3,13 @@
 import pytest
 
 from mshep_rl.auditing.verdict import verdict
-from mshep_rl.errors import RunError
+from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.pipeline import runner
-from mshep_rl.pipeline.plan import plan, until
+from mshep_rl.pipeline.plan import Plan, plan, until
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.trial import as_trial
+from tests.helpers import stage_of
 
 AT_CHANCE = {"auc": {"mean": 0.52, "interval": [0.48, 0.56]}}
 ALL_WRONG = {"auc": {"mean": None, "interval": None}}
@@ -65,3 +66,11 @@ def test_ppo_starts_if_the_prm_beats_chance_or_is_not_used(keys, prm, tmp_path):
 def test_only_the_smoke_recipe_and_a_trial_go_on_by_themselves():
     recipes = load_recipe("lab"), load_recipe("smollm2-gsm8k"), as_trial(load_recipe("lab", ["method=sft"]))
     assert [recipe.ignore_audit for recipe in recipes] == [False, True, True]
+
+
+def test_a_given_prm_that_does_not_suit_the_shaping_is_refused_before_any_stage(untrained_reward_models, tmp_path):
+    recipe = load_recipe("lab", [f"given.prm={untrained_reward_models['prm']}", "ppo.shaping=implicit"])
+    preview = Plan(recipe).preview(tmp_path, set())
+    stage_of(recipe, "audit").check(preview)
+    with pytest.raises(ConfigError, match="gives probabilities, not log-ratios"):
+        preview.refusals.raise_all()

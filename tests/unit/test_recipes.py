@@ -83,7 +83,6 @@ def test_a_paper_recipe_has_the_papers_settings(name, sft_lr, ppo_lr):
     assert (recipe.sft.epochs, recipe.sft.lr, actor["adam"]["lr"]) == (3, sft_lr, ppo_lr)
     assert ppo_lr * actor["min_lr_ratio"] == pytest.approx(1e-8, abs=0)
     assert (recipe.sample.n, recipe.label.n, recipe.verify.n, recipe.prm.epochs, recipe.prm.lr) == (15, 8, 256, 1, 1e-6)
-    assert (recipe.label.strategy, recipe.label.share) == ("exact", False)
 
 
 def test_a_recipe_extends_a_file_beside_it_or_a_name_but_not_itself(tmp_path):
@@ -102,10 +101,10 @@ def test_every_task_and_shaping_config_loads():
     assert not any(load_shaping(name).pays_nothing for name in names("recipes/shaping"))
 
 
-def test_the_lab_pays_step_rewards_and_nothing_else():
-    shaping = load_recipe("lab").ppo.shaping
-    assert shaping.needs_prm
-    assert set(shaping.terminal.model_dump().values()) == {0}
+@pytest.mark.parametrize("name", names("recipes"))
+def test_every_recipe_labels_by_the_default_strategy_and_gives_the_launcher_nothing_to_warn_of(name):
+    recipe = load_recipe(name, ["method=ppo", "search=null"])
+    assert (recipe.label.strategy, check_ppo(recipe).warnings) == ("adaptive", [])
 
 
 def test_overrides_reach_inside_named_configs():
@@ -162,10 +161,10 @@ def test_too_few_gpus_are_refused_before_any_stage(monkeypatch, tmp_path):
         check_ppo(load_recipe("mistral-7b-gsm8k", ["ppo.flags.vllm.num_engines=2"]))
 
 
-def test_the_counting_recipe_pays_the_prm_alone_and_never_the_answer_or_the_oracle():
+def test_the_counting_recipe_pays_the_answer_and_the_prm_and_never_the_oracle():
     recipe = load_recipe("smollm2-counting")
     rewards = check_ppo(recipe).rewards
-    assert (recipe.policy, rewards.resolved.shaping.terminal.outcome_weight) == ("step_ppo", 0)
+    assert (recipe.policy, rewards.resolved.shaping.terminal.outcome_weight) == ("step_ppo", 1)
     assert list(rewards.models) == ["prm"] and not rewards.rollout.functions
 
 

@@ -1,18 +1,18 @@
 """Audits the PRM, and PPO's shaping, on the validation candidates. It gives the run's one verdict on them."""
 
 import logging
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any, ClassVar
 
 from mshep_rl import auditing
 from mshep_rl.auditing.verdict import UNJUDGED, distrusts_the_prm
 from mshep_rl.data import read_solutions, write_json
-from mshep_rl.errors import RunError
+from mshep_rl.errors import MshepError, RunError
 from mshep_rl.footprint import Footprint
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Job, Output
 from mshep_rl.pipeline.stages.scoring import ScoringStage
-from mshep_rl.scoring.loading import load_scorer
+from mshep_rl.scoring.loading import load_scorer, score_kind
 from mshep_rl.scoring.windows import for_task
 from mshep_rl.shaping import Shaping
 from mshep_rl.shaping.pooling import Pooling
@@ -51,6 +51,11 @@ class AuditStage(ScoringStage):
 
     def check(self, preview: Preview) -> None:
         self.check_scorers(preview)
+        if self.shaping and "prm" in self.given_scorers:
+            with suppress(MshepError):  # If it cannot be described, that has just been refused.
+                kind = score_kind(self.given_scorers["prm"])
+                with preview.refusals.gathering("ppo.shaping: "):
+                    self.shaping.check_scores(kind)
 
     def check_report(self, report: dict[str, Any]) -> None:
         if self.stops_ppo and distrusts_the_prm(report["verdict"]):
