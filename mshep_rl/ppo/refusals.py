@@ -164,8 +164,15 @@ def check_resume(saved: dict[str, Any] | None, now: dict[str, Any], path: str) -
             f"the checkpoint in {path} was trained on other rewards ({'; '.join(changes)}): "
             "restore those, or give this run its own --ckpt.path"
         )
-    # The same model may well be at another URL after a failure.
-    return f"The checkpoint in {path} was trained with {saved['models']}." if saved["models"] != now["models"] else None
+    then, served = saved.get("served", {}), now.get("served", {})  # An earlier release recorded no digests.
+    if swapped := [kind for kind in served if then.get(kind, served[kind]) != served[kind]]:
+        raise ConfigError(
+            f"the checkpoint in {path} was trained with another {swapped[0].upper()} than is served now: "
+            "restore that one, or give this run its own --ckpt.path"
+        )
+    # Without a digest, another name may well be the same model.
+    others = {kind: name for kind, name in saved["models"].items() if kind not in then.keys() & served.keys()}
+    return None if others.items() <= now["models"].items() else f"The checkpoint in {path} was trained with {others}."
 
 
 def _other_critic(flags: dict[str, Any]) -> str | None:

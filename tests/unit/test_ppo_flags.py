@@ -74,9 +74,9 @@ def test_the_resolved_values_reach_openrlhf():
         ("advantage.whiten=full", "--algo.advantage.no_std_norm", "to full, but --algo.advantage.no_std_norm"),
         ("kl.placement=loss kl.estimator=k1", "", "no expected gradient"),
         ('step.transforms=[{"type":"clip","at":"group_mean"}]', "", "needs a group"),
-        ("", "--algo.advantage.estimator flash_reinforce", "flash_reinforce would ignore step rewards: use reinforce"),
+        ("", "--algo.advantage.estimator flash_reinforce", "flash_reinforce would ignore step rewards: use blame"),
         ("advantage.baseline=pooled", "--algo.advantage.estimator rloo", "needs group_norm"),
-        ('step.transforms=[{"type":"clip"}]', "--mshep.prm monte_carlo", "use --mshep.shaping monte-carlo"),
+        ('step.transforms=[{"type":"clip"}]', "--mshep.prm monte_carlo", "use the shaping config monte-carlo"),
         ("", "--actor.policy_loss_type gspo", "gspo"),
         ("", "--reward.stop_properly_penalty_coef 0", "only the terminal reward"),
         ("step.weight=0 terminal.no_answer=-1", "--reward.stop_properly_penalty_coef 0", "erase a negative no_answer"),
@@ -112,8 +112,16 @@ def test_what_would_lose_a_reward_is_refused(settings, flags, message):
         ("", "--critic.model_name_or_path other", "no fresh value head"),
         ("", "--mshep.orm URL", "--mshep.orm is not used"),
         ("advantage.estimator=reinforce", "--algo.advantage.lambd 0.9", "lambda 0.9 has no effect"),
-        ("advantage.estimator=group_norm step.weight=0.1", "", "only the sign of step.weight"),
-        ('advantage.estimator=group_norm step.transforms=[{"type":"clip"}]', "", "extra steps pay again"),
+        (
+            "advantage.estimator=group_norm advantage.baseline=pooled step.weight=0.1",
+            "",
+            "only the sign of step.weight",
+        ),
+        (
+            'advantage.estimator=group_norm advantage.baseline=pooled step.transforms=[{"type":"clip"}]',
+            "",
+            "extra steps pay again",
+        ),
         ('step.transforms=[{"type":"center"},{"type":"log"}]', "", "log follows"),
         ("terminal.no_answer=1", "", "pays for not answering"),
         ("", "--algo.kl.target 1", "only where it starts"),
@@ -186,18 +194,25 @@ def test_only_a_checkpoint_of_the_same_rewards_is_resumed():
         return refusals.check_resume(saved, read(f"{OURS} {flags}").rewards.describe(), "ckpt")
 
     saved = read(OURS).rewards.describe()
-    assert resume(saved, "--mshep.shaping default --algo.kl.init_coef 0.04") is None
+    assert resume(saved, "--mshep.shaping clip --algo.kl.init_coef 0.04") is None
     assert "trained with {'prm': 'URL'}" in resume(saved, "--mshep.prm OTHER")
     for flags, change in (("--algo.advantage.lambd 0.9", "lambda was 1.0"), ("--mshep.env gsm8k", "was answer_is")):
         with pytest.raises(ConfigError, match=change):
             resume(saved, flags)
     earlier = read(f"{OURS} --algo.advantage.estimator group_norm").rewards.describe()
     del earlier["shaping"]["advantage.baseline"]  # As the first release saved it.
-    assert resume(earlier, "--algo.advantage.estimator group_norm") is None
+    assert resume(earlier, "--algo.advantage.estimator group_norm --mshep.shaping.advantage.baseline pooled") is None
     with pytest.raises(ConfigError, match="baseline was pooled"):
         resume(earlier, "--algo.advantage.estimator group_norm --mshep.shaping.advantage.baseline total")
     with pytest.raises(ConfigError, match="not trained on --mshep rewards"):
         resume(None)
+
+
+def test_a_resumed_run_knows_a_served_model_by_its_digest_and_not_by_its_url():
+    saved = read(OURS).rewards.describe() | {"served": {"prm": "first"}}
+    assert refusals.check_resume(saved, saved | {"models": {"prm": "MOVED"}}, "ckpt") is None
+    with pytest.raises(ConfigError, match="another PRM than is served now"):
+        refusals.check_resume(saved, saved | {"served": {"prm": "second"}}, "ckpt")
 
 
 @pytest.mark.parametrize("flag", ["--ds.packing_samples", "--ds.attn_implementation=flash_attention_2"])
