@@ -8,8 +8,9 @@ from mshep_rl import config
 from mshep_rl.data import Columns
 from mshep_rl.generation import Sampling
 from mshep_rl.generation.interface import StopTexts
-from mshep_rl.ppo.rollout import MONTE_CARLO, ORACLE
+from mshep_rl.ppo.rollout import MONTE_CARLO
 from mshep_rl.scoring.card import Kind
+from mshep_rl.scoring.loading import ORACLE
 from mshep_rl.shaping import Shaping
 
 

@@ -27,7 +27,7 @@ def batch_metrics(
         "terminal_reward": fmean(payment.terminal for payment in payments),
         **{f"{term}_reward": fmean(payment.terms[term] for payment in payments) for term in payments[0].terms},
         **adjustments,
-        "steps_paid": sum(reward != 0 for payment in payments for reward in payment.steps),
+        "steps_paid": sum(abs(value) > 1e-9 for payment in payments for value in payment.credit or payment.steps),
         "grader_timeouts": sum(rollout.grader_timeout for rollout in rollouts),
     }
     if scored := [fact.step_scores for fact in facts if fact.step_scores]:

@@ -9,8 +9,6 @@ from mshep_rl.scoring.client import RETRY_S
 from mshep_rl.shaping import Facts
 from mshep_rl.tasks import Task
 
-ORACLE = "lab:oracle"
-"""In place of a PRM's name: the task's oracle scores each step 1 or 0."""
 MONTE_CARLO = "monte_carlo"
 """In place of a PRM's name: each step's score is its advantage, from the current policy's own completions."""
 RECORD_COLUMN = "mshep_record"
