@@ -40,7 +40,7 @@ def can_resume(path: Path, settings: dict[str, Any]) -> bool:
 
 def saved_settings(path: Path) -> dict[str, Any]:
     """Returns the settings that the file was begun with. They are empty for a new file, or a damaged journal."""
-    if not (path.is_file() and path.stat().st_size):
+    if not path.is_file():
         return {}
     try:
         with beside(path, "journal").open("rb") as journal:
@@ -92,7 +92,8 @@ def appending(path: Path, settings: dict[str, Any]) -> Iterator[Appender]:
         stack.enter_context(locked(path))
         header, kept = _header(settings), 0
         last: dict[str, Any] = {}
-        if path.exists() and path.stat().st_size:
+        # A file may be empty though work was done, as when every problem so far was left out.
+        if path.exists() and (path.stat().st_size or can_resume(path, settings)):
             last, kept = _resume_point(path, journal_path, json.loads(header))
         try:
             journal, rows = (

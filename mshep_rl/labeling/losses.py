@@ -72,6 +72,7 @@ def _report_left_out(ledger: Ledger) -> None:
     if ledger.unsolved_problems:
         message += f": {ledger.unsolved_problems} of the {ledger.problems} problems were never solved"
     if ledger.dropped_solutions > 0.9 * ledger.solutions:
-        logger.warning("%s. A reward model has little left to learn from.", message)
+        advice = " Try a stronger model, easier problems or a larger n."
+        logger.warning("%s. Little is left to learn from.%s", message, advice if ledger.unsolved_problems else "")
     else:
         logger.info("%s.", message)

@@ -24,7 +24,10 @@ def test_every_arm_of_a_shipped_ablation_has_the_same_upstream_stages_and_budget
     recipes = [ablation.recipe_for(arm, 1) for arm in ablation.names]
     upstream = [until(plan(recipe), "verify") for recipe in recipes]
     assert all(own == upstream[0] for own in upstream)
-    assert all((r.ppo.iterations, r.ppo.flags) == (recipes[0].ppo.iterations, recipes[0].ppo.flags) for r in recipes)
+    but_the_rate = [
+        config.flatten(r.ppo.flags) | {"actor.adam.lr": None, "iterations": r.ppo.iterations} for r in recipes
+    ]
+    assert all(own == but_the_rate[0] for own in but_the_rate)
     paid = [
         (stage_of(r, "ppo").launcher_plan().rewards.resolved.shaping, r.ppo.oracle)
         for r in recipes

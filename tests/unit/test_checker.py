@@ -41,7 +41,7 @@ def test_sampling_and_labelling_ask_the_checker_with_the_rows_other_fields():
             return [[Completion(texts.get(asked.prefix, "dog"), "end", 1, 1)] * asked.n for asked in requests]
 
     (solution,) = sample_solutions(Writer(), [PROBLEM.model_copy(update={"answer": None})], 1, Sampling())
-    (labelled,), _ = label_solutions(Writer(), [solution], Labeling(n=2))
+    (labelled,), _ = label_solutions(Writer(), [solution], Labeling(n=2, strategy="exact"))
     assert (solution.correct, labelled.labels) == (False, [True, False, False])
 
 

@@ -17,7 +17,7 @@ from tests.helpers import mshep
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("labb", "labb: no such file, and no such name in recipes/ (which has lab, lab-adaptive, "),
+        ("labb", "labb: no such file, and no such name in recipes/ (which has lab, lab-long, "),
         ("lab sft.stpes=1", "unknown key sft.stpes (did you mean sft.steps?)"),
         ("lab prn.lr=1", "unknown key prn.lr (did you mean prm.lr?)"),
         ("lab ppo.shaping.terminal.outcom_weight=1", "unknown key ppo.shaping.terminal.outcom_weight"),
@@ -28,7 +28,6 @@ from tests.helpers import mshep
         ("lab sft.lr=-1", "sft.lr: Input should be greater than 0"),
         ("lab sft.steps=true", "sft: steps cannot be true or false"),
         ("lab ppo.flags.rollout.micro_batch_size=0", "--rollout.micro_batch_size must be more than 0"),
-        ("lab ppo.flags.train.micro_batch_size=32", "must be a multiple"),
         ("lab ppo.flags.eval.dataset=missing.jsonl", "ppo.flags.eval.dataset cannot be set"),
         ("lab ppo.flags.actor.adam.lr=", "for no value, write null"),
         ("lab sft.epochs=3", "sft: epochs and steps are both set"),

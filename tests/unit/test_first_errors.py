@@ -10,7 +10,7 @@ from mshep_rl.data import write_records
 from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.encoding import Encoding
-from mshep_rl.scoring.function import FunctionScorer
+from mshep_rl.scoring.loading import load_scorer
 from mshep_rl.verification.first_errors import processbench_f1
 from tests.helpers import mshep
 
@@ -25,7 +25,7 @@ def test_an_implicit_prm_is_judged_by_the_sigmoid_of_its_running_sum(tmp_path, m
     """No threshold on single steps gets both right. The running sums are 2, 1, 1.2 and 0.3, -0.1, 0."""
     write_records(source := tmp_path / "in.jsonl", [row([2, -1, 0.2], -1), row([0.3, -0.4, 0.1], 1)])
     Card(kind="prm", step_rule="line", encoding=Encoding(readout="implicit")).save(tmp_path)
-    scorer = FunctionScorer("known", lambda problem, steps: list(map(float, steps)), "prm")
+    scorer = load_scorer(lambda problem, steps: list(map(float, steps)))
     monkeypatch.setattr("mshep_rl.cli.evaluate.load_scorer", lambda *_, **__: scorer)
     found = json.loads(mshep(f"evaluate {tmp_path} {source} --json").stdout)
     assert (found["f1"], found["threshold_fitted"]) == (1, True)

@@ -89,7 +89,7 @@ def test_as_a_scorer_it_gives_the_share_of_votes_and_makes_nothing_up(monkeypatc
 def test_consensus_keeps_a_solution_where_both_name_the_same_first_error():
     rows = [solution("a", "b", "#### 0", id=str(k), problem=boxes(index)) for k, index in enumerate((1, 2, -1, "x"))]
     models = Models(Task(), Scripted({"a\n": "7", "a\nb\n": "0"}), Replying())
-    (kept,), ledger = label_solutions(models, rows, Labeling(method="consensus", n=2))
+    (kept,), ledger = label_solutions(models, rows, Labeling(method="consensus", strategy="exact", n=2))
     assert (kept.id, kept.labels, kept.rollouts) == ("0", [True, False, False], [1, 2, 0])
     assert (ledger.solutions, ledger.disputed_solutions, ledger.dropped_solutions) == (4, 2, 3)
     assert (ledger.completions, ledger.unreadable_replies) == (4 * 3 + 4, 1)
@@ -98,7 +98,7 @@ def test_consensus_keeps_a_solution_where_both_name_the_same_first_error():
 def test_consensus_keeps_what_both_call_unsolved_and_marks_what_is_too_long_for_either():
     rows = [solution(step, "#### 0", problem=boxes(0)) for step in "ab"] + [solution("a", "#### 1", problem="long")]
     models = Models(Task(), Scripted({"a\n": "7", "b\n": "0"}), Replying())
-    kept, ledger = label_solutions(models, rows, Labeling(method="consensus", drop_unsolved=True))
+    kept, ledger = label_solutions(models, rows, Labeling(method="consensus", strategy="exact", drop_unsolved=True))
     assert [(row.labels, row.too_long) for row in kept] == [([False, False], False), (None, True)]
     assert (ledger.disputed_solutions, ledger.too_long_solutions) == (1, 1)
 
@@ -111,7 +111,7 @@ def test_consensus_keeps_what_both_call_unsolved_and_marks_what_is_too_long_for_
         ({"consensus": ["rule", "rule"]}, "two different"),
         ({"consensus": ["rule", "jugde"]}, "unknown method jugde"),
         ({"judge": {"engine": {"url": "http://127.0.0.1:1/v1"}}}, "the served judge's name"),
-        ({"check_share": 0.1}, "fast and adaptive"),
+        ({"check_share": 0.1, "strategy": "exact"}, "fast and adaptive"),
         ({"method": "judge"}, "needs a model"),
     ],
 )
@@ -124,7 +124,7 @@ def test_the_command_runs_a_completer_and_a_judge(lab_model, tmp_path):
     """An untrained judge boxes nothing."""
     write_records(tmp_path / "in.jsonl", [solution("1\n", "#### 7", problem="Start 1 ?")])
     line = f"label {lab_model} {tmp_path}/in.jsonl method=consensus n=1 max_new_tokens=4 judge.model={lab_model}"
-    line += f" judge.chat=false judge.max_new_tokens=4 --task lab --out {tmp_path}/out.jsonl --json"
+    line += f" strategy=exact judge.chat=false judge.max_new_tokens=4 --task lab --out {tmp_path}/out.jsonl --json"
     ledger = json.loads(mshep(line).stdout)
     assert (ledger["completions"], ledger["unreadable_replies"], ledger["dropped_solutions"]) == (2, 1, 1)
 

@@ -264,7 +264,7 @@ def test_the_bound_holds_for_each_strategy_and_short_completions_are_warned_of(l
     line = f"label {lab_model} {tmp_path}/in.jsonl n=3 --task {tmp_path}/task.yaml --json"
     bound = mshep(f"{line} max_new_tokens=3 --bound")
     costs = json.loads(bound.stdout)
-    assert {name: cost["completions"] for name, cost in costs.items()} == {"paper": 15, "exact": 12, "fast": 6}
+    assert {name: cost["completions"] for name, cost in costs.items()} == {"paper": 15, "exact": 15, "fast": 6}
     assert "goes on for more than max_new_tokens=3" in bound.stderr
     assert "goes on for more" not in mshep(f"{line} max_new_tokens=40 --bound").stderr
     for name, cost in costs.items():

@@ -27,11 +27,18 @@ def label(lab_model, tmp_path):
     # The rows of one problem stand apart, as in two models' pools joined end to end.
     rows = [{"problem": problem(k), "answer": 7, "steps": [f"#1 {j}\n", "#2"]} for j in range(2) for k in range(6)]
     write_jsonl(tmp_path / "in.jsonl", rows)
-    return lambda more="": mshep(f"label {lab_model} {tmp_path}/in.jsonl {SMALL} --out {tmp_path}/out.jsonl {more}")
+    command = f"label {lab_model} {tmp_path}/in.jsonl strategy=exact {SMALL} --out {tmp_path}/out.jsonl"
+    return lambda more="": mshep(f"{command} {more}")
 
 
 def counts(result):
     return {key: value for key, value in json.loads(result.stdout).items() if "seconds" not in key}
+
+
+def test_problems_that_were_left_out_are_not_tried_again(label, tmp_path):
+    first, again = label("strategy=adaptive n=3"), label("strategy=adaptive n=3")
+    assert (tmp_path / "out.jsonl").read_text() == "" and counts(first)["completions"] == 6
+    assert "has 6 of its 6 problems already" in again.stderr
 
 
 @pytest.mark.parametrize("kept", [0.001, 0.5, 0.999])

@@ -133,9 +133,9 @@ def test_arms_that_a_recipe_makes_equal_are_warned_of(tmp_path, caplog):
     assert caplog.text.count("have the same stages") == 1 and "The arms seen and idle" in caplog.text
 
 
-@pytest.mark.parametrize("recipe", ["lab", "lab-adaptive"])
+@pytest.mark.parametrize("recipe", ["lab", "smollm2-gsm8k"])
 def test_the_labelling_benchmarks_arms_load_whatever_the_run_labels_with(recipe):
     recipes = {name: load_recipe(recipe, arm.recipe_keys()) for name, arm in ARMS.items()}
     assert recipes["implicit"].prm.encoding.readout == "implicit"
-    assert recipes["adaptive"].label.adaptive.error_rate == 0.1
-    assert recipes["exact"].label.share
+    assert recipes["adaptive"].label.adaptive == load_recipe("lab").label.adaptive
+    assert not recipes["exact"].label.shares_under("exact")
