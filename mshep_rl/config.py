@@ -113,7 +113,8 @@ def read_extending(
         return expand(own)
     if (home / str(base)).is_file():
         base = home / str(base)
-    return expand(_merge(read_extending(str(base), folder, expand, prepare, chain, overrides_by_file), own))
+    inherited = read_extending(str(base), folder, expand, prepare, chain, overrides_by_file)
+    return expand(_merge(inherited, own)) if own else inherited
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:

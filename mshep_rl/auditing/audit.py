@@ -93,7 +93,8 @@ def _with_outcomes(rows: Sequence[Solution], task: Task) -> list[Solution]:
 
 
 def _as_a_verifier(rows: list[Solution], task: Task, pooling: Pooling) -> dict[str, float]:
-    if len({row.id for row in rows}) == len(rows):
+    """Labelling adds rollouts and leaves out unsolved problems, so its rows are no sample of the policy."""
+    if len({row.id for row in rows}) == len(rows) or any((row.model_extra or {}).get("from_rollout") for row in rows):
         return {}
     figures = verify(pools_of(with_weights(rows, ["prm"], pooling), task, ["prm"], pooling))
     return {"best_of_n": figures["prm"], "self_consistency": figures["self_consistency"]}

@@ -52,7 +52,7 @@ def _of_the_shaping(found: Mapping[str, Any]) -> str | None:
         gains = ", ".join(f"{name} ({_gain(found['edits'][name]):+.2f})" for name in exploits)
         return (
             f"The PRM is usable, but this shaping can be gamed: the reward rises with {gains}. "
-            "PPO may or may not find that. Under the shaping config `default`, no edit can gain."
+            "PPO may or may not find that. Under the shaping config `blame`, no edit can gain."
         )
     if ((share := found["ranking"]["wrong_above_right"]["mean"]) or 0) > MOST_INVERSIONS:
         return (

@@ -75,6 +75,11 @@ def verify(
             raise ConfigError(f"--plot {plot}: name a .png, .svg or .pdf file")
     loaded = load_task(task) if task else Task()
     rows = read_solutions(solutions, need_answers=regrade, reading=reading_from(column, loaded if task else None))
+    if any((row.model_extra or {}).get("from_rollout") for row in rows):
+        raise DataError(
+            f"{solutions} has rollouts that labelling added, and may lack the problems that were never solved, so its "
+            "accuracies would be wrong. Verify the solutions as they were sampled"
+        )
     rows = [row.model_copy(update={"correct": None}) for row in rows] if regrade else rows
     present = {
         "prm": any(row.step_scores is not None for row in rows),

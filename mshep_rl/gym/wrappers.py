@@ -136,6 +136,7 @@ class ShapedReward(_Paying):
             total = payment.total
             info = info | {
                 "step_rewards": payment.steps,
+                "step_credit": payment.credit,
                 "terminal_reward": payment.terminal,
                 "action_rewards": self._by_action(facts.steps, payment),
             }

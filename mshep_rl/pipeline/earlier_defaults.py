@@ -52,8 +52,18 @@ def apply_to(tree: dict[str, Any]) -> bool:
 
 
 def began_with_them(folder: Path) -> bool:
-    saved = folder.expanduser() / "config.yaml"
-    return saved.is_file() and apply_to(config.read_yaml(saved))
+    return apply_to(_saved_config(folder))
+
+
+def saved_by_an_earlier_release(folder: Path) -> bool:
+    """Says whether a run folder's config.yaml is still as that release wrote it."""
+    saved = _saved_config(folder)
+    return apply_to(saved) and "defaults" not in saved
+
+
+def _saved_config(folder: Path) -> dict[str, Any]:
+    file = folder.expanduser() / "config.yaml"
+    return config.read_yaml(file) if file.is_file() else {}
 
 
 def filled_in(tree: dict[str, Any]) -> dict[str, Any]:

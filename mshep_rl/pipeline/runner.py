@@ -122,6 +122,8 @@ def run(recipe: Recipe, out: Path, until: str | None = None, company: ArmContext
         return results
 
     with folder.opened(), ExitStack() as stack:
+        if recipe.defaults == 1 and not arm.name:
+            logger.info("This run keeps an earlier release's defaults. CHANGELOG.md says what has changed since.")
         save_results()  # Figures from other settings must not stand beside the new config.yaml.
         while waiting or running:
             ready = [stage for stage in waiting if {*stage.needs, *stage.after} <= done and gpus.has_room(stage)]

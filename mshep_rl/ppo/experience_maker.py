@@ -93,15 +93,16 @@ class StepExperienceMaker(RemoteExperienceMaker):
     def _with_credit(self, step_rewards: Array, layout: "_Layout") -> tuple[Array, Array]:
         """Returns the step rewards that the estimator gets, and the term that is added to its advantages.
 
-        Together they give each step the credit that its payment states. Rewards alone cannot blame a first step. And a
-        discount would distort them, so under one they stay out of the estimator.
+        Together they give each step the credit that its payment states. Rewards alone cannot blame a first step. They
+        stay out of an estimator that would distort them: one that discounts, or a user's, which may do anything.
         """
         credits = [self.payments[index].credit for index in layout.order]
         if all(credit is None for credit in credits):
             return step_rewards, np.zeros_like(step_rewards)
         ends = [self.rollouts[index].step_ends for index in layout.order]
         due = advantages.over_steps([credit or [] for credit in credits], ends, layout.mask)
-        if self.args.algo.advantage.gamma * self.args.algo.advantage.lambd < 1:
+        discounts = self.args.algo.advantage.gamma * self.args.algo.advantage.lambd < 1
+        if discounts or self.args.mshep.resolved.shaping.advantage.user_estimator:
             return np.zeros_like(step_rewards), due
         return step_rewards, due - advantages.discounted_returns(step_rewards, 1.0)
 

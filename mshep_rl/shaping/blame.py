@@ -21,7 +21,7 @@ class Blame(LooksAhead):
     at: float = 0.5
 
     @property
-    def needs_outcome(self) -> bool:
+    def gives_credit(self) -> bool:
         return True
 
     def on_group(self, group: list[list[float]], responses: Sequence[Response]) -> list[list[float]]:

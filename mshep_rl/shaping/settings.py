@@ -137,7 +137,7 @@ class Shaping(config.Config):
     @model_validator(mode="after")
     def _blame_has_an_outcome_to_share_out(self) -> "Shaping":
         for place, transform in enumerate(self.step.transforms, 1):
-            if not (self.needs_prm and transform.needs_outcome):
+            if not (self.needs_prm and transform.gives_credit):
                 continue
             if place < len(self.step.transforms):
                 raise ValueError(f"{transform.type} must be the last transform, or its rewards would not add up to 0")
@@ -169,8 +169,8 @@ class Shaping(config.Config):
 
     @property
     def steps_change_the_total(self) -> bool:
-        """Whether a response's step rewards can add up to anything but 0."""
-        return self.needs_prm and not any(transform.needs_outcome for transform in self.step.transforms)
+        """Whether step rewards count towards a response's total, and are more than a way to carry credit."""
+        return self.needs_prm and not any(transform.gives_credit for transform in self.step.transforms)
 
     @property
     def baseline(self) -> Baseline | None:

@@ -36,8 +36,8 @@ class BaseTransform(Config):
         return False
 
     @property
-    def needs_outcome(self) -> bool:
-        """Whether it only shares out a response's outcome among the steps, so that its values add up to 0."""
+    def gives_credit(self) -> bool:
+        """Whether it states each step's `credit`. It then needs the outcome, and its values add up to 0."""
         return False
 
     def __call__(self, x: list[float]) -> list[float]:

@@ -12,7 +12,7 @@ arms:
       kl: {placement: none}
       advantage: {estimator: reinforce, gamma: 0.0, clock: step}  # At gamma 0, extra steps do not pay.
   oracle_ppo: {ppo.oracle: true, evaluate.sft: false}
-  outcome_ppo:
+  outcome_rloo:
     evaluate.sft: false
     ppo.flags.actor.adam.lr: 1e-5
     ppo.shaping:

@@ -129,6 +129,17 @@ def test_blame_adds_its_credit_to_the_outcomes_advantage_under_every_estimator(i
     assert min(map(min, gained)) < -0.1
 
 
+def test_blame_adds_its_credit_to_a_users_estimator_which_sums_the_rewards(in_process):
+    outcome = {"terminal": {"outcome_weight": 1}, "advantage": {"estimator": "tests.user_code:group_baseline"}}
+    blame, responses = (
+        outcome | {"step": {"weight": 2, "transforms": [{"type": "blame"}]}},
+        random_batch(random.Random(0)),
+    )
+    plain, blamed = (made(in_process, "ours", in_process.parse(own, FLAGS), responses)[1] for own in (outcome, blame))
+    gained = [[after - before for before, after in zip(*rows, strict=True)] for rows in zip(plain, blamed, strict=True)]
+    assert_close(gained, [naive.blame(response, 2, 1) for response in responses])
+
+
 def test_group_norm_subtracts_the_groups_total_unless_another_baseline_is_named(in_process):
     responses, flags = random_batch(random.Random(0)), f"{FLAGS} --algo.advantage.estimator group_norm"
     named = {"step": {}, "advantage": {"baseline": "total"}}

@@ -73,3 +73,10 @@ def test_a_tables_gap_is_one_copy_and_a_pool_has_copies_for_each_response(tmp_pa
 def test_more_copies_than_could_be_drawn_are_refused():
     with pytest.raises(DataError, match="1,000,000,000 samples by their `copies`"):
         accuracy_against_n(pools_of([candidate(4, copies=10**9)], Task(), []))
+
+
+def test_a_file_with_labellings_own_rollouts_is_no_sample_to_verify(tmp_path):
+    row = {"problem": "p", "answer": "7", "steps": ["#### 7"]}
+    write_jsonl(tmp_path / "labels.jsonl", [row, row | {"from_rollout": True}])
+    result = mshep(f"verify {tmp_path}/labels.jsonl")
+    assert result.exit_code == 1 and "rollouts that labelling added" in result.stderr

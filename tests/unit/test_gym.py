@@ -215,6 +215,7 @@ def test_the_default_shaping_pays_the_outcome_and_gives_each_action_its_blame_at
     mean = -0.8 * 12 / (12 + 16)  # Of the charges after the first step, by their characters.
     assert reward == pytest.approx(0)
     assert info["action_rewards"] == info["step_rewards"] == pytest.approx([0.8 + mean, -0.8, -mean])
+    assert info["step_credit"] == pytest.approx([0.24, -0.56, 0.24])
     in_two = play(env, ["\n".join(wrong[:2]), "", wrong[2]])[-1][4]["action_rewards"]
     assert in_two == pytest.approx([mean, 0, -mean])
 

@@ -236,3 +236,7 @@ def test_yaml_past_a_limit_is_refused_in_a_file_and_in_a_setting(tmp_path, conte
 def test_an_absurd_count_is_refused_with_its_limit(key):
     with pytest.raises(ConfigError, match=rf"{key.rpartition('.')[2]}.*(less than or equal to|limit of) \d"):
         check_ppo(load_recipe("lab", [f"{key}=1000000000"]))
+
+
+def test_a_recipe_may_hold_nothing_but_what_it_extends():
+    assert load_recipe({"extends": "lab"}) == load_recipe("lab")

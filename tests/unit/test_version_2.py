@@ -4,15 +4,18 @@ tests/data/make_version_2.sh made these files with its code.
 """
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
 import mshep_rl
-from mshep_rl.config import shipped
+from mshep_rl import config
+from mshep_rl.experiments.ablation import Ablation, _as_begun
 from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.pipeline.run_folder import RunFolder
 from tests.helpers import mshep
 
 
@@ -37,7 +40,7 @@ def test_the_same_command_or_the_saved_config_reruns_nothing_however_often(recip
     assert Path("run/report.html").is_file()
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in shipped("recipes").glob("*.yaml")))
+@pytest.mark.parametrize("name", sorted(path.stem for path in config.shipped("recipes").glob("*.yaml")))
 def test_a_shipped_recipe_gives_the_values_in_the_folders_config(name):
     folder = Path("shipped") / name
     resumed, as_saved = load_recipe(name, out=folder), load_recipe(folder / "config.yaml")
@@ -79,3 +82,12 @@ def test_a_saved_prm_gives_the_same_scores():
     rows = mshep_rl.read_solutions("scored.jsonl")
     scores = mshep_rl.load_scorer("run/prm").score([(row.problem, row.steps) for row in rows])
     assert any(scores) and scores == [pytest.approx(row.step_scores, abs=1e-5) for row in rows]
+
+
+def test_an_arm_that_asks_for_the_earlier_defaults_does_not_give_them_to_its_siblings():
+    ablation = Ablation(recipe="lab", seeds=[0], arms={"new": {}, "old": {"defaults": 1}})
+    with RunFolder("arms/old/seed-0", ablation.recipe_for("old", 0)).opened():
+        config.save(ablation, Path("arms/ablation.yaml"))
+    assert _as_begun(ablation, Path("arms")).recipe_for("new", 0).defaults == 2
+    shutil.copytree("shipped/lab", "earlier/new/seed-0")
+    assert _as_begun(ablation, Path("earlier")).recipe_for("new", 0).defaults == 1
