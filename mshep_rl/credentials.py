@@ -20,9 +20,12 @@ _SECRET_NAME = re.compile(
     r"|authorization|(?:hf|hub|huggingface|auth|access|api|bearer|mshep)[_-]?token)$",
     re.IGNORECASE,
 )
-_TOKEN_NAME = re.compile(r"(?:^|[._-])token$", re.IGNORECASE)
-_LIKE_A_CREDENTIAL = re.compile(r"(?![A-Z]?[a-z]+$)[\w.~+/=-]{8,}", re.ASCII)
-_SECRET_PARAMETER = re.compile(r"(?:token|key|secret|password|pwd|auth|sig|signature|credential)$", re.IGNORECASE)
+_AMBIGUOUS_NAME = re.compile(r"(?:^|[._-])(?:token|key|auth)$", re.IGNORECASE)
+_LIKE_A_CREDENTIAL = re.compile(r"^(?:sk-|hf_|ghp_|Bearer )\S{8}|(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}")
+"""Finds a well-known prefix, or a long run of letters and digits, as no word or column's name has."""
+_SECRET_PARAMETER = re.compile(
+    r"(?:^|[._-])(?:token|secret|password|pwd|auth|sig|signature|credential|(?:api|access)[_-]?key)$", re.IGNORECASE
+)
 _TEST_SET = re.compile(r"(?:^|\.)tests\.[^.]+$")
 
 _LOGIN = re.compile(
@@ -32,13 +35,15 @@ _LOGIN = re.compile(
 )
 _URL_WITH_A_QUERY = re.compile(r"(:/[^\s?'\"]{1,4096})\?([^\s'\",#)]+)")
 _ASSIGNMENT = re.compile(
-    r"""(?<![\w.-])(?:(?P<name>[\w.-]+)=|(?P<flag>--[\w.-]+)\ (?!--)|(?P<key>[\w.-]+)(?:['"]:\ ?|:\ (?=\S+\s*[,}])))"""
+    r"""(?<![\w.-])(?=[\w.-]*(?i:key|token|pass|secret|auth))"""
+    r"""(?:(?P<name>[\w.-]+)=|(?P<flag>--[\w.-]+)\ (?!--|[a-z]{1,5}\ )"""
+    r"""|(?P<key>[\w.-]+)(?:['"]:\ ?|:\ (?=\S+\s*[,}])))"""
     r"""(?=(?P<value>'[^'\n]*'|"[^"\n]*"|(?:(?!&\w+=)[^\s'",})]){1,4096}))"""
 )
 """Finds `name=value`, `--flag value`, and an entry of a mapping. It does not consume the value, which may hold more."""
 
 _SHORTEST_KNOWN = 8
-"""A shorter secret is not looked for in free text, where it would match by chance."""
+"""A shorter secret, or a plain word, is not looked for in free text, where it would match by chance."""
 _known: set[str] = set()
 
 
@@ -55,8 +60,12 @@ def is_secret(key: str, value: object) -> bool:
         return False
     if _SECRET_NAME.search(key):
         return True
-    # In this field a token is more often a piece of text, such as `Wait` or `<|im_end|>`, on which results depend.
-    return bool(_TOKEN_NAME.search(key) and _LIKE_A_CREDENTIAL.fullmatch(str(value)))
+    # In this field a token or a key is more often a piece of text or a column's name, on which results depend.
+    return bool(_AMBIGUOUS_NAME.search(key) and _LIKE_A_CREDENTIAL.search(str(value)))
+
+
+def _is_secret_parameter(name: str, value: str) -> bool:
+    return bool(value and _SECRET_PARAMETER.search(name)) or is_secret(name, value)
 
 
 def hidden(settings: Any, key: str = "") -> Any:
@@ -176,7 +185,7 @@ def _leaves(settings: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _is_left_out(key: str, value: object) -> bool:
-    return value == HIDDEN and bool(_SECRET_NAME.search(key) or _TOKEN_NAME.search(key))
+    return value == HIDDEN and bool(_SECRET_NAME.search(key) or _AMBIGUOUS_NAME.search(key))
 
 
 def _handed(environment: Mapping[str, str]) -> dict[str, Any]:
@@ -194,8 +203,8 @@ def _secrets_in(settings: Any) -> set[str]:
             found |= {password or user, unquote(password or user)}
         for _, query in _URL_WITH_A_QUERY.findall(text):
             parameters = (parameter.partition("=") for parameter in query.split("&"))
-            found |= {secret for name, _, secret in parameters if _SECRET_PARAMETER.search(name)}
-    return {secret for secret in found if len(secret) >= _SHORTEST_KNOWN}
+            found |= {secret for name, _, secret in parameters if _is_secret_parameter(name, secret)}
+    return {secret for secret in found if len(secret) >= _SHORTEST_KNOWN and not re.fullmatch("[a-z]+", secret)}
 
 
 def _hide_in_urls(text: str) -> str:
@@ -204,8 +213,7 @@ def _hide_in_urls(text: str) -> str:
     def hide_parameters(url: re.Match[str]) -> str:
         parameters = (parameter.partition("=") for parameter in url[2].split("&"))
         shown = (
-            name + sign + (HIDDEN if sign and _SECRET_PARAMETER.search(name) else value)
-            for name, sign, value in parameters
+            name + sign + (HIDDEN if _is_secret_parameter(name, value) else value) for name, sign, value in parameters
         )
         return f"{url[1]}?{'&'.join(shown)}"
 

@@ -16,6 +16,7 @@ from mshep_rl.pipeline.receipts import content_digests, result_files
 from mshep_rl.pipeline.stage import Output, Stage
 from mshep_rl.pipeline.stages.scoring import ScoringStage
 from mshep_rl.scoring.client import served_content
+from mshep_rl.scoring.scorer import OF_A_FUNCTION
 
 Settings = dict[str, Any]
 
@@ -50,6 +51,13 @@ def still_hold(saved: Settings | None, now: Settings) -> bool:
     return saved == now
 
 
+def check_servers(settings: Settings) -> None:
+    """Refuses to begin a stage whose server has not said what it serves, since nothing could match those settings."""
+    for key, value in settings.items():
+        if key.startswith(SERVED) and value == _UNKNOWN:
+            raise ConfigError(f"the server of {key.removeprefix(SERVED)} does not answer. The same command resumes")
+
+
 def check_inputs(stage: Stage, root: Path) -> None:
     """Refuses a stage that names a file which the finished stages before it have not written."""
     for output in stage.inputs:
@@ -79,15 +87,18 @@ def differences(before: Settings, now: Settings) -> str:
 
 
 def _comparable(before: Settings, now: Settings) -> tuple[Settings, Settings]:
-    """Leaves each served scorer either its content or its URL to be compared by.
+    """Leaves out a served scorer's content where one side lacks it, and its URL where the content says all.
 
-    The URL counts only if the server is gone, or if the stage is from a release that recorded no content.
+    The content is lacking if the server is gone, or if the stage is from a release that recorded none.
     """
     left_out = set()
     for key in before | now:
-        if key.startswith(SERVED):
-            can_compare = key in before and now.get(key, _UNKNOWN) != _UNKNOWN
-            left_out.add(key.removeprefix(SERVED) if can_compare else key)
+        if not key.startswith(SERVED):
+            continue
+        if key not in before or now.get(key, _UNKNOWN) == _UNKNOWN:
+            left_out.add(key)
+        elif not now[key].startswith(OF_A_FUNCTION):
+            left_out.add(key.removeprefix(SERVED))
     before, now = ({key: value for key, value in own.items() if key not in left_out} for own in (before, now))
     return before, now
 

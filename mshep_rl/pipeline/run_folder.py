@@ -16,7 +16,15 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.libraries import versions
 from mshep_rl.pipeline import damage, version_1, worker
 from mshep_rl.pipeline.earlier_defaults import upgraded_settings
-from mshep_rl.pipeline.fingerprints import SERVED, Settings, differences, fingerprint, settings_of, still_hold
+from mshep_rl.pipeline.fingerprints import (
+    SERVED,
+    Settings,
+    check_servers,
+    differences,
+    fingerprint,
+    settings_of,
+    still_hold,
+)
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.receipts import RECEIPT_FILE, RECIPE_FILE, Receipt, read_receipt, result_files
 from mshep_rl.pipeline.recipe import Recipe
@@ -125,6 +133,7 @@ class RunFolder:
     def begin(self, stage: Stage) -> Settings:
         """Prepares the folder that the stage writes in, with any work that it can resume. Returns its settings."""
         partial, settings = self.partial(stage.name), self._settings(stage)
+        check_servers(settings)
         self._put_away_unfinished(stage)
         for earlier in sorted(self.root.glob(f"superseded/{stage.name}.partial-*")) if stage.resumes else ():
             if self._was_begun_for(earlier, stage):

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 
@@ -18,7 +19,7 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.ppo.flags import Rewards, is_served_by_us
 from mshep_rl.refusals import Refusals
 from mshep_rl.scoring.card import Description, Kind, load_card
-from mshep_rl.scoring.client import base_url, health, is_url, served_card, token_in_the_environment
+from mshep_rl.scoring.client import base_url, health, is_url, served_card, served_content, token_in_the_environment
 from mshep_rl.scoring.loading import check_files, describe_scorer, score_kind
 from mshep_rl.scoring.local_server import dtype_flags, served
 
@@ -36,7 +37,7 @@ def check(rewards: Rewards) -> Rewards:
                 urls[kind] = tuple(map(base_url, model.split(",")))
                 for url in urls[kind]:
                     _check_card(served_card(url), url, kind, rewards)
-                if len({health(url).get("content") for url in urls[kind]}) > 1:
+                if len({served_content(url) for url in urls[kind]}) > 1:
                     raise ConfigError(f"{model} serve different scorers, so they cannot be replicas of one")
             elif is_served_by_us(model):
                 card = load_card(model)
@@ -125,7 +126,7 @@ def serving(rewards: Rewards) -> Iterator[Callable[[], Rewards]]:
             own = [replica[kind] for replica in replicas]
             logger.info("Serving the %s %s at %s.", kind.upper(), model, ", ".join(own))
             urls[kind] = _with_token(own, token)
-        contents = {kind: content for kind, own in urls.items() if (content := health(own[0]).get("content"))}
+        contents = {kind: served_content(own[0]) for kind, own in urls.items()}
         return replace(rewards, served=contents, rollout=replace(rewards.rollout, urls=urls))
 
     try:
@@ -139,7 +140,8 @@ def _with_token(urls: Iterable[str], token: str) -> tuple[str, ...]:
     """Returns URLs that carry the token to the agents. Ray would write a variable that held it to its logs."""
     found = []
     for url in map(httpx.URL, urls):
-        with_login = url.copy_with(username="mshep", password=token) if token and not url.userinfo else url
+        login = f"mshep:{quote(token, safe='')}".encode()
+        with_login = url.copy_with(userinfo=login) if token and not url.userinfo else url
         found.append(credentials.Unprintable(with_login))
     return tuple(found)
 

@@ -93,6 +93,8 @@ def _connection(url: str, timeout: float) -> httpx.Client:
     """A login in the URL is sent in place of the token in the environment."""
     parts, token = httpx.URL(base_url(url)), token_in_the_environment()
     login = (parts.username, parts.password) if parts.userinfo else None
+    if parts.username == "mshep":
+        login, token = None, parts.password
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     # A proxy in the environment must not be sent the cluster's own traffic.
     return httpx.Client(

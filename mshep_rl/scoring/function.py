@@ -9,7 +9,7 @@ from typing import Any
 from mshep_rl import time_limit, user_code
 from mshep_rl.errors import ConfigError
 from mshep_rl.scoring.card import Description
-from mshep_rl.scoring.scorer import Item, LoadedScorer
+from mshep_rl.scoring.scorer import OF_A_FUNCTION, Item, LoadedScorer
 
 
 def check_scorer(name: str, scorer: Any) -> None:
@@ -30,6 +30,9 @@ class FunctionScorer(LoadedScorer):
             self._scorer: Any = scorer() if inspect.isclass(scorer) else scorer
         self._given = scorer
         self.takes_batches = hasattr(self._scorer, "score")
+
+    def content(self) -> str:
+        return OF_A_FUNCTION + super().content()
 
     def _sources(self) -> list[str]:
         """An object that no name leads to cannot be recognised again, so it counts as new each time."""

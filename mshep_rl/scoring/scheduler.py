@@ -10,6 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from mshep_rl.errors import DataError, MshepError, RewardError
 from mshep_rl.scoring.scorer import Item, LoadedScorer
+from mshep_rl.time_limit import TimedOut
 
 ITEMS_A_TURN = 512
 """What a replica takes at once and sorts by length. More would pad less, and keep the first in line waiting longer."""
@@ -45,6 +46,8 @@ class _PlainReplica:
     def _run_part(self, rows: Sequence[Item], start: int) -> Iterator[dict[int, list[float] | RewardError]]:
         try:
             yield dict(enumerate(self._scorer.score(rows), start))
+        except TimedOut as error:  # To try each row again could take the whole limit for each.
+            yield dict.fromkeys(range(start, start + len(rows)), RewardError(str(error)))
         except MshepError as error:
             if len(rows) == 1:
                 yield {start: RewardError(str(error))}

@@ -16,6 +16,9 @@ from mshep_rl.scoring.card import Card, Description
 Item = tuple[str, Sequence[str]]
 """A problem, and the steps of a solution."""
 
+OF_A_FUNCTION = "function-"
+"""Starts the content of a user's function. That cannot cover the models which it loads, so its URL counts too."""
+
 _ITEMS_AT_ONCE = 64
 
 

@@ -15,7 +15,7 @@ from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.client import is_url
 from mshep_rl.scoring.loading import function_name
-from mshep_rl.scoring.scorer import LoadedScorer
+from mshep_rl.scoring.scorer import OF_A_FUNCTION, LoadedScorer
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +25,12 @@ ROWS_AT_ONCE = 256
 def scorer_identity(name: str, scorer: LoadedScorer) -> dict[str, Any]:
     """Returns what a scorer's scores depend on. One behind a URL counts by what is served there."""
     if is_url(name):
-        return {"served": scorer.content()}
+        content = scorer.content()
+        return {"served": content, "url": name} if content.startswith(OF_A_FUNCTION) else {"served": content}
     card = scorer.card
     identity = card.model_dump(mode="json", exclude={"weights"})
+    if card.pooling != "min":  # The rows that an earlier release scored lack it.
+        identity["step_pooling"] = card.pooling
     if isinstance(card, Card) and card.weights:
         return identity | {"weights": model_digest(card.weights)}
     return identity | {"name": user_code.digest(function_name(name, card.kind))}

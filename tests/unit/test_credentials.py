@@ -51,10 +51,26 @@ def test_what_only_looks_like_a_secret_stays():
         "engine": {"key_variable": "OPENAI_API_KEY", "url": "http://host:8000/a@b?n=1", "vllm": {"hf_token": True}},
         "transforms": [{"token": "Therefore"}, {"stop_token": "<|im_end|>"}, {"eos_token": 151645}],
         "tests": {"secret": "exam.jsonl"},
+        "mine": {"step_token": "step_end", "stop_token": "END_STEP", "url": "http://host/a?sort_key=a&key=train"},
     }
     assert credentials.hidden(settings) == credentials.without_secrets(settings) == settings
     text = "engine.vllm.hf_token: Input should be a string; max_tokens=12345678, token=5, me@host"
+    text += "; --logger.wandb.key is required"
     assert credentials.redact(text) == text
+
+
+@pytest.mark.parametrize("name", ["openai_key", "key", "token", "X-Auth"])
+@pytest.mark.parametrize("value", ["sk-MADEUP-abc", "hf_MADEUPabc", "MADEUP0123456789abcdef"])
+def test_a_value_that_looks_like_a_credential_is_hidden_under_a_name_that_may_be_one(name, value):
+    assert credentials.hidden({name: value, "url": f"http://host?key={value}"}) == {
+        name: "***",
+        "url": "http://host?key=***",
+    }
+
+
+def test_a_password_that_is_a_plain_word_does_not_rewrite_results(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "validation")
+    assert credentials.redacted({"file": "data/validation.jsonl"}) == {"file": "data/validation.jsonl"}
 
 
 def test_a_child_process_gets_back_what_a_file_and_a_command_line_hide(monkeypatch, tmp_path):

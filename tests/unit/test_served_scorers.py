@@ -16,7 +16,7 @@ import mshep_rl
 from mshep_rl import time_limit
 from mshep_rl.data import write_jsonl
 from mshep_rl.errors import ConfigError, RewardError
-from mshep_rl.pipeline.fingerprints import differences, settings_of, still_hold
+from mshep_rl.pipeline.fingerprints import check_servers, differences, settings_of, still_hold
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.ppo import reward_models
 from mshep_rl.ppo.flags import read_flags
@@ -84,8 +84,8 @@ def test_a_file_resumes_only_with_the_scorer_that_began_it(second, scores, tmp_p
     monkeypatch.setattr(f"{__name__}.FAILING", {"c"})
     with serving(LOW, port) as url:
         assert mshep(f"score {url} {files}").exit_code == 1
-    monkeypatch.setattr(f"{__name__}.FAILING", {"a"})  # So the same scorer must resume, though at another address.
-    with serving(second, port if second == HIGH else 0) as url:
+    monkeypatch.setattr(f"{__name__}.FAILING", {"a"})  # So the same scorer must resume.
+    with serving(second, port) as url:
         assert mshep(f"score {url} {files}").exit_code == 0
     assert [row.step_scores[0] for row in mshep_rl.read_solutions(tmp_path / "out.jsonl")] == scores
 
@@ -111,14 +111,18 @@ def test_a_reward_model_is_known_by_its_weights_and_not_by_its_folder(implicit_p
     assert contents[0] == contents[1] and len(set(contents)) == 3
 
 
-def test_a_stage_is_made_from_what_is_served(tmp_path):
+def test_a_stage_is_made_from_what_is_served(untrained_reward_models, tmp_path):
     def settings(url):
         stage = stage_of(load_recipe("lab", [f"given.prm={url}", "orm=null"]), "verify")
         return settings_of(stage.model_copy(update={"model": "m", "problems": {}}), tmp_path)
 
     with serving(LOW, port := free_port()) as url, serving(LOW) as elsewhere:
         saved = settings(url)
-        assert still_hold(saved, settings(elsewhere))
+        assert not still_hold(saved, settings(elsewhere))  # A function may have loaded another model there.
+    with serving(untrained_reward_models["prm"]) as here, serving(untrained_reward_models["prm"]) as there:
+        assert still_hold(settings(here), settings(there))
+    with pytest.raises(ConfigError, match=r"scorers\.prm does not answer"):
+        check_servers(settings(url))
     assert still_hold(saved, settings(url)) and not still_hold(saved, settings(elsewhere))  # Both are gone.
     with serving(HIGH, port):
         now = settings(url)
@@ -187,7 +191,7 @@ def test_a_server_beyond_loopback_is_refused_without_a_token(host, monkeypatch):
 
 def test_the_agents_get_the_token_in_a_form_that_is_never_shown(monkeypatch, caplog):
     monkeypatch.delenv("MSHEP_TOKEN", raising=False)
-    token = "open/sesame@:1"
+    token = "open/sesame@:1%41"
     with serving(LOW, token=token) as url, caplog.at_level("INFO"):
         rewards = rewards_for(url)
         (with_token,) = reward_models._with_token([url], token)
