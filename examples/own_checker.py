@@ -35,7 +35,7 @@ recipe = {
     "task": {"train": out / "train.jsonl", "test": out / "test.jsonl", "chat": True, "checker": starts_with_the_letter},
     "data": {"validation_problems": 12},
     "sft": None,
-    "prm": None,  # Leave this line out, and choose the shaping `clip`, to label steps and train on step rewards.
+    "prm": None,  # Leave this line out, and choose the shaping `default`, to label steps and train on step rewards.
     "orm": None,
     "ppo": {
         "iterations": int(sys.argv[3]) if len(sys.argv) > 3 else 20,

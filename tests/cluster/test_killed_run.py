@@ -16,7 +16,7 @@ def test_ppo_resumes_after_kill_9_and_workers_change_no_row(toy, judges, tmp_pat
     flags = {"rollout": short | {"batch_size": 16, "micro_batch_size": 8}, "train": {"batch_size": 8}}
     recipe = {"task": task, "model": f"{toy}/policy", "data": {"validation_problems": 4}, "sft": None, "orm": None}
     recipe |= {"given": {"prm": str(judges["prm"])}, "verify": short | {"n": 4}, "evaluate": short}
-    recipe |= {"ppo": {"iterations": 20, "shaping": "paper", "flags": flags}}
+    recipe |= {"ppo": {"iterations": 20, "shaping": "paper", "flags": flags}, "ignore_audit": True}
     (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
     line, out = f"{tmp_path}/recipe.yaml", tmp_path / "run"
 

@@ -85,6 +85,7 @@ def test_labelling_across_both_nodes_gives_the_file_of_one_process(nodes, toy, t
     write_jsonl(tmp_path / "in.jsonl", [{"problem": f"Start {k}", "answer": 7, "steps": steps} for k in range(100)])
     (tmp_path / "task.yaml").write_text("chat: true\nprompt: '{problem}'")
     line = f"label {toy}/policy {tmp_path}/in.jsonl n=2 max_new_tokens=24 batch_size=1 --task {tmp_path}/task.yaml"
+    line += " strategy=exact"
     command, busy = ["-m", "mshep_rl", *line.split(), "--workers", "3", "--out", f"{tmp_path}/shared.jsonl"], set()
     with supervised(command, tmp_path / "log", env={"RAY_ADDRESS": ADDRESS}) as process:
 

@@ -47,6 +47,7 @@ def with_no_kl_or_value(batches):
 @pytest.mark.parametrize("steps", [STEPS, ["The answer is: 4"], STEPS[:2]], ids=["right", "wrong", "cut off"])
 def test_an_episodes_rewards_equal_the_trainers(in_process, urls, tokenizer, name, steps):
     undiscounted = load_shaping(name).as_written() | {"advantage": {}}  # So the returns give the rewards back.
+    undiscounted.get("step", {}).pop("scores", None)  # One PRM stands in for every kind of scorer.
     args = in_process.parse(undiscounted, f"--mshep.prm {urls['prm']} --mshep.orm {urls['orm']}", check_models=True)
     _, _, label, _ = dataset(args, tokenizer, [{"input": PROBLEM, "gold": 3}])[0]
     output = in_process.respond(in_process.agent(), tokenizer, PROMPT, label, "".join(steps), cut_off=len(steps) == 2)
@@ -58,7 +59,9 @@ def test_an_episodes_rewards_equal_the_trainers(in_process, urls, tokenizer, nam
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*needs later steps")
-        env = ShapedReward(OrmReward(PrmReward(MathSteps(max_steps=len(steps)), urls["prm"]), urls["orm"]), name)
+        env = ShapedReward(
+            OrmReward(PrmReward(MathSteps(max_steps=len(steps)), urls["prm"]), urls["orm"]), undiscounted
+        )
     env.reset(options={"problem": PROBLEM, "answer": 3})
     transitions = [env.step(step) for step in steps]
     env.close()

@@ -28,6 +28,7 @@ def test_two_rounds_on_a_functions_scores_alone_raise_accuracy(toy, tmp_path):
         "orm": None,
         "given": {"prm": lambda problem, steps: user_code.seven(problem, steps)},
         "verify": short | {"n": 4},
+        "ignore_audit": True,  # Four validation problems cannot show that the scorer beats chance.
         "rounds": 2,
         "ppo": {
             "iterations": 7,

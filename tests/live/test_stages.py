@@ -14,6 +14,7 @@ from mshep_rl.generation import sample_solutions
 from mshep_rl.models import load_config, load_tokenizer
 from mshep_rl.pipeline import candidates, runner
 from mshep_rl.pipeline.budget import budget, choose_prompts
+from mshep_rl.pipeline.fingerprints import settings_of
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.results import Run, collect
@@ -57,7 +58,8 @@ def test_a_full_size_recipe_up_to_ppo(name, inputs, tmp_path):
 
 def test_further_test_sets_get_their_own_figures_and_change_no_other_stage(inputs, tmp_path):
     recipe = tiny("mistral-7b-gsm8k-transfer", inputs)
-    assert plan(recipe)[:-3] == plan(tiny("mistral-7b-gsm8k", inputs))
+    data, *others = plan(tiny("mistral-7b-gsm8k", inputs))
+    assert settings_of(plan(recipe)[0], tmp_path) == settings_of(data, tmp_path) and plan(recipe)[1:-3] == others
     reports = run_stages(recipe, tmp_path)
     results = collect({name: {"report": own, "seconds": 0, "warnings": []} for name, own in reports.items()}, recipe)
     tests = Run(**results, folder=tmp_path).tests
@@ -93,6 +95,7 @@ def test_two_rounds_of_search_fine_tuning_and_relabelling(tmp_path):
 
 def test_further_models_complete_prefixes_and_start_a_prm_that_is_retrained(tmp_path):
     keys = "models.small.model=lab:small models.new.unseen=true reward_base=small label.completer=new"
+    keys += " label.adaptive.skip_unsolved=false"
     recipe = load_recipe("lab", [*TINY.split(), *keys.split(), "orm=null", "retrain=true", "trial=true"])
     reports = run_stages(recipe, tmp_path)
     assert (reports["sft"]["examples"], reports["sft_new"]["examples"]) == (400, 400 - 8)
@@ -103,6 +106,11 @@ def test_further_models_complete_prefixes_and_start_a_prm_that_is_retrained(tmp_
     assert candidates[0].step_scores != pytest.approx(first.step_scores, abs=1e-5)
     results = collect({name: {"report": own, "seconds": 0, "warnings": []} for name, own in reports.items()}, recipe)
     assert Run(**results, folder=tmp_path).retrained.labeling.steps == reports["label_2"]["steps"]
+
+
+def test_a_model_that_solves_nothing_stops_at_labelling_with_the_cause(inputs, tmp_path):
+    with pytest.raises(MshepError, match=r"were never solved.*skip_unsolved=false"):
+        run_stages(tiny("qwen3-0.6b-gsm8k", inputs, "label.adaptive.skip_unsolved=true", "sft=null"), tmp_path)
 
 
 def test_a_model_that_must_not_see_the_labelled_problems_sees_no_rephrasing_of_them(inputs, tmp_path):

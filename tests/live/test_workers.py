@@ -31,7 +31,8 @@ def command(toy, tmp_path_factory):
     ]
     write_jsonl(folder / "in.jsonl", rows)
     (folder / "task.yaml").write_text("chat: true\nprompt: '{problem}'")
-    return f"label {toy}/policy {folder}/in.jsonl n=2 max_new_tokens=24 batch_size=1 --task {folder}/task.yaml --json"
+    keys = "strategy=exact share=true n=2 max_new_tokens=24 batch_size=1"
+    return f"label {toy}/policy {folder}/in.jsonl {keys} --task {folder}/task.yaml --json"
 
 
 @pytest.fixture(scope="module")

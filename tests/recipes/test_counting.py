@@ -13,6 +13,7 @@ sample.problems=4 sample.max_new_tokens=8 label.n=2 label.max_new_tokens=8 prm.z
 verify.max_new_tokens=8 ppo.iterations=2 ppo.flags.rollout.max_new_tokens=8 ppo.flags.actor.adam.lr=1e-2
 ppo.flags.rollout.batch_size=2 ppo.flags.train.batch_size=8 ppo.flags.train.micro_batch_size=8
 ppo.flags.rollout.micro_batch_size=8 evaluate.max_new_tokens=8
+label.adaptive.skip_unsolved=false ignore_audit=true ppo.shaping.terminal.no_answer=-1
 ppo.shaping.advantage.whiten=none"""  # Every response is cut off, and whitening would turn their equal rewards into 0.
 
 

@@ -1,7 +1,7 @@
 """Labels the steps of the sampled solutions."""
 
 from mshep_rl.data import iter_problems, iter_solutions
-from mshep_rl.errors import ConfigError
+from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.footprint import Footprint
 from mshep_rl.generation.generators import Generators
 from mshep_rl.labeling.nli import entailment_class
@@ -90,4 +90,11 @@ class LabelStage(GeneratingStage):
         solutions = iter_solutions(job.locate(self.solutions))
         if self.references:
             solutions = with_worked_solutions(solutions, job.problems(self.references))
-        return LabelFigures(**label_to_file(generators, solutions, self.label, self.own_seed, job.out / LABELS))
+        figures = label_to_file(generators, solutions, self.label, self.own_seed, job.out / LABELS)
+        if figures["dropped_solutions"] == figures["solutions"]:
+            raise DataError(
+                f"all {figures['solutions']} solutions were left out, so a PRM has nothing to learn from. Of their "
+                f"{figures['problems']} problems, {figures['unsolved_problems']} were never solved. Use a stronger "
+                "model or easier problems, or keep those with label.adaptive.skip_unsolved=false"
+            )
+        return LabelFigures(**figures)
