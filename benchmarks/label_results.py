@@ -18,7 +18,7 @@ from mshep_rl.data.files import follow_jsonl
 Row = dict[str, Any]
 
 RESULTS_FILE = "results.jsonl"
-PLOTTED = ("paper", "exact", "fast", "adaptive", "implicit")
+PLOTTED = ("paper", "exact-shared", "fast", "adaptive", "implicit")
 
 
 def read_results(folder: Path) -> list[Row]:

@@ -27,7 +27,7 @@ ARMS: dict[str, dict[str, Any]] = {
     "fast, all right ones checked": {"strategy": "fast", "check_share": 1},
     "adaptive": {"strategy": "adaptive", "adaptive": _ALL},
     "adaptive, error rate 0.1": {"strategy": "adaptive", "adaptive": _ALL | {"error_rate": 0.1}},
-    "adaptive, 4 draws": {"strategy": "adaptive", "adaptive": _ALL | {"draws": 4}},
+    "the same, 4 draws": {"strategy": "adaptive", "adaptive": _ALL | {"error_rate": 0.1, "draws": 4}},
 }
 
 
