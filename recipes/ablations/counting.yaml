@@ -14,7 +14,7 @@ arms:
   oracle_ppo: {ppo.oracle: true, evaluate.sft: false}
   outcome_rloo:
     evaluate.sft: false
-    ppo.flags.actor.adam.lr: 1e-5
+    ppo.flags.actor.adam.lr: 2e-5  # Better than 1e-5 on the validation problems.
     ppo.shaping:
       terminal: {outcome_weight: 1.0}
       kl: {placement: none}

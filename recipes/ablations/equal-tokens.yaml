@@ -1,6 +1,6 @@
 # What if the tokens of the PRM's labels went into more rollouts on the outcome alone? Compare it with the ablation `blame`.
 recipe: lab-long
-seeds: [10, 11, 12]
+seeds: [10, 11]
 draws: 1
 shared: {orm: null, ppo.validation_problems: 0, evaluate.sft: false}
 arms:
