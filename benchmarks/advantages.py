@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from mshep_rl.cli.console import print_table
-from mshep_rl.ppo import cpu
+from mshep_rl.ppo.openrlhf import cpu
 from mshep_rl.shaping import Facts, advantages, load_shaping, pay
 from mshep_rl.shaping.settings import Clock
 

@@ -11,8 +11,8 @@ import typer
 
 from mshep_rl.cli.console import print_table
 from mshep_rl.data import read_solutions, write_records
+from mshep_rl.evaluation.intervals import paired
 from mshep_rl.generation import Sampling, load_generator, sample_solutions
-from mshep_rl.intervals import paired
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.records import Problem
 

@@ -16,12 +16,11 @@ import torch
 import typer
 from torch.nn.utils.rnn import pad_sequence
 
-from mshep_rl import packing
 from mshep_rl.cli.console import print_table
 from mshep_rl.data import read_problems, read_solutions
 from mshep_rl.generation import Engine, Generator, load_generator, sample_solutions
 from mshep_rl.labeling import label_solutions
-from mshep_rl.models import CpuDtype, load_model, prompt_ids, text_ids
+from mshep_rl.models import CpuDtype, load_model, packing, prompt_ids, text_ids
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.records import by_problem
 from mshep_rl.scoring.model import RewardModel

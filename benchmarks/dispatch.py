@@ -16,8 +16,10 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from mshep_rl.cli.console import print_table, reported
 from mshep_rl.models import load_tokenizer
-from mshep_rl.ppo import checks, cluster, cpu
+from mshep_rl.ppo import cluster
+from mshep_rl.ppo.checks import launch as checks
 from mshep_rl.ppo.flags import read_flags
+from mshep_rl.ppo.openrlhf import cpu
 
 
 def _seconds(sampler: Any, prompts: int) -> float:
@@ -44,7 +46,7 @@ def main(tokenizer_name: str, prompts: int = 256, rounds: int = 3) -> None:
             from openrlhf.trainer.ray import create_vllm_engines
             from openrlhf.utils import get_tokenizer
 
-            from mshep_rl.ppo.sampler import StepSamplesGenerator
+            from mshep_rl.ppo.openrlhf.sampler import StepSamplesGenerator
 
             engines = create_vllm_engines(1, 1, model, 0, False, False, True, 64)
             stock = SamplesGenerator(SimpleNamespace(args=args), None, None, get_tokenizer(model, None), engines)

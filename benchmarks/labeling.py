@@ -18,6 +18,7 @@ from benchmarks.label_arms import ARMS, Arm
 from benchmarks.label_results import print_results, read_results, write_results
 from mshep_rl import lab
 from mshep_rl.data import read_problems, read_solutions
+from mshep_rl.evaluation import pools_of, verify
 from mshep_rl.generation.generators import Generators
 from mshep_rl.generation.to_file import Sample, sample_to_file
 from mshep_rl.labeling import Labeling, Ledger, label_solutions
@@ -29,7 +30,6 @@ from mshep_rl.records import Solution, by_problem
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.model import RewardModel
 from mshep_rl.training.reward_model import train_reward_model
-from mshep_rl.verification import pools_of, verify
 
 
 class Draw:

@@ -13,8 +13,8 @@ from openrlhf.utils.agent import SingleTurnAgentExecutor
 
 from mshep_rl.config import shipped
 from mshep_rl.data import write_json
-from mshep_rl.ppo import trainer
 from mshep_rl.ppo.agent import StepAgentExecutor
+from mshep_rl.ppo.openrlhf import trainer
 from mshep_rl.ppo.rollout import Assignment, RolloutSettings
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.scorer import Item

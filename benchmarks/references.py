@@ -11,9 +11,9 @@ import typer
 
 from mshep_rl.cli.console import print_table
 from mshep_rl.data import read_problems, read_solutions
+from mshep_rl.evaluation.first_errors import first_error
 from mshep_rl.labeling import Labeling, label_solutions
 from mshep_rl.labeling.references import with_worked_solutions
-from mshep_rl.verification.first_errors import first_error
 
 
 def main(method: str, processbench: Path, gsm8k: Path, every: int = 1) -> None:

@@ -10,12 +10,12 @@ import numpy as np
 
 from mshep_rl.cli.console import print_table
 from mshep_rl.data import read_problems
+from mshep_rl.evaluation import accuracy, accuracy_against_n, pools_of
+from mshep_rl.evaluation.search import Search, beam_search
 from mshep_rl.generation import Request, Sampling, load_generator, seed_for
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.records import Solution
 from mshep_rl.scoring.model import RewardModel
-from mshep_rl.verification import accuracy, accuracy_against_n, pools_of
-from mshep_rl.verification.search import Search, beam_search
 
 WIDTHS = ((1, 2), (1, 4), (2, 4), (4, 4))
 MOST_CANDIDATES = 32

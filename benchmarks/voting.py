@@ -14,9 +14,9 @@ import typer
 
 from mshep_rl.cli.console import print_table
 from mshep_rl.data import Reading, iter_solutions
+from mshep_rl.evaluation.grouping import MathsVotes
 from mshep_rl.grading import extract_answer, judge
 from mshep_rl.records import by_problem
-from mshep_rl.verification.grouping import MathsVotes
 
 Pools = list[list[str | None]]
 

@@ -1,4 +1,4 @@
-# Counting things of one kind, in English, made on the spot. See docs/counting.md.
+# Counting things of one kind, in English, made on the spot. See docs/method.md.
 train: lab:counting:train
 validation: lab:counting:validation
 test: lab:counting:test

@@ -1,4 +1,4 @@
-# Chains of arithmetic modulo 100, made on the spot. See docs/lab.md.
+# Chains of arithmetic modulo 100, made on the spot. See docs/method.md.
 train: lab:train
 validation: lab:validation
 test: lab:test

@@ -10,15 +10,16 @@ from typing import Any, Literal
 from jinja2 import TemplateError
 from pydantic import field_validator, model_validator
 
-from mshep_rl import config, user_code
+from mshep_rl import config
+from mshep_rl.config import user_code
+from mshep_rl.config.escapes import eaten_backslash
 from mshep_rl.errors import ConfigError
-from mshep_rl.escapes import eaten_backslash
 from mshep_rl.grading import AnswerForm, Verdict, extract_answer, judge
 from mshep_rl.grading.checker import run_checker, stated_answer
 from mshep_rl.records import Problem
 from mshep_rl.steps import StepRule, split_steps
 from mshep_rl.steps.rules import is_function_rule, parse_rule
-from mshep_rl.thinking import OPENING, after_thinking, ends_by_opening
+from mshep_rl.steps.thinking import OPENING, after_thinking, ends_by_opening
 
 logger = logging.getLogger(__name__)
 

@@ -2,9 +2,9 @@
 
 import sys
 
-from mshep_rl import credentials
 from mshep_rl.cli.console import reported
 from mshep_rl.ppo.launcher import launch
+from mshep_rl.runtime import credentials
 
 if __name__ == "__main__":
     with reported():

@@ -1,4 +1,4 @@
-# The paper's main experiment, with two test sets from other distributions. It has not been run at full size: see docs/paper.md.
+# The paper's main experiment, with two test sets from other distributions. It has not been run at full size: see docs/recipes.md.
 extends: mistral-7b-gsm8k
 tests:  # Ours. The paper's Hungarian exam has no public answer key.
   svamp: hub:ChilleD/SVAMP:test

@@ -1,5 +1,5 @@
 # The whole method with a current small model, for one GPU of 40 GB or more. Every value is ours unless marked.
-# It has not been run at full size, so no value has been tuned: see docs/paper.md.
+# It has not been run at full size, so no value has been tuned: see docs/recipes.md.
 task:  # GSM8K's own form of solution. A base model needs no chat template.
   train: hub:openai/gsm8k:main:train
   test: hub:openai/gsm8k:main:test

@@ -1,4 +1,4 @@
-# The whole method on a pretrained model, with errors of its own, on two CPU cores. See docs/counting.md.
+# The whole method on a pretrained model, with errors of its own, on two CPU cores. See docs/method.md.
 # Every value is ours unless marked, and was chosen on the validation problems.
 note: >
   The PRM learns from rollouts alone. The task is made up, and each of its steps has one right wording,

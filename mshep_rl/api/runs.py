@@ -6,11 +6,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mshep_rl import config, user_code
-from mshep_rl.display import shown
+from mshep_rl import config
+from mshep_rl.config import user_code
 from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.results import Run, load_run
+from mshep_rl.runtime.display import shown
 
 FUNCTIONS_FOLDER = ".functions"
 

@@ -6,12 +6,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from mshep_rl import config, progress
-from mshep_rl.atomic import locked
+from mshep_rl import config
 from mshep_rl.data import Reading, read_problems, read_solutions
 from mshep_rl.data.formats import Want, to_records
-from mshep_rl.display import shown
 from mshep_rl.errors import ConfigError, DataError
+from mshep_rl.evaluation import pools_of
+from mshep_rl.evaluation.metrics import with_weights
 from mshep_rl.generation import Engine, deduplicate, load_generator, sample_solutions, seed_for
 from mshep_rl.generation.generators import Generators
 from mshep_rl.generation.to_file import Sample
@@ -21,6 +21,9 @@ from mshep_rl.labeling.models import load_models
 from mshep_rl.labeling.settings import Label
 from mshep_rl.labeling.to_file import check_before_the_cost, with_references
 from mshep_rl.records import Problem, Solution, by_problem, distinct
+from mshep_rl.runtime import progress
+from mshep_rl.runtime.atomic import locked
+from mshep_rl.runtime.display import shown
 from mshep_rl.scoring.card import Description, Kind
 from mshep_rl.scoring.loading import ScorerSource, load_scorer
 from mshep_rl.scoring.windows import for_task
@@ -28,8 +31,6 @@ from mshep_rl.shaping.pooling import Pooling
 from mshep_rl.tasks import Task, TaskSource, load_task
 from mshep_rl.training import OrmTraining, PrmTraining
 from mshep_rl.training.checkpoints import check_new_or_unfinished
-from mshep_rl.verification import pools_of
-from mshep_rl.verification.metrics import with_weights
 
 Rows = str | Path | Iterable[Problem | Mapping[str, Any]]
 """A source such as a file, or records, or dicts in any format that the readers know."""

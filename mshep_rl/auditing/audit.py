@@ -13,6 +13,9 @@ from mshep_rl.auditing.quality import Judged, paired, quality
 from mshep_rl.auditing.ranking import ranking
 from mshep_rl.auditing.verdict import verdict
 from mshep_rl.errors import DataError
+from mshep_rl.evaluation import pools_of, verify
+from mshep_rl.evaluation.facts import facts_of
+from mshep_rl.evaluation.metrics import graded, with_weights
 from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.loading import score_kind
@@ -22,9 +25,6 @@ from mshep_rl.shaping.advantages import discounted_returns
 from mshep_rl.shaping.baselines import joined, with_baseline
 from mshep_rl.shaping.pooling import Pooling, pooling_of
 from mshep_rl.tasks import Task
-from mshep_rl.verification import pools_of, verify
-from mshep_rl.verification.facts import facts_of
-from mshep_rl.verification.metrics import graded, with_weights
 
 EDITED = 300
 
@@ -40,7 +40,7 @@ def audit(
     keep_scores: bool = False,
     pooling: Pooling | None = None,
 ) -> dict[str, Any]:
-    """Returns the figures that docs/audit.md describes. With no `shaping`, only the PRM is judged.
+    """Returns the figures that docs/rewards.md describes. With no `shaping`, only the PRM is judged.
 
     Scorers replace the stored scores, unless `keep_scores` says that those came from them. `pooling` ranks solutions
     where there is no `prm` to say how. None is the pooling that their scorer recorded.

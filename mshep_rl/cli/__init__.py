@@ -7,8 +7,8 @@ import typer
 from typer.core import TyperGroup
 from typer.main import get_command
 
-from mshep_rl.credentials import redact
 from mshep_rl.errors import printable
+from mshep_rl.runtime.credentials import redact
 
 COMMANDS = {
     "run": ("run:run", "Run a recipe's stages, from data to PPO."),

@@ -14,11 +14,11 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from mshep_rl.atomic import reserved
-from mshep_rl.credentials import redact, redacted
-from mshep_rl.display import shown
 from mshep_rl.errors import MshepError, printable
-from mshep_rl.processes import interrupt_on_termination
+from mshep_rl.runtime.atomic import reserved
+from mshep_rl.runtime.credentials import redact, redacted
+from mshep_rl.runtime.display import shown
+from mshep_rl.runtime.processes import interrupt_on_termination
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the table.")]
 

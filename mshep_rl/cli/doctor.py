@@ -4,10 +4,11 @@ import json
 import platform
 import shutil
 
-from mshep_rl import config, cuda_tools
+from mshep_rl import config
 from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.errors import ConfigError
-from mshep_rl.libraries import LIBRARIES, install_line, versions
+from mshep_rl.runtime import cuda_tools
+from mshep_rl.runtime.libraries import LIBRARIES, install_line, versions
 
 _FOLDERS = ("recipes", "recipes/ablations", "recipes/shaping", "envs", "reward_models")
 
@@ -26,7 +27,8 @@ def doctor(as_json: AsJson = False) -> None:
 
     Example: mshep doctor
     """
-    from mshep_rl.ppo import checks, upstream
+    from mshep_rl.ppo.checks import launch as checks
+    from mshep_rl.ppo.openrlhf import upstream
 
     gpus, mends = cuda_tools.gpu_count(), {}
     found: dict[str, str | None] = {

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-from mshep_rl import progress
 from mshep_rl.cli.arguments import (
     ModelName,
     Problems,
@@ -23,17 +22,18 @@ from mshep_rl.data import read_problems, write_records
 from mshep_rl.data.held_out import to_test
 from mshep_rl.data.readers import Reader
 from mshep_rl.errors import ConfigError
+from mshep_rl.evaluation import accuracy
+from mshep_rl.evaluation.first_errors import processbench_f1
+from mshep_rl.evaluation.intervals import wilson
+from mshep_rl.evaluation.search import Search, beam_search
 from mshep_rl.generation import Engine, Sampling, load_generator, sample_solutions
-from mshep_rl.intervals import wilson
 from mshep_rl.pipeline.recipe import Greedy
 from mshep_rl.records import Problem, Solution
+from mshep_rl.runtime import progress
 from mshep_rl.scoring.loading import describe_scorer, load_scorer
 from mshep_rl.scoring.windows import for_task
 from mshep_rl.steps.rules import refuse_looking_ahead
 from mshep_rl.tasks import load_task
-from mshep_rl.verification import accuracy
-from mshep_rl.verification.first_errors import processbench_f1
-from mshep_rl.verification.search import Search, beam_search
 
 Answers = Annotated[Path | None, typer.Option(help="A JSON Lines file for the solutions.")]
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mshep_rl import credentials
 from mshep_rl.cli.console import AsJson, describe_size, print_table, print_text
+from mshep_rl.runtime import credentials
 
 if TYPE_CHECKING:
     from mshep_rl.pipeline.runner import StageState

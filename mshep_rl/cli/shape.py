@@ -13,10 +13,10 @@ from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import Reading, read_solutions
 from mshep_rl.errors import ConfigError, DataError, RewardError, printable
+from mshep_rl.evaluation.facts import facts_of
 from mshep_rl.shaping import Facts, Payment, Resolved, advantages, baselines, load_shaping, pay, resolve
 from mshep_rl.shaping.settings import GROUP_ESTIMATORS
 from mshep_rl.tasks import Task, load_task
-from mshep_rl.verification.facts import facts_of
 
 logger = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ from typing import Annotated
 import typer
 
 from mshep_rl import config
-from mshep_rl.atomic import locked
 from mshep_rl.cli.arguments import ModelName, Settings, Solutions, settings_from
 from mshep_rl.cli.console import AsJson, print_figures
 from mshep_rl.cli.reading import ColumnFlags, Neutral, NeutralFlag, reading_from
 from mshep_rl.data import iter_solutions
-from mshep_rl.processes import is_first_rank
+from mshep_rl.runtime.atomic import locked
+from mshep_rl.runtime.processes import is_first_rank
 from mshep_rl.tasks import load_task
 from mshep_rl.training import OrmTraining, PrmTraining
 from mshep_rl.training.checkpoints import check_new_or_unfinished

@@ -9,17 +9,17 @@ from typing import Annotated, Any
 import typer
 
 from mshep_rl import records
-from mshep_rl.atomic import atomic_write
 from mshep_rl.cli.arguments import Kind, Solutions, check_records_file
 from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import read_solutions, write_records
 from mshep_rl.data.convert import check_out_file
 from mshep_rl.errors import ConfigError, DataError
+from mshep_rl.evaluation import Pool, Verifier, accuracy_against_n, pools_of
+from mshep_rl.evaluation.metrics import with_weights
 from mshep_rl.records import Solution, by_problem
+from mshep_rl.runtime.atomic import atomic_write
 from mshep_rl.tasks import Task, load_task
-from mshep_rl.verification import Pool, Verifier, accuracy_against_n, pools_of
-from mshep_rl.verification.metrics import with_weights
 
 logger = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ def verify(
         headline = {method.value: curve[-1][_verifier(method, kinds)] for method in Method if kinds}
         figures = curve[-1] | headline | {"problems": len(graded), "against_n": curve}
         if plot:
-            from mshep_rl.verification.plot import plot_against_n
+            from mshep_rl.evaluation.plot import plot_against_n
 
             with atomic_write(plot) as partial:
                 plot_against_n(curve).savefig(partial, format=plot.suffix[1:].lower(), dpi=150)

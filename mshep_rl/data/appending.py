@@ -13,12 +13,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from mshep_rl import credentials
-from mshep_rl.atomic import beside, locked
 from mshep_rl.config import changes
 from mshep_rl.data.files import json_line
 from mshep_rl.errors import ConfigError
 from mshep_rl.records import Problem
+from mshep_rl.runtime import credentials
+from mshep_rl.runtime.atomic import beside, locked
 
 FORMAT_VERSION = 1
 SYNC_INTERVAL_S = 1.0

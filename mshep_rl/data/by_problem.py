@@ -8,9 +8,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Protocol
 
-from mshep_rl import progress
 from mshep_rl.data.appending import appending
 from mshep_rl.records import Solution
+from mshep_rl.runtime import progress
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from mshep_rl.atomic import atomic_write
 from mshep_rl.data import exports
 from mshep_rl.data.files import json_line
 from mshep_rl.data.options import Reading
@@ -20,6 +19,7 @@ from mshep_rl.data.shards import files_under
 from mshep_rl.data.sources import local_file
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.records import Problem, Solution
+from mshep_rl.runtime.atomic import atomic_write
 from mshep_rl.tasks import Task
 
 Target = Literal["records", "math-shepherd", "trl", "openrlhf"]

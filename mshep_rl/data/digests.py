@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from mshep_rl.atomic import atomic_write
 from mshep_rl.errors import ConfigError
+from mshep_rl.runtime.atomic import atomic_write
 
 REMEMBERED_BYTES = 2**26
 """The digest of a larger file is kept in the user's cache, so that a resumed run does not read all weights again."""

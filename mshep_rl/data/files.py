@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from mshep_rl.atomic import atomic_write
 from mshep_rl.records import Problem
+from mshep_rl.runtime.atomic import atomic_write
 
 # A Parquet column may hold dates, decimals or bytes, for which JSON has only text.
 _ENCODER = json.JSONEncoder(ensure_ascii=False, default=lambda value: to_jsonable_python(value, bytes_mode="base64"))

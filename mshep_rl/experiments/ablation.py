@@ -10,8 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from mshep_rl import config, credentials, cuda_tools
-from mshep_rl.atomic import locked
+from mshep_rl import config
 from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError, MshepError
 from mshep_rl.experiments.comparison import compare
@@ -20,6 +19,8 @@ from mshep_rl.pipeline.plan import plan, until, worth_running
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.runner import StageState
+from mshep_rl.runtime import credentials, cuda_tools
+from mshep_rl.runtime.atomic import locked
 
 logger = logging.getLogger(__name__)
 

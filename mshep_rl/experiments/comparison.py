@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from mshep_rl.intervals import over_seeds
+from mshep_rl.evaluation.intervals import over_seeds
 
 WINDOW = 3
 """Iterations whose mean accuracy must reach the target, since one batch is noisy."""

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from mshep_rl.evaluation.intervals import over_seeds
 from mshep_rl.experiments.cells import Table, with_interval
-from mshep_rl.intervals import over_seeds
 
 
 def margins_table(results: dict[str, Any]) -> Table:

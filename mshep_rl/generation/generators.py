@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mshep_rl import user_code
+from mshep_rl.config import user_code
 from mshep_rl.data.by_problem import AddProgress, ProblemResult
 from mshep_rl.data.digests import model_digest
 from mshep_rl.errors import ConfigError

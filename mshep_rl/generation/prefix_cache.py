@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from mshep_rl.packing import Row, packed_inputs
+from mshep_rl.models.packing import Row, packed_inputs
 
 
 class Draw(NamedTuple):

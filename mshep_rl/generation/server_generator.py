@@ -12,13 +12,13 @@ from typing import Any
 
 import httpx
 
-from mshep_rl import time_limit
 from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.generation.engine import Engine
 from mshep_rl.generation.interface import Advance, Completion, Request, Sampling
 from mshep_rl.generation.prompts import request_ids
 from mshep_rl.models import load_tokenizer
-from mshep_rl.retries import ServerTooSlow, ServerUnavailable, post_with_retries
+from mshep_rl.runtime import time_limit
+from mshep_rl.runtime.retries import ServerTooSlow, ServerUnavailable, post_with_retries
 from mshep_rl.tasks import Task
 
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|max(?:imum)?[ _]model[ _]len", re.IGNORECASE)

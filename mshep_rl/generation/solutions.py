@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from mshep_rl import progress
 from mshep_rl.errors import DataError
 from mshep_rl.generation.interface import Advance, Generator, Request, Sampling, seed_for
 from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.records import OF_ONE_SOLUTION, Problem, Solution, cut_into
+from mshep_rl.runtime import progress
 from mshep_rl.tasks import Task
 
 

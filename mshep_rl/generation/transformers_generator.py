@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from mshep_rl import time_limit
 from mshep_rl.generation.decoding import stop_ids
 from mshep_rl.generation.interface import PREFIX_CACHE_GIB, Advance, Completion, Request, Sampling
 from mshep_rl.generation.prompts import Stops, fitting, request_ids
 from mshep_rl.generation.tree_decoding import decoder_for, uses_tree
 from mshep_rl.models import CpuDtype, context_length, load_model
+from mshep_rl.runtime import time_limit
 from mshep_rl.tasks import Task
 
 

@@ -17,7 +17,7 @@ import torch
 from mshep_rl.generation.decoding import Decoded, decode_all, tempered_log_probs, uniform_draws
 from mshep_rl.generation.interface import Advance, Sampling
 from mshep_rl.generation.prefix_cache import Draw, Node, Path, PrefixCache
-from mshep_rl.packing import can_pack
+from mshep_rl.models.packing import can_pack
 
 ROLLOUTS_A_ROW = 8
 """At most this many rollouts run for each row of the batch. Those that share a row now will soon part."""

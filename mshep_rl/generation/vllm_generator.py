@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mshep_rl import time_limit
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation.interface import Advance, Completion, Request, Sampling
 from mshep_rl.generation.prompts import Stops, fitting, request_ids
 from mshep_rl.models import check_weights, load_tokenizer
+from mshep_rl.runtime import time_limit
 from mshep_rl.tasks import Task
 
 VARIABLES = {

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout
 from typing import Any, TypeVar
 
-from mshep_rl.cluster import ray_session
 from mshep_rl.errors import ConfigError
+from mshep_rl.runtime.cluster import ray_session
 
 RESTARTS = 3
 """Of each worker. One that dies more often would most likely do so for ever, as when it runs out of memory."""

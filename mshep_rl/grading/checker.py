@@ -2,11 +2,12 @@
 
 import re
 
-from mshep_rl import time_limit, user_code
+from mshep_rl.config import user_code
 from mshep_rl.grading.compare import Verdict
 from mshep_rl.grading.extract import AnswerForm, boxes, extract_answer
 from mshep_rl.records import OF_ONE_SOLUTION, Problem
-from mshep_rl.thinking import ANSWER_TAGS, after_thinking
+from mshep_rl.runtime import time_limit
+from mshep_rl.steps.thinking import ANSWER_TAGS, after_thinking
 
 _MARKER = re.compile(r"\banswer(?: is\b:?|:)|####", re.IGNORECASE)
 

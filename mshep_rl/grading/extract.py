@@ -8,7 +8,7 @@ from mshep_rl.grading import prose
 from mshep_rl.grading.compare import converts, is_empty, plainly_same
 from mshep_rl.grading.notation import OR, normalise
 from mshep_rl.grading.units import quantity
-from mshep_rl.thinking import ANSWER_TAGS, NEXT_QUESTION, after_thinking
+from mshep_rl.steps.thinking import ANSWER_TAGS, NEXT_QUESTION, after_thinking
 
 AnswerForm = Literal["any", "marked", "boxed", "answer_is", "hashes", "a_colon", "bold", "closing"]
 """`marked` is any of the four after it. `any` falls back on the last two, which need no mark."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from mshep_rl import time_limit, user_code
+from mshep_rl.config import user_code
 from mshep_rl.errors import DataError
 from mshep_rl.labeling.built_in import BUILT_IN
 from mshep_rl.labeling.ledger import Ledger
@@ -15,6 +15,7 @@ from mshep_rl.labeling.rest_mcts import value_targets
 from mshep_rl.labeling.rule import by_results
 from mshep_rl.labeling.settings import Labeling
 from mshep_rl.records import Solution
+from mshep_rl.runtime import time_limit
 
 Fields = dict[str, Any]
 Steps = Sequence[Sequence[str]]

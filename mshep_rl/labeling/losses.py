@@ -2,8 +2,8 @@
 
 import logging
 
+from mshep_rl.evaluation.intervals import wilson
 from mshep_rl.grading import warn_of_timeouts
-from mshep_rl.intervals import wilson
 from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.labeling.settings import MONTE_CARLO, Label, Labeling
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from mshep_rl import user_code
+from mshep_rl.config import user_code
 from mshep_rl.data.digests import model_digest
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Engine, Generator, load_generator

@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from mshep_rl import user_code
-from mshep_rl.config import MOST_SAMPLES, Config, SampleCount, added_key, suggest
+from mshep_rl.config import MOST_SAMPLES, Config, SampleCount, added_key, suggest, user_code
 from mshep_rl.generation import Engine, Sampling
 from mshep_rl.labeling.built_in import BUILT_IN
 from mshep_rl.labeling.judge import Judging

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from mshep_rl.data.by_problem import AddProgress, ProblemResult, write_by_problem
+from mshep_rl.evaluation.search import Search, search_paths
 from mshep_rl.generation import Generator, Sampling, sample_solutions
 from mshep_rl.generation.generators import Generators, in_shards, run_sharded
 from mshep_rl.generation.interface import BATCHES_A_ROUND
@@ -25,7 +26,6 @@ from mshep_rl.scoring.loading import is_function, load_scorer
 from mshep_rl.scoring.scorer import LoadedScorer
 from mshep_rl.scoring.windows import for_task
 from mshep_rl.tasks import Task
-from mshep_rl.verification.search import Search, search_paths
 
 _FOLDER = ".candidates"
 _SCORED_AT_ONCE = 1024

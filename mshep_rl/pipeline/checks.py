@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from mshep_rl import credentials, cuda_tools
 from mshep_rl.data import local_file
 from mshep_rl.errors import Unreachable
-from mshep_rl.footprint import MOST_ON_A_CPU, Footprint
+from mshep_rl.models.footprint import MOST_ON_A_CPU, Footprint
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Stage
+from mshep_rl.runtime import credentials, cuda_tools
 
 
 def check_stages(stages: Sequence[Stage], preview: Preview, root: Path) -> None:

@@ -9,13 +9,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mshep_rl.atomic import beside
 from mshep_rl.data.digests import file_digest
 from mshep_rl.data.files import follow_lines
 from mshep_rl.pipeline.receipts import Receipt
 from mshep_rl.pipeline.stage import Stage
 from mshep_rl.pipeline.stages.evaluate import EvaluateStage
 from mshep_rl.pipeline.stages.verify import VerifyStage
+from mshep_rl.runtime.atomic import beside
 
 KEEP_EDITS = "keep-edits"
 """The user puts an empty file of this name in a stage's folder, to have its files taken as they now are."""

@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from mshep_rl import config, user_code
+from mshep_rl import config
+from mshep_rl.config import user_code
 from mshep_rl.data import local_file
 from mshep_rl.data.digests import file_digest
 from mshep_rl.data.shards import files_under

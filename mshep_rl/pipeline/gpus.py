@@ -2,8 +2,8 @@
 
 import os
 
-from mshep_rl import cuda_tools
 from mshep_rl.pipeline.stage import Stage
+from mshep_rl.runtime import cuda_tools
 
 
 class GpuPool:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from mshep_rl import config
+from mshep_rl.errors import refuse
 from mshep_rl.pipeline.budget import BUDGET_FLAGS
 from mshep_rl.pipeline.recipe import Ppo
 from mshep_rl.ppo.flags import DRY_RUN, make_parser
-from mshep_rl.refusals import refuse
 
 CHECKPOINTS_A_RUN = 10
 VALIDATION_PROMPTS = "validation-prompts.jsonl"

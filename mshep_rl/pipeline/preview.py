@@ -5,13 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.footprint import ModelSize
+from mshep_rl.errors import ConfigError, DataError, Refusals
 from mshep_rl.lab.sizes import WIDTHS
 from mshep_rl.models import check_weights, config_once_trained, context_length, load_config, load_tokenizer
+from mshep_rl.models.footprint import ModelSize
 from mshep_rl.pipeline.stage import Output, Source
 from mshep_rl.records import Problem
-from mshep_rl.refusals import Refusals
 from mshep_rl.scoring.card import refuse_as_policy
 
 LAB_MODEL = "lab"

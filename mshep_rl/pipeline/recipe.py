@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from mshep_rl import config
 from mshep_rl.errors import ConfigError
+from mshep_rl.evaluation.search import Search
 from mshep_rl.generation import Engine
 from mshep_rl.generation.to_file import Sample
 from mshep_rl.lab.sizes import WIDTHS
@@ -21,7 +22,6 @@ from mshep_rl.shaping.pooling import Pooling
 from mshep_rl.shaping.settings import ScoreKind
 from mshep_rl.tasks import Task
 from mshep_rl.training import OrmTraining, PrmTraining, Training
-from mshep_rl.verification.search import Search
 
 __all__ = ["Data", "Evaluate", "Given", "Greedy", "Ppo", "Recipe", "Verify", "load_recipe", "sources_of"]
 

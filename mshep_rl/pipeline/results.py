@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from mshep_rl import user_code
-from mshep_rl.credentials import redacted
+from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.figures import (
     AuditFigures,
@@ -26,6 +25,7 @@ from mshep_rl.pipeline.receipts import Receipt
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.run_folder import CONFIG_FILE, RESULTS_FILE
 from mshep_rl.pipeline.stage import Job
+from mshep_rl.runtime.credentials import redacted
 
 
 class Validation(Figures):

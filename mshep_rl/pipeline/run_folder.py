@@ -8,12 +8,9 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from mshep_rl import config, credentials
-from mshep_rl.atomic import locked
+from mshep_rl import config
 from mshep_rl.data import write_json, write_text
-from mshep_rl.disk import naming_a_full_disk
-from mshep_rl.errors import ConfigError
-from mshep_rl.libraries import versions
+from mshep_rl.errors import ConfigError, refuse
 from mshep_rl.pipeline import damage, version_1, worker
 from mshep_rl.pipeline.earlier_defaults import upgraded_settings
 from mshep_rl.pipeline.fingerprints import (
@@ -29,7 +26,10 @@ from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.receipts import RECEIPT_FILE, RECIPE_FILE, Receipt, read_receipt, result_files
 from mshep_rl.pipeline.recipe import Recipe
 from mshep_rl.pipeline.stage import TRIAL_FOLDER, Stage
-from mshep_rl.refusals import refuse
+from mshep_rl.runtime import credentials
+from mshep_rl.runtime.atomic import locked
+from mshep_rl.runtime.disk import naming_a_full_disk
+from mshep_rl.runtime.libraries import versions
 
 CONFIG_FILE, RESULTS_FILE, _MARK_FILE = "config.yaml", "results.json", ".fingerprint"
 

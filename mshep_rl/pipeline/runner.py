@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mshep_rl import cuda_tools, progress, user_code
+from mshep_rl.config import user_code
 from mshep_rl.data import write_json
 from mshep_rl.data.files import follow_jsonl
-from mshep_rl.disk import full_disk
 from mshep_rl.errors import RunError
-from mshep_rl.footprint import Footprint, warn_of_shortages
+from mshep_rl.models.footprint import Footprint, warn_of_shortages
 from mshep_rl.pipeline import checks, plan
 from mshep_rl.pipeline.fingerprints import check_inputs
 from mshep_rl.pipeline.gpus import GpuPool
@@ -26,7 +25,9 @@ from mshep_rl.pipeline.results import collect
 from mshep_rl.pipeline.run_folder import RESULTS_FILE, RunFolder
 from mshep_rl.pipeline.stage import Job, Stage
 from mshep_rl.pipeline.worker import EVENTS_FILE
-from mshep_rl.processes import log_tail, supervised, torchrun
+from mshep_rl.runtime import cuda_tools, progress
+from mshep_rl.runtime.disk import full_disk
+from mshep_rl.runtime.processes import log_tail, supervised, torchrun
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, model_validator
 
 from mshep_rl.config import Config
 from mshep_rl.data import read_problems
-from mshep_rl.footprint import Footprint
+from mshep_rl.models.footprint import Footprint
 from mshep_rl.records import Problem
 from mshep_rl.tasks import Task
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from mshep_rl import config, user_code
+from mshep_rl import config
+from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.recipe import Recipe
 from mshep_rl.pipeline.stage import TRIAL_FOLDER, Stage

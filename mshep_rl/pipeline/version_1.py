@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from mshep_rl import user_code
+from mshep_rl.config import user_code
 from mshep_rl.data import local_file
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.budget import budget

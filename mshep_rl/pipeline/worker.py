@@ -15,14 +15,15 @@ from typing import Any, TextIO
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from mshep_rl import credentials, user_code
+from mshep_rl.config import user_code
 from mshep_rl.data.files import follow_jsonl
 from mshep_rl.errors import MshepError
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.receipts import RECIPE_FILE
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.stage import Job, Stage
-from mshep_rl.processes import interrupt_on_termination, is_first_rank
+from mshep_rl.runtime import credentials
+from mshep_rl.runtime.processes import interrupt_on_termination, is_first_rank
 
 EVENTS_FILE = ".events.jsonl"
 

@@ -7,9 +7,9 @@ from importlib import util
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from mshep_rl.cluster import ray_session
 from mshep_rl.errors import ConfigError
-from mshep_rl.ppo.placement import check_fit
+from mshep_rl.ppo.checks.placement import check_fit
+from mshep_rl.runtime.cluster import ray_session
 
 # What stock `train` gives its workers when it starts Ray itself.
 _STOCK_VARIABLES = {"TOKENIZERS_PARALLELISM": "true", "NCCL_DEBUG": "WARN", "RAY_ENABLE_ZERO_COPY_TORCH_TENSORS": "1"}

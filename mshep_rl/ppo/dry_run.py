@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from mshep_rl.errors import ConfigError
-from mshep_rl.footprint import ModelSize, warn_of_shortages
 from mshep_rl.models import load_config
-from mshep_rl.ppo import batches, footprint, inputs, placement
+from mshep_rl.models.footprint import ModelSize, warn_of_shortages
+from mshep_rl.ppo import batches, footprint
+from mshep_rl.ppo.checks import inputs, placement
 
 
 def print_dry_run(flags: dict[str, Any], needed: dict[str, int], gpu: bool) -> None:

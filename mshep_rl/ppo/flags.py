@@ -6,13 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
-from mshep_rl import config, credentials
+from mshep_rl import config
 from mshep_rl.config import shipped
-from mshep_rl.errors import ConfigError
+from mshep_rl.errors import ConfigError, Refusals
 from mshep_rl.models import CpuDtype
-from mshep_rl.ppo import refusals, reward_func, upstream
+from mshep_rl.ppo import reward_func
+from mshep_rl.ppo.checks import flags as refusals
+from mshep_rl.ppo.openrlhf import upstream
 from mshep_rl.ppo.rollout import MONTE_CARLO, RolloutSettings
-from mshep_rl.refusals import Refusals
+from mshep_rl.runtime import credentials
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import RETRY_S, is_url
 from mshep_rl.scoring.loading import ORACLE, is_function

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mshep_rl.footprint import CUDA_CONTEXT, PROCESS, Footprint, ModelSize
+from mshep_rl.models.footprint import CUDA_CONTEXT, PROCESS, Footprint, ModelSize
 from mshep_rl.ppo.batches import gpus_of, models
 
 _PINNED_BYTES = 20

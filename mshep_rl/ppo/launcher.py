@@ -9,13 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mshep_rl import cuda_tools, permissions
-from mshep_rl.atomic import locked
-from mshep_rl.disk import naming_a_full_disk
-from mshep_rl.ppo import checkpoints, cluster, hidden_flags, reward_models, upstream
-from mshep_rl.ppo.checks import checked, prepare
+from mshep_rl.ppo import cluster, reward_models
+from mshep_rl.ppo.checks.launch import checked, prepare
 from mshep_rl.ppo.dry_run import print_dry_run
 from mshep_rl.ppo.flags import Plan, Rewards
+from mshep_rl.ppo.openrlhf import checkpoints, hidden_flags, upstream
+from mshep_rl.runtime import cuda_tools, permissions
+from mshep_rl.runtime.atomic import locked
+from mshep_rl.runtime.disk import naming_a_full_disk
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def launch(argv: Sequence[str], before_training: Callable[[], None] | None = Non
         stack.enter_context(cluster.connected(**options))
         served = stack.enter_context(reward_models.serving(plan.rewards)) if plan.rewards else None
         if not gpu:
-            from mshep_rl.ppo import cpu
+            from mshep_rl.ppo.openrlhf import cpu
 
             cpu.turn_on(args.ds.param_dtype)
         _install_batching(args, gpu)
@@ -62,7 +63,7 @@ def _can_repeat(args: Any, gpu: bool) -> bool:
 
 def _install_batching(args: Any, gpu: bool) -> None:
     """Makes OpenRLHF train on every rollout, whatever its rewards. The CPU adapter's strategy extends ours."""
-    from mshep_rl.ppo import ranks, sampler, strategy, whole_batches
+    from mshep_rl.ppo.openrlhf import ranks, sampler, strategy, whole_batches
 
     if gpu:
         strategy.install()
@@ -72,7 +73,7 @@ def _install_batching(args: Any, gpu: bool) -> None:
 
 
 def _install_step_rewards(args: Any) -> None:
-    from mshep_rl.ppo import trainer
+    from mshep_rl.ppo.openrlhf import trainer
 
     trainer.install()
     if args.ckpt.load_enable and not args.ds.use_universal_ckpt:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mshep_rl import time_limit, user_code
+from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError
+from mshep_rl.runtime import time_limit
 
 
 @dataclass(frozen=True)

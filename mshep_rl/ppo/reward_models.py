@@ -14,10 +14,9 @@ from urllib.parse import quote
 
 import httpx
 
-from mshep_rl import credentials
-from mshep_rl.errors import ConfigError
+from mshep_rl.errors import ConfigError, Refusals
 from mshep_rl.ppo.flags import Rewards, is_served_by_us
-from mshep_rl.refusals import Refusals
+from mshep_rl.runtime import credentials
 from mshep_rl.scoring.card import Description, Kind, load_card
 from mshep_rl.scoring.client import base_url, health, is_url, served_card, served_content, token_in_the_environment
 from mshep_rl.scoring.loading import check_files, describe_scorer, score_kind

@@ -11,9 +11,9 @@ from typing import Any
 
 import httpx
 
-from mshep_rl import time_limit
 from mshep_rl.errors import ConfigError, RewardError
-from mshep_rl.retries import ServerUnavailable, post_with_retries
+from mshep_rl.runtime import time_limit
+from mshep_rl.runtime.retries import ServerUnavailable, post_with_retries
 from mshep_rl.scoring.card import Card, Description, Kind
 from mshep_rl.scoring.scorer import Item, LoadedScorer, TooLong
 

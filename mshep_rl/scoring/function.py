@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from mshep_rl import time_limit, user_code
+from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError
+from mshep_rl.runtime import time_limit
 from mshep_rl.scoring.card import Description
 from mshep_rl.scoring.scorer import OF_A_FUNCTION, Item, LoadedScorer
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from mshep_rl.packing import inputs_to_read
+from mshep_rl.models.packing import inputs_to_read
 from mshep_rl.scoring.encoding import Encoded
 
 

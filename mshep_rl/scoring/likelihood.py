@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from mshep_rl.packing import logits_at
+from mshep_rl.models.packing import logits_at
 from mshep_rl.scoring.encoding import Encoded
 
 _MARGIN = 1e-6

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, get_args
 
-from mshep_rl import user_code
+from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import CpuDtype, check_weights, load_config, load_tokenizer
 from mshep_rl.scoring.card import Card, Description, Kind, load_card

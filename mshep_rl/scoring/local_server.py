@@ -12,7 +12,7 @@ import httpx
 
 from mshep_rl.errors import RunError
 from mshep_rl.models import CpuDtype
-from mshep_rl.processes import free_port, log_tail, supervised
+from mshep_rl.runtime.processes import free_port, log_tail, supervised
 from mshep_rl.scoring.client import TOKEN_VARIABLE
 
 logger = logging.getLogger(__name__)

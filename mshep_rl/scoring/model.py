@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 
-from mshep_rl import progress
 from mshep_rl.errors import RewardError
 from mshep_rl.models import CpuDtype, context_length, load_model
-from mshep_rl.packing import LONGEST_ROW, can_pack
+from mshep_rl.models.packing import LONGEST_ROW, can_pack
+from mshep_rl.runtime import progress
 from mshep_rl.scoring import beta, implicit, released_heads
 from mshep_rl.scoring.card import Card, load_card
 from mshep_rl.scoring.encoding import Encoded, Encoder

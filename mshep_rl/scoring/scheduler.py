@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from mshep_rl.errors import DataError, MshepError, RewardError
+from mshep_rl.runtime.time_limit import TimedOut
 from mshep_rl.scoring.scorer import Item, LoadedScorer
-from mshep_rl.time_limit import TimedOut
 
 ITEMS_A_TURN = 512
 """What a replica takes at once and sorts by length. More would pad less, and keep the first in line waiting longer."""

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from mshep_rl import progress
 from mshep_rl.data.digests import model_digest
 from mshep_rl.errors import DataError
 from mshep_rl.records import Solution
+from mshep_rl.runtime import progress
 from mshep_rl.scoring.card import Card, Description
 
 Item = tuple[str, Sequence[str]]

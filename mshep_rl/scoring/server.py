@@ -12,8 +12,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, G
 from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import ClientDisconnect
 
-from mshep_rl import time_limit
 from mshep_rl.errors import DataError, MshepError
+from mshep_rl.runtime import time_limit
 from mshep_rl.scoring import stock
 from mshep_rl.scoring.client import CONTENT_HEADER, TOO_LONG_HEADER
 from mshep_rl.scoring.gate import Gate, busy, unless

@@ -7,11 +7,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mshep_rl import progress, user_code
-from mshep_rl.atomic import beside, locked
+from mshep_rl.config import user_code
 from mshep_rl.data.appending import appending, can_resume, discard
 from mshep_rl.data.digests import model_digest
 from mshep_rl.records import Solution
+from mshep_rl.runtime import progress
+from mshep_rl.runtime.atomic import beside, locked
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.client import is_url
 from mshep_rl.scoring.loading import function_name

@@ -6,7 +6,8 @@ from typing import Any, Literal, get_args
 
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
-from mshep_rl import config, user_code
+from mshep_rl import config
+from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError
 from mshep_rl.shaping.transform import Needs
 from mshep_rl.shaping.transforms import BUILT_IN, Transform, UserTransform

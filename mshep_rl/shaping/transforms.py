@@ -17,8 +17,9 @@ from pydantic import (
     model_validator,
 )
 
-from mshep_rl import time_limit, user_code
+from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError
+from mshep_rl.runtime import time_limit
 from mshep_rl.shaping.blame import Blame
 from mshep_rl.shaping.pav import Pav
 from mshep_rl.shaping.pooling import solution_score

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mshep_rl import time_limit, user_code
+from mshep_rl.config import user_code
+from mshep_rl.runtime import time_limit
 from mshep_rl.shaping.advantages import Array, Mask, Rate
 
 

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from itertools import pairwise
 
-from mshep_rl.thinking import CLOSING
+from mshep_rl.steps.thinking import CLOSING
 
 _TURN = re.compile(
     r"[\s*]*(?:Wait|But|Hmm+|Alternatively|Actually|However|Hold on|Let me|Let['’]s"

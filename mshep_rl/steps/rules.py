@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator
 
-from mshep_rl import user_code
+from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError
 
 NAMED_RULES = ("line", "paragraph", "marker", "reasoning")

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from mshep_rl import time_limit, user_code
+from mshep_rl.config import user_code
 from mshep_rl.errors import DataError
+from mshep_rl.runtime import time_limit
 from mshep_rl.steps import merging
 from mshep_rl.steps.blocks import blocks
 from mshep_rl.steps.rules import NAMED_RULES, Rule, StepRule, check_rule, is_function_rule, parse_rule

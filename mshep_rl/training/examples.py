@@ -18,9 +18,9 @@ from itertools import count, islice
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
-from mshep_rl import progress
-from mshep_rl.disk import naming_a_full_disk
-from mshep_rl.processes import ranks
+from mshep_rl.runtime import progress
+from mshep_rl.runtime.disk import naming_a_full_disk
+from mshep_rl.runtime.processes import ranks
 
 Example = TypeVar("Example")
 Row = TypeVar("Row")

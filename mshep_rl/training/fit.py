@@ -11,13 +11,13 @@ from torch.utils.data import Subset
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments, set_seed
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from mshep_rl import progress
 from mshep_rl.data.digests import model_digest
-from mshep_rl.disk import naming_a_full_disk
 from mshep_rl.errors import DataError, RunError
 from mshep_rl.models import context_length, uses_bfloat16
-from mshep_rl.permissions import follow_umask
-from mshep_rl.processes import is_first_rank, ranks
+from mshep_rl.runtime import progress
+from mshep_rl.runtime.disk import naming_a_full_disk
+from mshep_rl.runtime.permissions import follow_umask
+from mshep_rl.runtime.processes import is_first_rank, ranks
 from mshep_rl.training.checkpoints import Checkpoints
 from mshep_rl.training.examples import Examples
 from mshep_rl.training.settings import Training

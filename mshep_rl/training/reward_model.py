@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from scipy.special import expit
 
-from mshep_rl.disk import naming_a_full_disk
 from mshep_rl.models import load_model
-from mshep_rl.permissions import follow_umask
-from mshep_rl.processes import is_first_rank
 from mshep_rl.records import Solution
+from mshep_rl.runtime.disk import naming_a_full_disk
+from mshep_rl.runtime.permissions import follow_umask
+from mshep_rl.runtime.processes import is_first_rank
 from mshep_rl.scoring import beta, implicit
 from mshep_rl.scoring.card import Card, Kind
 from mshep_rl.scoring.encoding import Encoder

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from mshep_rl.disk import naming_a_full_disk
 from mshep_rl.errors import DataError
 from mshep_rl.models import PROCESSOR_FILES, many_ids, saved_file, unwrapped
-from mshep_rl.packing import logits_at
-from mshep_rl.processes import is_first_rank
+from mshep_rl.models.packing import logits_at
 from mshep_rl.records import Problem
+from mshep_rl.runtime.disk import naming_a_full_disk
+from mshep_rl.runtime.processes import is_first_rank
 from mshep_rl.tasks import Task
 from mshep_rl.training.checkpoints import remove_checkpoints
 from mshep_rl.training.examples import in_chunks, read_all, shared_examples

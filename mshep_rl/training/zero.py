@@ -6,10 +6,10 @@ from importlib import util
 from pathlib import Path
 from typing import Any
 
-from mshep_rl.cuda_tools import has_gpu
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import check_weights, load_model
-from mshep_rl.processes import ranks
+from mshep_rl.runtime.cuda_tools import has_gpu
+from mshep_rl.runtime.processes import ranks
 from mshep_rl.training.settings import Training
 
 _FROM_TRAINER = (

@@ -1,4 +1,4 @@
-# Are the labels worse if the completer was not fine-tuned on their problems? See docs/studies.md.
+# Are the labels worse if the completer was not fine-tuned on their problems? See docs/results.md.
 recipe: lab
 jobs: 2
 shared: {method: sft, rounds: 1, orm: null}

@@ -1,5 +1,5 @@
 # Where should a step's credit come from? 8 paired PPO seeds on 2 draws of the reward models, on the lab's longer chains.
-# Every arm has 1,280 rollouts. docs/ablations.md shows how to search for each one's rate.
+# Every arm has 1,280 rollouts. docs/recipes.md shows how to search for each one's rate.
 recipe: lab-long
 seeds: [0, 1, 2, 3, 4, 5, 6, 7]
 draws: 2

@@ -1,4 +1,4 @@
-# Which needs less data, the PRM or the ORM? Both learn from the same solutions. See docs/studies.md.
+# Which needs less data, the PRM or the ORM? Both learn from the same solutions. See docs/results.md.
 recipe: lab
 jobs: 2
 baseline: all

@@ -1,4 +1,4 @@
-# Can a small PRM judge a large generator? The large model is the recipe's. See docs/studies.md.
+# Can a small PRM judge a large generator? The large model is the recipe's. See docs/results.md.
 recipe: lab
 jobs: 2
 shared:

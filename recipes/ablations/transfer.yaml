@@ -1,4 +1,4 @@
-# Which holds up better on another distribution, the PRM or the ORM? The recipe names the test sets. See docs/studies.md.
+# Which holds up better on another distribution, the PRM or the ORM? The recipe names the test sets. See docs/results.md.
 recipe: lab-transfer
 jobs: 2
 arms:

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from mshep_rl.data import write_records
-from mshep_rl.processes import torchrun
+from mshep_rl.runtime.processes import torchrun
 from mshep_rl.scoring.model import RewardModel
 from tests.helpers import mshep
 from tests.live.test_training import SETTINGS, solution

@@ -4,7 +4,7 @@ import json
 
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.data.files import follow_jsonl
-from mshep_rl.processes import kill
+from mshep_rl.runtime.processes import kill
 from tests.live.test_run import finish_times, mshep_run
 
 

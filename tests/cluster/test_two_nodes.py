@@ -19,7 +19,7 @@ import pytest
 
 from mshep_rl.data import write_jsonl
 from mshep_rl.pipeline.stages.ppo import NOTICE
-from mshep_rl.processes import log_tail, supervised
+from mshep_rl.runtime.processes import log_tail, supervised
 from tests.helpers import alive, mshep, wait_until
 from tests.live.launching import ROOT, launched, logged
 

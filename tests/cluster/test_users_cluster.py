@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from mshep_rl import config
-from mshep_rl.cluster import LOOPBACK_ONLY
-from mshep_rl.processes import log_tail, supervised
+from mshep_rl.runtime.cluster import LOOPBACK_ONLY
+from mshep_rl.runtime.processes import log_tail, supervised
 from mshep_rl.scoring.local_server import served
 from mshep_rl.scoring.model import RewardModel
 from tests import naive

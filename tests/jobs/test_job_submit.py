@@ -12,9 +12,9 @@ import psutil
 import pytest
 from safetensors.torch import load_file, save_file
 
-from mshep_rl.cluster import LOOPBACK_ONLY
 from mshep_rl.config import shipped
-from mshep_rl.processes import log_tail, supervised
+from mshep_rl.runtime.cluster import LOOPBACK_ONLY
+from mshep_rl.runtime.processes import log_tail, supervised
 from tests.helpers import wait_until
 from tests.live.conftest import judges, toy  # noqa: F401
 from tests.live.launching import arguments, environment, logged

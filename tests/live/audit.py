@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 from openrlhf.trainer.ppo_utils.experience_maker import RemoteExperienceMaker
 
-from mshep_rl.ppo import trainer
-from mshep_rl.ppo.experience_maker import StepExperienceMaker
+from mshep_rl.ppo.openrlhf import trainer
+from mshep_rl.ppo.openrlhf.experience_maker import StepExperienceMaker
 
 
 class Shifted(StepExperienceMaker):

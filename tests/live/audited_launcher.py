@@ -5,7 +5,7 @@ from mshep_rl.ppo.launcher import launch
 
 
 def install():
-    from mshep_rl.ppo import trainer
+    from mshep_rl.ppo.openrlhf import trainer
     from tests.live.audit import AuditedTrainer, AuditedTrainerAsync
 
     trainer.install(AuditedTrainer, AuditedTrainerAsync)

@@ -66,7 +66,7 @@ def toy(tmp_path_factory):
 @pytest.fixture(scope="package")
 def in_process():
     """OpenRLHF's agent and experience maker, in this process and without Ray."""
-    from mshep_rl.ppo import cpu
+    from mshep_rl.ppo.openrlhf import cpu
 
     os.environ.update(cpu.VARIABLES)
     cpu.stand_ins.install()

@@ -10,7 +10,7 @@ import os
 import sys
 from pathlib import Path
 
-from mshep_rl.ppo import cpu, upstream
+from mshep_rl.ppo.openrlhf import cpu, upstream
 
 os.environ.update(cpu.VARIABLES)
 cpu.stand_ins.install()
@@ -26,9 +26,9 @@ from openrlhf.utils import get_strategy  # noqa: E402
 from transformers import AutoModelForCausalLM  # noqa: E402
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config  # noqa: E402
 
-from mshep_rl.ppo import ranks  # noqa: E402
-from mshep_rl.ppo.cpu import strategy as cpu_strategy  # noqa: E402
-from mshep_rl.ppo.replay_buffer import deal  # noqa: E402
+from mshep_rl.ppo.openrlhf import ranks  # noqa: E402
+from mshep_rl.ppo.openrlhf.cpu import strategy as cpu_strategy  # noqa: E402
+from mshep_rl.ppo.openrlhf.replay_buffer import deal  # noqa: E402
 from tests.live.test_ranks import BATCHINGS, ENGINES, UNMENDED  # noqa: E402
 
 FOLDER, RANK, WORLD = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])

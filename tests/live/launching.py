@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mshep_rl.data.files import follow_jsonl
-from mshep_rl.processes import log_tail, supervised
+from mshep_rl.runtime.processes import log_tail, supervised
 
 ROOT = Path(__file__).parents[2]
 TEMPLATE = "The {} ?\n"  # A reward model must be sent the problem without it.

@@ -9,9 +9,10 @@ from openrlhf.trainer.ppo_utils.samples_generator import SamplesGenerator
 from openrlhf.trainer.ray.vllm_engine import _load_agent_executor
 
 from mshep_rl import config
-from mshep_rl.ppo import checks, reward_models
-from mshep_rl.ppo.experience_maker import StepExperienceMaker
+from mshep_rl.ppo import reward_models
+from mshep_rl.ppo.checks import launch as checks
 from mshep_rl.ppo.flags import read_flags
+from mshep_rl.ppo.openrlhf.experience_maker import StepExperienceMaker
 from mshep_rl.shaping import Shaping, load_shaping
 
 STOCK = "--actor.model_name_or_path m --data.prompt_dataset d --data.label_key gold --vllm.num_engines 1"

@@ -14,7 +14,8 @@ from mshep_rl.config import shipped
 from mshep_rl.errors import ConfigError, DataError, UserCodeError
 from mshep_rl.gym import MathSteps, OrmReward, PrmReward, ShapedReward
 from mshep_rl.lab.model import new_tokenizer
-from mshep_rl.ppo import refusals, reward_models
+from mshep_rl.ppo import reward_models
+from mshep_rl.ppo.checks import flags as refusals
 from mshep_rl.scoring import stock
 from mshep_rl.scoring.card import load_card
 from mshep_rl.scoring.model import RewardModel
@@ -31,7 +32,7 @@ def tokenizer(request):
 
 
 def dataset(args, tokenizer, rows):
-    from mshep_rl.ppo.prompts import ProblemDataset
+    from mshep_rl.ppo.openrlhf.prompts import ProblemDataset
 
     strategy = SimpleNamespace(args=args, is_rank_0=lambda: False)
     return ProblemDataset(Dataset.from_list(rows), tokenizer, strategy, args.data.input_template)

@@ -24,7 +24,7 @@ def batch(side):
     ("side", "entropy", "tokens"), [("right", False, 10), ("left", False, 28), ("right", True, 28)]
 )
 def test_log_probs_and_gradients_equal_stocks(in_process, side, entropy, tokens):
-    from mshep_rl.ppo.cpu import actor
+    from mshep_rl.ppo.openrlhf.cpu import actor
 
     ours = actor.Actor(wide_model(), temperature=0.7)
     ours.packing_samples = False
@@ -46,7 +46,7 @@ def test_after_a_resume_adams_state_holds_no_offload_buffers(in_process):
     """On a GPU, torch would have loaded the saved buffers onto the device, where they would stay."""
     from deepspeed.runtime.zero.offload_states import offload_adam_states
 
-    from mshep_rl.ppo.strategy import drop_offload_buffers
+    from mshep_rl.ppo.openrlhf.strategy import drop_offload_buffers
 
     (weight := torch.nn.Parameter(torch.ones(3))).grad = torch.ones(3)
     saved, resumed = (torch.optim.Adam([weight]) for _ in range(2))

@@ -7,12 +7,13 @@ import sys
 CODE = """
 import sys
 from mshep_rl.errors import ConfigError
-from mshep_rl.ppo import checks, cluster
+from mshep_rl.ppo import cluster
+from mshep_rl.ppo.checks import launch as checks
 from mshep_rl.ppo.flags import read_flags
 
 args, options = checks.prepare(read_flags(sys.argv[1:]), gpu=True)
 print(args.ds.param_dtype, args.ds.attn_implementation, args.vllm.sync_backend, args.actor.num_gpus_per_node)
-print(sorted(options), [name for name in sys.modules if name.startswith(("mshep_rl.ppo.cpu", "vllm"))])
+print(sorted(options), [name for name in sys.modules if name.startswith(("mshep_rl.ppo.openrlhf.cpu", "vllm"))])
 try:
     with cluster.connected(**options):
         print("connected")

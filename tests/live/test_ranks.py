@@ -9,7 +9,7 @@ import pytest
 from transformers import LlamaConfig, LlamaForCausalLM, set_seed
 
 from mshep_rl.lab.model import new_tokenizer
-from mshep_rl.processes import log_tail, supervised
+from mshep_rl.runtime.processes import log_tail, supervised
 from tests.live.launching import ROOT, environment
 
 

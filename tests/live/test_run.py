@@ -15,7 +15,7 @@ import pytest
 
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.data.files import follow_jsonl
-from mshep_rl.processes import kill
+from mshep_rl.runtime.processes import kill
 from tests.full_size import save_tiny_model
 from tests.helpers import alive, mshep, wait_until
 

@@ -11,8 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from mshep_rl.errors import ConfigError
 from mshep_rl.lab.model import new_tokenizer
 from mshep_rl.scoring.model import RewardModel
+from tests.helpers import mshep
 from tests.live.launching import logged, run_to_its_end
-from tests.unit.test_cli import mshep
 
 ITERATIONS, PROMPTS, SAMPLES = 3, 16, 2
 SHAPING = """
@@ -191,7 +191,9 @@ def best_checkpoint(run):
 
 
 def test_a_checkpoint_of_other_rewards_is_not_resumed(in_process, run, monkeypatch):
-    from mshep_rl.ppo.trainer import StepTrainingActor, ppo_trainer
+    from mshep_rl.ppo.trainer import ppo_trainer
+
+    from mshep_rl.ppo.openrlhf.trainer import StepTrainingActor
 
     monkeypatch.setattr(ppo_trainer.BasePPOTrainer, "init_checkpoint_states", lambda _: best_checkpoint(run))
     trainer = object.__new__(StepTrainingActor)

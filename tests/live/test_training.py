@@ -11,12 +11,12 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from mshep_rl import progress
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.lab.model import new_tokenizer
 from mshep_rl.models import load_model, load_tokenizer
-from mshep_rl.processes import torchrun
 from mshep_rl.records import Solution
+from mshep_rl.runtime import progress
+from mshep_rl.runtime.processes import torchrun
 from mshep_rl.scoring.encoding import Encoder, Encoding
 from mshep_rl.scoring.model import RewardModel
 from mshep_rl.tasks import load_task

@@ -7,12 +7,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from mshep_rl import packing
 from mshep_rl.data import read_solutions, write_records
 from mshep_rl.generation import Engine, Sampling, load_generator, sample_solutions
 from mshep_rl.lab.model import new_tokenizer
 from mshep_rl.labeling import Labeling, label_solutions
-from mshep_rl.models import load_model
+from mshep_rl.models import load_model, packing
 from mshep_rl.records import Problem, Solution
 from mshep_rl.scoring.encoding import Encoding
 from mshep_rl.scoring.model import RewardModel

@@ -3,8 +3,8 @@
 import sys
 
 from mshep_rl.cli.console import reported
-from mshep_rl.ppo import cpu
-from mshep_rl.ppo.cpu import stand_ins
+from mshep_rl.ppo.openrlhf import cpu
+from mshep_rl.ppo.openrlhf.cpu import stand_ins
 
 
 def set_up():
@@ -17,7 +17,7 @@ def use_real_vllm():
     from openrlhf.trainer.ray import vllm_engine
     from openrlhf.utils import deepspeed
 
-    from mshep_rl.ppo import trainer
+    from mshep_rl.ppo.openrlhf import trainer
     from tests.live.audit import AuditedTrainer
     from tests.vllm import parts
 

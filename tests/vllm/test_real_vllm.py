@@ -14,8 +14,8 @@ from mshep_rl.errors import RunError
 from mshep_rl.generation import Engine, Request, Sampling, load_generator
 from mshep_rl.labeling import Labeling, label_solutions
 from mshep_rl.labeling.models import load_models
-from mshep_rl.processes import free_port, log_tail, supervised
 from mshep_rl.records import Solution
+from mshep_rl.runtime.processes import free_port, log_tail, supervised
 from mshep_rl.tasks import Task, load_task
 from tests.conftest import SMOLLM2
 from tests.helpers import wait_until

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
+from mshep_rl.config.escapes import eaten_backslash
 from mshep_rl.data.formats import dialects, math_shepherd, omegaprm, pools, prm800k, stepwise
 from mshep_rl.data.formats.cells import Row, first_key, fold, is_blank, keys_of, rename
 from mshep_rl.data.formats.gold import answer_in, closing_answer, is_placeholder
@@ -11,7 +12,6 @@ from mshep_rl.data.formats.problems import ANSWER_KEYS, PROBLEM_KEYS, check_one_
 from mshep_rl.data.formats.solutions import as_others_mark_it, with_response_cut, with_steps
 from mshep_rl.data.formats.turns import TURN_KEYS
 from mshep_rl.data.options import Columns, Reading
-from mshep_rl.escapes import eaten_backslash
 from mshep_rl.records import ANSWER_AS_GIVEN, Solution
 from mshep_rl.steps import split_steps
 

@@ -4,13 +4,13 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from mshep_rl.config.escapes import eaten_backslash
 from mshep_rl.data import limits
 from mshep_rl.data.files import json_line
 from mshep_rl.data.formats.cells import structure
-from mshep_rl.escapes import eaten_backslash
 from mshep_rl.grading import boxes, extract_answer, is_empty
 from mshep_rl.grading.compare import plainly_same
-from mshep_rl.thinking import after_thinking
+from mshep_rl.steps.thinking import after_thinking
 
 _THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
 CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")

@@ -6,11 +6,15 @@ from typing import Any
 
 import jinja2
 
-from mshep_rl import config, credentials, user_code, yaml_text
+from mshep_rl import config
 from mshep_rl.auditing.tables import tables as audit_tables
+from mshep_rl.config import user_code, yaml_text
 from mshep_rl.data import read_solutions, write_text
 from mshep_rl.data.files import follow_jsonl
 from mshep_rl.errors import ConfigError, printable
+from mshep_rl.evaluation import accuracy_against_n, pools_of
+from mshep_rl.evaluation.metrics import with_weights
+from mshep_rl.evaluation.plot import plot_against_n
 from mshep_rl.experiments import tables
 from mshep_rl.experiments.ablation import ABLATION_FILE, folder_of
 from mshep_rl.experiments.report import figures
@@ -22,9 +26,7 @@ from mshep_rl.pipeline.run_folder import CONFIG_FILE
 from mshep_rl.pipeline.stages.audit import AUDIT_FILE
 from mshep_rl.pipeline.stages.verify import CURVE_DRAWS, CURVE_FILE
 from mshep_rl.ppo.journal import METRICS_FILE, SAMPLES_FILE, VALIDATION_FILE
-from mshep_rl.verification import accuracy_against_n, pools_of
-from mshep_rl.verification.metrics import with_weights
-from mshep_rl.verification.plot import plot_against_n
+from mshep_rl.runtime import credentials
 
 REPORT_FILE = "report.html"
 

@@ -8,7 +8,7 @@ from mshep_rl import auditing
 from mshep_rl.auditing.verdict import UNJUDGED, distrusts_the_prm
 from mshep_rl.data import read_solutions, write_json
 from mshep_rl.errors import MshepError, RunError
-from mshep_rl.footprint import Footprint
+from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Job, Output
 from mshep_rl.pipeline.stages.scoring import ScoringStage

@@ -11,13 +11,12 @@ from mshep_rl import lab
 from mshep_rl.data import Columns, Reading, local_file, read_problems, write_records
 from mshep_rl.data.held_out import to_test, without
 from mshep_rl.data.shards import is_readable_twice
-from mshep_rl.errors import DataError
-from mshep_rl.footprint import PROCESS, Footprint
+from mshep_rl.errors import DataError, refuse
+from mshep_rl.models.footprint import PROCESS, Footprint
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.recipe import Data, sources_of
 from mshep_rl.pipeline.stage import Job, Output, Stage
 from mshep_rl.records import Problem, distinct, wording
-from mshep_rl.refusals import refuse
 
 logger = logging.getLogger(__name__)
 

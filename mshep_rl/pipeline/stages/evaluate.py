@@ -2,12 +2,12 @@
 
 from typing import Any, ClassVar
 
-from mshep_rl import verification
+from mshep_rl import evaluation
 from mshep_rl.data import write_records
-from mshep_rl.footprint import Footprint
+from mshep_rl.evaluation.intervals import paired
 from mshep_rl.generation import Sampling
 from mshep_rl.generation.generators import Generators
-from mshep_rl.intervals import paired
+from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline import candidates
 from mshep_rl.pipeline.figures import EvaluateFigures
 from mshep_rl.pipeline.preview import Preview
@@ -52,7 +52,7 @@ class EvaluateStage(GeneratingStage):
             pools = candidates.draw(source, asked, greedy, 0, job.out, f"answers of {name}")
             for split, answers in candidates.by_split(pools, problems).items():
                 write_records(job.out / f"{name}_{split}.jsonl", answers)
-                figures[split][name] = verification.accuracy(answers)
+                figures[split][name] = evaluation.accuracy(answers)
                 if split == "test":
                     right_on_test.append([bool(answer.correct) for answer in answers])
         candidates.remove_work(job.out)

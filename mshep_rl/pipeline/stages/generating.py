@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from mshep_rl.cluster import users_cluster_exists
-from mshep_rl.footprint import BYTES_A_TOKEN, Footprint
 from mshep_rl.generation import Engine
+from mshep_rl.models.footprint import BYTES_A_TOKEN, Footprint
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Source, Stage
+from mshep_rl.runtime.cluster import users_cluster_exists
 
 PROMPT_TOKENS = 256
 """What an estimate takes a prompt to have."""

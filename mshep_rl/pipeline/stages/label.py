@@ -2,12 +2,12 @@
 
 from mshep_rl.data import iter_problems, iter_solutions
 from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.footprint import Footprint
 from mshep_rl.generation.generators import Generators
 from mshep_rl.labeling.nli import entailment_class
 from mshep_rl.labeling.references import with_worked_solutions
 from mshep_rl.labeling.settings import MONTE_CARLO, Label
 from mshep_rl.labeling.to_file import label_to_file
+from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.figures import LabelFigures
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import TASK_RULES, Job, Output, Source, given

@@ -10,14 +10,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
 
-from mshep_rl import config, credentials, cuda_tools, lab, progress, user_code
+from mshep_rl import config, lab
+from mshep_rl.config import user_code
 from mshep_rl.data import write_jsonl
 from mshep_rl.data.files import follow_jsonl, follow_lines, json_line
-from mshep_rl.errors import ConfigError, DataError, RunError
-from mshep_rl.footprint import Footprint
+from mshep_rl.errors import ConfigError, DataError, Refusals, RunError, refuse
 from mshep_rl.generation import seed_for
 from mshep_rl.lab.sizes import WIDTHS
 from mshep_rl.models import load_tokenizer, prompt_ids
+from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline import ppo_flags
 from mshep_rl.pipeline.budget import budget, choose_prompts
 from mshep_rl.pipeline.figures import PpoFigures
@@ -26,17 +27,19 @@ from mshep_rl.pipeline.recipe import Ppo
 from mshep_rl.pipeline.stage import Job, Output
 from mshep_rl.pipeline.stages.generating import PROMPT_TOKENS
 from mshep_rl.pipeline.stages.scoring import ScoringStage
-from mshep_rl.ppo import batches, checks, inputs
+from mshep_rl.ppo import batches
+from mshep_rl.ppo.checks import inputs
+from mshep_rl.ppo.checks import launch as checks
+from mshep_rl.ppo.checks.flags import bad_sizes, bad_values
+from mshep_rl.ppo.checks.placement import gpus_needed
 from mshep_rl.ppo.flags import Plan, gather_flags
 from mshep_rl.ppo.footprint import estimate
 from mshep_rl.ppo.journal import METRICS_FILE, VALIDATION_FILE
-from mshep_rl.ppo.placement import gpus_needed
-from mshep_rl.ppo.refusals import bad_sizes, bad_values
 from mshep_rl.ppo.rollout import RECORD_COLUMN
 from mshep_rl.ppo.weights import weight_change
-from mshep_rl.processes import log_tail, supervised
 from mshep_rl.records import Problem
-from mshep_rl.refusals import Refusals, refuse
+from mshep_rl.runtime import credentials, cuda_tools, progress
+from mshep_rl.runtime.processes import log_tail, supervised
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import is_url
 from mshep_rl.scoring.loading import is_function

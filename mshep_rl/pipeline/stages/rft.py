@@ -5,10 +5,10 @@ from typing import ClassVar, Literal
 
 from mshep_rl.data import iter_solutions, write_records
 from mshep_rl.errors import RunError
-from mshep_rl.footprint import Footprint
 from mshep_rl.generation import Sampling, deduplicate
 from mshep_rl.generation.generators import Generators
 from mshep_rl.models import load_tokenizer
+from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline import candidates
 from mshep_rl.pipeline.budget import Budget, choose_prompts
 from mshep_rl.pipeline.figures import RolloutFigures, TrainingFigures

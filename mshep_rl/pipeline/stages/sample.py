@@ -1,8 +1,8 @@
 """Samples and grades the solutions that the reward models learn from, and removes duplicates."""
 
-from mshep_rl.footprint import Footprint
 from mshep_rl.generation.generators import Generators
 from mshep_rl.generation.to_file import Sample, sample_to_file
+from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.figures import SampleFigures
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Job, Output, Source, given

@@ -1,7 +1,8 @@
 """Finds RFT's solutions by beam search under the PRM, as ReST-MCTS* does by tree search."""
 
-from mshep_rl.footprint import Footprint
+from mshep_rl.evaluation.search import Search
 from mshep_rl.generation.generators import Generators
+from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline import candidates
 from mshep_rl.pipeline.figures import RolloutFigures
 from mshep_rl.pipeline.preview import Preview
@@ -10,7 +11,6 @@ from mshep_rl.pipeline.stages.rft import SolvingStage
 from mshep_rl.pipeline.stages.scoring import ScoringStage
 from mshep_rl.records import distinct
 from mshep_rl.steps.rules import refuse_looking_ahead
-from mshep_rl.verification.search import Search
 
 
 class SearchStage(ScoringStage, SolvingStage):

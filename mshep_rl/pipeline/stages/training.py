@@ -3,7 +3,7 @@
 import math
 from typing import ClassVar
 
-from mshep_rl.footprint import CUDA_CONTEXT, PROCESS, Footprint
+from mshep_rl.models.footprint import CUDA_CONTEXT, PROCESS, Footprint
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Source, Stage
 from mshep_rl.training import Training

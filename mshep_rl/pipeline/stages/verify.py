@@ -3,10 +3,11 @@
 import logging
 from dataclasses import replace
 
-from mshep_rl import verification
+from mshep_rl import evaluation
 from mshep_rl.data import write_json, write_records
-from mshep_rl.footprint import Footprint
+from mshep_rl.evaluation.metrics import with_weights
 from mshep_rl.generation.generators import Generators
+from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline import candidates
 from mshep_rl.pipeline.figures import Verification, VerifyFigures
 from mshep_rl.pipeline.preview import Preview
@@ -15,7 +16,6 @@ from mshep_rl.pipeline.stage import Job, Output
 from mshep_rl.pipeline.stages.generating import GeneratingStage
 from mshep_rl.pipeline.stages.scoring import ScoringStage
 from mshep_rl.scoring.loading import describe_scorer
-from mshep_rl.verification.metrics import with_weights
 
 logger = logging.getLogger(__name__)
 
@@ -56,10 +56,10 @@ class VerifyStage(ScoringStage, GeneratingStage):
         pooling = describe_scorer(job.locate(self.scorers["prm"])).pooling if "prm" in kinds else "min"
         for split, rows in candidates.by_split(drawn, problems).items():
             write_records(job.out / f"{split}.jsonl", rows)
-            pools = verification.pools_of(with_weights(rows, kinds, pooling), self.task, kinds, pooling)
-            figures[split] = Verification.model_validate({"n": self.verify.n, **verification.verify(pools)})
+            pools = evaluation.pools_of(with_weights(rows, kinds, pooling), self.task, kinds, pooling)
+            figures[split] = Verification.model_validate({"n": self.verify.n, **evaluation.verify(pools)})
             if split == "test" and self.task.checker:
-                write_json(job.out / CURVE_FILE, {"curve": verification.accuracy_against_n(pools, CURVE_DRAWS)})
+                write_json(job.out / CURVE_FILE, {"curve": evaluation.accuracy_against_n(pools, CURVE_DRAWS)})
         candidates.remove_work(job.out)
         if "test" not in figures:
             return figures

@@ -1,0 +1,201 @@
+"""Finds a user's function by its name, `module:name`, and says which function failed on which row.
+
+Only the name travels between processes. Inside the package it may also be `/FILE.py:name` or `/FILE.pkl:name`.
+"""
+
+import hashlib
+import inspect
+import logging
+import math
+import os
+import pickle
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from importlib import machinery, util
+from pathlib import Path
+from typing import Any, NoReturn
+
+from mshep_rl.config.value_digest import value_digest
+from mshep_rl.errors import ConfigError, UserCodeError, printable
+from mshep_rl.runtime import time_limit
+from mshep_rl.runtime.atomic import atomic_write
+
+logger = logging.getLogger(__name__)
+
+_NAME = re.compile(r"(?:[^\W\d][\w.]*|/.+\.(?:py|pkl)):[^\W\d][\w.]*")
+_only_reading = ContextVar("only_reading", default=False)
+
+
+@contextmanager
+def only_reading() -> Iterator[None]:
+    """Inside the block, no name is imported, unpickled or called. It is for configs that may come from anyone."""
+    before = _only_reading.set(True)
+    try:
+        yield
+    finally:
+        _only_reading.reset(before)
+
+
+def is_only_reading() -> bool:
+    return _only_reading.get()
+
+
+def is_function_name(value: object) -> bool:
+    return isinstance(value, str) and bool(_NAME.fullmatch(value))
+
+
+def find(name: str) -> Any:
+    """Imports and returns what `name` names. Under `only_reading`, it returns a function that refuses to run."""
+    if is_only_reading():
+
+        def not_imported(*_: Any, **__: Any) -> NoReturn:
+            raise ConfigError(f"{name} is named by a folder that is only being read, so it is not run")
+
+        return not_imported
+    _search_the_working_folder()
+    place, _, attribute = name.rpartition(":")
+    try:
+        if not place.startswith("/"):
+            return pkgutil.resolve_name(name)
+        loaded = _load_file(Path(place))
+        return loaded if place.endswith(".pkl") else getattr(loaded, attribute)
+    except (Exception, SystemExit) as error:  # Importing runs the user's module, which may raise anything.
+        raise ConfigError(
+            f"{name} cannot be imported ({error!r}): its module must be installed, "
+            "in the working folder or on PYTHONPATH, on every node"
+        ) from None
+
+
+def package_exists(name: str) -> bool:
+    """Says whether the first part of the name is a module or a package. It imports nothing."""
+    package = re.split("[.:]", name)[0]
+    return bool(util.find_spec(package) or machinery.PathFinder.find_spec(package, [str(Path.cwd())]))
+
+
+def search_path() -> dict[str, str]:
+    """Returns the environment under which a child process finds the user's modules as this one does."""
+    _search_the_working_folder()
+    return {"PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)}
+
+
+def check_call(name: str, *arguments: str, keywords: Sequence[str] = (), function: Any = None) -> None:
+    """Refuses a function that cannot be imported, or called with these arguments."""
+    time_limit.limit()  # A wrong limit is refused now, and not at the first call.
+    function = function or find(name)
+    try:
+        inspect.signature(function).bind(*arguments, **dict.fromkeys(keywords))
+    except TypeError as error:
+        raise ConfigError(f"{name} cannot be called as f({', '.join([*arguments, *keywords])}): {error}") from None
+    except ValueError:  # Compiled functions may not show their signature.
+        pass
+
+
+def has_parameter(function: Callable[..., Any], name: str) -> bool:
+    try:
+        return name in inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return False
+
+
+def name_of(value: Any) -> Any:
+    """Returns the name of a function that a config was given as an object. Any other value is returned as it is."""
+    if not callable(value):
+        return value
+    if name := _importable_name(value):
+        return name
+    raise ConfigError(f"{value!r} has no name to be found by: define it with `def`, at the top level of a module")
+
+
+def name_for_other_processes(function: Any, folder: Path) -> str:
+    """Returns a name for a function. One from a script, a notebook or another function is first saved in `folder`."""
+    name = _importable_name(function)
+    if name and not name.startswith("__main__:"):
+        return name
+    import cloudpickle
+
+    try:
+        content = cloudpickle.dumps(function)
+    except (pickle.PicklingError, TypeError) as error:
+        raise ConfigError(f"{function!r} cannot be sent to another process ({error}): put it in a module") from None
+    path = folder.resolve() / f"{value_digest(function)}.pkl"
+    if not (path.is_file() and path.read_bytes() == content):  # A file that came with the folder is never trusted.
+        with atomic_write(path) as partial:
+            partial.write_bytes(content)
+    label = getattr(function, "__name__", type(function).__name__).strip("<>")
+    return f"{path}:{label}"
+
+
+def source_file(name: str) -> Path | None:
+    """Returns the file in which the function is defined. Under `only_reading`, its module must be imported already."""
+    place, _, attribute = name.rpartition(":")
+    if place.startswith("/"):
+        return Path(place)
+    found = inspect.getattr_static(sys.modules.get(place), attribute, None) if is_only_reading() else find(name)
+    defined_in = getattr(getattr(found, "func", found), "__module__", place)  # `func` is inside a `partial`.
+    file = getattr(sys.modules.get(defined_in), "__file__", None)
+    return Path(file) if file else None
+
+
+def digest(name: str) -> str:
+    """Returns a text that changes when the function's name or its file does."""
+    place = name.rpartition(":")[0]
+    if place.endswith(".pkl"):  # Its bytes differ from process to process, but its name is a digest already.
+        return Path(name).name
+    files = [source_file(name), getattr(sys.modules.get(place), "__file__", None)]  # The named one may import it.
+    content = b"".join(Path(file).read_bytes() for file in files if file and Path(file).is_file())
+    shown = name.rpartition(":")[2] if place.startswith("/") else name
+    return f"{shown} ({hashlib.sha256(content).hexdigest()[:12]})"
+
+
+@contextmanager
+def blame(name: str, row: str) -> Iterator[None]:
+    """Turns any error inside the block into one that names the function and the row."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        logger.info("%s was working on %s.", name, printable(row))
+        raise
+    except time_limit.TimedOut as error:
+        raise time_limit.TimedOut(f"{name} timed out on {row}: {error}") from None
+    except (Exception, SystemExit) as error:
+        raise UserCodeError(f"{name} failed on {row}: {type(error).__name__}: {error}") from error
+
+
+def one_number_a_step(result: Any, steps: int) -> list[float]:
+    """Returns a function's result as a list of floats, or raises ValueError."""
+    values = result.tolist() if hasattr(result, "tolist") else result
+    if isinstance(values, list | tuple | Iterator):
+        values = list(values)
+        if len(values) == steps and all(hasattr(value, "__float__") and math.isfinite(value) for value in values):
+            return [float(value) for value in values]
+    raise ValueError(f"it must return one finite number a step, but returned {values!r:.200} for {steps} steps")
+
+
+def _importable_name(function: Any) -> str | None:
+    name = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
+    try:
+        return name if is_function_name(name) and find(name) is function else None
+    except ConfigError:
+        return None
+
+
+def _search_the_working_folder() -> None:
+    """Python does that under `python -m`, but not under a console script or for a script in another folder."""
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+
+
+@cache
+def _load_file(path: Path) -> Any:
+    if path.suffix == ".pkl":
+        return pickle.loads(path.read_bytes())
+    spec = util.spec_from_file_location(f"_mshep_user_{path.stem}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,1 @@
+"""Everything that the launcher refuses or warns of before Ray starts."""

@@ -1,0 +1,125 @@
+"""Checks the launcher's models, prompts and folders before Ray starts."""
+
+import os
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from mshep_rl.data import limits
+from mshep_rl.data.rows import read_rows
+from mshep_rl.errors import ConfigError, DataError, Refusals
+from mshep_rl.models import (
+    PROCESSOR_FILES,
+    check_weights,
+    context_length,
+    load_config,
+    load_tokenizer,
+    saved_file,
+    sentencepiece_class,
+)
+from mshep_rl.ppo.checks import flags as refusals
+from mshep_rl.ppo.flags import Plan
+from mshep_rl.scoring.card import refuse_as_policy
+
+_FILE_TYPES = (".json", ".jsonl", ".csv", ".parquet", ".arrow", ".py")
+"""OpenRLHF takes a data set with any other ending for a folder, or for a name on the hub."""
+
+
+def check_inputs(plan: Plan, gpu: bool, found: Refusals) -> None:
+    flags = plan.flags
+    if (actor := flags["actor.model_name_or_path"]) and not flags["use_ms"]:
+        with found.gathering("--actor.model_name_or_path: "):
+            refuse_as_policy(actor)
+            if not needs_remote_code(actor):
+                check_weights(actor)
+                check_tokenizer(actor)
+                check_policy(actor, flags, gpu, load_config(actor))
+                refusals.check_critic(flags)
+    for flag in ("data.prompt_dataset", "eval.dataset"):
+        for path in _data_paths(flags[flag]):
+            with found.gathering(f"--{flag}: "):
+                _check_data(path, flags)
+    models = [actor, flags["critic.model_name_or_path"], *(plan.rewards.models.values() if plan.rewards else ())]
+    with found.gathering():
+        _check_output(flags, "ckpt.output_dir", [Path(model).expanduser() for model in models if model])
+    if flags["ckpt.save_steps"] > 0:
+        with found.gathering():
+            _check_output(flags, "ckpt.path", [])
+
+
+def needs_remote_code(model: str) -> bool:
+    """OpenRLHF runs the code that comes with a model. We do not, so we cannot check such a model."""
+    files = (saved_file(model, name) for name in ("config.json", "tokenizer_config.json"))
+    return any(file and b'"auto_map"' in file.read_bytes() for file in files)
+
+
+def check_policy(model: str, flags: dict[str, Any], gpu: bool, model_config: Any) -> None:
+    """Refuses a model that OpenRLHF or vLLM would fail to load with these flags."""
+    if gpu and flags["data.max_len"] > (context := context_length(model_config)):
+        raise ConfigError(f"vLLM refuses --data.max_len {flags['data.max_len']} for {model}: use {context} or less")
+    if hasattr(model_config, "vision_config") and flags["algo.advantage.estimator"] == "gae":
+        raise ConfigError(f"OpenRLHF has no critic for {model}, which also reads images: use the estimator reinforce")
+
+
+def check_tokenizer(model: str) -> None:
+    """Refuses a folder for which OpenRLHF would load no tokenizer, or one that writes other ids than ours."""
+    from transformers import AutoTokenizer
+
+    if hasattr(load_config(model), "vision_config") and not any(saved_file(model, name) for name in PROCESSOR_FILES):
+        raise ConfigError(f"OpenRLHF needs the {PROCESSOR_FILES[0]} of {model}: copy it from the model's source")
+    ours, text = load_tokenizer(model), "A step  ends.\n    So."
+    if sentencepiece_class(model) and AutoTokenizer.from_pretrained(model).tokenize(text) != ours.tokenize(text):
+        raise ConfigError(
+            f"{model} has no tokenizer.json, and OpenRLHF would misread its tokenizer.model. Write one into a local "
+            "copy, with mshep_rl.models.load_tokenizer(FOLDER).save_pretrained(FOLDER)"
+        )
+
+
+def count_prompts(flags: dict[str, Any]) -> int | None:
+    """Returns how many prompts an episode has. None if only OpenRLHF can tell, as for a data set on the hub."""
+    paths, most = _data_paths(flags["data.prompt_dataset"]), flags["data.max_samples"]
+    with suppress(DataError):
+        if paths and not flags["data.prompt_probs"] and all(map(_holds_rows, paths)):
+            return min(most, sum(1 for path in paths for _ in islice(read_rows(path), most)))
+    return None
+
+
+def _holds_rows(path: Path) -> bool:
+    """Says whether we read the file as OpenRLHF does. A JSON file may be too large for us, or hold whole columns."""
+    if path.suffix != ".json":
+        return path.suffix in (".jsonl", ".csv", ".parquet")
+    return path.is_file() and path.stat().st_size <= limits.JSON_SIZE and len(list(islice(read_rows(path), 2))) != 1
+
+
+def _data_paths(names: str | None) -> list[Path]:
+    return [Path(name.partition("@")[0].strip()) for name in names.split(",")] if names else []
+
+
+def _check_data(path: Path, flags: dict[str, Any]) -> None:
+    is_local = path.suffix in _FILE_TYPES or path.is_absolute() or len(path.parts) > 2
+    if ":" in str(path) or "*" in str(path) or not is_local:  # A URL, a pattern, or a name on the hub.
+        return
+    if not path.exists():
+        raise DataError(f"no such file: {path}")
+    if not _holds_rows(path):
+        return
+    _, row = next(read_rows(path), (None, None))
+    if row is None:
+        raise DataError(f"{path} has no rows")
+    if not isinstance(row, dict):
+        raise DataError(f"the first row of {path} is not an object with columns: {row!s:.200}")
+    if missing := [flag for flag in ("data.input_key", "data.label_key") if flags[flag] and flags[flag] not in row]:
+        named = " and ".join(f"--{flag} is {flags[flag]}" for flag in missing)
+        raise DataError(f"{named}, but the prompts' columns are {list(row)}")
+
+
+def _check_output(flags: dict[str, Any], flag: str, models: list[Path]) -> None:
+    folder = Path(flags[flag]).resolve()
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not existing.is_dir():
+        raise ConfigError(f"--{flag}: {existing} is a file. Name a new folder")
+    if not os.access(existing, os.W_OK):
+        raise ConfigError(f"--{flag}: {existing} cannot be written in. Name another folder")
+    if any(model.resolve() == folder for model in models):
+        raise ConfigError(f"--{flag} {folder} holds an input model, which would be overwritten. Name a new folder")

@@ -1,0 +1,1 @@
+"""Every subclass of, patch to and stand-in for OpenRLHF."""

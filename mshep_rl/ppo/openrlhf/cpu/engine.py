@@ -1,0 +1,117 @@
+"""Our transformers decoder behind the part of vLLM's `AsyncLLMEngine` that OpenRLHF's `RolloutRayActor` calls."""
+
+import asyncio
+import random
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from mshep_rl.generation import Sampling
+from mshep_rl.generation.decoding import Decoded, stop_ids
+from mshep_rl.generation.interface import PREFIX_CACHE_GIB
+from mshep_rl.generation.tree_decoding import decoder_for
+from mshep_rl.models import CpuDtype, load_model
+from mshep_rl.ppo.openrlhf.cpu.groups import WeightGroup
+from mshep_rl.ppo.openrlhf.cpu.stand_ins import SamplingParams
+
+QUIET_S = 0.05
+"""Requests come one by one. A batch starts when none has come for this long."""
+
+
+@dataclass
+class _Request:
+    prompt: list[int]
+    sampling: Sampling
+    min_new_tokens: int
+    result: "asyncio.Future[Decoded]"
+
+
+class Engine:
+    def __init__(self, model: str, seed: int, cpu_dtype: CpuDtype | None = None) -> None:
+        self._model, self._tokenizer = load_model(model, cpu_dtype=cpu_dtype)
+        self._stops = stop_ids(self._model, self._tokenizer)
+        self._rng, self.seeds_drawn = random.Random(seed), 0
+        self._waiting: list[_Request] = []
+        self._unfinished, self._paused = 0, False
+        self._batcher: asyncio.Task[None] | None = None
+        self.output_processor = SimpleNamespace(get_num_unfinished_requests=lambda: self._unfinished)
+
+    async def generate(self, prompt: dict[str, Any], params: SamplingParams, request_id: str) -> AsyncIterator[Any]:
+        sampling = Sampling(temperature=params.temperature, top_p=params.top_p, max_new_tokens=params.max_tokens)
+        result = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Request(prompt["prompt_token_ids"], sampling, params.min_tokens, result))
+        if self._batcher is None or self._batcher.done():
+            self._batcher = asyncio.create_task(self._run_batches())
+        self._unfinished += 1
+        try:
+            decoded = await result
+        finally:
+            self._unfinished -= 1
+        log_probs = zip(decoded.ids, decoded.log_probs, strict=True)
+        output = SimpleNamespace(
+            token_ids=decoded.ids,
+            text=self._tokenizer.decode(decoded.ids, skip_special_tokens=params.skip_special_tokens),
+            finish_reason="length" if decoded.cut_off else "stop",
+            logprobs=[{token: SimpleNamespace(logprob=value)} for token, value in log_probs],
+        )
+        yield SimpleNamespace(outputs=[output])
+
+    async def collective_rpc(self, method: str, args: tuple[Any, ...]) -> None:
+        handler: Any = {"init_process_group": self._join_group, "update_weight": self._receive_weight}[method]
+        await asyncio.to_thread(handler, *args)
+
+    async def pause_generation(self, mode: str) -> None:
+        self._paused = True
+
+    async def resume_generation(self) -> None:
+        self._paused = False
+
+    async def is_sleeping(self) -> bool:
+        return False
+
+    async def reset_prefix_cache(self) -> None:
+        """No prefix is kept from one batch to the next."""
+
+    def draw_seeds(self, count: int) -> list[int]:
+        """Returns a seed for each of the next responses. A resumed run skips those that it has used."""
+        self.seeds_drawn += count
+        return [self._rng.getrandbits(64) for _ in range(count)]
+
+    def _join_group(self, host: str, port: int, rank: int, world_size: int, *_: Any) -> None:
+        self._group = WeightGroup(host, port, rank, world_size)
+
+    def _receive_weight(self, name: str, dtype: torch.dtype, shape: torch.Size, *_: Any) -> None:
+        weight = torch.empty(shape, dtype=dtype)
+        self._group.broadcast(weight, src=0)
+        self._model.get_parameter(name).data.copy_(weight)
+
+    async def _run_batches(self) -> None:
+        while seen := len(self._waiting):
+            await asyncio.sleep(QUIET_S)
+            if self._paused or len(self._waiting) > seen:
+                continue
+            alike = defaultdict(list)
+            for request in sorted(self._waiting, key=lambda own: own.prompt):  # Ray may deliver them in any order.
+                alike[request.sampling.temperature, request.sampling.top_p, request.min_new_tokens].append(request)
+            self._waiting = []
+            for (*_, min_new_tokens), requests in alike.items():
+                longest = max((request.sampling for request in requests), key=lambda own: own.max_new_tokens)
+                await self._run_batch(requests, longest, min_new_tokens)
+
+    async def _run_batch(self, requests: list[_Request], sampling: Sampling, min_new_tokens: int) -> None:
+        prompts, seeds = [request.prompt for request in requests], self.draw_seeds(len(requests))
+        decode = decoder_for(self._model, self._stops, PREFIX_CACHE_GIB)  # The weights may be new since the last batch.
+        try:
+            results = await asyncio.to_thread(decode, prompts, seeds, sampling, min_new_tokens=min_new_tokens)
+        except Exception as error:  # Each caller must hear of it, or the trainer waits for ever.
+            for request in requests:
+                request.result.set_exception(error)
+        else:
+            for request, decoded in zip(requests, results, strict=True):
+                limit = request.sampling.max_new_tokens  # The batch ran to the highest limit among its requests.
+                cut_off = decoded.cut_off or len(decoded.ids) > limit
+                request.result.set_result(Decoded(decoded.ids[:limit], decoded.log_probs[:limit], cut_off))

@@ -1,0 +1,107 @@
+"""A folder may come from anyone, so opening it runs none of the code that it names."""
+
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mshep_rl
+from mshep_rl import config
+from mshep_rl.config import user_code
+from mshep_rl.errors import ConfigError
+from mshep_rl.pipeline import worker
+from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.pipeline.stage import Job
+from tests.helpers import mshep, stage_of
+
+RUN = Path("arms/step/seed-0")
+MODULE = "open('ran', 'w').close()\ndef f(*_, **__): return True\n"
+PLACES = {
+    "checker": lambda name: ("task.checker", name),
+    "step rule": lambda name: ("task.step_rule", name),
+    "labeller": lambda name: ("label.method", name),
+    "scorer": lambda name: ("given.prm", name),
+    "transform": lambda name: ("ppo.shaping.step.transforms", [{"type": name}]),
+    "estimator": lambda name: ("ppo.shaping.advantage.estimator", name),
+    "stage": lambda name: ("stages.mine.type", name),
+}
+
+
+class Touch:
+    def __reduce__(self):
+        return Path.touch, (Path("ran"),)
+
+
+@pytest.fixture(autouse=True)
+def sent(tmp_path, monkeypatch):
+    """An ablation's folder, beside a module and a pickle that each leave the file `ran` when they are loaded."""
+    subprocess.run(["tar", "-xzf", Path(__file__).parents[2] / "data/version_1.tar.gz", "-C", tmp_path], check=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("theirs.py").write_text(MODULE)
+    Path("theirs.pkl").write_bytes(pickle.dumps(Touch()))
+    yield
+    sys.modules.pop("theirs", None)
+
+
+def names():
+    return "theirs:f", f"{Path.cwd()}/theirs.py:f", f"{Path.cwd()}/theirs.pkl:f"
+
+
+def put(setting, *files):
+    for file in files:
+        config.save(config.override(config.read_yaml(file), setting), file)
+
+
+@pytest.mark.parametrize("form", range(3))
+def test_each_form_of_name_leaves_its_mark_when_it_is_found(form):
+    user_code.find(names()[form])
+    assert Path("ran").exists()
+
+
+def name_code_everywhere(files):
+    for number, place in enumerate(PLACES.values()):
+        put(place(names()[number % 3]), *files)
+
+
+def test_a_report_and_load_run_run_nothing():
+    name_code_everywhere(list(Path("arms").rglob("config.yaml")))
+    assert [mshep(f"report {folder}").exit_code for folder in (RUN, "arms")] == [0, 0]
+    run = mshep_rl.load_run(RUN)
+    assert (run.recipe.task.checker, run.model) == ("theirs:f", str(RUN.resolve() / "ppo"))
+    assert run.scorers["prm"] == "theirs:f"
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("place", ["labeller", "transform", "stage"])
+def test_reuse_runs_nothing_and_still_takes_the_stages(place):
+    put(PLACES[place]("theirs:f"), *Path("arms").rglob("recipe.yaml"), *Path("arms").rglob("config.yaml"))
+    left = json.loads(mshep("ablate ablation.yaml --out new --reuse arms --dry-run --json").stdout)
+    assert not {"data", "sft", "sample"} & set(left["step"].split())
+    assert not Path("ran").exists()
+
+
+def test_a_reward_models_card_runs_nothing():
+    card = json.loads((file := RUN / "prm/reward_model.json").read_text())
+    for name in names():
+        file.write_text(json.dumps(card | {"step_rule": name}))
+        scorer = mshep_rl.load_scorer(RUN / "prm")
+        assert len(scorer.score([("p", ["a"])])[0]) == 1
+        with pytest.raises(ConfigError, match="give its --task"):
+            scorer.card.split("a")
+    assert not Path("ran").exists()
+
+
+def test_a_report_draws_a_checkers_curve_from_what_the_stage_saved():
+    checker = ("task.checker", "tests.user_code:same_words")
+    put(checker, RUN / "config.yaml")
+    figure = "Accuracy against the number of candidates"
+    assert mshep(f"report {RUN}").exit_code == 0 and figure not in (RUN / "report.html").read_text()
+    stage = stage_of(load_recipe("recipe.yaml", [checker]), "verify")
+    figures = worker.run_stage(stage, Job(RUN.resolve(), RUN.resolve() / "verify"))
+    whole = json.loads((RUN / "verify/against_n.json").read_text())["curve"][-1]
+    assert whole.items() >= figures["test"].items()
+    assert mshep(f"report {RUN}").exit_code == 0 and figure in (RUN / "report.html").read_text()

@@ -1,0 +1,281 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from mshep_rl import grade
+from mshep_rl.errors import DataError
+from mshep_rl.grading import Verdict, assess, extract_answer
+from mshep_rl.tasks import Task
+
+CASES = [json.loads(line) for line in (Path(__file__).parents[2] / "data/grading_cases.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["kind"])
+def test_faults_reported_against_public_graders(case):
+    assert grade(case["response"], case["gold"]) is case["correct"]
+
+
+GIVES_13 = [
+    "13",
+    "$13$",
+    "The answer is: 13",
+    "the answer is 13.",
+    "THE ANSWER IS 13!",
+    "So the answer is $13.00.",
+    "The answer is **13**.",
+    "The answer is:\n\n\\[ 13 \\]",
+    "The answer is\r\n13\r\n",
+    "The answer is 13 because 12 + 1 = 13, and 12 is too few.",
+    "The answer is 13 (12 red and 1 blue).",
+    "The answer is 13, since we added 1 to 12.",
+    "The answer is approximately 13 meters.",
+    "The answer is that she has 13 apples.",
+    "The answer is thirteen.",
+    "The answer is 13 or 26/2.",
+    "The answer is 13 hours, or 780 minutes.",
+    "The answer is \\boxed{13} hours, or 780 minutes.",
+    "The answer is 12. No wait, the answer is 13.",
+    "The answer is 13. Let us check that the answer is correct: 13 - 1 = 12.",
+    "The answer is not 12. The answer is 13.",
+    "Final Answer: The final answer is $13$. I hope it is correct.",
+    "**Final Answer**\n\n13",
+    "### Final Answer:\n**13** apples",
+    "Answer: **$13**",
+    "**Answer**: 13",
+    "__Answer:__ 13",
+    "12 + 1\n\n# Answer\n\n13",
+    "<think>12?</think><answer>13</answer>",
+    "Answer: She starts with 12 apples.\nShe buys 1.\nSo she has 13 apples.",
+    "A: 12 + 1 = 13 apples\nThe answer is 13.",
+    "Q: What is 12 + 1?\nA: 13",
+    "Problem: Add 1 to 12.\nWe add.\n#### 13",
+    "12 + 1 = 13\n#### 13\n\nQuestion 2: What is 5 + 7?\n#### 12",
+    "So \\boxed{13}.\n\n**Problem:** What is 5 + 7? \\boxed{12}",
+    "So she has 13 apples.\n\nQuestion: Tom has 12 pears. How many?\nSo he has 12 pears.",
+    "#### Step 1: Take 12\nAdd 1.\n#### 2. Conclude\nSo she has 13 apples.",
+    "#### 13\n#### 13",
+    "####13",
+    "#### 13 dollars\nThat took 12 steps.",
+    "\\boxed {13}",
+    "$\\boxed 13$",
+    "\\fbox{13}",
+    "\\boxed{\\boxed{13}}",
+    "\\boxed{13} \\boxed{13.0}",
+    "\\boxed{13}. I put the answer in \\boxed{}.",
+    "Fill in \\boxed{\\phantom{12}}: it is \\boxed{13}.",
+    "\\boxed{13}. The answer is in simplest form.",
+    "\\boxed{13}, so the answer is odd.",
+    "My first try was \\boxed{12}. That skipped one case, so the count is really \\boxed{13}.",
+    "\\boxed{12}. Wait, I missed one. The answer is 13.",
+    "Red ones: \\boxed{12}. With the blue one, 12 + 1 = \\boxed{13}.",
+    "After 12 days, she has **13** apples in 2 bags.",
+    "She has **13 apples**. Let me know if step 12 is unclear!",
+    "Therefore, she walks 13 miles in 12 hours.",
+    "Therefore, after 12 days she has $13 left.",
+    "Thus the 12 boxes weigh 13 kg.",
+    "So the value at \\(x = 12\\) is \\(13\\).",
+    "We add.\nSo she has 13 apples",
+    "She has 12 + 1 = <<12+1=13>>13 apples.",
+    "So she watched 13 30-minute episodes.",
+    "So she earned $13 from selling 12 apples.",
+    "We add 12 and 1.\n\n13",
+    "Hence it takes 13 hours. I hope this helps!",
+    "The answer is 12 apples + 1 apple = 13 apples.",
+    "The answer is 1 row * 13 = 13.",
+    "The answer is $13/hour.",
+    "The answer is 13 third-graders.",
+    "The answer is <<12+1=13>>13.",
+    "**Final Answer:** 13 🎉",
+    "Final Answer - 13",
+    "**Answer:**\n- 13 apples",
+    "**Final Answer:**\n- Red: 12\n- Blue: 1\n- Total: **13**",
+    "Answer:\n1. First we add 1 and 12.\n2. So she has 13 apples.",
+    "A: 12 apples\nB: 1 apple\nSo together they have 13 apples.",
+    "If the answer is 12, we get a contradiction. So she has 13 apples.",
+    "So he pays $13 because each ticket is $2.",
+    "Therefore, she has 13 apples, which is 1 more than Tom.",
+    "So she has 13 apples. Check: 13 - 1 = 12.",
+    "So she has 13 apples.\n\nNote: this assumes 2 bags.",
+    "#### 13</s>",
+    "\\boxed{13}<|endoftext|>Human: What is 5+7? So \\boxed{12}",
+    "\\boxed{13}\n\n## Problem 2\nWhat is 5+7? So \\boxed{12}",
+    "#### 13\n\nA train goes 24 miles in 2 hours. What is its speed?\n24/2 = 12\n#### 12",
+    "The answer is 12.\n\nWait, how many were there? 13 in all. So the answer is 13.",
+    "If x=1 we get \\boxed{12}. Wait, I made a mistake. If x=2 the total is \\boxed{13}.",
+]
+
+
+@pytest.mark.parametrize("response", GIVES_13)
+def test_the_answer_is_found_and_no_other_number_passes_for_it(response):
+    assert [gold for gold in (1, 2, 12, 13, 780) if grade(response, gold)] == [13]
+
+
+HEDGES = [
+    "The answer is 12 or 13.",
+    "The answer is either 12 or 13.",
+    "The answer is 12, 13",
+    "The answer is 12 and 13.",
+    "The answer is 12; 13",
+    "The answer is 12 13",
+    "The answer is 12 (or 13).",
+    "The answer is 12 apples or 13 apples.",
+    "The answer is 12, but it could also be 13.",
+    "The answer is 12, or maybe 13.",
+    "The answer is 12. Or maybe 13.",
+    "The answer is 12. Alternatively, 13.",
+    "The answer is 12. Or the answer is 13.",
+    "The answer is 12. The answer is 13.",
+    "The answer is between 12 and 13.",
+    "The answer is one of 11, 12, 13.",
+    "The answer is 12-13.",
+    "The answer is **12** or **13**.",
+    "The answer is $12$ or $13$.",
+    "The answer is:\n12\n13",
+    "#### 12 or 13",
+    "#### 12\n#### 13",
+    "#### 12\nor 13",
+    "A: 12\nA: 13",
+    "\\boxed{12} or \\boxed{13}",
+    "\\boxed{12}\\boxed{13}",
+    "\\boxed{12}\n\n\\boxed{13}\n\n\\boxed{13}",
+    "\\boxed{12, 13}",
+    "\\boxed{12 \\text{ or } 13}",
+    "\\boxed{\\{12, 13\\}}",
+    "\\boxed{12 = 13}",
+    "$\\boxed{12}$ or $13$",
+    "Either 12 or $\\boxed{13}$.",
+    "It could be \\boxed{12}, but it could also be \\boxed{13}.",
+    "It is \\boxed{12}. However, it might be \\boxed{13}.",
+    "Possible answers:\n1. \\boxed{12}\n2. \\boxed{13}",
+    "Candidates:\n- \\boxed{12}\n- \\boxed{13}",
+    "x = \\boxed{12} or x = \\boxed{13}",
+    "\\boxed{12}\nThe answer is 13",
+    "So it is 12 or 13.",
+    "So she has 12, 13 or 14 apples.",
+    "It is **12** or **13**.",
+    "It might be 12. It might be 13.",
+    "11 12 13",
+    "11\n12\n13",
+    "The answer is 12 hours or 13 minutes.",
+    "\\boxed{12 \\text{ cm}}, \\boxed{13 \\text{ ft}}",
+    "The answer is 12 or thirteen.",
+    "The answer is 12 vs 13.",
+    "The answer is 12 if x is even and 13 if x is odd.",
+    "The answer is 12 if we include him, otherwise 13.",
+    "If he is counted, the total is \\boxed{12}. If not, the total is \\boxed{13}.",
+    "The answer is \\boxed{12}, 13, 14.",
+    "The answer is 11, 12, \\boxed{13}.",
+    "The answer is 12. Actually, it's 13.",
+    "#### 12\n\n13\n\n14",
+    "Options:\nA: 12\nB: 13",
+]
+
+
+@pytest.mark.parametrize("response", HEDGES)
+def test_listing_candidates_earns_nothing(response):
+    assert not grade(response, 12) and not grade(response, 13)
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        "",
+        "\\boxed{13",
+        "\\boxed{13}, no, \\boxed{1",
+        "The answer is",
+        "The answer is not 13.",
+        "It could be 13",
+        "Is it 13?",
+        "She has 12 apples.\nThen 12 + 1 = 13",
+        "#### Step 13: Add",
+        "#### 13. Add the apples\nWe add them",
+        "The answer is 13 million.",
+        "The answer is 13 and a half.",
+        "The answer is negative 13.",
+        "The answer is greater than 13.",
+        "The answer is 13 squared.",
+        "The answer is 13 times 2.",
+        "The answer is 13 plus 2.",
+        "The answer is the square root of 13.",
+        "The answer is 13x.",
+        "The answer is 13 hours 20 minutes.",
+        "The answer is 13 dollars and 25 cents.",
+        "The answer is 13 out of 20.",
+        "The answer is 13 to the power of 2.",
+        "The answer is 13 less than 20.",
+        "The answer is 13 or more.",
+        "The answer is 13/xy.",
+        "The answer is not \\boxed{13}.",
+        "So \\boxed{13}. Wait, that's wrong.",
+        "Therefore, she does not have 13 apples.",
+    ],
+)
+def test_a_mention_is_no_answer(response):
+    assert not grade(response, 13)
+
+
+@pytest.mark.parametrize(
+    ("response", "gold"),
+    [
+        ("The roots are \\boxed{2} and \\boxed{-3}.", "-3, 2"),
+        ("The answer is x = 2 or x = -3.", "-3, 2"),
+        ("The answers are $2$ and $-3$.", "-3, 2"),
+        ("The answer is (1, 2).", "(1,2)"),
+        ("The answer is [0, 1).", "[0,1)"),
+        ("The answer is -0.5.", "-1/2"),
+        ("The answer is .5", "1/2"),
+        ("The answer is 2x + 1.", "1+2x"),
+        ("The answer is: \\frac{3}{4}", "0.75"),
+        ("The answer is: 2\\sqrt{3} \\text{ cm}", "\\sqrt{12}"),
+        ("The answer is: \\begin{pmatrix} 1 \\\\ 2 \\end{pmatrix}", "\\begin{pmatrix}1\\\\2\\end{pmatrix}"),
+        ("The answer is: \\text{Evelyn}", "Evelyn"),
+        ("The answer is Evelyn.", "\\text{Evelyn}"),
+        ("The answer is **no**.", "No"),
+        ("The answer is (B).", "B"),
+        ("The answer is A.", "\\text{(A)}"),
+        ("The answer is 4:30 p.m.", "\\text{4:30 p.m.}"),
+        ("The answer is 2.5 million.", "2500000"),
+        ("The answer is 3 pi.", "3\\pi"),
+        ("#### yes", "yes"),
+        ("So \\boxed{\\frac{1}{3}}. The answer is approximately 0.33.", "1/3"),
+    ],
+)
+def test_answers_that_are_not_one_plain_number(response, gold):
+    assert grade(response, gold)
+
+
+FORMS = {
+    "boxed": "\\boxed{4}",
+    "answer_is": "The answer is 4",
+    "hashes": "#### 4",
+    "a_colon": "A: 4",
+    "bold": "Take **4**",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_task_can_require_one_form(form):
+    assert [name for name, text in FORMS.items() if Task(answer_form=form).judge(text, "4", False).correct] == [form]
+
+
+def test_marked_takes_no_answer_from_prose():
+    assert [extract_answer("So she has **4**.", form) for form in ("marked", "closing", "any")] == [None, "4", "4"]
+
+
+def test_the_richer_call_gives_the_answer_and_the_reason():
+    assert assess("#### 0.50", 0.5) == Verdict(True, "0.50", "number")
+    assert assess("\\boxed{\\sqrt8}", "2\\sqrt2") == Verdict(True, "\\sqrt8", "exact")
+    assert assess("\\boxed{\\log_2 8}", "3") == Verdict(True, "\\log_2 8", "symbolic")
+    assert assess("No idea.", "3") == Verdict(False, None, "no_answer")
+
+
+def test_a_cut_off_response_has_no_answer():
+    verdict = Task().judge("The answer is 1", "1", cut_off=True)
+    assert (verdict.correct, verdict.reason) == (False, "no_answer")
+
+
+@pytest.mark.parametrize("gold", ["", " ", "$$", None])
+def test_an_empty_gold_answer_is_an_error(gold):
+    with pytest.raises(DataError, match="gold answer is empty"):
+        grade("#### 1", gold)

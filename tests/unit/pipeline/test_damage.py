@@ -1,0 +1,86 @@
+"""A finished stage whose files have changed. The folder is the first release's, with its receipts or with today's."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from mshep_rl.errors import ConfigError
+from mshep_rl.pipeline import damage
+from mshep_rl.pipeline.plan import plan
+from mshep_rl.pipeline.receipts import read_receipt
+from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.pipeline.run_folder import RunFolder
+from tests.helpers import stage_of
+
+RUN = Path("arms/step/seed-0")
+either_receipt = pytest.mark.parametrize("has_digests", [False, True], ids=["earlier release", "today"])
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch, has_digests):
+    subprocess.run(["tar", "-xzf", Path(__file__).parents[2] / "data/version_1.tar.gz", "-C", tmp_path], check=True)
+    monkeypatch.chdir(tmp_path)
+    for file in RUN.glob("*/stage.json") if has_digests else ():
+        receipt = read_receipt(file.parent)
+        file.write_text(json.dumps(receipt | {"written": damage.as_written(file.parent, receipt["files"])}))
+    return RunFolder(RUN, load_recipe(RUN / "config.yaml"))
+
+
+def done(folder):
+    return folder.current(plan(folder.recipe)).keys()
+
+
+def keep_one_row(file):
+    (RUN / file).write_text((RUN / file).read_text().splitlines(keepends=True)[0])
+
+
+@either_receipt
+def test_a_file_that_ends_in_the_middle_reruns_its_stage(folder):
+    for file in ("label/labels.jsonl", "sft/model.safetensors", "prm/tokenizer.json", "data/test.jsonl"):
+        whole, (name, own) = (RUN / file).read_bytes(), file.split("/")
+        assert name in done(folder)
+        (RUN / file).write_bytes(whole[:-9])
+        assert name not in done(folder)
+        assert folder.why_again(stage_of(folder.recipe, name)) == f"its file {own} is cut short"
+        folder.check()
+        (RUN / file).write_bytes(whole)
+
+
+@either_receipt
+def test_a_file_that_has_lost_whole_rows_is_not_done(folder):
+    for file in ("evaluate/sft_test", "verify/test", "label/labels", "sample/solutions", "data/train"):
+        name = file.partition("/")[0]
+        assert name in done(folder)
+        keep_one_row(f"{file}.jsonl")
+        assert name not in done(folder)
+
+
+@pytest.mark.parametrize("has_digests", [True])
+def test_a_change_that_keeps_the_size_is_found(folder):
+    weights = RUN / "prm/model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + b"\xff" * 4)
+    assert "prm" not in done(folder)
+
+
+@either_receipt
+def test_an_edit_is_asked_about_and_kept_once(folder):
+    keep_one_row("label/labels.jsonl")
+    with pytest.raises(ConfigError, match=r"labels.jsonl is not as the stage label wrote it.*label/keep-edits"):
+        folder.check()
+    (RUN / "label/keep-edits").touch()
+    folder.check()
+    receipt = folder.reuse(stage_of(folder.recipe, "label"))
+    assert "labels.jsonl was edited after the stage wrote it" in receipt["warnings"][-1]
+    assert "label" in done(folder) and "prm" not in done(folder)
+    assert len((RUN / "label/labels.jsonl").read_text().splitlines()) == 1
+    (RUN / "label/labels.jsonl").write_text("{}\n")
+    assert "label" not in done(folder)
+
+
+@either_receipt
+def test_a_damaged_sibling_is_not_taken(folder, tmp_path):
+    new, stage = RunFolder(tmp_path / "new", folder.recipe), stage_of(folder.recipe, "data")
+    keep_one_row("data/train.jsonl")
+    assert not new.reuse(stage, [RUN])
