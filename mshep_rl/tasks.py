@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from jinja2 import TemplateError
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from mshep_rl import config
 from mshep_rl.config import user_code
@@ -38,9 +38,9 @@ class Task(config.Config):
     """The template of a prompt. Only `{problem}` is replaced, and other braces stay."""
     chat: bool = False
     """Send the prompt as the user's turn of the model's chat template."""
-    chat_arguments: dict[str, Any] = config.added_key({})
+    chat_arguments: dict[str, Any] = Field(default_factory=dict)
     """Further arguments of the chat template, such as `{enable_thinking: false}`."""
-    system: str | None = config.added_key(None)
+    system: str | None = None
     """The system prompt, in a chat template."""
     step_rule: StepRule = "line"
     """How a response is cut into steps: `line`, `paragraph`, `marker`, `reasoning`, a pattern or `module:name`."""
@@ -48,11 +48,11 @@ class Task(config.Config):
     """The form that a final answer must have."""
     oracle: Literal["lab", "counting"] | None = None
     """The built-in task whose true step labels the Monte-Carlo ones are measured against."""
-    checker: str | None = config.added_key(None)
+    checker: str | None = None
     """The `module:name` of your `check(problem, response)`. None uses the grader for maths."""
-    thinking: bool = config.added_key(False)
+    thinking: bool = False
     """Every response starts inside `<think>`. That is found out by itself wherever the model's prompt is known."""
-    past_context: Literal["error", "window"] = config.added_key("error")
+    past_context: Literal["error", "window"] = "error"
     """What happens to a solution that is too long for a reward model. `window` scores it in overlapping parts."""
 
     @field_validator("train", "validation", "test", mode="before")

@@ -1,9 +1,13 @@
+import subprocess
 import time
+from pathlib import Path
 
 import psutil
 from typer.testing import CliRunner
 
 from mshep_rl.cli import app
+
+ROOT = Path(__file__).parents[1]
 
 
 def mshep(line):
@@ -43,3 +47,8 @@ def stage_of(recipe, name):
     from mshep_rl.pipeline.plan import plan
 
     return next(stage for stage in plan(recipe) if stage.name == name)
+
+
+def unpack_saved(version, folder):
+    """Unpacks the run folders and files that this format version saved."""
+    subprocess.run(["tar", "-xzf", ROOT / f"tests/data/version_{version}.tar.gz", "-C", folder], check=True)

@@ -54,14 +54,6 @@ class Config(BaseModel):
         return self.model_dump(by_alias=True)
 
 
-def added_key(default: Any) -> Any:
-    """Declares a key that format version 1 lacked. At its default it is left out of every dump.
-
-    Fingerprints and journals are made from those dumps, so work that was saved without the key still counts as done.
-    """
-    return Field(default, exclude_if=lambda value: value == default)
-
-
 def shipped(folder: str) -> Path:
     """A data folder such as `recipes`: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parents[1]

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from mshep_rl.config import changes
+from mshep_rl.config.upgrade import upgrade
 from mshep_rl.data.files import json_line
 from mshep_rl.errors import ConfigError
 from mshep_rl.records import Problem
@@ -126,7 +127,9 @@ def _resume_point(path: Path, journal: Path, header: dict[str, Any]) -> tuple[di
     with journal.open("rb") as entries, path.open("rb") as rows:
         lines = (line for line in entries if line.endswith(b"\n"))
         try:
-            if changed := changes(json.loads(first := next(lines, b"")), header):
+            first = next(lines, b"")
+            changed = changes(upgrade(json.loads(first), header), header)
+            if changed:
                 raise ConfigError(f"{path} was begun with other settings: {changed}. {mend}")
             last, kept, size = dict[str, Any](), len(first), path.stat().st_size
             for line in lines:

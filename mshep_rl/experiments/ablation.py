@@ -11,10 +11,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from mshep_rl import config
+from mshep_rl.config import earlier_defaults
 from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError, MshepError
 from mshep_rl.experiments.comparison import compare
-from mshep_rl.pipeline import earlier_defaults, runner
+from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.plan import plan, until, worth_running
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
@@ -35,7 +36,7 @@ class Ablation(config.Config):
     """The recipe that every arm changes: a name or a YAML file."""
     seeds: list[int] = Field([0, 1, 2], min_length=1)
     """Each arm runs once for each of these."""
-    draws: config.Count | None = config.added_key(None)
+    draws: config.Count | None = None
     """How many times the stages before PPO are run. The seeds take turns among those. None is once for each seed."""
     jobs: config.ProcessCount = 1
     """How many seeds run side by side. With a GPU, they take turns."""

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import httpx
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from mshep_rl.config import Config, ProcessCount, added_key
+from mshep_rl.config import Config, ProcessCount
 from mshep_rl.generation.interface import PREFIX_CACHE_GIB, Generator
 from mshep_rl.models import CpuDtype
 from mshep_rl.tasks import Task
@@ -31,11 +31,11 @@ class Engine(Config):
     """Requests that a server is sent at once."""
     retry_seconds: PositiveFloat = 300
     """How long a server may be busy or away before the work stops."""
-    timeout_seconds: Annotated[float, Field(gt=0, le=1e6)] = added_key(600.0)
+    timeout_seconds: Annotated[float, Field(gt=0, le=1e6)] = 600.0
     """How long a server may take over one request, which holds all the completions of one prompt."""
-    cpu_dtype: CpuDtype | None = added_key(None)
+    cpu_dtype: CpuDtype | None = None
     """What transformers computes in on a CPU. None is the recipe's, or else float32."""
-    prefix_cache_gib: NonNegativeFloat = added_key(PREFIX_CACHE_GIB)
+    prefix_cache_gib: NonNegativeFloat = PREFIX_CACHE_GIB
     """For transformers on a CPU: the memory for the keys and values of earlier prefixes. 0 decodes the plain way."""
 
     @model_validator(mode="after")

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from mshep_rl.config import MOST_SAMPLES, Config, SampleCount, added_key, suggest, user_code
+from mshep_rl.config import MOST_SAMPLES, Config, SampleCount, suggest, user_code
 from mshep_rl.generation import Engine, Sampling
 from mshep_rl.labeling.built_in import BUILT_IN
 from mshep_rl.labeling.judge import Judging
@@ -28,10 +28,6 @@ class Adaptive(Config):
     """Probe first at the step that the solution's own `step_scores` put lowest, if that is under 0.5."""
 
 
-EARLIER_ADAPTIVE = {"error_rate": 0.1, "keep_rollouts": 0}
-"""Earlier releases had these defaults, and left them out of what they saved."""
-
-
 class Labeling(Sampling):
     n: SampleCount = 8
     """The most completions of each prefix. This is the paper's N."""
@@ -41,17 +37,17 @@ class Labeling(Sampling):
     """Whether a problem's solutions pool what is known of equal prefixes. None is yes for `fast` and `adaptive`."""
     drop_unsolved: bool = False
     """Leave out the problems in which no prefix was found to lead to the gold answer."""
-    method: str = added_key(MONTE_CARLO)
+    method: str = MONTE_CARLO
     """What labels the steps: one of [the methods](labeling.md#methods), or the `module:name` of your own."""
-    check_share: Annotated[float, Field(ge=0, le=1)] = added_key(0.0)
+    check_share: Annotated[float, Field(ge=0, le=1)] = 0.0
     """Under `fast` and `adaptive`: the share of the right solutions whose steps are tested, as `exact` would."""
     adaptive: Adaptive = Adaptive()
     """The settings of the strategy `adaptive`."""
-    judge: Judging = added_key(Judging())
+    judge: Judging = Judging()
     """The settings of the method `judge`."""
-    nli_model: str = added_key("facebook/bart-large-mnli")
+    nli_model: str = "facebook/bart-large-mnli"
     """The model of the method `nli`."""
-    consensus: tuple[str, str] = added_key((MONTE_CARLO, "judge"))
+    consensus: tuple[str, str] = (MONTE_CARLO, "judge")
     """The two methods that must agree under the method `consensus`. The first one's labels are kept."""
 
     @field_validator("method", mode="before")
@@ -83,11 +79,11 @@ class Labeling(Sampling):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """It has the form that earlier releases gave to the same values, so that their work counts as done."""
+        """The settings that the labels depend on. Those of a strategy or a judge that is not in use are left out."""
         identity = self.model_dump(exclude={"batch_size", "engine", "judge"})
         if self.share is None:
             identity["share"] = self.strategy != "exact"
-        if self.strategy != "adaptive" or self.adaptive == Adaptive.model_validate(EARLIER_ADAPTIVE):
+        if self.strategy != "adaptive":
             del identity["adaptive"]
         if "judge" in self.methods:
             identity["judge"] = self.judge.identity
@@ -136,14 +132,6 @@ class Labeling(Sampling):
         return first in (*self.functions, "rest_mcts") or (first == MONTE_CARLO and self.strategy == "paper")
 
 
-def with_earlier_defaults(keys: dict[str, Any]) -> dict[str, Any]:
-    """Returns a labelling's keys, with the defaults of earlier releases in the place of those that are left out."""
-    keys = {"strategy": "exact", "share": True, **keys}
-    if keys["strategy"] == "adaptive" and isinstance(keys.get("adaptive", {}), dict):
-        keys["adaptive"] = EARLIER_ADAPTIVE | keys.get("adaptive", {})
-    return keys
-
-
 def _takes_a_completer(function: str) -> bool:
     return user_code.has_parameter(user_code.find(function), "completer")
 
@@ -155,5 +143,5 @@ class Label(Labeling):
     """The model that completes prefixes. None is the model that sampled the solutions."""
     engine: Engine | None = None
     """An engine in place of the recipe's. Only this one may be a server."""
-    references: str | None = added_key(None)
+    references: str | None = None
     """For `rule` and `nli`: a source of worked solutions. In a recipe, None is the training problems."""

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from mshep_rl import lab
+from mshep_rl.config import earlier_defaults, flatten
+from mshep_rl.config.upgrade import upgrade
 from mshep_rl.data import iter_problems, iter_solutions
 from mshep_rl.data.appending import saved_settings
 from mshep_rl.data.by_problem import AddProgress, ProblemResult, write_by_problem
@@ -25,7 +27,7 @@ from mshep_rl.labeling.methods import label_problems
 from mshep_rl.labeling.models import Labellers, Models
 from mshep_rl.labeling.problem import paper_completions
 from mshep_rl.labeling.references import with_worked_solutions
-from mshep_rl.labeling.settings import MONTE_CARLO, Label, with_earlier_defaults
+from mshep_rl.labeling.settings import MONTE_CARLO, Label
 from mshep_rl.models import load_tokenizer
 from mshep_rl.records import Solution
 
@@ -38,11 +40,13 @@ def label_to_file(
     completer: Generators, solutions: Iterable[Solution], settings: Label, seed: int, out: Path
 ) -> dict[str, Any]:
     """Returns the ledger of the whole file, earlier runs' work included."""
-    settings = _as_begun(settings, out)
+    begun_with = saved_settings(out)
+    if begun_with:
+        settings = _with_the_defaults_of(begun_with, settings)
     labellers, task = Labellers.of(completer, settings), completer.task
     run = partial(labellers.run, partial(_label, settings, seed), shard_size=BATCHES_A_ROUND * settings.batch_size)
     with closing(Groups(with_references(solutions, settings), Solution, settings.problems)) as groups:
-        check_before_the_cost(completer, _spread(groups), settings, refuse=not saved_settings(out))
+        check_before_the_cost(completer, _spread(groups), settings, refuse=not begun_with)
         sizes = [sum(len(solution.steps) for solution in group) for group in groups.starting_at(0)]
         ledger = Ledger(**write_by_problem(out, labellers.identity() | {"seed": seed}, groups, run, "steps", sizes))
     warn_of_losses(ledger, settings)
@@ -60,11 +64,13 @@ def label_to_file(
     return ledger.report() | {"oracle_agreement": agreement}
 
 
-def _as_begun(settings: Label, out: Path) -> Label:
-    """If the file was begun under the defaults of an earlier release, the keys that are left out keep those."""
-    begun_with, keys = saved_settings(out), {"strategy", "share", "adaptive"}
-    earlier = Label.model_validate(with_earlier_defaults(settings.model_dump(include=keys, exclude_unset=True)))
-    if begun_with and all(begun_with.get(key) == earlier.identity.get(key) for key in keys):
+def _with_the_defaults_of(begun_with: dict[str, Any], settings: Label) -> Label:
+    """Returns the settings under the defaults of an earlier release, if the file was begun under those."""
+    keys = {"strategy", "share", "adaptive"}
+    given = settings.model_dump(include=keys, exclude_unset=True)
+    earlier = Label.model_validate(earlier_defaults.filled_in_labeling(given))
+    expected = flatten({key: value for key, value in earlier.identity.items() if key in keys})
+    if expected.items() <= upgrade(begun_with, expected).items():
         return settings.model_copy(update={key: getattr(earlier, key) for key in keys})
     return settings
 

@@ -29,19 +29,34 @@ _UNKNOWN = "unknown"
 
 def settings_of(stage: Stage, root: Path) -> Settings:
     """Returns the stage's settings by their dotted keys. A file counts by its content, so moving it changes nothing."""
+    return by_dotted_keys(stage_fields(stage, root)) | outside_inputs(stage)
+
+
+def by_dotted_keys(settings: Settings) -> Settings:
+    """Returns nested settings by their dotted keys, without those that are not set."""
+    return {key: value for key, value in config.flatten(settings).items() if value is not None}
+
+
+def stage_fields(stage: Stage, root: Path) -> Settings:
+    """Returns the fields that the stage's result depends on, as JSON, with a digest in place of each input."""
     check_inputs(stage, root)
     left_out = {"name", "after", "task", *stage.may_change}
-    tree = {key: _value(value, root) for key, value in stage if key not in left_out}
-    tree["task"] = stage.task.model_dump(include=set(stage.task_keys))
-    settings = config.flatten(tree)
+    fields = {key: _value(value, root) for key, value in stage if key not in left_out}
+    fields["task"] = stage.task.model_dump(include=set(stage.task_keys))
+    return dict(to_jsonable_python(fields))
+
+
+def outside_inputs(stage: Stage) -> Settings:
+    """Returns the digests of the user's files, functions and served scorers that the stage uses."""
+    digests: Settings = {}
     for key, names in stage.user_files.items():
-        settings[key] = [_content_or_name(name) for name in names]
+        digests[key] = [_content_or_name(name) for name in names]
     task_functions = [name for key, name in stage.task.functions.items() if key in stage.task_keys]
     for name in filter(None, (*task_functions, *stage.functions, stage.type)):
-        settings[_CODE + name.rpartition("/")[2]] = user_code.digest(name)
+        digests[_CODE + name.rpartition("/")[2]] = user_code.digest(name)
     if isinstance(stage, ScoringStage) and not user_code.is_only_reading():  # Another's folder may name any host.
-        settings |= {SERVED + key: _served_at(url) for key, url in stage.servers.items()}
-    return {key: value for key, value in to_jsonable_python(settings).items() if value is not None}
+        digests |= {SERVED + key: _served_at(url) for key, url in stage.servers.items()}
+    return digests
 
 
 def still_hold(saved: Settings | None, now: Settings) -> bool:

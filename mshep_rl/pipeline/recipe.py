@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar, cast, get_args
 from pydantic import Field, model_validator
 
 from mshep_rl import config
+from mshep_rl.config import earlier_defaults
 from mshep_rl.errors import ConfigError
 from mshep_rl.evaluation.search import Search
 from mshep_rl.generation import Engine
@@ -15,7 +16,6 @@ from mshep_rl.generation.to_file import Sample
 from mshep_rl.lab.sizes import WIDTHS
 from mshep_rl.labeling.settings import MONTE_CARLO, Label
 from mshep_rl.models import CpuDtype
-from mshep_rl.pipeline import earlier_defaults
 from mshep_rl.pipeline.sections import Data, Evaluate, FurtherModel, Given, Greedy, Ppo, Verify
 from mshep_rl.scoring.card import CARD_FILE, Kind, load_card
 from mshep_rl.shaping.pooling import Pooling
@@ -48,7 +48,7 @@ class Recipe(config.Config):
     """Ray actors, one a GPU, that share the stages which generate: all but training and PPO."""
     ranks: config.ProcessCount = 1
     """Processes, one a GPU, that share the training of the SFT and reward models."""
-    cpu_dtype: CpuDtype = config.added_key("float32")
+    cpu_dtype: CpuDtype = "float32"
     """What every model computes in where there is no GPU. An engine or a training may set its own."""
     engine: Engine = Engine()
     """What generates, in every stage but PPO."""
@@ -56,7 +56,7 @@ class Recipe(config.Config):
     """The task: a name in `envs/`, a YAML file, or the keys themselves."""
     model: str
     """A folder, a hub name, or `lab` or `lab:small` for an untrained model of the lab."""
-    models: dict[_Name, FurtherModel] = config.added_key({})
+    models: dict[_Name, FurtherModel] = Field(default_factory=dict)
     """Further models, fine-tuned as `sft` says. `reward_base`, `verify_model` and `label.completer` may name them."""
     reward_base: str | None = None
     """What the reward models are trained from. None is the model that sampled their solutions."""
@@ -76,7 +76,7 @@ class Recipe(config.Config):
     """The ORM's training. None trains no ORM."""
     verify: Verify = Verify()
     """The sampling of the candidates on which voting and best-of-N are compared."""
-    verify_model: str | None = config.added_key(None)
+    verify_model: str | None = None
     """With `method: sft`, another model to write those candidates."""
     ignore_audit: bool = False
     """Go on to PPO even if the audit finds that the PRM cannot be trusted."""
@@ -86,21 +86,21 @@ class Recipe(config.Config):
     """PPO. Its rollouts are also RFT's budget."""
     rft: Training = Training()
     """RFT's training."""
-    search: Search | None = config.added_key(None)
+    search: Search | None = None
     """With `method: rft`, find the solutions by beam search under the PRM. None samples them."""
-    rounds: Annotated[int, Field(gt=0, le=100)] = config.added_key(1)
+    rounds: Annotated[int, Field(gt=0, le=100)] = 1
     """How many times to label, train the reward models and run PPO, each time from the last policy."""
     verify_policy: bool = False
     """Also compare the verifiers on the trained policy's candidates."""
-    retrain: bool = config.added_key(False)
+    retrain: bool = False
     """Before `verify_policy`, train the reward models again, on the trained policy's own solutions."""
     evaluate: Evaluate = Evaluate()
     """The greedy answers that measure accuracy."""
-    tests: dict[_Name, str | None] = config.added_key({})
+    tests: dict[_Name, str | None] = Field(default_factory=dict)
     """Further test sets: a source for each name. The models and the verifiers are measured on each. None drops one."""
-    stages: dict[str, dict[str, Any] | None] = config.added_key({})
+    stages: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
     """Stages of your own, by name. Each has a `type`, which is its `module:Class`, and that class's fields."""
-    trial: bool = config.added_key(False)
+    trial: bool = False
     """`--trial` sets it. RFT then trains on wrong answers too, and only the first rows of `given.labels` are read."""
 
     @model_validator(mode="before")

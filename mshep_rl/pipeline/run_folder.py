@@ -1,5 +1,6 @@
 """A run folder. A stage counts as done only when it is whole and was made from today's settings and inputs."""
 
+import json
 import os
 import shlex
 import shutil
@@ -9,12 +10,11 @@ from itertools import count
 from pathlib import Path
 
 from mshep_rl import config
-from mshep_rl.data import write_json, write_text
+from mshep_rl.config.upgrade import upgrade
+from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError, refuse
-from mshep_rl.pipeline import damage, version_1, worker
-from mshep_rl.pipeline.earlier_defaults import upgraded_settings
+from mshep_rl.pipeline import damage, earlier_formats, worker
 from mshep_rl.pipeline.fingerprints import (
-    SERVED,
     Settings,
     check_servers,
     differences,
@@ -31,7 +31,12 @@ from mshep_rl.runtime.atomic import locked
 from mshep_rl.runtime.disk import naming_a_full_disk
 from mshep_rl.runtime.libraries import versions
 
-CONFIG_FILE, RESULTS_FILE, _MARK_FILE = "config.yaml", "results.json", ".fingerprint"
+CONFIG_FILE = "config.yaml"
+RESULTS_FILE = "results.json"
+_BEGUN_WITH_FILE = ".settings.json"
+"""In an unfinished stage's folder: the settings that its work was begun with."""
+_FINGERPRINT_FILE = ".fingerprint"
+"""The hash of those settings, which earlier releases saved in their place."""
 
 
 class RunFolder:
@@ -140,7 +145,7 @@ class RunFolder:
                 earlier.rename(partial)
                 break
         partial.mkdir(exist_ok=True)
-        write_text(partial / _MARK_FILE, [fingerprint(settings)])
+        write_json(partial / _BEGUN_WITH_FILE, settings)
         config.save(self.recipe.as_saved(), partial / RECIPE_FILE)
         return settings
 
@@ -156,15 +161,16 @@ class RunFolder:
         with naming_a_full_disk(self.root):
             write_json(partial / RECEIPT_FILE, made_from | receipt | written)
             aside = self._install(partial, name)
-        for file in (_MARK_FILE, worker.EVENTS_FILE):
+        for file in (_BEGUN_WITH_FILE, _FINGERPRINT_FILE, worker.EVENTS_FILE):
             (self.root / name / file).unlink(missing_ok=True)
         return aside
 
     def _finish_if_its_work_is_done(self, stage: Stage) -> None:
         """A full disk or a kill may have come between the end of a stage's worker and its receipt."""
         partial = self.partial(stage.name)
-        if self._was_begun_for(partial, stage) and (outcome := worker.outcome(partial)):
-            seconds = (partial / worker.EVENTS_FILE).stat().st_mtime - (partial / _MARK_FILE).stat().st_mtime
+        mark = _mark_of(partial)
+        if mark and self._was_begun_for(partial, stage) and (outcome := worker.outcome(partial)):
+            seconds = (partial / worker.EVENTS_FILE).stat().st_mtime - mark.stat().st_mtime
             self.finish(stage.name, self._settings(stage), outcome | {"seconds": round(max(seconds, 0), 1)})
 
     def _record_edits(self, stage: Stage, receipt: Receipt) -> Receipt:
@@ -201,27 +207,32 @@ class RunFolder:
 
     def _saved_settings(self, folder: Path, stage: Stage, receipt: Receipt) -> Settings | None:
         if "settings" in receipt:
-            saved: Settings | None = upgraded_settings(receipt["settings"])
+            saved: Settings | None = upgrade(receipt["settings"], self._settings(stage))
         else:
-            saved = version_1.upgrade(folder, stage.name, receipt["fingerprint"], self.recipe, self.root)
+            saved = earlier_formats.version_1_settings(
+                folder, stage.name, receipt["fingerprint"], self.recipe, self.root
+            )
         return None if saved is None else dict(credentials.without_secrets(saved))
 
     def _was_begun_for(self, partial: Path, stage: Stage) -> bool:
         """Says whether an unfinished folder has today's settings."""
-        if not (partial / _MARK_FILE).is_file():
+        mark = _mark_of(partial)
+        if mark is None:
             return False
-        mark, settings = (partial / _MARK_FILE).read_text(), self._settings(stage)
-        # An earlier release's fingerprint had the secrets, and knew a served scorer by its URL alone.
-        earlier = {key: value for key, value in settings_of(stage, self.root).items() if not key.startswith(SERVED)}
-        if mark in (fingerprint(settings), fingerprint(earlier)):
+        if mark.name == _BEGUN_WITH_FILE:
+            begun_with = {"settings": json.loads(mark.read_bytes())}
+        elif mark.read_text() == earlier_formats.version_2_fingerprint(stage, self.root):
             return True
-        return still_hold(self._saved_settings(partial, stage, {"fingerprint": mark}), settings)
+        else:
+            begun_with = {"fingerprint": mark.read_text()}
+        return still_hold(self._saved_settings(partial, stage, begun_with), self._settings(stage))
 
     def _put_away_unfinished(self, stage: Stage) -> None:
         """Work that can be resumed may have taken days, so it is kept for a return to its settings."""
         partial = self.partial(stage.name)
-        if stage.resumes and (mark := partial / _MARK_FILE).is_file():
-            aside = self.root / "superseded" / f"{stage.name}.partial-{mark.read_text()[:12]}"
+        mark = _mark_of(partial)
+        if stage.resumes and mark:
+            aside = self.root / "superseded" / f"{stage.name}.partial-{fingerprint(mark.read_text())[:12]}"
             aside.parent.mkdir(exist_ok=True)
             partial.rename(aside)
         shutil.rmtree(partial, ignore_errors=True)
@@ -234,6 +245,14 @@ class RunFolder:
             target.rename(aside)
         folder.rename(target)
         return aside
+
+
+def _mark_of(partial: Path) -> Path | None:
+    """Returns the file that says which settings an unfinished stage was begun with."""
+    for name in (_BEGUN_WITH_FILE, _FINGERPRINT_FILE):
+        if (partial / name).is_file():
+            return partial / name
+    return None
 
 
 def _edits_to_ask_about(folder: Path, receipt: Receipt, stage: Stage) -> list[str]:

@@ -69,13 +69,13 @@ class Ppo(config.Config):
     """Further flags, which are passed only where there is a GPU."""
     reward_gpus: config.ProcessCount | None = None
     """GPUs for the reward models alone. None has them share the first one."""
-    oracle: bool = config.added_key(False)
+    oracle: bool = False
     """Use the verdicts of a built-in task's oracle in place of the PRM's scores, to see what a perfect PRM gains."""
-    completions: config.SampleCount | None = config.added_key(None)
+    completions: config.SampleCount | None = None
     """Use Monte-Carlo values in place of the PRM's scores, each from so many completions by the current policy."""
-    seed: int | None = config.added_key(None)
+    seed: int | None = None
     """PPO's own seed, so that several runs can start from the same reward models. None is the recipe's."""
-    validation_problems: Annotated[int, Field(ge=0)] = config.added_key(128)
+    validation_problems: Annotated[int, Field(ge=0)] = 128
     """How many validation problems are answered greedily at every tenth of the iterations, for the report's curve."""
 
     @property
@@ -106,7 +106,7 @@ class Greedy(config.Config):
     """The most tokens in an answer."""
     batch_size: config.Count = 64
     """Rows that transformers decodes at once."""
-    stop: StopTexts = config.added_key(())
+    stop: StopTexts = ()
     """An answer ends before the first of these texts."""
 
     @property
@@ -115,5 +115,5 @@ class Greedy(config.Config):
 
 
 class Evaluate(Greedy):
-    sft: bool = config.added_key(True)
+    sft: bool = True
     """Whether the starting model is evaluated beside the policy. In an ablation, one arm can do that for all."""

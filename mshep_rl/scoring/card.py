@@ -112,10 +112,7 @@ class Card(Description):
         return self.encoding.pooling if self.encoding and not self.is_implicit else super().pooling
 
     def save(self, folder: Path) -> None:
-        saved = self.model_dump(exclude_none=True)
-        if self.encoding:
-            saved["encoding"]["reserved_tokens"] = self.encoding.reserved_tokens
-        write_json(folder / CARD_FILE, saved)
+        write_json(folder / CARD_FILE, self.model_dump(exclude_none=True))
 
 
 def released() -> dict[str, Path]:

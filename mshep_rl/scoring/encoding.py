@@ -35,15 +35,15 @@ class Encoding(config.Config):
     """The third label token of a model with three classes."""
     neutral_is_good: bool = True
     """Whether the probability of the neutral token counts towards the score."""
-    readout: Literal["labels", "likelihood", "implicit"] = config.added_key("labels")
+    readout: Literal["labels", "likelihood", "implicit"] = "labels"
     """`labels` is the paper's. `likelihood` scores a step by its probability, and `implicit` by how that has risen."""
-    beta: PositiveFloat = config.added_key(0.05)
+    beta: PositiveFloat = 0.05
     """For the readout `implicit`: the factor on a step's log-ratio."""
-    caution: NonNegativeFloat | None = config.added_key(None)
+    caution: NonNegativeFloat | None = None
     """For `labels: beta`: a step's score is its mean less so many standard deviations. None trains with 0.5."""
-    pooling: Literal["min", "last", "product", "mean"] = config.added_key("min")
+    pooling: Literal["min", "last", "product", "mean"] = "min"
     """How a solution's step scores rank it. `last` is for values that rise, as those of `rest_mcts` do."""
-    reserved_tokens: bool = config.added_key(True)
+    reserved_tokens: bool = True
     """Whether a special token in the texts above is that one token. If not, it is spelled out as a step's text is."""
 
 

@@ -9,6 +9,8 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+from pydantic import Field
+
 from mshep_rl import config
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.grading.compare import plainly_same
@@ -34,17 +36,17 @@ class Layout(config.Config):
     separator: str = ""
     answer: str | None = None
     """A last line that only states the answer joins the text before it as this, with `{answer}`. They share a score."""
-    apart: bool = config.added_key(False)
+    apart: bool = False
     """Whether each step and each tag is tokenized alone, and not the text as a whole."""
     head: Literal["tokens", "two_way", "value", "classifier"] = "tokens"
     """The softmax over `good` and `bad`; Qwen's `score` layers; Skywork's one unit; or a token classifier."""
     good: str = "+"
     bad: str = "-"
-    pooling: Literal["min", "last", "product", "mean"] = config.added_key("min")
+    pooling: Literal["min", "last", "product", "mean"] = "min"
     """How its authors turn a solution's step scores into the one score that ranks it."""
     also_takes: tuple[str, ...] = ()
     """Step rules, beside the card's, whose steps the model may be sent."""
-    ids: dict[Literal["good", "bad", "tag"], int] = config.added_key({})
+    ids: dict[Literal["good", "bad", "tag"], int] = Field(default_factory=dict)
     """The token ids that the model was trained with. A tokenizer that gives others is refused."""
 
 

@@ -29,9 +29,7 @@ def scorer_identity(name: str, scorer: LoadedScorer) -> dict[str, Any]:
         content = scorer.content()
         return {"served": content, "url": name} if content.startswith(OF_A_FUNCTION) else {"served": content}
     card = scorer.card
-    identity = card.model_dump(mode="json", exclude={"weights"})
-    if card.pooling != "min":  # The rows that an earlier release scored lack it.
-        identity["step_pooling"] = card.pooling
+    identity = card.model_dump(mode="json", exclude={"weights"}) | {"step_pooling": card.pooling}
     if isinstance(card, Card) and card.weights:
         return identity | {"weights": model_digest(card.weights)}
     return identity | {"name": user_code.digest(function_name(name, card.kind))}

@@ -34,7 +34,10 @@ class Resolved:
     @property
     def values(self) -> dict[str, Any]:
         """The values that shape a reward. `step.scores` only refuses a scorer."""
-        return _flat(self.shaping, exclude={"step": {"scores"}})
+        values = _flat(self.shaping, exclude={"step": {"scores"}})
+        if values["advantage.baseline"] is None:
+            del values["advantage.baseline"]
+        return values
 
     @property
     def clock(self) -> Clock:

@@ -32,7 +32,7 @@ class Step(config.Config):
     """The factor on every step reward. With no `step` block it is 0."""
     transforms: tuple[Transform, ...] = ()
     """What turns step scores into rewards, in order."""
-    scores: ScoreKind | None = config.added_key(None)
+    scores: ScoreKind | None = None
     """The kind of step score that the config is meant for. A scorer of another kind is refused."""
 
     @field_validator("transforms", mode="before")
@@ -93,7 +93,7 @@ class Advantage(config.Config):
     """Whether γ and λ apply at each token, or at each step. None is `token`."""
     whiten: Whiten | None = None
     """How a batch's advantages are normalised. None does what OpenRLHF does for the estimator."""
-    baseline: Baseline | None = config.added_key(None)
+    baseline: Baseline | None = None
     """What a group's estimator subtracts from step rewards. None is `total`. `blame` needs none."""
 
     @field_validator("estimator", mode="before")
@@ -206,15 +206,10 @@ class Shaping(config.Config):
         return self.identity_under(self.advantage.estimator)
 
     def identity_under(self, estimator: str | None) -> dict[str, Any]:
-        """Returns the values that shape a reward, in the form that earlier releases saved for the same rewards.
-
-        They left out the baseline `pooled`, which was the default of `group_norm`.
-        """
+        """Returns the values that shape a reward under this estimator, with the default baseline of `group_norm`."""
         identity = self.model_dump(by_alias=True, exclude={"step": {"scores"}})
-        if self.advantage.baseline == "pooled":
-            del identity["advantage"]["baseline"]
-        elif estimator == "group_norm" and self.steps_change_the_total:
-            identity["advantage"].setdefault("baseline", "total")
+        if estimator == "group_norm" and self.steps_change_the_total and not self.advantage.baseline:
+            identity["advantage"]["baseline"] = "total"
         return identity
 
     def as_written(self) -> dict[str, Any]:

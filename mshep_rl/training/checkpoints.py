@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mshep_rl.config import changes
+from mshep_rl.config.upgrade import upgrade
 from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError
 from mshep_rl.scoring.card import CARD_FILE
@@ -19,7 +20,11 @@ class Checkpoints:
         """Refuses those of a training with another `identity`."""
         self.folder = out / FOLDER
         self._identity, self._file = json.loads(json.dumps(identity)), self.folder / "settings.json"
-        if self.latest() and (changed := changes(json.loads(self._file.read_bytes()), self._identity)):
+        if not self.latest():
+            return
+        saved = upgrade(json.loads(self._file.read_bytes()), self._identity)
+        changed = changes(saved, self._identity)
+        if changed:
             raise ConfigError(f"{out} was begun with other settings: {changed}. Delete it, or choose another --out")
 
     def latest(self) -> Path | None:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from mshep_rl.config import Config, Count, added_key
+from mshep_rl.config import Config, Count
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import CpuDtype
 from mshep_rl.scoring.encoding import Encoding
@@ -43,7 +43,7 @@ class Training(Config):
     """Recompute activations in the backward pass, to save memory."""
     checkpoint_steps: PositiveInt = 500
     """Steps between checkpoints. The same command resumes from the last one."""
-    cpu_dtype: CpuDtype | None = added_key(None)
+    cpu_dtype: CpuDtype | None = None
     """What the forward pass computes in on a CPU. The weights stay in float32. None is the recipe's, or float32."""
 
     @model_validator(mode="after")
@@ -76,7 +76,7 @@ class RewardTraining(Training):
     """How the model reads a solution."""
     validation_share: float = Field(0.05, ge=0, lt=1)
     """The share of the problems that is held out for validation, up to 1,000 of them."""
-    by_problem: bool = added_key(False)
+    by_problem: bool = False
     """Shuffle whole problems, so that a batch contrasts one problem's solutions. The paper does not."""
 
     @property

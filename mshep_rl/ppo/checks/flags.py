@@ -3,6 +3,7 @@
 from typing import Any
 
 from mshep_rl.config import MOST_PROCESSES, MOST_SAMPLES
+from mshep_rl.config.upgrade import upgrade
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import load_tokenizer
 from mshep_rl.shaping import Shaping
@@ -157,8 +158,7 @@ def check_resume(saved: dict[str, Any] | None, now: dict[str, Any], path: str) -
     before, after = (
         {key: entry["value"] for key, entry in run["shaping"].items()} | run["task"] for run in (saved, now)
     )
-    if before.get("advantage.estimator") == "group_norm" and before.get("step.weight"):
-        before.setdefault("advantage.baseline", "pooled")  # It had no other before there was this key.
+    before = upgrade(before, after)
     if changes := [f"{key} was {before.get(key)}" for key in before | after if before.get(key) != after.get(key)]:
         raise ConfigError(
             f"the checkpoint in {path} was trained on other rewards ({'; '.join(changes)}): "

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import subprocess
 import sys
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline import worker
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.stage import Job
-from tests.helpers import mshep, stage_of
+from tests.helpers import mshep, stage_of, unpack_saved
 
 RUN = Path("arms/step/seed-0")
 MODULE = "open('ran', 'w').close()\ndef f(*_, **__): return True\n"
@@ -38,7 +37,7 @@ class Touch:
 @pytest.fixture(autouse=True)
 def sent(tmp_path, monkeypatch):
     """An ablation's folder, beside a module and a pickle that each leave the file `ran` when they are loaded."""
-    subprocess.run(["tar", "-xzf", Path(__file__).parents[2] / "data/version_1.tar.gz", "-C", tmp_path], check=True)
+    unpack_saved(1, tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("theirs.py").write_text(MODULE)

@@ -1,7 +1,6 @@
 """A finished stage whose files have changed. The folder is the first release's, with its receipts or with today's."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.receipts import read_receipt
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
-from tests.helpers import stage_of
+from tests.helpers import stage_of, unpack_saved
 
 RUN = Path("arms/step/seed-0")
 either_receipt = pytest.mark.parametrize("has_digests", [False, True], ids=["earlier release", "today"])
@@ -20,7 +19,7 @@ either_receipt = pytest.mark.parametrize("has_digests", [False, True], ids=["ear
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch, has_digests):
-    subprocess.run(["tar", "-xzf", Path(__file__).parents[2] / "data/version_1.tar.gz", "-C", tmp_path], check=True)
+    unpack_saved(1, tmp_path)
     monkeypatch.chdir(tmp_path)
     for file in RUN.glob("*/stage.json") if has_digests else ():
         receipt = read_receipt(file.parent)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from mshep_rl.errors import ConfigError, RunError
-from mshep_rl.pipeline import fingerprints, version_1
+from mshep_rl.pipeline import earlier_formats, fingerprints
 from mshep_rl.pipeline.fingerprints import fingerprint
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
@@ -193,6 +193,8 @@ def test_an_earlier_releases_unfinished_work_under_a_served_scorer_goes_on(tmp_p
     url = "http://me:MADEUP@127.0.0.1:9"
     settings = begin(finished(tmp_path), "ppo", f"given.prm={url}")
     as_released = {key: value for key, value in settings.items() if value != "its digest"} | {"scorers.prm": [url]}
+    del as_released["ppo.oracle"], as_released["task.thinking"]
+    (tmp_path / "ppo.partial/.settings.json").unlink()
     (tmp_path / "ppo.partial/.fingerprint").write_text(fingerprint(as_released))
     (work := tmp_path / "ppo.partial/work").touch()
     begin(tmp_path, "ppo", f"given.prm={url}")
@@ -272,7 +274,7 @@ def test_a_folder_that_holds_something_else_is_refused(tmp_path):
 )
 def test_a_folder_of_the_first_release_has_the_same_fingerprints(name, overrides, digest):
     """The digests are those of 9e02065. A new key that reaches them would make every saved run start over."""
-    parts = version_1.parts_by_stage(recipe := load_recipe(name, [*overrides, "defaults=1"]))
+    parts = earlier_formats.parts_by_stage(recipe := load_recipe(name, [*overrides, "defaults=1"]))
     assert fingerprint([parts[stage.name][0] for stage in plan(recipe) if stage.name != "audit"])[:12] == digest
 
 

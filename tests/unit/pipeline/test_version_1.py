@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,14 +11,14 @@ from mshep_rl.pipeline import runner, worker
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.stage import Job
-from tests.helpers import mshep, stage_of
+from tests.helpers import mshep, stage_of, unpack_saved
 
 RUN = Path("arms/step/seed-0")
 
 
 @pytest.fixture(autouse=True)
 def saved(tmp_path, monkeypatch):
-    subprocess.run(["tar", "-xzf", Path(__file__).parents[2] / "data/version_1.tar.gz", "-C", tmp_path], check=True)
+    unpack_saved(1, tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(runner, "supervised", lambda command, *_, **__: pytest.fail(f"a stage started: {command}"))
 

@@ -5,7 +5,6 @@ tests/data/make_version_2.sh made these files with its code.
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,12 +15,12 @@ from mshep_rl.experiments.ablation import Ablation, _as_begun
 from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
-from tests.helpers import mshep
+from tests.helpers import mshep, unpack_saved
 
 
 @pytest.fixture(autouse=True)
 def saved(tmp_path, monkeypatch):
-    subprocess.run(["tar", "-xzf", Path(__file__).parents[2] / "data/version_2.tar.gz", "-C", tmp_path], check=True)
+    unpack_saved(2, tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(runner, "supervised", lambda command, *_, **__: pytest.fail(f"a stage started: {command}"))
 

@@ -16,7 +16,7 @@ from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.stage import Stage
 from mshep_rl.ppo.openrlhf.hidden_flags import hide_secrets
 from mshep_rl.runtime import credentials
-from tests.helpers import mshep, stage_of
+from tests.helpers import mshep, stage_of, unpack_saved
 
 
 @pytest.fixture(autouse=True)
@@ -138,7 +138,7 @@ class Careless(Stage):
 
 @pytest.fixture
 def saved_run():
-    subprocess.run(["tar", "-xzf", Path(__file__).parents[2] / "data/version_1.tar.gz"], check=True)
+    unpack_saved(1, ".")
     return Path("arms/step/seed-0")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mshep_rl import config
-from mshep_rl.labeling.settings import with_earlier_defaults
+from mshep_rl.config.upgrade import ADDED_KEYS
 
 DEFAULT_SHAPING = "clip"
 
@@ -70,7 +70,7 @@ def filled_in(tree: dict[str, Any]) -> dict[str, Any]:
     """Returns a recipe's keys, with the earlier default for each one that is left out."""
     tree = {"ignore_audit": True, "label": {}, **tree, "defaults": 1}
     if isinstance(tree["label"], dict):
-        tree["label"] = with_earlier_defaults(tree["label"])
+        tree["label"] = filled_in_labeling(tree["label"])
     if isinstance(tree.get("search"), dict):
         tree["search"] = {"pooling": "min"} | tree["search"]
     ppo = config.flatten(tree["ppo"]) if isinstance(tree.get("ppo"), dict) else {}
@@ -81,12 +81,9 @@ def filled_in(tree: dict[str, Any]) -> dict[str, Any]:
     return tree
 
 
-def upgraded_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """Returns a finished stage's settings without those that earlier releases listed, and that are now left out."""
-    upgraded = {}
-    for key, value in settings.items():
-        is_unused = key.startswith("label.adaptive.") and settings.get("label.strategy") != "adaptive"
-        was_the_default = key.endswith("advantage.baseline") and value == "pooled"
-        if not (is_unused or was_the_default):
-            upgraded[key] = value
-    return upgraded
+def filled_in_labeling(keys: dict[str, Any]) -> dict[str, Any]:
+    """Returns a labelling's keys, with the earlier default for each one that is left out."""
+    keys = {"strategy": "exact", "share": True, **keys}
+    if keys["strategy"] == "adaptive" and isinstance(keys.get("adaptive", {}), dict):
+        keys["adaptive"] = ADDED_KEYS["adaptive"] | keys.get("adaptive", {})
+    return keys

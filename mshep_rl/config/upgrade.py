@@ -1,0 +1,82 @@
+"""Upgrades the settings that an earlier release saved, so that its work still counts as done.
+
+Stage records, journals and checkpoints each list the settings that their work was made with. They are upgraded in
+memory when they are read, and the files are never rewritten.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mshep_rl.config import flatten
+
+ADDED_KEYS: dict[str, Any] = {
+    "task.chat_arguments": {},
+    "task.system": None,
+    "task.checker": None,
+    "task.thinking": False,
+    "task.past_context": "error",
+    "engine.timeout_seconds": 600.0,
+    "engine.prefix_cache_gib": 2.0,
+    "cpu_dtype": None,
+    "method": "monte_carlo",
+    "check_share": 0.0,
+    "adaptive": {"error_rate": 0.1, "skip_unsolved": True, "draws": 0, "keep_rollouts": 0, "guided": False},
+    "nli_model": "facebook/bart-large-mnli",
+    "consensus": ["monte_carlo", "judge"],
+    "references": None,
+    "by_problem": False,
+    "encoding.readout": "labels",
+    "encoding.beta": 0.05,
+    "encoding.caution": None,
+    "encoding.pooling": "min",
+    "encoding.reserved_tokens": True,
+    "layout.apart": False,
+    "layout.pooling": "min",
+    "layout.ids": {},
+    "step_pooling": "min",
+    "advantage.baseline": "pooled",
+    "ppo.oracle": False,
+    "ppo.completions": None,
+    "ppo.seed": None,
+    "ppo.validation_problems": 128,
+    "evaluate.stop": [],
+    "evaluate.sft": True,
+}
+"""Each key that saved settings may lack, with the value that its absence stands for.
+
+A key is matched by the end of its dotted name. These values describe saved work, so they never follow a new default.
+"""
+
+
+def upgrade(saved: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the `saved` settings by their dotted keys, in the form in which they can be compared with those of `now`.
+
+    >>> upgrade({"task": {"chat": True}}, now={"task": {"chat": True, "thinking": True}})
+    {'task.chat': True, 'task.thinking': False}
+    """
+    upgraded, todays = flatten(dict(saved)), flatten(dict(now))
+    for name, value in flatten(ADDED_KEYS).items():
+        for key in todays:
+            if _ends_with(key, name) and value is not None:
+                upgraded.setdefault(key, value)
+    # Earlier releases listed these keys under every strategy.
+    unused = [key for key in upgraded if key.startswith(("adaptive.", "label.adaptive.")) and key not in todays]
+    return {key: value for key, value in upgraded.items() if key not in unused}
+
+
+def without_added_keys(settings: Mapping[str, Any], section: str = "") -> dict[str, Any]:
+    """Returns nested JSON settings as an earlier release listed them. `section` is the key that they stand under.
+
+    Where such a release saved only a hash of its settings, this is what was hashed.
+    """
+    kept = {}
+    for name, value in settings.items():
+        key = f"{section}.{name}"
+        if any(_ends_with(key, added) and value in (implied, None) for added, implied in ADDED_KEYS.items()):
+            continue
+        kept[name] = without_added_keys(value, key) if isinstance(value, dict) else value
+    return kept
+
+
+def _ends_with(key: str, name: str) -> bool:
+    return f".{key}".endswith(f".{name}")
