@@ -1,14 +1,8 @@
-"""The table and the plot of what `benchmarks.labeling` has measured.
-
-Example: python -m benchmarks.label_results runs/labels docs/figures/label-cost.svg
-"""
+"""The table of what `benchmarks.labeling` has measured."""
 
 from pathlib import Path
 from statistics import fmean
 from typing import Any
-
-import typer
-from matplotlib.figure import Figure
 
 from benchmarks.label_arms import ARMS
 from mshep_rl.cli.console import print_table
@@ -18,7 +12,6 @@ from mshep_rl.data.files import follow_jsonl
 Row = dict[str, Any]
 
 RESULTS_FILE = "results.jsonl"
-PLOTTED = ("paper", "exact-shared", "fast", "adaptive", "implicit")
 
 
 def read_results(folder: Path) -> list[Row]:
@@ -50,22 +43,6 @@ def print_results(results: list[Row]) -> None:
     print_table(("pool", "arm", "completions", "tokens", "seconds", "oracle, %", "validation, %", "test, %"), rows)
 
 
-def plot(results: list[Row]) -> Figure:
-    """Each line joins an arm's pools of different sizes, and each bar spans its draws."""
-    figure = Figure(figsize=(6.5, 3.6), layout="constrained")
-    axes, trained = figure.subplots(), [row for row in results if "test" in row]
-    for number, name in enumerate(PLOTTED):
-        if points := [draws for (_, _, arm), draws in by_setting(trained).items() if arm == name]:
-            tokens = [_mean(draws, "sampled_tokens") + _mean(draws, "generated_tokens") for draws in points]
-            scores = [[100 * row["test"] for row in draws] for draws in points]
-            axes.plot(tokens, list(map(fmean, scores)), "o-", color=f"C{number}", label=name, markersize=4)
-            axes.vlines(tokens, list(map(min, scores)), list(map(max, scores)), color=f"C{number}", linewidth=0.8)
-    axes.axhline(100 * trained[0]["test_vote"], color="grey", linestyle=":", label="majority vote")
-    axes.set(xscale="log", xlabel="tokens generated, in sampling and labelling", ylabel="the PRM's best of N, test %")
-    figure.legend(loc="outside right upper")
-    return figure
-
-
 def _mean(draws: list[Row], key: str) -> float:
     return fmean(row[key] for row in draws)
 
@@ -74,15 +51,3 @@ def _percentages(draws: list[Row], key: str) -> str:
     if not (known := [100 * row[key] for row in draws if row.get(key) is not None]):
         return "–"
     return f"{fmean(known):.1f} ({', '.join(f'{share:.1f}' for share in known)})"
-
-
-def main(folder: Path, figure: Path) -> None:
-    results = read_results(folder)
-    print_results(results)
-    if not any("test" in row for row in results):
-        raise typer.BadParameter(f"{folder} has no PRM to plot")
-    plot(results).savefig(figure, metadata={"Date": None})
-
-
-if __name__ == "__main__":
-    typer.run(main)
