@@ -13,6 +13,8 @@ from mshep_rl.runtime import credentials
 from mshep_rl.runtime.atomic import atomic_write
 
 Model = TypeVar("Model", bound=BaseModel)
+RawConfig = dict[str, Any]
+"""Keys and values from YAML or JSON that are not yet validated."""
 Rewrite = Callable[[dict[str, Any]], dict[str, Any]]
 
 # Each limit is far above any real use. Past it, a slip of the keyboard would fill the memory before any error came.

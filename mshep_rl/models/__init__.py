@@ -9,6 +9,9 @@ from typing import Any, Literal
 
 from mshep_rl.errors import ConfigError, Unreachable
 from mshep_rl.models.files import compare_shapes, refuse_pointers, saved_shapes
+from mshep_rl.models.types import Model as Model
+from mshep_rl.models.types import ModelConfig as ModelConfig
+from mshep_rl.models.types import Tokenizer as Tokenizer
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 _NO_STATED_LIMIT = 2**20
@@ -53,8 +56,8 @@ def _merge_as_sentencepiece(backend: Any, file: Path) -> None:
 
     Runs of spaces have early ids and the lowest scores, so by id they take the space that opens the next word.
     """
+    import tokenizers
     from sentencepiece import SentencePieceProcessor
-    from tokenizers import Tokenizer
 
     state = json.loads(backend.to_str())
     # tiktoken's file has the same name, and gives a tokenizer on bytes.
@@ -67,7 +70,7 @@ def _merge_as_sentencepiece(backend: Any, file: Path) -> None:
         return pieces.get_score(pieces.piece_to_id("".join(merge))), len(merge[0])
 
     state["model"]["merges"].sort(key=priority, reverse=True)
-    backend.model = Tokenizer.from_str(json.dumps(state)).model
+    backend.model = tokenizers.Tokenizer.from_str(json.dumps(state)).model
 
 
 def sentencepiece_class(name: str | Path) -> Any:

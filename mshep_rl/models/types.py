@@ -1,0 +1,12 @@
+"""Names transformers' classes for annotations, without importing torch at run time."""
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
+    Model: TypeAlias = PreTrainedModel
+    ModelConfig: TypeAlias = PreTrainedConfig
+    Tokenizer: TypeAlias = PreTrainedTokenizerBase
+else:
+    Model = ModelConfig = Tokenizer = Any
