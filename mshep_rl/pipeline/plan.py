@@ -11,7 +11,7 @@ from mshep_rl.pipeline.budget import budget
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.recipe import Recipe
 from mshep_rl.pipeline.sections import FurtherModel
-from mshep_rl.pipeline.stage import Output, Source, Stage
+from mshep_rl.pipeline.stage import Output, Source, Stage, in_round
 from mshep_rl.pipeline.stages.audit import AuditStage, audited_part
 from mshep_rl.pipeline.stages.data import DataStage
 from mshep_rl.pipeline.stages.evaluate import EvaluateStage
@@ -37,11 +37,6 @@ AnyStage = TypeVar("AnyStage", bound=Stage)
 
 def plan(recipe: Recipe) -> list[Stage]:
     return Plan(recipe).stages
-
-
-def in_round(name: str, number: int) -> str:
-    """Returns a stage's name in a round: `ppo`, then `ppo_2`, and so on."""
-    return name if number == 1 else f"{name}_{number}"
 
 
 def until(planned: list[Stage], last: str | None) -> list[Stage]:

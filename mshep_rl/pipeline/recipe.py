@@ -25,6 +25,8 @@ from mshep_rl.training import OrmTraining, PrmTraining, Training
 
 __all__ = ["Data", "Evaluate", "Given", "Greedy", "Ppo", "Recipe", "Verify", "load_recipe", "sources_of"]
 
+CONFIG_FILE = "config.yaml"
+
 _Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$")]
 _HasDtype = TypeVar("_HasDtype", bound=Engine | Training)
 

@@ -3,53 +3,149 @@
 import json
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError
-from mshep_rl.pipeline.figures import (
-    AuditFigures,
-    Figures,
-    Gain,
-    LabelFigures,
-    PpoFigures,
-    RewardModelFigures,
-    RolloutFigures,
-    SampleFigures,
-    Verification,
-)
-from mshep_rl.pipeline.plan import Plan, in_round
 from mshep_rl.pipeline.receipts import Receipt
-from mshep_rl.pipeline.recipe import Recipe, load_recipe
-from mshep_rl.pipeline.run_folder import CONFIG_FILE, RESULTS_FILE
-from mshep_rl.pipeline.stage import Job
+from mshep_rl.pipeline.recipe import CONFIG_FILE, Recipe, load_recipe
+from mshep_rl.pipeline.stage import Job, in_round
 from mshep_rl.runtime.credentials import redacted
 
+if TYPE_CHECKING:
+    from mshep_rl.pipeline.plan import Plan
 
-class Validation(Figures):
-    """The figures on the validation problems. Choose settings by these."""
+RESULTS_FILE = "results.json"
+
+
+class Metrics(BaseModel):
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+
+class Verification(Metrics):
+    """How often each way of choosing among `n` candidates gives a right answer."""
+
+    n: int
+    pass_at_1: float
+    self_consistency: float
+    pass_at_n: float
+    prm: float | None = None
+    prm_vote: float | None = None
+    orm: float | None = None
+    orm_vote: float | None = None
+
+
+class Gain(Metrics):
+    """The policy's test accuracy minus the starting model's, with a 95% interval that is paired by problem."""
+
+    mean: float
+    interval: tuple[float, float] | None
+
+
+class RewardModelMetrics(Metrics):
+    """A reward model's metrics on the problems that were held out of its training."""
+
+    problems: int
+    accuracy: float
+    majority_class: float
+    auc: float | None
+    calibration_error: float
+    pass_at_1: float
+    best_of_n: float
+
+
+class TrainingMetrics(Metrics):
+    examples: int
+    steps: int
+    loss: list[float]
+    """The mean over each tenth of the training."""
+    validation: RewardModelMetrics | None = None
+
+
+class SampleMetrics(Metrics):
+    problems: int
+    sampled: int
+    distinct: int
+    accuracy: float
+
+
+class LabelMetrics(Metrics):
+    """It also has the rest of the ledger. Given labels have no completions."""
+
+    solutions: int
+    steps: int
+    completions: int | None = None
+    paper_completions: int | None = None
+    oracle_agreement: float | None = None
+
+
+class VerifyMetrics(Metrics):
+    validation: Verification
+    test: Verification
+
+
+class AuditMetrics(Metrics):
+    """The stage's audit.json has all the metrics."""
+
+    passed: bool
+    verdict: str
+    auc: float | None = None
+    exploits: list[str] = Field(default_factory=list)
+
+
+class PpoMetrics(Metrics):
+    iterations: int
+    rollouts: int
+    accuracies: list[float]
+    """The accuracy of each iteration's rollouts."""
+    steps_paid: int
+    """The number of step rewards that were not 0."""
+    grader_timeouts: int
+    weight_change: float | None
+    """How far the weights moved, as a share of their norm. None if the two models' files cannot be compared."""
+    command: str
+    generated_tokens: int | None = None
+    """Those of the rollouts, and of any Monte-Carlo values."""
+    validation_curve: list[tuple[int, float]] = Field(default_factory=list)
+    """Iterations, each with the greedy accuracy on some validation problems after it."""
+
+
+class RolloutMetrics(Metrics):
+    rollouts: int
+    right: int
+
+
+class EvaluateMetrics(Metrics):
+    validation: dict[str, float] = Field(default_factory=dict)
+    test: dict[str, float] = Field(default_factory=dict)
+    """Each model's greedy accuracy, by its name."""
+    gain: Gain | None = None
+
+
+class Validation(Metrics):
+    """The metrics on the validation problems. Choose settings by these."""
 
     greedy: dict[str, float] = Field(default_factory=dict)
     verification: Verification | None = None
 
 
-class Round(Figures):
+class Round(Metrics):
     """A figure is None, or empty, if its stage is not part of the run or has not finished."""
 
-    sampling: SampleFigures | None = None
-    labeling: LabelFigures | None = None
-    reward_models: dict[str, RewardModelFigures | None] = Field(default_factory=dict)
+    sampling: SampleMetrics | None = None
+    labeling: LabelMetrics | None = None
+    reward_models: dict[str, RewardModelMetrics | None] = Field(default_factory=dict)
     verification: Verification | None = None
     validation: Validation = Validation()
-    audit: AuditFigures | None = None
-    ppo: PpoFigures | None = None
-    rft: RolloutFigures | None = None
+    audit: AuditMetrics | None = None
+    ppo: PpoMetrics | None = None
+    rft: RolloutMetrics | None = None
 
 
-class FurtherTest(Figures):
-    """The figures on one of a recipe's further test sets. The verifiers are the first round's."""
+class FurtherTest(Metrics):
+    """The metrics on one of a recipe's further test sets. The verifiers are the first round's."""
 
     problems: int
     greedy: dict[str, float] = Field(default_factory=dict)
@@ -85,8 +181,10 @@ class Run(Round):
             return load_recipe(self.folder / CONFIG_FILE)
 
     @cached_property
-    def _plan(self) -> Plan:
+    def _plan(self) -> "Plan":
         """The built-in stages alone, since a user's stage is a class that would have to be imported."""
+        from mshep_rl.pipeline.plan import Plan  # The plan's stages import their metrics from this module.
+
         with user_code.only_reading():
             return Plan(self.recipe.model_copy(update={"stages": {}}))
 

@@ -24,15 +24,13 @@ from mshep_rl.pipeline.fingerprints import (
 )
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.receipts import RECEIPT_FILE, RECIPE_FILE, Receipt, read_receipt, result_files
-from mshep_rl.pipeline.recipe import Recipe
+from mshep_rl.pipeline.recipe import CONFIG_FILE, Recipe
 from mshep_rl.pipeline.stage import TRIAL_FOLDER, Stage
 from mshep_rl.runtime import credentials
 from mshep_rl.runtime.atomic import locked
 from mshep_rl.runtime.disk import naming_a_full_disk
 from mshep_rl.runtime.libraries import versions
 
-CONFIG_FILE = "config.yaml"
-RESULTS_FILE = "results.json"
 _BEGUN_WITH_FILE = ".settings.json"
 """In an unfinished stage's folder: the settings that its work was begun with."""
 _FINGERPRINT_FILE = ".fingerprint"

@@ -21,8 +21,8 @@ from mshep_rl.pipeline.gpus import GpuPool
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.receipts import Receipt, read_receipt
 from mshep_rl.pipeline.recipe import Recipe
-from mshep_rl.pipeline.results import collect
-from mshep_rl.pipeline.run_folder import RESULTS_FILE, RunFolder
+from mshep_rl.pipeline.results import RESULTS_FILE, collect
+from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.stage import Job, Stage
 from mshep_rl.pipeline.worker import EVENTS_FILE
 from mshep_rl.runtime import cuda_tools, progress

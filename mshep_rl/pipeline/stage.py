@@ -161,3 +161,8 @@ class Stage(Config):
 def given(**sources: Source | None) -> dict[str, list[str]]:
     """Returns, in the form of `user_files`, those of the sources that the user gives."""
     return {key: [source] for key, source in sources.items() if isinstance(source, str)}
+
+
+def in_round(name: str, number: int) -> str:
+    """Returns a stage's name in a round: `ppo`, then `ppo_2`, and so on."""
+    return name if number == 1 else f"{name}_{number}"
