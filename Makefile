@@ -72,7 +72,7 @@ MAX_JOBS ?= $(shell awk -v cores=$$(nproc) '/MemAvailable/ {n = int($$2 / 9e6); 
 install-cuda: export PATH := $(abspath $(BIN)):$(PATH)
 install-cuda: | $(BIN)/pip
 	$(BIN)/pip install vllm==0.29.0 setuptools wheel packaging ninja psutil
-	$(BIN)/python -c 'import runpy; runpy.run_path("mshep_rl/runtime/cuda_tools.py", run_name="__main__")'
+	$(BIN)/python -c 'import runpy; runpy.run_path("mshep_rl/runtime/machine.py", run_name="__main__")'
 	MAX_JOBS=$(MAX_JOBS) $(BIN)/pip install --no-build-isolation flash-attn==2.8.3
 	$(BIN)/pip install --editable '.[ppo]' pytest hypothesis
 	$(BIN)/python -c 'import torch; from deepspeed.ops.op_builder import FusedAdamBuilder as B; torch.cuda.is_available() and B().load()'

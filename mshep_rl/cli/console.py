@@ -15,10 +15,10 @@ from rich.console import Console
 from rich.table import Table
 
 from mshep_rl.errors import MshepError, printable
-from mshep_rl.runtime.atomic import reserved
 from mshep_rl.runtime.credentials import redact, redacted
-from mshep_rl.runtime.display import shown
+from mshep_rl.runtime.files import reserved
 from mshep_rl.runtime.processes import interrupt_on_termination
+from mshep_rl.runtime.progress import shown
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the table.")]
 
@@ -66,7 +66,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(markup=False, highlight=False, emoji=False).print(table)
 
 
-def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
+def print_metrics(figures: Mapping[str, Any], as_json: bool) -> None:
     figures = redacted(dict(figures))
     if as_json:
         print(json.dumps(figures))
@@ -77,3 +77,7 @@ def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
 
 def describe_size(size: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {unit.replace('_', ' ')}" for unit, count in size.items())
+
+
+# FORWARDS
+print_figures = print_metrics

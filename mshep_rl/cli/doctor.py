@@ -7,8 +7,8 @@ import shutil
 from mshep_rl import config
 from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.errors import ConfigError
-from mshep_rl.runtime import cuda_tools
-from mshep_rl.runtime.libraries import LIBRARIES, install_line, versions
+from mshep_rl.runtime import machine
+from mshep_rl.runtime.machine import LIBRARIES, install_line, versions
 
 _FOLDERS = ("recipes", "recipes/ablations", "recipes/shaping", "envs", "reward_models")
 
@@ -30,19 +30,19 @@ def doctor(as_json: AsJson = False) -> None:
     from mshep_rl.ppo.checks import launch as checks
     from mshep_rl.ppo.openrlhf import upstream
 
-    gpus, mends = cuda_tools.gpu_count(), {}
+    gpus, mends = machine.gpu_count(), {}
     found: dict[str, str | None] = {
         "python": platform.python_version(),
         "GPUs": str(gpus),
         **dict.fromkeys(LIBRARIES),
         **versions(),
     }
-    tools, cuda = cuda_tools.installed_tools(), cuda_tools.torch_cuda()
+    tools, cuda = machine.installed_tools(), machine.torch_cuda()
     found |= {"torch's CUDA": cuda, **tools}
-    if problem := cuda_tools.driver_problem(tools["driver"], cuda):
+    if problem := machine.driver_problem(tools["driver"], cuda):
         mends["the GPUs"] = problem
     if gpus or tools["driver"]:
-        mends |= cuda_tools.compiler_problems(tools, cuda)
+        mends |= machine.compiler_problems(tools, cuda)
     try:
         upstream.stock_parser()
         checks.check_install(gpus > 0)

@@ -52,8 +52,8 @@ def serve(
     loaded = load_task(task) if task else None
     card = describe_scorer(model, kind.value if kind else None, weights)
     card.check(model, card.kind, loaded.step_rule if loaded else None)
-    from mshep_rl.scoring.listening import BACKLOG, listen
-    from mshep_rl.scoring.server import create_app
+    from mshep_rl.scoring.server.listening import BACKLOG, listen
+    from mshep_rl.scoring.server.app import create_app
 
     devices = _devices(replicas) if isinstance(card, Card) and not is_url(model) else ["cpu"] * replicas
     models = [

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from mshep_rl.config import yaml_text
 from mshep_rl.errors import ConfigError
 from mshep_rl.runtime import credentials
-from mshep_rl.runtime.atomic import atomic_write
+from mshep_rl.runtime.files import atomic_write
 
 Model = TypeVar("Model", bound=BaseModel)
 RawConfig = dict[str, Any]

@@ -8,7 +8,7 @@ from typing import Any
 import psutil
 
 from mshep_rl.models import context_length, empty_model
-from mshep_rl.runtime.disk import free_bytes
+from mshep_rl.runtime.files import free_bytes
 
 logger = logging.getLogger(__name__)
 

@@ -1,18 +1,25 @@
-"""Starts child processes so that none outlives its owner, whether that ends by success, error or signal."""
+"""Starts child processes so that none outlives its owner, whether that ends by success, error or signal.
 
+Writes a child process's output to its log as plain text, with no secrets.
+"""
+
+import io
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import psutil
 
-from mshep_rl.runtime import credentials, logs
+from mshep_rl.runtime import credentials
+from mshep_rl.runtime.credentials import redact
 
 GRACE_S = 10
 _END_WITH_THE_OWNER = """
@@ -63,7 +70,7 @@ def supervised(
     command = [sys.executable, *arguments]
     if sys.platform == "linux":
         command = [sys.executable, "-I", "-S", "-c", _END_WITH_THE_OWNER, str(os.getpid()), *command]
-    variables = {**os.environ, **logs.NO_PROGRESS_BARS, "PYTHONUNBUFFERED": "1", **(env or {})}
+    variables = {**os.environ, **NO_PROGRESS_BARS, "PYTHONUNBUFFERED": "1", **(env or {})}
     secrets = credentials.known_secrets(variables)
     with ExitStack() as on_failure:
         file = on_failure.enter_context(log.open("ab", buffering=0))
@@ -77,7 +84,7 @@ def supervised(
             start_new_session=True,
         )
         on_failure.pop_all()  # The copier closes the log.
-    copier = threading.Thread(target=logs.copy_as_plain_text, args=(process.stdout, file, secrets), daemon=True)
+    copier = threading.Thread(target=copy_as_plain_text, args=(process.stdout, file, secrets), daemon=True)
     copier.start()
     process.copier = copier
     try:
@@ -143,3 +150,19 @@ def _family(session: int) -> list[psutil.Process]:
             if os.getsid(process.pid) == session:
                 found.update([process, *process.children(recursive=True)])
     return list(found)
+
+
+NO_PROGRESS_BARS = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_DATASETS_DISABLE_PROGRESS_BARS": "1"}
+"""transformers follows the first of these too."""
+
+_COLOUR_OR_MOVE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def copy_as_plain_text(output: IO[bytes], log: IO[bytes], secrets: Collection[str]) -> None:
+    """Copies each line as it comes, and closes both files once the output ends. A carriage return ends a line too."""
+    with io.TextIOWrapper(output, encoding="utf-8", errors="replace") as lines, log:
+        for line in lines:
+            plain = _CONTROL.sub(lambda char: repr(char[0])[1:-1], redact(_COLOUR_OR_MOVE.sub("", line), secrets))
+            with suppress(OSError):  # On a full disk the output must still be read, or the child would block.
+                log.write(plain.encode())

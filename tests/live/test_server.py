@@ -13,13 +13,12 @@ import psutil
 import pytest
 
 from mshep_rl.errors import ConfigError, RunError
-from mshep_rl.scoring import gate
-from mshep_rl.scoring.batching import BatchingClient
-from mshep_rl.scoring.client import RewardClient, served_card
+from mshep_rl.scoring.client import BatchingClient, RewardClient, served_card
 from mshep_rl.scoring.loading import load_scorer
-from mshep_rl.scoring.local_server import served
 from mshep_rl.scoring.model import RewardModel
-from mshep_rl.scoring.server import create_app
+from mshep_rl.scoring.server import gate
+from mshep_rl.scoring.server.app import create_app
+from mshep_rl.scoring.server.local import served
 from tests.helpers import wait_until
 
 PROBLEM, STEPS = "Start 1 #1 wins 2 ?", ["#1 1 +2 = 3\n", "The answer is: 3"]

@@ -146,7 +146,7 @@ def test_the_stages_chain_on_files(lab_model, tmp_path):
 )
 def test_a_plain_log_shows_the_time_left_once_there_is_a_rate_to_go_by(capsys, monkeypatch, seconds, done, shown):
     clock = [0]
-    monkeypatch.setattr("mshep_rl.runtime.display.monotonic", lambda: clock[0])
+    monkeypatch.setattr("mshep_rl.runtime.progress.monotonic", lambda: clock[0])
     with console.reported():
         advance = progress.counter("[bold]rows", 1000)
         clock[0] = seconds

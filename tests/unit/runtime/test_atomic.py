@@ -8,7 +8,7 @@ from mshep_rl.data import write_jsonl, write_records, write_text
 from mshep_rl.data.appending import appending
 from mshep_rl.errors import ConfigError
 from mshep_rl.records import Problem
-from mshep_rl.runtime.atomic import atomic_write, locked
+from mshep_rl.runtime.files import atomic_write, locked
 from tests.helpers import mshep
 
 

@@ -7,8 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from mshep_rl.errors import RewardError
-from mshep_rl.scoring.batching import ITEMS_PER_REQUEST, BatchingClient
-from mshep_rl.scoring.client import RewardClient
+from mshep_rl.scoring.client import ITEMS_PER_REQUEST, BatchingClient, RewardClient
 
 HANG_UP, STALL = None, "stall"
 

@@ -26,7 +26,7 @@ from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.client import RewardClient, health
 from mshep_rl.scoring.encoding import Encoding
 from mshep_rl.scoring.loading import load_scorer, score_kind
-from mshep_rl.scoring.server import create_app
+from mshep_rl.scoring.server.app import create_app
 from tests.helpers import mshep, stage_of, wait_until
 
 ITEMS = [("p", ["a"])]

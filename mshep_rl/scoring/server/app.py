@@ -16,8 +16,8 @@ from mshep_rl.errors import DataError, MshepError
 from mshep_rl.runtime import time_limit
 from mshep_rl.scoring import stock
 from mshep_rl.scoring.client import CONTENT_HEADER, TOO_LONG_HEADER
-from mshep_rl.scoring.gate import Gate, busy, unless
-from mshep_rl.scoring.scheduler import Scheduler, Scores
+from mshep_rl.scoring.server.gate import Gate, busy, unless
+from mshep_rl.scoring.server.scheduler import Scheduler, Scores
 from mshep_rl.scoring.scorer import Item, LoadedScorer, TooLong
 from mshep_rl.shaping.pooling import solution_score
 
