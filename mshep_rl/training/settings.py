@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from mshep_rl.config import Config, Count
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import CpuDtype
+from mshep_rl.records import Pooling
 from mshep_rl.scoring.encoding import Encoding
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -95,6 +96,18 @@ class PrmTraining(RewardTraining):
     """Drop the steps after a solution's first bad one. The paper does not."""
     inferred: bool = True
     """Whether to train on the labels that `fast` inferred. Without, those steps are read but have no loss."""
+
+    @property
+    def needs_counts(self) -> bool:
+        return self.labels == "beta"
+
+    @property
+    def pooling(self) -> Pooling:
+        return "sum" if self.is_implicit else self.encoding.pooling
+
+    @property
+    def score_kind(self) -> Literal["probabilities", "log_ratios"]:
+        return "log_ratios" if self.is_implicit else "probabilities"
 
     @model_validator(mode="after")
     def _the_encoding_fits_the_labels(self) -> "PrmTraining":
