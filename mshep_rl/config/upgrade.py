@@ -7,9 +7,9 @@ memory when they are read, and the files are never rewritten.
 from collections.abc import Mapping
 from typing import Any
 
-from mshep_rl.config import flatten
+from mshep_rl.config import RawConfig, flatten
 
-ADDED_KEYS: dict[str, Any] = {
+ADDED_KEYS: RawConfig = {
     "task.chat_arguments": {},
     "task.system": None,
     "task.checker": None,
@@ -44,27 +44,33 @@ ADDED_KEYS: dict[str, Any] = {
 }
 """Each key that saved settings may lack, with the value that its absence stands for.
 
-A key is matched by the end of its dotted name. These values describe saved work, so they never follow a new default.
+A new setting needs a row here, or all saved work would start over. These values describe saved work, so they never
+follow a new default. A key is matched by the end of its dotted name.
+"""
+
+KEYS_OF_ONE_METHOD = ("adaptive", "nli_model", "consensus", "check_share", "encoding.beta")
+"""The keys that count only while their labelling method or readout is in use. Saved settings may list them anyway.
+
+None of them can be None, so today's settings lack one only when it is not in use.
 """
 
 
-def upgrade(saved: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+def upgrade(saved: Mapping[str, Any], now: Mapping[str, Any]) -> RawConfig:
     """Returns the `saved` settings by their dotted keys, in the form in which they can be compared with those of `now`.
 
     >>> upgrade({"task": {"chat": True}}, now={"task": {"chat": True, "thinking": True}})
     {'task.chat': True, 'task.thinking': False}
     """
-    upgraded, todays = flatten(dict(saved)), flatten(dict(now))
-    for name, value in flatten(ADDED_KEYS).items():
+    todays = flatten(dict(now))
+    upgraded = {key: value for key, value in flatten(dict(saved)).items() if key in todays or not _of_one_method(key)}
+    for name, implied in flatten(ADDED_KEYS).items():
         for key in todays:
-            if _ends_with(key, name) and value is not None:
-                upgraded.setdefault(key, value)
-    # Earlier releases listed these keys under every strategy.
-    unused = [key for key in upgraded if key.startswith(("adaptive.", "label.adaptive.")) and key not in todays]
-    return {key: value for key, value in upgraded.items() if key not in unused}
+            if implied is not None and _ends_with(key, name):
+                upgraded.setdefault(key, implied)
+    return upgraded
 
 
-def without_added_keys(settings: Mapping[str, Any], section: str = "") -> dict[str, Any]:
+def without_added_keys(settings: Mapping[str, Any], section: str = "") -> RawConfig:
     """Returns nested JSON settings as an earlier release listed them. `section` is the key that they stand under.
 
     Where such a release saved only a hash of its settings, this is what was hashed.
@@ -72,10 +78,18 @@ def without_added_keys(settings: Mapping[str, Any], section: str = "") -> dict[s
     kept = {}
     for name, value in settings.items():
         key = f"{section}.{name}"
-        if any(_ends_with(key, added) and value in (implied, None) for added, implied in ADDED_KEYS.items()):
-            continue
-        kept[name] = without_added_keys(value, key) if isinstance(value, dict) else value
+        if not _was_left_out(key, value):
+            kept[name] = without_added_keys(value, key) if isinstance(value, dict) else value
     return kept
+
+
+def _was_left_out(key: str, value: object) -> bool:
+    return any(_ends_with(key, name) and value in (implied, None) for name, implied in ADDED_KEYS.items())
+
+
+def _of_one_method(key: str) -> bool:
+    section = key.rpartition(".")[0]
+    return any(_ends_with(key, name) or _ends_with(section, name) for name in KEYS_OF_ONE_METHOD)
 
 
 def _ends_with(key: str, name: str) -> bool:

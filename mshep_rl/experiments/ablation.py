@@ -205,10 +205,7 @@ def _check_folders(root: Path, reuse: Sequence[Path]) -> None:
 
 def _as_begun(ablation: Ablation, root: Path) -> Ablation:
     """If an earlier release began the ablation, all its arms and seeds keep that release's defaults."""
-    file = root / ABLATION_FILE
-    saved = config.read_yaml(file) if file.is_file() and file.stat().st_size else {}
-    was_resumed = (saved.get("shared") or {}).get("defaults") == 1
-    if was_resumed or any(map(earlier_defaults.saved_by_an_earlier_release, root.glob("*/seed-*"))):
+    if earlier_defaults.apply_to_ablation(root / ABLATION_FILE, root.glob("*/seed-*")):
         return ablation.model_copy(update={"shared": {"defaults": 1} | ablation.shared})
     return ablation
 

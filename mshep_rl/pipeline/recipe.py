@@ -285,7 +285,7 @@ def load_recipe(
     If `out` is a run folder that an earlier release began, the recipe gets that release's defaults.
     """
     tree = _read(name, overrides, "default", {})
-    if earlier_defaults.apply_to(tree) or (out and "defaults" not in tree and earlier_defaults.began_with_them(out)):
+    if earlier_defaults.apply_to_run(tree, out):
         tree = _read(name, overrides, earlier_defaults.DEFAULT_SHAPING, earlier_defaults.shipped_recipes())
         tree = earlier_defaults.filled_in(tree)
     return config.validate(Recipe, tree, "the recipe" if isinstance(name, Mapping) else name)
