@@ -20,8 +20,8 @@ from mshep_rl.pipeline.plan import plan, until, worth_running
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.runner import StageState
-from mshep_rl.runtime import credentials, cuda_tools
-from mshep_rl.runtime.atomic import locked
+from mshep_rl.runtime import credentials, machine
+from mshep_rl.runtime.files import locked
 
 logger = logging.getLogger(__name__)
 
@@ -268,7 +268,7 @@ def ablate(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> dict[s
                 logger.warning("The arm %s failed for seed %d: %s", arm, seed, error)
             save()
 
-    with locked(root / ABLATION_FILE), ThreadPoolExecutor(1 if cuda_tools.has_gpu() else ablation.jobs) as pool:
+    with locked(root / ABLATION_FILE), ThreadPoolExecutor(1 if machine.has_gpu() else ablation.jobs) as pool:
         config.save(ablation, root / ABLATION_FILE)
         save()
         try:

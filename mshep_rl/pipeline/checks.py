@@ -9,7 +9,7 @@ from mshep_rl.errors import Unreachable
 from mshep_rl.models.footprint import MOST_ON_A_CPU, Footprint
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Stage
-from mshep_rl.runtime import credentials, cuda_tools
+from mshep_rl.runtime import credentials, machine
 
 
 def check_stages(stages: Sequence[Stage], preview: Preview, root: Path) -> None:
@@ -25,7 +25,7 @@ def check_stages(stages: Sequence[Stage], preview: Preview, root: Path) -> None:
         with found.gathering():
             for what, count in stage.gpus().items():
                 needed[what] = max(count, needed.get(what, 0))
-    present = cuda_tools.gpu_count() if needed else 0
+    present = machine.gpu_count() if needed else 0
     if present and (over := [f"{count} for {what}" for what, count in needed.items() if count > present]):
         found.add_for_this_machine(f"this machine has {present} GPUs, and the recipe needs {', '.join(over)}")
     preview.gpu = present > 0 or (preview.dry_run and max(needed.values(), default=0) > MOST_ON_A_CPU)

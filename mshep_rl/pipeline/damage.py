@@ -15,7 +15,7 @@ from mshep_rl.pipeline.receipts import Receipt
 from mshep_rl.pipeline.stage import Stage
 from mshep_rl.pipeline.stages.evaluate import EvaluateStage
 from mshep_rl.pipeline.stages.verify import VerifyStage
-from mshep_rl.runtime.atomic import beside
+from mshep_rl.runtime.files import beside
 
 KEEP_EDITS = "keep-edits"
 """The user puts an empty file of this name in a stage's folder, to have its files taken as they now are."""

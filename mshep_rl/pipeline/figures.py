@@ -1,7 +1,7 @@
 # FORWARDS
 from mshep_rl.pipeline.results import Metrics as Figures  # noqa
-from mshep_rl.pipeline.results import Verification as Verification  # noqa
-from mshep_rl.pipeline.results import Gain as Gain  # noqa
+from mshep_rl.pipeline.results import Verification as Verification
+from mshep_rl.pipeline.results import Gain as Gain
 from mshep_rl.pipeline.results import RewardModelMetrics as RewardModelFigures  # noqa
 from mshep_rl.pipeline.results import TrainingMetrics as TrainingFigures  # noqa
 from mshep_rl.pipeline.results import SampleMetrics as SampleFigures  # noqa

@@ -3,13 +3,13 @@
 import os
 
 from mshep_rl.pipeline.stage import Stage
-from mshep_rl.runtime import cuda_tools
+from mshep_rl.runtime import machine
 
 
 class GpuPool:
     def __init__(self, jobs: int) -> None:
         """With one job at a time, or with no GPU, there is nothing to share out."""
-        count = cuda_tools.gpu_count() if jobs > 1 else 0
+        count = machine.gpu_count() if jobs > 1 else 0
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         self._all = visible.split(",")[:count] if visible else list(map(str, range(count)))
         self._held: dict[str, list[str]] = {}

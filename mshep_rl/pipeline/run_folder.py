@@ -27,9 +27,8 @@ from mshep_rl.pipeline.receipts import RECEIPT_FILE, RECIPE_FILE, Receipt, read_
 from mshep_rl.pipeline.recipe import CONFIG_FILE, Recipe
 from mshep_rl.pipeline.stage import TRIAL_FOLDER, Stage
 from mshep_rl.runtime import credentials
-from mshep_rl.runtime.atomic import locked
-from mshep_rl.runtime.disk import naming_a_full_disk
-from mshep_rl.runtime.libraries import versions
+from mshep_rl.runtime.files import locked, naming_a_full_disk
+from mshep_rl.runtime.machine import versions
 
 _BEGUN_WITH_FILE = ".settings.json"
 """In an unfinished stage's folder: the settings that its work was begun with."""

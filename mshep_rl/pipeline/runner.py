@@ -25,8 +25,8 @@ from mshep_rl.pipeline.results import RESULTS_FILE, collect
 from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.stage import Job, Stage
 from mshep_rl.pipeline.worker import EVENTS_FILE
-from mshep_rl.runtime import cuda_tools, progress
-from mshep_rl.runtime.disk import full_disk
+from mshep_rl.runtime import machine, progress
+from mshep_rl.runtime.files import full_disk
 from mshep_rl.runtime.processes import log_tail, supervised, torchrun
 
 logger = logging.getLogger(__name__)
@@ -171,7 +171,7 @@ class _Running:
         self._settings = folder.begin(stage)
         (folder.partial(stage.name) / EVENTS_FILE).unlink(missing_ok=True)
         self._new_events = follow_jsonl(folder.partial(stage.name) / EVENTS_FILE)
-        env = user_code.search_path() | folder.secrets | variables | {"PATH": cuda_tools.path_with_our_programs()}
+        env = user_code.search_path() | folder.secrets | variables | {"PATH": machine.path_with_our_programs()}
         if threads := folder.recipe.threads:
             env |= {"OMP_NUM_THREADS": str(threads), "TOKENIZERS_PARALLELISM": "false"}
         self._stack = owner.enter_context(ExitStack())

@@ -20,7 +20,7 @@ from mshep_rl.pipeline.trial import as_trial
 from mshep_rl.ppo import reward_models
 from mshep_rl.ppo.flags import read_flags
 from mshep_rl.ppo.launcher import launch
-from mshep_rl.runtime import cuda_tools
+from mshep_rl.runtime import machine
 from tests.helpers import mshep, stage_of
 
 
@@ -183,7 +183,7 @@ def test_a_dry_run_estimates_each_stage_and_warns_where_this_machine_has_less(mi
 
 
 def test_a_trial_keeps_the_hardware_and_the_shapes_and_cuts_the_counts(mistral, monkeypatch):
-    monkeypatch.setattr(cuda_tools, "has_gpu", lambda: True)
+    monkeypatch.setattr(machine, "has_gpu", lambda: True)
     trial = as_trial(mistral)
     assert (trial.ranks, trial.workers, trial.ppo.gpu_flags) == (8, 8, mistral.ppo.gpu_flags)
     assert (trial.sft.micro_batch_size, trial.sft.zero_stage, trial.sft.steps, trial.verify.n) == (4, 3, 2, 4)
@@ -202,7 +202,7 @@ def test_a_trial_has_a_folder_of_its_own_in_the_runs(tmp_path):
 
 
 def test_stages_side_by_side_never_share_a_gpu(monkeypatch):
-    monkeypatch.setattr(cuda_tools, "gpu_count", lambda: 3)
+    monkeypatch.setattr(machine, "gpu_count", lambda: 3)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
     recipe, pool = load_recipe("lab", ["ranks=2"]), GpuPool(jobs=2)
     label, prm, orm = (stage_of(recipe, name) for name in ("label", "prm", "orm"))
@@ -216,7 +216,7 @@ def test_stages_side_by_side_never_share_a_gpu(monkeypatch):
 def test_ppo_may_reach_the_hub_for_a_reward_model_that_the_launcher_must_load(lab_model, tmp_path, monkeypatch):
     stage = stage_of(load_recipe("mistral-7b-released-prm", [f"model={lab_model}", "sft=null"]), "ppo")
     assert stage.reads_only_local_files(Job(tmp_path, tmp_path))
-    monkeypatch.setattr(cuda_tools, "has_gpu", lambda: True)
+    monkeypatch.setattr(machine, "has_gpu", lambda: True)
     assert not stage.reads_only_local_files(Job(tmp_path, tmp_path))
 
 
@@ -244,7 +244,7 @@ def test_the_doctor_checks_the_driver_and_the_compilers(programs, missing, tmp_p
         (tmp_path / "bin" / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
-    monkeypatch.setattr(cuda_tools, "torch_cuda", lambda: "13.0")
+    monkeypatch.setattr(machine, "torch_cuda", lambda: "13.0")
     report = json.loads(mshep("doctor --json").stdout)
     assert report["installed"]["driver"] == programs["nvidia-smi"] and report["missing"].keys() == missing.keys()
     assert all(text in report["missing"][name] for name, text in missing.items())

@@ -12,7 +12,7 @@ from mshep_rl.pipeline.stage import Job
 from mshep_rl.ppo.checks import launch as checks
 from mshep_rl.ppo.checks.placement import gpus_needed
 from mshep_rl.ppo.flags import read_flags
-from mshep_rl.runtime import cuda_tools
+from mshep_rl.runtime import machine
 from mshep_rl.shaping import load_shaping, resolve
 from mshep_rl.tasks import load_task
 from tests.helpers import stage_of
@@ -37,7 +37,7 @@ def names(folder):
 @pytest.mark.parametrize("gpu", [False, True])
 @pytest.mark.parametrize("name", names("recipes"))
 def test_every_recipe_passes_openrlhfs_parser_and_checks(name, gpu, monkeypatch):
-    monkeypatch.setattr(cuda_tools, "has_gpu", lambda: gpu)
+    monkeypatch.setattr(machine, "has_gpu", lambda: gpu)
     check_ppo(recipe := load_recipe(name, ["method=ppo", "search=null"]))
     words = shlex.split(ppo_commands(recipe)[-1].replace("LONGEST_PROMPT_AND_RESPONSE", "512"))
     plan = read_flags(
@@ -55,7 +55,7 @@ def test_every_recipe_passes_openrlhfs_parser_and_checks(name, gpu, monkeypatch)
 
 @pytest.mark.parametrize(("script", "shaping"), [("step", "default"), ("orm", "orm")])
 def test_a_launch_script_fits_8_gpus_and_has_the_recipes_values(script, shaping, tmp_path, monkeypatch):
-    monkeypatch.setattr(cuda_tools, "has_gpu", lambda: True)
+    monkeypatch.setattr(machine, "has_gpu", lambda: True)
     (tmp_path / "python").write_text('#!/bin/sh\nprintf "%s\\0" "$@"')
     (tmp_path / "python").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
@@ -153,8 +153,8 @@ def test_broken_yaml_is_refused(tmp_path, content, message):
 
 
 def test_too_few_gpus_are_refused_before_any_stage(monkeypatch, tmp_path):
-    monkeypatch.setattr(cuda_tools, "has_gpu", lambda: True)
-    monkeypatch.setattr(cuda_tools, "gpu_count", lambda: 4)
+    monkeypatch.setattr(machine, "has_gpu", lambda: True)
+    monkeypatch.setattr(machine, "gpu_count", lambda: 4)
     monkeypatch.setattr(checks, "check_install", lambda _: None)
     with pytest.raises(ConfigError, match="has 4 GPUs, and the recipe needs 8 for ranks, 8 for PPO"):
         runner.check(load_recipe("mistral-7b-gsm8k", ["workers=4"]), tmp_path)
