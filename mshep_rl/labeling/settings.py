@@ -131,6 +131,10 @@ class Labeling(Sampling):
         first = self.methods[0]
         return first in (*self.functions, "rest_mcts") or (first == MONTE_CARLO and self.strategy == "paper")
 
+    @property
+    def gives_counts(self) -> bool:
+        return self.methods[0] == MONTE_CARLO
+
 
 def _takes_a_completer(function: str) -> bool:
     return user_code.has_parameter(user_code.find(function), "completer")
