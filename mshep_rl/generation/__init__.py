@@ -2,7 +2,7 @@
 
 from mshep_rl.generation.engine import Engine, load_generator
 from mshep_rl.generation.interface import Completion, Generator, Request, Sampling, seed_for
-from mshep_rl.generation.solutions import deduplicate, sample_solutions
+from mshep_rl.generation.sampling import deduplicate, sample_solutions
 
 __all__ = [
     "Completion",

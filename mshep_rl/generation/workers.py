@@ -1,54 +1,108 @@
-"""Shares work among Ray actors, one generator each."""
+"""Runs a piece of work in this process, or shares it among Ray actors that each load their own models."""
 
+import math
 import os
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import redirect_stdout
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, redirect_stdout
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
+from mshep_rl.data.resumable import AddProgress, Results, UnitResult, in_shards
 from mshep_rl.errors import ConfigError
 from mshep_rl.runtime.cluster import ray_session
 
+if TYPE_CHECKING:
+    from ray import ObjectRef
+    from ray.actor import ActorHandle
+
 RESTARTS = 3
-"""Of each worker. One that dies more often would most likely do so for ever, as when it runs out of memory."""
+"""How often a worker is restarted. One that dies more often most likely always will, as when it runs out of memory."""
 PROGRESS_INTERVAL_S = 1.0
 FREEING_S = 30
-"""How long the workers of the step before may take to give their GPUs back."""
+"""How long the workers of the previous piece of work may take to give their GPUs back."""
 
-Shard = TypeVar("Shard")
-Result = TypeVar("Result")
+_SHARDS_A_WORKER = 4
+"""Each worker gets at least so many shards, and may be so many ahead of the slowest."""
+
+Models = TypeVar("Models")
+Unit = TypeVar("Unit")
+Unit_co = TypeVar("Unit_co", covariant=True)
+
+Load = Callable[[], AbstractContextManager[Models]]
+"""Loads the models of a piece of work, and closes them when the block ends."""
+Process = Callable[[Models, Iterable[Unit], AddProgress], Iterable[UnitResult]]
+"""Yields the result of each of some consecutive units, and reports its progress."""
 
 
-def on_workers(
-    count: int,
-    start: Callable[[], Callable[..., Iterable[Result]]],
-    shards: Iterable[Shard],
-    advance: Callable[[float], None] | None = None,
-    gpus: int = 1,
-) -> Iterator[Result]:
-    """The results of each shard, in order. Each worker calls `start` once, for the function that works on a shard.
+class Units(Protocol[Unit_co]):
+    """The input of a piece of work, such as a list of problems or a `Groups`."""
 
-    Ray starts a dead worker again and gives it the shard that it had, so `start` and the work must repeat exactly.
-    Given `advance`, that function gets an `advance` too, whose amounts are passed on while it works.
-    On a cluster with GPUs, each worker gets `gpus` of them.
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Unit_co: ...
+
+
+def distribute(
+    load: Load[Models],
+    process: Process[Models, Unit],
+    units: Units[Unit],
+    *,
+    shard_size: int,
+    workers: int = 1,
+    gpus_each: int = 1,
+) -> Results:
+    """Returns the `results` of a `Work` that processes the units with the models that `load` gives.
+
+    A single worker is this process, which gets all remaining units in one call. Several workers are Ray actors, which
+    each call `load` once and get at most `shard_size` units at a time. Ray restarts a dead one and gives it its shard
+    again, so `load` and `process` must repeat exactly. Nothing is loaded if no unit remains.
     """
+
+    def results(first: int, advance: AddProgress) -> Generator[UnitResult, None, None]:
+        indices = range(first, len(units))
+        if not indices:
+            return
+        remaining = (units[index] for index in indices)
+        if workers == 1:
+            with load() as models:
+                yield from process(models, remaining, advance)
+        else:
+            fair_size = math.ceil(len(indices) / workers / _SHARDS_A_WORKER)
+            shards = in_shards(remaining, min(shard_size, fair_size))
+            yield from _on_ray(load, process, shards, advance, workers, gpus_each)
+
+    return results
+
+
+def _on_ray(
+    load: Load[Models],
+    process: Process[Models, Unit],
+    shards: Iterator[list[Unit]],
+    advance: AddProgress,
+    workers: int,
+    gpus_each: int,
+) -> Iterator[UnitResult]:
+    """Yields the results of each shard in order, whichever worker finishes first."""
     variables = {"TOKENIZERS_PARALLELISM": "false", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-    # Ray prints its news on standard output, where our figures go.
-    with redirect_stdout(sys.stderr), ray_session("--workers", variables, cpus=count) as ours:
+    # Ray prints its news on standard output, where our metrics go.
+    with redirect_stdout(sys.stderr), ray_session("--workers", variables, cpus=workers) as is_our_cluster:
         import ray
 
-        threads = max(1, (os.cpu_count() or 1) // count) if ours else 1
-        options = {"num_cpus": threads, "num_gpus": _gpus_each(count, gpus), "scheduling_strategy": "SPREAD"}
-        actor = ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS, **options)(_Worker)
-        tally = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Tally).remote() if advance else None
-        idle, busy = [actor.remote(start, tally) for _ in range(count)], dict[Any, Any]()
-        pending: deque[Any] = deque()
-        waiting = iter(shards)
+        worker_class = ray.remote(
+            num_cpus=max(1, (os.cpu_count() or 1) // workers) if is_our_cluster else 1,
+            num_gpus=_placeable_gpus(workers, gpus_each),
+            scheduling_strategy="SPREAD",
+            max_restarts=RESTARTS,
+            max_task_retries=RESTARTS,
+        )(_Worker)
+        tally = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Tally).remote()
+        idle = [worker_class.remote(load, process, tally) for _ in range(workers)]
+        busy: dict[ObjectRef, ActorHandle] = {}
+        pending: deque[ObjectRef] = deque()  # Results wait here for their turn.
         while True:
-            # Results wait here for their turn, so the quick workers may be only so far ahead of a slow one.
-            while idle and len(pending) < 4 * count and (shard := next(waiting, None)) is not None:
+            while idle and len(pending) < _SHARDS_A_WORKER * workers and (shard := next(shards, None)):
                 worker = idle.pop()
                 pending.append(worker.work.remote(shard))
                 busy[pending[-1]] = worker
@@ -56,25 +110,28 @@ def on_workers(
                 return
             if pending[0] in busy:
                 finished, _ = ray.wait(list(busy), timeout=PROGRESS_INTERVAL_S)
-                idle += map(busy.pop, finished)
-                if advance and tally:
-                    advance(ray.get(tally.take.remote()))
+                idle += [busy.pop(task) for task in finished]
+                advance(ray.get(tally.take.remote()))
             else:
                 yield from ray.get(pending.popleft())
 
 
-def _gpus_each(count: int, gpus: int) -> int:
-    """Refuses workers that could not be placed, for whom Ray would wait without end."""
+def _placeable_gpus(workers: int, gpus_each: int) -> int:
+    """Returns the GPUs to ask for each worker. It refuses workers for which Ray would wait without end."""
     import ray
 
-    resource, each = ("GPU", gpus) if ray.cluster_resources().get("GPU") else ("CPU", 1)
-    deadline = time.monotonic() + (FREEING_S if ray.cluster_resources().get(resource, 0) >= count * each else 0)
-    while (free := int(ray.available_resources().get(resource, 0))) < count * each:
+    has_gpus = bool(ray.cluster_resources().get("GPU"))
+    resource = "GPU" if has_gpus else "CPU"
+    each = gpus_each if has_gpus else 1
+    deadline = time.monotonic()
+    if ray.cluster_resources().get(resource, 0) >= workers * each:
+        deadline += FREEING_S
+    while (free := int(ray.available_resources().get(resource, 0))) < workers * each:
         if time.monotonic() >= deadline:
             takes = f"a {resource}" if each == 1 else f"{each} GPUs"
-            raise ConfigError(f"--workers {count} takes {takes} for each, and the Ray cluster has {free} free")
+            raise ConfigError(f"--workers {workers} takes {takes} for each, and the Ray cluster has {free} free")
         time.sleep(PROGRESS_INTERVAL_S)
-    return each if resource == "GPU" else 0
+    return gpus_each if has_gpus else 0
 
 
 class _Tally:
@@ -90,11 +147,17 @@ class _Tally:
         return amount
 
 
-class _Worker:
-    def __init__(self, start: Callable[[], Callable[..., Iterable[Any]]], tally: Any) -> None:
-        self._start, self._tally = start, tally
-        self._work: Callable[..., Iterable[Any]] | None = None
+class _Worker(Generic[Models, Unit]):
+    """A Ray actor that keeps its models loaded until its process ends."""
 
-    def work(self, shard: Any) -> list[Any]:
-        self._work = self._work or self._start()  # Here, so that a model that fails to load is not taken for a crash.
-        return list(self._work(shard, advance=self._tally.add.remote) if self._tally else self._work(shard))
+    def __init__(self, load: Load[Models], process: Process[Models, Unit], tally: "ActorHandle") -> None:
+        self._load = load
+        self._process = process
+        self._tally = tally
+        self._loaded = ExitStack()
+        self._models: Models | None = None
+
+    def work(self, shard: list[Unit]) -> list[UnitResult]:
+        if self._models is None:  # Loading here keeps Ray from taking a model that fails to load for a crash.
+            self._models = self._loaded.enter_context(self._load())
+        return list(self._process(self._models, shard, self._tally.add.remote))

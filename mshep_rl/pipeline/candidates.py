@@ -16,7 +16,7 @@ from typing import Any
 from mshep_rl.data.by_problem import AddProgress, ProblemResult, write_by_problem
 from mshep_rl.evaluation.search import Search, search_paths
 from mshep_rl.generation import Generator, Sampling, sample_solutions
-from mshep_rl.generation.generators import Generators, in_shards, run_sharded
+from mshep_rl.generation.generators import Generators, in_shards
 from mshep_rl.generation.interface import BATCHES_A_ROUND
 from mshep_rl.models import CpuDtype
 from mshep_rl.records import Problem, Solution
@@ -149,3 +149,16 @@ def _read(file: Path) -> Iterator[Solution]:
 def _cut(rows: Iterable[Solution], sizes: Iterable[int]) -> list[Pool]:
     left = iter(rows)
     return [list(islice(left, size)) for size in sizes]
+
+
+def run_sharded(load: Any, work: Any, problems: Any, count: int, advance: Any, **sharing: Any) -> Any:  # TEMPORARY
+    from contextlib import ExitStack, closing, contextmanager
+
+    from mshep_rl.generation.workers import distribute
+
+    @contextmanager
+    def loaded() -> Iterator[list[Any]]:
+        with ExitStack() as stack:
+            yield [stack.enter_context(closing(model)) for model in load()]
+
+    return distribute(loaded, work, list(problems), **sharing)(0, advance)
