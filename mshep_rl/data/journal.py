@@ -20,7 +20,7 @@ from mshep_rl.data.files import json_line
 from mshep_rl.errors import ConfigError
 from mshep_rl.records import Problem
 from mshep_rl.runtime import credentials
-from mshep_rl.runtime.atomic import beside, locked
+from mshep_rl.runtime.files import beside, locked
 
 FORMAT_VERSION = 1
 SYNC_INTERVAL_S = 1.0

@@ -1,6 +1,6 @@
 """The one loop that runs sampling, labelling, scoring and search, and resumes them where they were interrupted.
 
-Each of those describes itself as a `Work`. The commands and the stages run it into a file, and Python runs it in memory.
+Each of those describes itself as a `Work`. Commands and stages run it into a file, and Python runs it in memory.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ from mshep_rl.data.files import json_line
 from mshep_rl.data.journal import appending, can_resume, discard
 from mshep_rl.records import Record, Solution
 from mshep_rl.runtime import progress
-from mshep_rl.runtime.atomic import beside, locked
+from mshep_rl.runtime.files import beside, locked
 
 logger = logging.getLogger(__name__)
 

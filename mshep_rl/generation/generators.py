@@ -59,7 +59,9 @@ class Generators:
             engine = engine.with_gpu_share(0.9 / len(self.models))
         return [load_generator(model, self.task, engine) for model in self.models]
 
-    def run(self, work: Callable[..., Any], problems: Any, count: int, advance: Any, shard_size: int) -> Any:  # TEMPORARY
+    def run(
+        self, work: Callable[..., Any], problems: Any, count: int, advance: Any, shard_size: int
+    ) -> Any:  # TEMPORARY
         own = self.for_workers()
 
         @contextmanager

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict, cast
 
 from pydantic import PositiveInt
 
@@ -46,6 +46,19 @@ class Sample(Sampling):
         return Generators([model, *self.models], task, self.engine or Engine(), workers)
 
 
+class SampleCounts(TypedDict, total=False):
+    """What sampling has produced. A file from the first release may lack `generated_tokens`."""
+
+    problems: int
+    sampled: int
+    written: int
+    """The rows, of which there are fewer than samples where duplicates were removed."""
+    correct: int
+    cut_off: int
+    generated_tokens: int
+    seconds: float
+
+
 class Ask(NamedTuple):
     """A problem, and the number of candidates to draw for it."""
 
@@ -70,7 +83,7 @@ def sample_to_file(
     seed: int,
     out: Path,
     keep_duplicates: bool = False,
-) -> dict[str, float]:
+) -> SampleCounts:
     """Writes `settings.n` solutions to each problem from each model, or resumes that, and returns the counts."""
     identity = settings.model_dump(mode="json", exclude={"batch_size", "engine", "models"})
     identity |= generators.identity() | {"seed": seed, "keep_duplicates": keep_duplicates}
@@ -79,7 +92,7 @@ def sample_to_file(
         totals = run_to_file(work, out, identity | {"input": groups.digest})
     _warn_of_single_steps(totals)
     counts = {name: count for name, count in totals.counts.items() if name != "one_step"}
-    return {**counts, "seconds": totals.seconds}
+    return cast(SampleCounts, {**counts, "seconds": totals.seconds})
 
 
 def candidates_work(generators: Generators, asks: Sequence[Ask], sampling: Sampling, seed: int, what: str) -> Work:
