@@ -14,7 +14,6 @@ from mshep_rl.auditing.ranking import ranking
 from mshep_rl.auditing.verdict import verdict
 from mshep_rl.errors import DataError
 from mshep_rl.evaluation import pools_of, verify
-from mshep_rl.evaluation.facts import facts_of
 from mshep_rl.evaluation.metrics import graded, with_weights
 from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Kind
@@ -108,7 +107,7 @@ def _audit_shaping(
     alone = sum(size == 1 for size in sizes.values()) if needs_groups else 0
     if not (rows := [row for row in rows if not needs_groups or sizes[row.id] > 1]):
         return {"without_a_group": alone}
-    facts, groups = [facts_of(row, task, must_grade=False) for row in rows], defaultdict(list)
+    facts, groups = [Facts.of(row, task, must_grade=False) for row in rows], defaultdict(list)
     for number, row in enumerate(rows):
         groups[row.id].append(number)
 

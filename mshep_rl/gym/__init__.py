@@ -1,4 +1,4 @@
-"""The Gymnasium environment `mshep_rl:MathSteps-v0`, and wrappers that pay what PPO pays."""
+"""The Gymnasium environment `mshep_rl:MathSteps-v0`, and wrappers that give the rewards that PPO gives."""
 
 from mshep_rl.gym.environment import MathSteps
 from mshep_rl.gym.spaces import UnicodeText

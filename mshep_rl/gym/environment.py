@@ -1,4 +1,4 @@
-"""A task, solved one step of text at a time."""
+"""The environment, in which a task's problem is solved one step of text at a time."""
 
 from functools import cache
 from pathlib import Path
@@ -17,7 +17,7 @@ from mshep_rl.steps.rules import refuse_looking_ahead
 from mshep_rl.tasks import Task, load_task
 
 LONGEST_PROMPT = 16_384
-"""In characters. It is fixed, so that environments on different problems have equal spaces."""
+"""The most characters in a prompt. It is fixed, so that environments on different problems have equal spaces."""
 
 
 class MathSteps(gymnasium.Env[str, str]):
@@ -45,7 +45,16 @@ class MathSteps(gymnasium.Env[str, str]):
         max_length: int = 8192,
         render_mode: str | None = None,
     ) -> None:
-        """`problems` is a source that replaces the task's split. `max_length` is the response's, in characters."""
+        """Makes the environment.
+
+        Args:
+            task: A name in `envs/`, a YAML file, or the keys themselves.
+            split: The task's problems to draw from: `train`, `validation` or `test`.
+            problems: A source of problems in place of that split.
+            max_steps: The most steps, and the most actions, in an episode.
+            max_length: The most characters in a response.
+            render_mode: `ansi` makes `render` return the text so far.
+        """
         if split not in ("train", "validation", "test"):
             raise ConfigError(f"split is {split!r}: use train, validation or test")
         if min(max_steps, max_length) < 1:
@@ -56,8 +65,11 @@ class MathSteps(gymnasium.Env[str, str]):
         refuse_looking_ahead(self.task.step_rule, "the environment")
         # Any step could pass for a closing sentence, so only a marked answer ends an episode.
         self._marked = self.task.model_copy(update={"answer_form": "marked"} if self.task.answer_form == "any" else {})
-        self.render_mode, self._max_steps, self._max_length = render_mode, max_steps, max_length
-        self._split, self._source = split, problems or getattr(self.task, split)
+        self.render_mode = render_mode
+        self._max_steps = max_steps
+        self._max_length = max_length
+        self._split = split
+        self._source = problems or getattr(self.task, split)
         self._problems: list[Problem] = []
         self._over = True
         self.observation_space = UnicodeText(LONGEST_PROMPT + max_length)
@@ -65,7 +77,7 @@ class MathSteps(gymnasium.Env[str, str]):
 
     @property
     def problems(self) -> list[Problem]:
-        """Read on first use, so that an environment that is handed its problems needs no source."""
+        """The problems to draw from. They are read on first use, so `reset` with a given problem needs no source."""
         if not self._source:
             raise ConfigError(f"the task has no {self._split} split: pass problems=FILE")
         source = str(self._source)
@@ -83,7 +95,11 @@ class MathSteps(gymnasium.Env[str, str]):
             prompt += "\n"  # In place of the chat template's own break.
         if len(prompt) > LONGEST_PROMPT:
             raise DataError(f"the prompt of problem {problem.id} is past the limit of {LONGEST_PROMPT} characters")
-        self.problem, self._prompt, self._response, self._actions, self._over = problem, prompt, "", 0, False
+        self.problem = problem
+        self._prompt = prompt
+        self._response = ""
+        self._actions = 0
+        self._over = False
         return prompt, self._info()
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
@@ -93,7 +109,8 @@ class MathSteps(gymnasium.Env[str, str]):
             raise DataError(f"an action must be Unicode text, not {action!a:.60}")
         self._actions += 1
         written = self._response + action
-        steps = self.task.split(kept := written[: self._max_length])
+        kept = written[: self._max_length]
+        steps = self.task.split(kept)
         self._response = kept if len(steps) <= self._max_steps else "".join(steps[: self._max_steps])
         # As in PPO, a response that lost text to a limit has no answer.
         verdict = self._verdict(cut_off=self._response != written)
@@ -112,6 +129,7 @@ class MathSteps(gymnasium.Env[str, str]):
         return self._text() if self.render_mode else None
 
     def _verdict(self, cut_off: bool) -> Verdict:
+        """Grades the response so far. A verdict with no answer lets the episode go on."""
         if not self.task.checker:
             return self._marked.check(self.problem, self._response, cut_off)
         verdict = self.task.check(self.problem, self._response, cut_off)
@@ -140,7 +158,7 @@ class MathSteps(gymnasium.Env[str, str]):
 
 
 def _read(source: str, task: Task) -> list[Problem]:
-    """Leaves out the rows with no gold answer, which the reader reports. MATH's training set has two."""
+    """Returns the problems that have a gold answer. The reader reports the others, of which MATH has two."""
     problems = [row for row in read_problems(source, reading=Reading().for_task(task)) if task.can_check(row)]
     if not problems:
         raise DataError(f"no row of {source} has a gold answer")

@@ -3,7 +3,7 @@
 import multiprocessing
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 from gymnasium import spaces
 from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory, write_to_shared_memory
@@ -12,8 +12,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _SAMPLED_LENGTH = 32
 
 
-def is_text(value: object) -> bool:
-    """Half a surrogate pair can stand in a `str`, but is no character, and no tokenizer takes it."""
+def is_text(value: object) -> TypeGuard[str]:
+    """Says whether the value is Unicode text. Half a surrogate pair can stand in a `str`, but no tokenizer takes it."""
     return isinstance(value, str) and not _SURROGATE.search(value)
 
 
@@ -27,7 +27,7 @@ class UnicodeText(spaces.Text):
     def is_np_flattenable(self) -> bool:
         return False
 
-    def contains(self, x: Any) -> bool:
+    def contains(self, x: object) -> bool:
         return is_text(x) and len(x) <= self.max_length
 
     def sample(self, mask: Any = None, probability: Any = None) -> str:
@@ -40,9 +40,9 @@ class UnicodeText(spaces.Text):
 
 
 class _SharedTexts(tuple[str, ...]):
-    """`AsyncVectorEnv` reads its shared memory once, and expects a live view, which it hands out or copies.
+    """A live view of the texts in shared memory. `AsyncVectorEnv` asks for one once, and hands it out or copies it.
 
-    It is a tuple only so that the vector's space holds it. Its items come from the shared memory.
+    It is a tuple only so that the vector's space holds it.
     """
 
     def __init__(self, slots: list[tuple[Any, Any]]) -> None:
@@ -70,7 +70,7 @@ class _SharedTexts(tuple[str, ...]):
         return repr(tuple(self))
 
     def __reduce__(self) -> tuple[type, tuple[list[str]]]:
-        """A copy is a plain tuple."""
+        """Makes a copy a plain tuple."""
         return tuple, (list(self),)
 
 
@@ -86,6 +86,7 @@ def _read(space: UnicodeText, shared_memory: Any, n: int = 1) -> Any:
 
 @write_to_shared_memory.register(UnicodeText)
 def _write(space: UnicodeText, index: int, value: Any, shared_memory: Any) -> None:
-    (size, buffer), encoded = shared_memory[index], value.encode()
+    size, buffer = shared_memory[index]
+    encoded = value.encode()
     buffer[: len(encoded)] = encoded
     size.value = len(encoded)

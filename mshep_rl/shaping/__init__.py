@@ -1,20 +1,15 @@
-"""Scores -> rewards -> advantages, as pure functions."""
+"""Reward shaping: pure functions from step scores to rewards, and from rewards to advantages.
 
+`settings.py` is the config, and `resolution.py` merges it with OpenRLHF's flags. `rewards.py` applies it to the facts
+of a response, through the `transforms/`. `advantages.py` and `baselines.py` turn those rewards into advantages.
+"""
+
+from mshep_rl.shaping.advantages import RolloutBatch
 from mshep_rl.shaping.resolution import Resolved, resolve
-from mshep_rl.shaping.rewards import Facts, Payment, group_step_rewards, pay, step_rewards, terminal_reward
+from mshep_rl.shaping.rewards import Facts, ResponseRewards, pay
 from mshep_rl.shaping.settings import Shaping, load_shaping
-from mshep_rl.shaping.user_estimator import RolloutBatch
 
-__all__ = [
-    "Facts",
-    "Payment",
-    "Resolved",
-    "RolloutBatch",
-    "Shaping",
-    "group_step_rewards",
-    "load_shaping",
-    "pay",
-    "resolve",
-    "step_rewards",
-    "terminal_reward",
-]
+__all__ = ["Facts", "Resolved", "ResponseRewards", "RolloutBatch", "Shaping", "load_shaping", "pay", "resolve"]
+
+# FORWARDS
+Payment = ResponseRewards

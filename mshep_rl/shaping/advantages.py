@@ -1,12 +1,18 @@
-"""Rewards -> advantages. Each array is (B, T): a row is a response from its first token, padded with 0 on the right."""
+"""Turns rewards into advantages, by the built-in estimators' arithmetic or by a user's `estimate(batch)`.
+
+Each array is (B, T): a row is a response from its first token, padded with 0 on the right.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mshep_rl.config import user_code
 from mshep_rl.errors import RewardError
+from mshep_rl.runtime import time_limit
 from mshep_rl.shaping.settings import Clock, Whiten
 
 Array = NDArray[np.float32]
@@ -20,9 +26,9 @@ def on_tokens(rewards: Sequence[Sequence[float]], ends: Sequence[Sequence[int]],
     for row, row_ends in zip(rewards, ends, strict=True):
         if len(row) != len(row_ends):
             raise RewardError(f"{len(row)} step rewards for {len(row_ends)} steps")
-    paid = np.zeros(mask.shape, np.float32)
-    np.add.at(paid, _places(ends, mask), np.fromiter(chain(*rewards), np.float32))
-    return paid
+    placed = np.zeros(mask.shape, np.float32)
+    np.add.at(placed, _places(ends, mask), np.fromiter(chain(*rewards), np.float32))
+    return placed
 
 
 def over_steps(values: Sequence[Sequence[float]], ends: Sequence[Sequence[int]], mask: Mask) -> Array:
@@ -35,7 +41,7 @@ def over_steps(values: Sequence[Sequence[float]], ends: Sequence[Sequence[int]],
 
 
 def rate(value: float, clock: Clock, ends: Sequence[Sequence[int]], mask: Mask) -> Rate:
-    """The step clock applies γ or λ only on leaving a step's last token, and 1 inside a step."""
+    """Returns γ or λ on this clock. The step clock applies it on leaving a step's last token, and 1 inside a step."""
     if clock == "token" or value == 1:
         return value
     rates = np.ones(mask.shape, np.float32)
@@ -44,7 +50,7 @@ def rate(value: float, clock: Clock, ends: Sequence[Sequence[int]], mask: Mask) 
 
 
 def discounted_returns(rewards: Array, gamma: Rate) -> Array:
-    """G_t = r_t + γ G_{t+1}."""
+    """Returns G_t = r_t + γ G_{t+1}."""
     returns = rewards.T.copy()  # A token's column is then contiguous.
     rates = np.broadcast_to(gamma, rewards.shape).T.astype(np.float32, order="C")
     for t in reversed(range(len(returns) - 1)):
@@ -53,13 +59,13 @@ def discounted_returns(rewards: Array, gamma: Rate) -> Array:
 
 
 def gae(rewards: Array, values: Array, gamma: Rate, lambda_: Rate) -> Array:
-    """A_t = δ_t + γλ A_{t+1}, where δ_t = r_t + γ V_{t+1} − V_t, and V is 0 past a response's end."""
+    """Returns A_t = δ_t + γλ A_{t+1}, where δ_t = r_t + γ V_{t+1} − V_t, and V is 0 past a response's end."""
     following = np.pad(values[:, 1:], ((0, 0), (0, 1)))
     return discounted_returns(np.asarray(rewards + gamma * following - values, np.float32), gamma * lambda_)
 
 
 def group_norm(group: Sequence[Sequence[float]]) -> list[list[float]]:
-    """The z-score of each reward among all those of its group, with OpenRLHF's n − 1 and 1e-9. One alone scores 0."""
+    """Returns each reward's z-score among those of its group, with OpenRLHF's n − 1 and 1e-9. One alone scores 0."""
     pooled = np.fromiter(chain(*group), np.float64)
     scores = (pooled - pooled.mean()) / (pooled.std(ddof=1) + 1e-9) if len(pooled) > 1 else pooled * 0
     remaining = iter(scores.tolist())
@@ -67,7 +73,7 @@ def group_norm(group: Sequence[Sequence[float]]) -> list[list[float]]:
 
 
 def whiten(advantages: Array, mask: Mask, mode: Whiten) -> Array:
-    """Over all response tokens of the batch: `center` subtracts their mean, and `full` also divides by their spread."""
+    """Normalises over the batch's tokens: `center` subtracts their mean, and `full` also divides by their spread."""
     if mode == "none":
         return advantages
     count = np.count_nonzero(mask)
@@ -75,7 +81,47 @@ def whiten(advantages: Array, mask: Mask, mode: Whiten) -> Array:
     return centered if mode == "center" else centered / np.float32(max(np.square(centered).sum() / count, 1e-8) ** 0.5)
 
 
+@dataclass(frozen=True)
+class RolloutBatch:
+    """One iteration's responses, as a user's estimator is given them."""
+
+    rewards: Array
+    """Each token's reward: its step's, the terminal one and the KL term."""
+    mask: Mask
+    """Whether a place holds a token."""
+    step_ends: list[list[int]]
+    """For each response, the token on which each step ends."""
+    group_size: int
+    """The number of consecutive responses to each prompt."""
+    gamma: Rate
+    """The discount: a number, or on the step clock an array with one for each token."""
+    lambda_: Rate
+    """GAE's λ, in the same form as `gamma`."""
+    values: Array | None = None
+    """The critic's values. There is a critic only if the function has `needs_values = True`."""
+
+
+def needs_values(name: str) -> bool:
+    """Says whether the user's estimator asks for a critic."""
+    return bool(getattr(user_code.find(name), "needs_values", False))
+
+
+def users_advantages(name: str, batch: RolloutBatch) -> Array:
+    """Returns the advantages that the user's estimator gives, with 0 in the padding."""
+    function = user_code.find(name)
+    mask = batch.mask.copy()  # The function may change the batch.
+    with user_code.blame(name, f"a batch of {len(mask)} responses"):
+        advantages = np.asarray(time_limit.call(name, function, batch), np.float32)
+        if advantages.shape != mask.shape:
+            raise ValueError(f"it must return an array of the shape {mask.shape}, not {advantages.shape}")
+        broken = np.flatnonzero((~np.isfinite(advantages) & mask).any(axis=1))
+        if len(broken):
+            raise ValueError(f"it returned NaN or infinity in row {broken[0]}")
+    return np.where(mask, advantages, np.float32(0))
+
+
 def _places(ends: Sequence[Sequence[int]], mask: Mask) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Returns the row and the column of each step's last token."""
     rows = np.repeat(np.arange(len(ends)), [len(row) for row in ends])
     columns = np.fromiter(chain(*ends), np.intp)
     if ((columns < 0) | (columns >= mask.shape[1])).any() or not mask[rows, columns].all():

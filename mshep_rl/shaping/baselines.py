@@ -1,4 +1,4 @@
-"""Step rewards without a critic: A_t = (the return from t on) − b, where b comes from the response's group."""
+"""Gives step rewards a baseline without a critic: A_t = (the return from t on) − b, with b from the group."""
 
 import math
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def returns(rewards: Sequence[float]) -> list[float]:
 
 
 def _baseline(estimator: str, to_go: Group, own: int, step: int) -> float:
-    """The mean return from this step on, which is 0 for a response that has ended. RLOO leaves out a response's own."""
+    """Returns the mean return from this step on, which is 0 for a response that has ended. RLOO leaves out its own."""
     ahead = [row[step] if step < len(row) else 0.0 for row in to_go]
     if estimator == "rloo":
         del ahead[own]
@@ -54,7 +54,7 @@ def _baseline(estimator: str, to_go: Group, own: int, step: int) -> float:
 
 
 def _scale(totals: Sequence[float], centred: Group) -> float:
-    """OpenRLHF divides by the sample deviation plus 1e-9. A group whose totals are all equal teaches nothing."""
+    """Returns 1 over the sample deviation plus 1e-9, as OpenRLHF does. Equal totals teach nothing, and give 0."""
     deviation = float(np.std(totals, ddof=1))
     if deviation < 1e-9:
         return 0.0

@@ -7,8 +7,6 @@ from statistics import fmean
 from mshep_rl.errors import DataError, RewardError
 from mshep_rl.records import Pooling, Solution
 
-__all__ = ["Pooling", "check_for_ranking", "pooling_of", "solution_score"]
-
 _POOLINGS: dict[str, Callable[[Sequence[float]], float]] = {
     "min": min,
     "last": lambda scores: scores[-1],
@@ -39,3 +37,7 @@ def check_for_ranking(step_scores: Sequence[float], pooling: Pooling) -> None:
     """Refuses a product of negative scores, in which two bad steps would make a good solution."""
     if pooling == "product" and min(step_scores, default=0) < 0:
         raise RewardError(f"pooling=product needs probabilities, but a step score is {min(step_scores)}")
+
+
+# FORWARDS
+from mshep_rl.records import Pooling as Pooling  # noqa

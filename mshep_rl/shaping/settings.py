@@ -1,4 +1,4 @@
-"""A shaping config: what each token is paid."""
+"""A shaping config says which rewards a response gets, and how they become advantages."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,15 +9,15 @@ from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 from mshep_rl import config
 from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError
-from mshep_rl.shaping.transform import Needs
-from mshep_rl.shaping.transforms import BUILT_IN, Transform, UserTransform
+from mshep_rl.shaping.transforms import TRANSFORMS, USERS_OWN, AnyTransform, UserTransform, type_of
+from mshep_rl.shaping.transforms.base import Needs
 
 Estimator = Literal["gae", "reinforce", "group_norm", "rloo", "reinforce_baseline", "dr_grpo", "flash_reinforce"]
 Clock = Literal["token", "step"]
 Whiten = Literal["full", "center", "none"]
 Baseline = Literal["total", "by_step", "pooled"]
 GROUP_ESTIMATORS = ("rloo", "reinforce_baseline", "dr_grpo", "group_norm")
-"""Those that take their baseline from the other responses to the same prompt."""
+"""The estimators that take their baseline from the other responses to the same prompt."""
 ScoreKind = Literal["probabilities", "log_ratios", "advantages"]
 _GIVES: dict[ScoreKind, tuple[str, str]] = {
     "probabilities": ("an ordinary PRM gives probabilities", "default"),
@@ -28,36 +28,49 @@ _GIVES: dict[ScoreKind, tuple[str, str]] = {
 
 
 class Step(config.Config):
+    """The settings of the reward at the end of each step."""
+
     weight: float = 1.0
     """The factor on every step reward. With no `step` block it is 0."""
-    transforms: tuple[Transform, ...] = ()
+    transforms: tuple[AnyTransform, ...] = ()
     """What turns step scores into rewards, in order."""
     scores: ScoreKind | None = None
     """The kind of step score that the config is meant for. A scorer of another kind is refused."""
 
     @field_validator("transforms", mode="before")
     @classmethod
-    def _known_types(cls, transforms: Any) -> Any:
-        """pydantic's own messages would speak of tuples and tags."""
+    def _known_types(cls, transforms: object) -> object:
+        """Refuses a transform of no known type. pydantic's own messages would speak of tuples and tags."""
         if not isinstance(transforms, list | tuple):
             raise ValueError("must be a list, as in [{type: clip, at: 0.5}]")
         for transform in transforms:
-            name = transform.get("type") if isinstance(transform, dict) else getattr(transform, "type", None)
-            if not isinstance(name, str):
+            name = type_of(transform)
+            if name is None:
                 raise ValueError(f"each needs a `type`, as in {{type: clip}}, and {transform!r} has none")
-            if name not in BUILT_IN and not {":", "."} & set(name):
+            if name != USERS_OWN and name not in TRANSFORMS:
                 raise ValueError(
-                    f"unknown type {name}{config.suggest(name, BUILT_IN)}: "
-                    f"use {', '.join(BUILT_IN)}, or module:function for one of your own"
+                    f"unknown type {name}{config.suggest(name, TRANSFORMS)}: "
+                    f"use {', '.join(TRANSFORMS)}, or module:function for one of your own"
                 )
         return transforms
 
     def needing(self, what: Needs) -> list[str]:
-        """The names of the transforms in effect that need it."""
+        """Returns the names of the transforms in effect that need `what`."""
         return [transform.type for transform in self.transforms if self.weight and transform.needs == what]
+
+    @property
+    def expected_scores(self) -> ScoreKind | None:
+        """The kind of step score that suits it, or None for any. A cut at 0.5 would penalise nearly any log-ratio."""
+        if self.scores:
+            return self.scores
+        if any(each.needs_probabilities or getattr(each, "at", None) == 0.5 for each in self.transforms):
+            return "probabilities"
+        return None
 
 
 class Terminal(config.Config):
+    """The settings of the reward on a response's last token."""
+
     outcome_weight: float = 0.0
     """The reward for a right answer."""
     orm_weight: float = 0.0
@@ -72,7 +85,7 @@ class Terminal(config.Config):
 
 
 class Kl(config.Config):
-    """Here and in `Advantage`, None leaves a value to OpenRLHF's flag, or else to its default in `resolve`."""
+    """The settings of the KL penalty. None leaves a value to OpenRLHF's flag, or else to its default in `resolve`."""
 
     coef: NonNegativeFloat | None = None
     """The KL coefficient. None is OpenRLHF's flag, or else the paper's 0.04."""
@@ -83,6 +96,8 @@ class Kl(config.Config):
 
 
 class Advantage(config.Config):
+    """The settings of the advantages. None leaves a value to OpenRLHF's flag, or else to its default in `resolve`."""
+
     estimator: str | None = None
     """One of OpenRLHF's estimators, or the `module:name` of your `estimate(batch)`. None is the flag, or `gae`."""
     gamma: float | None = Field(None, ge=0, le=1)
@@ -98,8 +113,9 @@ class Advantage(config.Config):
 
     @field_validator("estimator", mode="before")
     @classmethod
-    def _the_estimator_exists(cls, estimator: Any) -> Any:
-        name, known = user_code.name_of(estimator), get_args(Estimator)
+    def _the_estimator_exists(cls, estimator: object) -> object:
+        name = user_code.name_of(estimator)
+        known = get_args(Estimator)
         if user_code.is_function_name(name):
             user_code.check_call(name, "batch")
         elif name is not None and name not in known:
@@ -114,6 +130,8 @@ class Advantage(config.Config):
 
 
 class Shaping(config.Config):
+    """A whole shaping config, as the files in `recipes/shaping/` hold it."""
+
     step: Step = Step(weight=0.0)
     """The reward at the end of each step."""
     terminal: Terminal = Terminal()
@@ -136,7 +154,7 @@ class Shaping(config.Config):
         return self
 
     @model_validator(mode="after")
-    def _blame_has_an_outcome_to_share_out(self) -> "Shaping":
+    def _credit_has_an_outcome_to_share_out(self) -> "Shaping":
         for place, transform in enumerate(self.step.transforms, 1):
             if not (self.needs_prm and transform.gives_credit):
                 continue
@@ -151,14 +169,9 @@ class Shaping(config.Config):
                 )
         return self
 
-    @property
-    def expects_probabilities(self) -> bool:
-        """Whether its transforms suit only scores from 0 to 1. A clip at 0.5 makes nearly any log-ratio a penalty."""
-        return any(each.needs_probabilities or getattr(each, "at", None) == 0.5 for each in self.step.transforms)
-
     def check_scores(self, kind: ScoreKind | None) -> None:
         """Refuses step scores of a kind that the config is not meant for. None stands for a kind that is not known."""
-        wanted = self.step.scores or ("probabilities" if self.expects_probabilities else None)
+        wanted = self.step.expected_scores
         if self.needs_prm and kind and wanted and kind != wanted:
             source, suitable = _GIVES[kind]
             raise ConfigError(f"{source}, not {wanted.replace('_', '-')}: use the shaping config {suitable}")
@@ -190,8 +203,13 @@ class Shaping(config.Config):
 
     @property
     def reward_models(self) -> list[Literal["prm", "orm"]]:
-        needed: dict[Literal["prm", "orm"], bool] = {"prm": self.needs_prm, "orm": self.needs_orm}
-        return [kind for kind in needed if needed[kind]]
+        """The kinds of scorer that its rewards come from."""
+        kinds: list[Literal["prm", "orm"]] = []
+        if self.needs_prm:
+            kinds.append("prm")
+        if self.needs_orm:
+            kinds.append("orm")
+        return kinds
 
     @property
     def functions(self) -> list[str]:
@@ -218,7 +236,10 @@ class Shaping(config.Config):
 
     @property
     def arm(self) -> str:
-        return "Step-PPO" if self.needs_prm else "ORM-PPO" if self.needs_orm else "Outcome-only PPO"
+        """The name of PPO under this config, in messages and results."""
+        if self.needs_prm:
+            return "Step-PPO"
+        return "ORM-PPO" if self.needs_orm else "Outcome-only PPO"
 
     @property
     def pays_nothing(self) -> bool:
@@ -226,5 +247,12 @@ class Shaping(config.Config):
 
 
 def load_shaping(name: str | Path | Mapping[str, Any] | Shaping) -> Shaping:
-    """Returns the config that a name in `recipes/shaping/`, a YAML file or a dict holds."""
+    """Returns a shaping config.
+
+    Args:
+        name: A name in `recipes/shaping/`, a YAML file, or the keys themselves.
+
+    >>> load_shaping("outcome").terminal.outcome_weight
+    1.0
+    """
     return config.load(Shaping, name, "recipes/shaping")

@@ -27,8 +27,8 @@ def shape(tmp_path, yaml, arguments):
 
 
 def test_scores():
-    paid = json.loads(mshep("shape clip --scores 0.9,0.8,0.25 --correct --json").stdout)
-    assert paid == {"step_rewards": [0, 0, -0.25], "terminal_reward": 1}
+    shown = json.loads(mshep("shape clip --scores 0.9,0.8,0.25 --correct --json").stdout)
+    assert shown == {"step_rewards": [0, 0, -0.25], "terminal_reward": 1}
 
 
 def test_a_record_shows_each_steps_text_score_reward_and_return(records):
@@ -87,3 +87,42 @@ def test_bad_input_is_refused(records, arguments, message):
     result = mshep("shape " + arguments.format(records))
     assert (result.exit_code, result.stdout) == (1, "")
     assert message in result.stderr
+
+
+def test_mshep_shape_weighs_a_sample_of_ppos_by_its_recorded_tokens(tmp_path):
+    row = {"problem": "p", "steps": ["a", "b"], "correct": False, "step_scores": [0.9, 0.1]}
+    (tmp_path / "samples.jsonl").write_text(json.dumps(row | {"step_ends": [2, 3], "step_rewards": [0, 0]}))
+    shown = json.loads(mshep(f"shape default {tmp_path}/samples.jsonl --json").stdout)
+    assert shown["step_credit"] == pytest.approx([0.2, -0.6])
+
+
+GROUP_SCORES, OUTCOMES = [(0.4, -0.2), (0.1, 0.1, -0.5), (0.3,)], [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("estimator", "baseline", "outcome_weight", "expected"),
+    [
+        ("rloo", "total", 1, [[0.7, 0.3], [-1.55, -1.65, -1.75], [0.85]]),
+        ("rloo", "by_step", 1, [[0.7, 1.0], [-1.55, -0.8, -0.5], [0.85]]),
+        ("group_norm", "pooled", 0, [[0.4008, -0.7014], [-1.2024, -1.4028, -1.6032], [0.8016]]),
+    ],
+)
+def test_mshep_shape_gives_a_records_advantages(estimator, baseline, outcome_weight, expected, tmp_path):
+    rows = [
+        {
+            "id": "a",
+            "problem": "p",
+            "answer": "1",
+            "steps": ["s"] * len(own),
+            "step_scores": own,
+            "correct": bool(right),
+        }
+        for own, right in zip(GROUP_SCORES, OUTCOMES, strict=True)
+    ]
+    write_jsonl(tmp_path / "group.jsonl", rows)
+    advantage = {"estimator": estimator, "baseline": baseline}
+    config = {"step": {}, "terminal": {"outcome_weight": outcome_weight}, "advantage": advantage}
+    (tmp_path / "shaping.yaml").write_text(json.dumps(config))
+    for row, own in enumerate(expected, 1):
+        printed = mshep(f"shape {tmp_path}/shaping.yaml {tmp_path}/group.jsonl --row {row} --json").stdout
+        assert json.loads(printed)["advantages"] == pytest.approx(own, abs=1e-4)

@@ -2,30 +2,26 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal
+from typing import ClassVar
 
 import numpy as np
 
-from mshep_rl.errors import ConfigError
-from mshep_rl.shaping.transform import LooksAhead, Response
+from mshep_rl.shaping.transforms.base import LooksAhead, Response
 
 
 class Blame(LooksAhead):
-    """G_k − G_{k+1} in a wrong response, and 0 in a right one. So the return from step k is the outcome plus G_k.
+    """The value becomes G_k − G_{k+1} in a wrong response, and 0 in a right one.
 
-    G_k is the step's charge, min(x_k − at, 0), less the mean charge over the tokens. No edit of a response can then
-    change its total, or its mean return over tokens.
+    The return from step k is then the outcome plus G_k. G_k is the step's charge, min(x_k − at, 0), less the mean
+    charge over the tokens. So no edit of a response can change its total, or its mean return over tokens.
     """
 
-    type: Literal["blame"]
     at: float = 0.5
 
-    @property
-    def gives_credit(self) -> bool:
-        return True
+    gives_credit: ClassVar[bool] = True
 
     def on_group(self, group: list[list[float]], responses: Sequence[Response]) -> list[list[float]]:
-        """The return from the first step is the total, so rewards can blame only the later steps."""
+        # The return from the first step is the total, so rewards can blame only the later steps.
         rewards = []
         for x, response in zip(group, responses, strict=True):
             later = self._blame(x[1:], response.lengths[1:], response)
@@ -38,8 +34,6 @@ class Blame(LooksAhead):
 
     def _blame(self, x: list[float], lengths: Sequence[int], response: Response) -> list[float]:
         """Returns G for these steps. It is scaled down if a step would otherwise return more than a right answer."""
-        if response.correct is None:
-            raise ConfigError("blame must know whether the answer is right: call `pay` with the response's facts")
         if response.correct or not any(lengths):
             return [0.0] * len(x)
         charges = np.minimum(np.array(x) - self.at, 0.0)

@@ -10,15 +10,12 @@ from hypothesis import strategies as st
 from mshep_rl.config import shipped
 from mshep_rl.data import write_jsonl
 from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.gym import MathSteps, OrmReward, PrmReward, ShapedReward
+from mshep_rl.gym import MathSteps, ShapedReward
 from mshep_rl.lab.problems import solve
-from mshep_rl.scoring.model import RewardModel
 from mshep_rl.shaping import Shaping
 from mshep_rl.tasks import Task
+from tests.unit.gym.playing import ID, SUM, play
 
-ID = "mshep_rl:MathSteps-v0"
-SUM = {"problem": "Start 1 #1 wins 2 ?", "answer": 3}
-STEPS = ["#1 1 +2 = 3", "#2 3 +2 = 5", "The answer is: 3"]
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error:::gymnasium")
 
 
@@ -27,15 +24,6 @@ def problems(tmp_path_factory):
     path = tmp_path_factory.mktemp("gym") / "problems.jsonl"
     write_jsonl(path, [{"question": f"Zoë has {n} 🪿. 幾つ?", "answer": f"#### {n}"} for n in range(20)])
     return path
-
-
-def play(env, actions, options=SUM):
-    env.reset(options=options)
-    return [env.step(action) for action in actions]
-
-
-def rewards(env, actions):
-    return [transition[1] for transition in play(env, actions)]
 
 
 @pytest.mark.parametrize("task", sorted(path.stem for path in shipped("envs").glob("*.yaml")))
@@ -110,9 +98,9 @@ def test_in_a_vector(problems, mode):
         first, info = envs.reset(seed=0)
         assert first == tuple(MathSteps("gsm8k", problems=problems).reset(seed=seed)[0] for seed in (0, 1))
         actions = ("½\0 ки", f"#### {info['problem'][1].split()[2]}")
-        observations, paid, terminated, _, _ = envs.step(actions)
+        observations, returned, terminated, _, _ = envs.step(actions)
         assert observations == (first[0] + actions[0] + "\n", first[1] + actions[1])
-        assert (paid.tolist(), terminated.tolist()) == ([0, 1], [False, True])
+        assert (returned.tolist(), terminated.tolist()) == ([0, 1], [False, True])
         assert "####" not in envs.step(envs.action_space.sample())[0][1]  # It has been reset.
     finally:
         envs.close()
@@ -161,65 +149,3 @@ def test_a_row_with_no_gold_answer_is_left_out(tmp_path):
 def test_bad_input_is_refused(attempt, message):
     with pytest.raises((ConfigError, DataError), match=message):
         attempt()
-
-
-@pytest.fixture(scope="module")
-def judged(untrained_reward_models):
-    return PrmReward(gymnasium.make(ID, split="test"), untrained_reward_models["prm"])
-
-
-@pytest.fixture(scope="module")
-def p(untrained_reward_models):
-    return RewardModel(untrained_reward_models["prm"]).score([(SUM["problem"], STEPS)])[0]
-
-
-def test_the_reward_models_wrappers_add_raw_scores(judged, p, untrained_reward_models):
-    assert rewards(judged, STEPS) == pytest.approx([p[0], p[1], p[2] + 1], abs=1e-5)
-    assert rewards(OrmReward(MathSteps(), untrained_reward_models["orm"]), STEPS) == pytest.approx(
-        [0, 0, p[2] + 1], abs=1e-5
-    )
-    with pytest.raises(ConfigError, match="kind orm, where prm is needed"):
-        PrmReward(MathSteps(), untrained_reward_models["orm"])
-    with pytest.raises(ConfigError, match="step rule line, but the task's is paragraph"):
-        PrmReward(MathSteps(Task(step_rule="paragraph")), untrained_reward_models["prm"])
-
-
-def test_gymnasiums_own_time_limit_ends_an_episode_with_no_answer():
-    env = ShapedReward(gymnasium.make(ID, max_episode_steps=1), Shaping(terminal={"no_answer": -1}))
-    assert play(env, ["a"])[0][1:4] == (-1, False, True)
-
-
-def test_shaping_pays_each_step_as_it_comes(judged, p):
-    env = ShapedReward(judged, "progress")
-    assert rewards(env, STEPS) == pytest.approx([p[0], p[1] - p[0], p[2] - p[1] + 1], abs=1e-5)
-    assert rewards(env, ["\n".join(STEPS[:2]), "", STEPS[2]]) == pytest.approx([p[1], 0, p[2] - p[1] + 1], abs=1e-5)
-    assert rewards(gymnasium.make(env.spec), STEPS) == rewards(env, STEPS)  # As a vector rebuilds it.
-    causal = Shaping(step={"transforms": [{"type": "tests.user_transforms:halve"}]})
-    assert rewards(ShapedReward(judged, causal), STEPS) == pytest.approx([score / 2 for score in p], abs=1e-5)
-
-
-@pytest.mark.parametrize(("name", "due"), [("mean", lambda x: x / 3), ("tests.user_transforms:power", lambda x: x * x)])
-def test_a_transform_that_needs_later_steps_says_so_and_pays_at_the_end(judged, p, name, due):
-    with pytest.warns(UserWarning, match=f"{name} needs later steps"):
-        env = ShapedReward(judged, Shaping(step={"transforms": [{"type": name}]}))
-    transitions = play(env, STEPS)
-    assert [transition[1] for transition in transitions] == pytest.approx([0, 0, sum(map(due, p))], abs=1e-5)
-    assert transitions[-1][4]["step_rewards"] == pytest.approx([due(score) for score in p], abs=1e-5)
-
-
-def test_the_default_shaping_pays_the_outcome_and_gives_each_action_its_blame_at_the_end():
-    env = ShapedReward(PrmReward(MathSteps(), lambda problem, steps: [0.1 if "5" in step else 0.9 for step in steps]))
-    assert rewards(env, STEPS) == [0, 0, 1]
-    wrong = ["#1 1 +2 = 3", "#2 3 +2 = 5", "The answer is: 4"]
-    *_, (_, reward, _, _, info) = play(env, wrong)
-    mean = -0.8 * 12 / (12 + 16)  # Of the charges after the first step, by their characters.
-    assert reward == pytest.approx(0)
-    assert info["action_rewards"] == info["step_rewards"] == pytest.approx([0.8 + mean, -0.8, -mean])
-    assert info["step_credit"] == pytest.approx([0.24, -0.56, 0.24])
-    in_two = play(env, ["\n".join(wrong[:2]), "", wrong[2]])[-1][4]["action_rewards"]
-    assert in_two == pytest.approx([mean, 0, -mean])
-
-
-def test_a_shaping_for_another_kind_of_score_is_refused(judged):
-    with pytest.raises(ConfigError, match="gives probabilities, not log-ratios"):
-        ShapedReward(judged, "implicit")

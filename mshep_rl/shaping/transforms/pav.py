@@ -9,16 +9,16 @@ from pydantic import Field
 
 from mshep_rl.config import SampleCount
 from mshep_rl.errors import ConfigError
-from mshep_rl.shaping.transform import Needs, OnProbabilities, Response
+from mshep_rl.shaping.transforms.base import Needs, OnProbabilities, Response
 
 
 class Pav(OnProbabilities):
-    """A_k − A_{k+1}, so that the return from step k is A_k alone. A_k = Q_k − Q_{k−1}, and Q = 1 − (1 − x)^n.
+    """The value becomes A_k − A_{k+1}, so that the return from step k is A_k alone.
 
-    Q is the value of a prover that takes the best of n completions. So x should come from a PRM with soft labels.
+    A_k = Q_k − Q_{k−1}, where Q = 1 − (1 − x)^n is the value of a prover that takes the best of n completions. So x
+    should come from a PRM with soft labels.
     """
 
-    type: Literal["pav"]
     n: SampleCount = 4
     start: Annotated[float, Field(ge=0, le=1)] | Literal["group_mean"] = 0.5
     """The bare problem's x. `group_mean` takes the mean over the group's first steps."""
@@ -26,9 +26,6 @@ class Pav(OnProbabilities):
     @property
     def needs(self) -> Needs:
         return "a group" if self.start == "group_mean" else "later steps"
-
-    def __call__(self, x: list[float]) -> list[float]:
-        return self.on_group([x], ())[0]
 
     def on_group(self, group: list[list[float]], responses: Sequence[Response]) -> list[list[float]]:
         start = self.start

@@ -1,0 +1,32 @@
+import json
+
+import pytest
+import torch
+
+import mshep_rl
+from mshep_rl.data import write_jsonl
+from mshep_rl.scoring import implicit
+from tests.helpers import mshep
+
+
+@pytest.mark.parametrize(("right", "loss"), [(1, 0.3133), (0, 1.3133)])
+def test_the_implicit_prms_loss(right, loss):
+    scores, rows = 0.05 * torch.tensor([12.0, 8.0]), torch.tensor([0, 0])
+    assert implicit.loss(scores, rows, torch.tensor([right] * 2)).item() == pytest.approx(loss, abs=1e-4)
+
+
+def test_an_implicit_prm_learns_from_outcomes_which_step_is_to_blame(lab_model, tmp_path):
+    """A solution is wrong if any of its steps ends in 8. Its last step never tells."""
+    rows = [
+        {"problem": f"Start {k}", "steps": [f"#1 {a}", f"#2 {b}", "The answer is: 1"], "correct": 8 not in (a, b)}
+        for k in range(20)
+        for a, b in ((7, 7), (7, 7), (7, 8), (8, 7))
+    ]
+    write_jsonl(tmp_path / "in.jsonl", rows)
+    settings = 'lr=3e-3 steps=40 validation_share=0.2 encoding={"tag":"\\n","separator":""} --kind implicit --json'
+    report = json.loads(mshep(f"train-rm {lab_model} {tmp_path}/in.jsonl {settings} --out {tmp_path}/prm").stdout)
+    assert report["loss"][-1] < 0.6 and report["validation"]["auc"] == 1
+    items = [("Start 50", row["steps"]) for row in rows[1:4]]
+    right, second_is_bad, first_is_bad = mshep_rl.load_scorer(tmp_path / "prm").score(items)
+    assert second_is_bad[0] == pytest.approx(right[0], abs=1e-5) and second_is_bad[1] < right[1] - 0.1
+    assert first_is_bad[0] < right[0] - 0.1 and sum(first_is_bad) < 0 < sum(right)
