@@ -15,14 +15,14 @@ from mshep_rl.auditing.verdict import verdict
 from mshep_rl.errors import DataError
 from mshep_rl.evaluation import pools_of, verify
 from mshep_rl.evaluation.metrics import graded, with_weights
-from mshep_rl.records import Solution
+from mshep_rl.records import Pooling, Solution
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.loading import score_kind
 from mshep_rl.scoring.scorer import LoadedScorer
-from mshep_rl.shaping import Facts, Payment, Shaping, pay
+from mshep_rl.shaping import Facts, ResponseRewards, Shaping, pay
 from mshep_rl.shaping.advantages import discounted_returns
 from mshep_rl.shaping.baselines import joined, with_baseline
-from mshep_rl.shaping.pooling import Pooling, pooling_of
+from mshep_rl.shaping.pooling import pooling_of
 from mshep_rl.tasks import Task
 
 EDITED = 300
@@ -117,7 +117,7 @@ def _audit_shaping(
         payment = paid[0]
         if shaping.baseline == "pooled":  # Its z-scores change the order.
             steps, terminals = [each.steps for each in paid], [each.terminal for each in paid]
-            payment = Payment(with_baseline("group_norm", "pooled", steps, terminals)[0], {})
+            payment = ResponseRewards(with_baseline("group_norm", "pooled", steps, terminals)[0], {})
         return exploits.Earned(payment.total, _mean_advantage(payment, own.step_lengths, shaping))
 
     editable = [number for number, row in enumerate(rows) if len(row.steps) > 1]
@@ -138,7 +138,7 @@ def _discount(shaping: Shaping) -> float:
     return math.prod(rate for rate in (shaping.advantage.gamma, shaping.advantage.lambda_) if rate is not None)
 
 
-def _mean_advantage(payment: Payment, lengths: Sequence[int], shaping: Shaping) -> float:
+def _mean_advantage(payment: ResponseRewards, lengths: Sequence[int], shaping: Shaping) -> float:
     """Weighs each step by its length, as the loss does. There are no tokens here, so only the step clock discounts."""
     if not lengths:
         return payment.total

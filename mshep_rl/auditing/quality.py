@@ -9,8 +9,8 @@ from scipy.special import expit
 
 from mshep_rl.auditing.bootstrap import Weights, estimate
 from mshep_rl.evaluation.first_errors import first_error, prefix_scores
-from mshep_rl.records import Solution
-from mshep_rl.shaping.pooling import Pooling, solution_score
+from mshep_rl.records import Pooling, Solution
+from mshep_rl.shaping.pooling import solution_score
 
 THRESHOLDS = [k / 10 for k in range(1, 10)]
 CALIBRATION_BINS = 10

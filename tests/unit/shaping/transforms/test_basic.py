@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mshep_rl.errors import ConfigError
 from mshep_rl.shaping import load_shaping, resolve
 from mshep_rl.shaping.transforms import TRANSFORMS
-from tests.unit.shaping.builders import SCORES, group_rewards, step_rewards, with_transforms
+from tests.unit.shaping.builders import SCORES, group_rewards, shaping, step_rewards, with_transforms
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_short_responses_and_extreme_scores():
 @pytest.mark.parametrize("name", TRANSFORMS)
 @given(scores=st.lists(st.floats(0, 1), min_size=2, max_size=6))
 def test_a_transform_that_says_it_needs_no_later_step_is_unmoved_by_them(name, scores):
-    settings = with_transforms(name)
+    settings = shaping(step={"transforms": [{"type": name}]}, terminal={"outcome_weight": 1})
     if settings.step.needing("later steps"):
         assert step_rewards(settings, SCORES[:2]) != step_rewards(settings, SCORES)[:2]
     else:
