@@ -1,4 +1,13 @@
-"""The vocabulary. A record is one JSON Lines row; each stage adds fields and keeps those it does not know."""
+"""The records that every part of the package reads and writes.
+
+- A *problem* is a question with its *gold answer*, the final answer that counts as right.
+- A *solution* is one response to a problem, cut into *steps*. The solutions to one problem are its *candidates*.
+- A *prefix* is the first steps of a solution. A *rollout* is a completion of a prefix, sampled to see where it leads.
+- A *label* says whether a step is good, and is what a reward model learns. A *score* is what a reward model gives.
+- A *record* is a `Problem` or a `Solution`, and is saved as one *row* of a JSON Lines file.
+
+Each stage adds its own fields to a record, and keeps the fields that it does not know.
+"""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -8,20 +17,27 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt, Str
 
 from mshep_rl.errors import DataError
 
+Row = dict[str, Any]
+"""One row of a data file, as JSON holds it. Nothing is known of its keys until it is validated as a record."""
+
 LabelSource = Literal["full", "early", "graded", "inferred"]
-"""All N rollouts were drawn; drawing stopped before that; the final answer was graded; deduced from others."""
+"""Where a step's label comes from.
+
+`full` is all N rollouts, and `early` is fewer, because sampling stopped early. `graded` is the grade of the final
+answer. `inferred` is a deduction from the labels of other steps.
+"""
 
 Pooling = Literal["min", "last", "product", "mean", "sum"]
 """How a solution's step scores become the one score that ranks it."""
 
 Text = Annotated[str, StringConstraints(min_length=0)]
-"""Any constraint makes pydantic refuse half a surrogate pair, which JSON can hold and no tokenizer takes."""
+"""Text that a tokenizer can take. Any constraint makes pydantic refuse half a surrogate pair, which JSON can hold."""
 
 PER_STEP_FIELDS = ("labels", "soft_labels", "hits", "rollouts", "sources", "ratings", "step_scores")
-OF_A_LABELLING = frozenset(
-    {"labels", "soft_labels", "hits", "rollouts", "sources", "ratings", "n_rollouts", "too_long"}
-)
-OF_ONE_SOLUTION = OF_A_LABELLING | {
+"""The fields that hold one value for each step."""
+LABEL_FIELDS = frozenset({"labels", "soft_labels", "hits", "rollouts", "sources", "ratings", "n_rollouts", "too_long"})
+"""The fields that are dropped when a solution is labelled again."""
+SOLUTION_FIELDS = LABEL_FIELDS | {
     "steps",
     "joined_as_is",
     "correct",
@@ -35,20 +51,22 @@ OF_ONE_SOLUTION = OF_A_LABELLING | {
     "from_rollout",
     "generated_tokens",
 }
-"""What does not hold for a new solution to the same problem."""
+"""The fields that are dropped when a problem is sampled again."""
 ANSWER_AS_GIVEN = "answer_as_given"
-"""No reader applies the rules of maths to the gold answer of a record with this field. A checker needs that."""
+"""The field that makes readers keep a record's gold answer untouched, as a user's checker needs it."""
 
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 
 class Problem(BaseModel):
+    """A problem with its gold answer. Further fields are kept as they are given."""
+
     model_config = ConfigDict(extra="allow")
 
     id: str
-    """Rows with the same id are candidates for the same problem."""
+    """The problem's id. Rows with the same id are candidates for the same problem."""
     problem: Text
-    """The bare text, with no prompt or chat template."""
+    """The problem's text, with no prompt or chat template."""
     answer: Text | None
     """The gold answer, or None where the source has none."""
     solution: Text | None = None
@@ -56,52 +74,58 @@ class Problem(BaseModel):
 
     @property
     def gold(self) -> str:
-        """The gold answer, for work that cannot go on without one."""
+        """Returns the gold answer, and raises DataError if there is none."""
         if self.answer is None:
             raise DataError(f"problem {self.id} has no gold answer, so its solutions cannot be graded")
         return self.answer
 
-    def row(self) -> dict[str, Any]:
+    def row(self) -> Row:
+        """Returns the fields that have been set, as they are saved."""
         return self.model_dump(exclude_unset=True)
 
 
 class Solution(Problem):
+    """One response to a problem, in steps, with the grade, the labels and the scores that it has so far."""
+
     steps: list[Text]
     """The response in pieces. Sampled steps keep their trailing whitespace, and join back to the response."""
     joined_as_is: bool = False
-    """A step rule cut the response where there is no whitespace, so no line break belongs between the steps."""
+    """Whether the response was cut where there is no whitespace, so that no line break belongs between the steps."""
     correct: bool | None = None
+    """Whether the final answer is right, or None if it has not been graded."""
     cut_off: bool = False
-    """The response hit the token limit, so it has no final answer."""
+    """Whether the response hit the token limit, and so has no final answer."""
     copies: PositiveInt = 1
-    """How often it was sampled, where its duplicates were removed."""
+    """How often this response was sampled, where its duplicates were removed."""
     answered: bool | None = None
-    """Whether its task found a final answer in it. PPO's samples record this."""
+    """Whether the task found a final answer in the response. PPO's samples record this."""
 
     labels: list[bool] | None = None
-    """Hard labels: whether any completion of the prefix reached the gold answer."""
+    """Each step's hard label: whether any rollout from the step reached the gold answer."""
     soft_labels: list[FiniteFloat] | None = None
-    """The share of completions that did. Absent where drawing may stop early, which would bias it."""
+    """Each step's share of rollouts that reached the gold answer. It is absent where stopping early would bias it."""
     hits: list[int] | None = None
+    """Each step's number of rollouts that reached the gold answer."""
     rollouts: list[int] | None = None
-    """Completions behind each label: 0 for the last step, which is graded directly."""
+    """Each step's number of rollouts. The last step has 0, since it is graded directly."""
     sources: list[LabelSource] | None = None
+    """Where each step's label comes from."""
     ratings: list[Literal[-1, 0, 1]] | None = None
-    """PRM800K's three classes."""
+    """Each step's rating in PRM800K: wrong, neutral or good."""
     n_rollouts: int | None = None
-    """The paper's N."""
+    """The number of rollouts that labelling was to draw from each step, which is the paper's N."""
     too_long: bool = False
-    """A prefix of it left the completer too little room, so it has no labels."""
+    """Whether the solution has no labels because one of its prefixes left the completer too little room."""
 
     step_scores: list[FiniteFloat] | None = None
     """A scorer's number for each step. A PRM's is the probability that the step is good."""
     step_pooling: Pooling = Field("min", exclude_if=lambda pooling: pooling == "min")
-    """The pooling on the card of the scorer that gave `step_scores`, so that they can be ranked without that scorer."""
+    """The pooling of the scorer that gave `step_scores`, so that solutions can be ranked without that scorer."""
     score: FiniteFloat | None = None
     """An outcome reward model's probability that the solution is right. In a source, it may be a logit."""
 
     @model_validator(mode="after")
-    def _one_value_a_step(self) -> "Solution":
+    def _check_one_value_per_step(self) -> "Solution":
         for name in PER_STEP_FIELDS:
             values = getattr(self, name)
             if values is not None and len(values) != len(self.steps):
@@ -109,7 +133,7 @@ class Solution(Problem):
         return self
 
     def prefix(self, count: int) -> str:
-        """The text of the first `count` steps. A step that was stored stripped gets a newline before the next."""
+        """Returns the text of the first `count` steps. A step that was stored stripped gets a line break after it."""
         if self.joined_as_is:
             return "".join(self.steps[:count])
         last = len(self.steps) - 1
@@ -119,38 +143,48 @@ class Solution(Problem):
 
     @property
     def text(self) -> str:
+        """Returns the whole response."""
         return self.prefix(len(self.steps))
 
 
-def cut_into(steps: Sequence[str]) -> dict[str, Any]:
+Record = TypeVar("Record", bound=Problem)
+
+
+def step_fields(steps: Sequence[str]) -> Row:
     """Returns a solution's fields for the pieces of a response, so that its `text` is that response again."""
     if all(step[-1:].isspace() for step in steps[:-1]):
         return {"steps": list(steps)}
     return {"steps": list(steps), "joined_as_is": True}
 
 
-Record = TypeVar("Record", bound=Problem)
-
-
 def by_problem(records: Iterable[Record]) -> list[list[Record]]:
-    """Groups candidates by id, in order of first appearance."""
+    """Groups records by their problem's id, in order of first appearance."""
     groups: dict[str, list[Record]] = {}
     for record in records:
         groups.setdefault(record.id, []).append(record)
     return list(groups.values())
 
 
-def distinct(problems: Iterable[Record]) -> list[Record]:
-    """A training problem may come with several solutions, but a problem is tested once."""
-    return [group[0] for group in by_problem(problems)]
+def distinct_problems(records: Iterable[Record]) -> list[Record]:
+    """Returns the first record of each problem."""
+    return [group[0] for group in by_problem(records)]
 
 
 def wording(problem: str) -> str:
     """Returns a key that is equal for copies of a problem which differ in spacing, case or quotation marks."""
-    return "".join(unicodedata.normalize("NFC", problem).casefold().translate(_STRAIGHT_QUOTES).split())
+    text = unicodedata.normalize("NFC", problem).casefold().translate(_STRAIGHT_QUOTES)
+    return "".join(text.split())
 
 
-def wordings(*rows: Problem) -> set[str]:
-    """Returns the rows' wordings, with those of the originals that MetaMathQA's rephrasings name."""
-    texts = [text for row in rows for text in (row.problem, (row.model_extra or {}).get("original_question"))]
+def wordings(*records: Problem) -> set[str]:
+    """Returns the `wording` of each problem, and of each original that a rephrasing in MetaMathQA names."""
+    texts = [record.problem for record in records]
+    texts += [record.model_extra.get("original_question", "") for record in records if record.model_extra]
     return {wording(text) for text in texts if isinstance(text, str) and text.strip()}
+
+
+# FORWARDS
+OF_A_LABELLING = LABEL_FIELDS
+OF_ONE_SOLUTION = SOLUTION_FIELDS
+cut_into = step_fields
+distinct = distinct_problems

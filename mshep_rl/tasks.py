@@ -1,44 +1,52 @@
-"""A task: its data, its prompt, and the one definition of a step and of a final answer that all stages share."""
+"""The task, which names the data and the prompt, and defines a step and a final answer for every stage."""
 
 import logging
 import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from jinja2 import TemplateError
 from pydantic import Field, field_validator, model_validator
 
 from mshep_rl import config
-from mshep_rl.config import user_code
-from mshep_rl.config.escapes import eaten_backslash
+from mshep_rl.config import RawConfig, user_code
+from mshep_rl.config.yaml_text import eaten_backslash
 from mshep_rl.errors import ConfigError
-from mshep_rl.grading import AnswerForm, Verdict, extract_answer, judge
-from mshep_rl.grading.checker import run_checker, stated_answer
+from mshep_rl.grading import AnswerForm, Verdict, extract_answer, grade_answer
+from mshep_rl.grading.grader import run_checker, stated_answer
 from mshep_rl.records import Problem
 from mshep_rl.steps import StepRule, split_steps
 from mshep_rl.steps.rules import is_function_rule, parse_rule
-from mshep_rl.steps.thinking import OPENING, after_thinking, ends_by_opening
+from mshep_rl.steps.thinking import OPENING, after_thinking, opens_thinking
+
+if TYPE_CHECKING:
+    from mshep_rl.models import Tokenizer
 
 logger = logging.getLogger(__name__)
 
 PLACEHOLDER = "{problem}"
-_OUR_CHAT_ARGUMENTS = {"conversation", "messages", "tokenize", "add_generation_prompt", "continue_final_message"}
+_RESERVED_CHAT_ARGUMENTS = {"conversation", "messages", "tokenize", "add_generation_prompt", "continue_final_message"}
+_DOTTED_NAME = re.compile(r"[^\W\d]\w*(\.\w+)+")
+_BACKSLASH_N = re.compile(r"\\n(?!e\b|eq|u\b|ot|abla|ewline|mid|leq|geq|i\b)")
+"""A backslash and an n that do not start a LaTeX command."""
 
 
 class Task(config.Config):
+    """A source of problems, with the rules by which a response is asked for, cut into steps and graded."""
+
     train: str | None = None
     """Where problems come from: a file, `hub:NAME[:SUBSET]:SPLIT` or `lab:SPLIT`."""
     validation: str | None = None
     """The problems on which settings are chosen. None holds them out of `train`."""
     test: str | None = None
-    """The problems on which final figures are measured."""
+    """The problems on which final metrics are measured."""
     prompt: str = PLACEHOLDER + "\n"
     """The template of a prompt. Only `{problem}` is replaced, and other braces stay."""
     chat: bool = False
     """Send the prompt as the user's turn of the model's chat template."""
-    chat_arguments: dict[str, Any] = Field(default_factory=dict)
+    chat_arguments: RawConfig = Field(default_factory=dict)
     """Further arguments of the chat template, such as `{enable_thinking: false}`."""
     system: str | None = None
     """The system prompt, in a chat template."""
@@ -51,28 +59,29 @@ class Task(config.Config):
     checker: str | None = None
     """The `module:name` of your `check(problem, response)`. None uses the grader for maths."""
     thinking: bool = False
-    """Every response starts inside `<think>`. That is found out by itself wherever the model's prompt is known."""
+    """Every response starts inside `<think>`. This is detected wherever the model's prompt is known."""
     past_context: Literal["error", "window"] = "error"
     """What happens to a solution that is too long for a reward model. `window` scores it in overlapping parts."""
 
     @field_validator("train", "validation", "test", mode="before")
     @classmethod
-    def _a_path_is_a_source(cls, source: Any) -> Any:
+    def _path_to_text(cls, source: object) -> object:
         return str(source) if isinstance(source, Path) else source
 
     @field_validator("checker", mode="before")
     @classmethod
-    def _the_checker_can_be_called(cls, checker: Any) -> Any:
-        if isinstance(name := user_code.name_of(checker), str):
+    def _check_checker(cls, checker: object) -> object:
+        name = user_code.name_of(checker)
+        if isinstance(name, str):
             user_code.check_call(name, "problem", "response")
         return name
 
     @field_validator("step_rule")
     @classmethod
-    def _the_step_rule_can_be_called(cls, rule: str) -> str:
+    def _check_step_rule(cls, rule: str) -> str:
         if is_function_rule(rule):
             user_code.check_call(parse_rule(rule).base, "text")
-        elif re.fullmatch(r"[^\W\d]\w*(\.\w+)+", rule) and user_code.package_exists(rule):
+        elif _DOTTED_NAME.fullmatch(rule) and user_code.package_exists(rule):
             raise ValueError(f"write a function as {':'.join(rule.rsplit('.', 1))}, or a pattern as (?:{rule})")
         elif user_code.is_function_name(rule):
             logger.warning("The step rule %s names no module that can be found, so it is taken for a pattern.", rule)
@@ -80,7 +89,7 @@ class Task(config.Config):
 
     @field_validator("prompt")
     @classmethod
-    def _holds_the_problem(cls, prompt: str) -> str:
+    def _check_placeholder(cls, prompt: str) -> str:
         if prompt.count(PLACEHOLDER) != 1:
             raise ValueError(f"must hold {PLACEHOLDER} exactly once")
         return prompt
@@ -92,24 +101,25 @@ class Task(config.Config):
         return text
 
     @model_validator(mode="after")
-    def _chat_settings_need_a_chat(self) -> "Task":
+    def _check_chat_settings(self) -> "Task":
         if not self.chat and (self.chat_arguments or self.system is not None):
             raise ValueError("chat_arguments and system are for a chat template, so they need chat: true")
-        if taken := sorted(self.chat_arguments.keys() & _OUR_CHAT_ARGUMENTS):
-            raise ValueError(f"chat_arguments cannot set {taken[0]}")
+        reserved = self.chat_arguments.keys() & _RESERVED_CHAT_ARGUMENTS
+        if reserved:
+            raise ValueError(f"chat_arguments cannot set {min(reserved)}")
         return self
 
     def __hash__(self) -> int:
         return hash(self.model_dump_json(exclude={"chat_arguments"}))  # A dict has no hash.
 
     @property
-    def rules(self) -> dict[str, Any]:
-        """All of the task that a response or its grade depends on."""
+    def rules(self) -> RawConfig:
+        """Returns the settings on which a response or its grade depends."""
         return self.model_dump(exclude={"train", "validation", "test", "oracle", "past_context"})
 
     @property
     def functions(self) -> dict[str, str]:
-        """The names of the user's functions, by their keys."""
+        """Returns the `module:name` of each of the user's functions, under the key that names it."""
         named = {"checker": self.checker} if self.checker else {}
         if is_function_rule(self.step_rule):
             named["step_rule"] = parse_rule(self.step_rule).base
@@ -121,11 +131,11 @@ class Task(config.Config):
         return self.oracle is not None and self.step_rule == "line"
 
     def fill(self, problem: str) -> str:
-        """The prompt, before any chat template."""
+        """Returns the prompt for a problem, before any chat template."""
         return self.prompt.replace(PLACEHOLDER, problem)
 
-    def render(self, problem: str, tokenizer: Any) -> str:
-        """The text that a response continues."""
+    def render(self, problem: str, tokenizer: "Tokenizer") -> str:
+        """Returns the text that a response continues, which is the prompt inside any chat template."""
         prompt = self.fill(problem)
         if not self.chat:
             return prompt
@@ -142,34 +152,42 @@ class Task(config.Config):
         return str(text)
 
     def for_prompt(self, prompt: str) -> "Task":
-        """Returns the task, with `thinking` set if this rendered prompt ends by opening it."""
-        return self.model_copy(update={"thinking": True}) if ends_by_opening(prompt) else self
+        """Returns the task, with `thinking` set if this rendered prompt ends in `<think>`."""
+        return self.model_copy(update={"thinking": True}) if opens_thinking(prompt) else self
 
-    def for_tokenizer(self, tokenizer: Any) -> "Task":
+    def for_tokenizer(self, tokenizer: "Tokenizer | None") -> "Task":
         """Returns the task as it holds for a model, whose chat template may open the thinking."""
-        has_template = self.chat and tokenizer is not None and tokenizer.chat_template
-        return self.for_prompt(self.render("", tokenizer)) if has_template else self
+        if self.chat and tokenizer is not None and tokenizer.chat_template:
+            return self.for_prompt(self.render("", tokenizer))
+        return self
 
     def is_still_thinking(self, response: str) -> bool:
-        if self.thinking or ends_by_opening(self.prompt):
+        """Says whether the response has opened its thinking, and has said nothing after it."""
+        if self.thinking or opens_thinking(self.prompt):
             response = "<think>" + response
         return bool(OPENING.search(response)) and not after_thinking(response)
 
     def split(self, response: str) -> list[str]:
+        """Cuts a response into steps by the task's step rule."""
         return split_steps(response, self.step_rule)
 
     def end_step(self, response: str) -> str:
         """Adds the line breaks that are missing for the next text to open a step."""
-        by_paragraph = parse_rule(self.step_rule).base in ("paragraph", "reasoning")
-        wanted, trailing = 2 if by_paragraph else 1, response[len(response.rstrip()) :]
-        return response + "\n" * (wanted - trailing.count("\n")) if response.strip() else response
+        if not response.strip():
+            return response
+        needed = 2 if parse_rule(self.step_rule).base in ("paragraph", "reasoning") else 1
+        present = response.count("\n", len(response.rstrip()))
+        return response + "\n" * (needed - present)
 
     def continuable(self, step: str) -> str:
-        """A step that was stored stripped gets the break after which a model opens the next one."""
+        """Returns the step as a model can continue it. A step that was stored stripped gets its line breaks back."""
         return step if step[-1:].isspace() else self.end_step(step)
 
     def final_answer(self, response: str, cut_off: bool) -> str | None:
-        """A response that was cut off has none: its `The answer is 1` may have been going to be 12."""
+        """Returns the answer that a response states, or None.
+
+        A response that was cut off has none, since its `The answer is 1` may be the start of 12.
+        """
         if cut_off or self.is_still_thinking(response):
             return None
         if self.checker:
@@ -183,29 +201,33 @@ class Task(config.Config):
     def check(self, problem: Problem, response: str, cut_off: bool = False) -> Verdict:
         """Returns the verdict on a response, from the task's checker or else from the grader for maths."""
         if not self.checker:
-            return judge(self.final_answer(response, cut_off), problem.gold)
+            return grade_answer(self.final_answer(response, cut_off), problem.gold)
         if cut_off or self.is_still_thinking(response):
-            return Verdict(False, None, "no_answer")
+            return Verdict(correct=False, answer=None, reason="no_answer")
         return run_checker(self.checker, problem, response, self.answer_form)
 
-    def judge(self, response: str, gold: str, cut_off: bool) -> Verdict:
-        """Returns the verdict where only the gold answer is known. `check` also shows a checker the problem."""
-        return self.check(Problem(id="", problem="", answer=gold), response, cut_off)
+
+TaskSource = str | Path | Mapping[str, object] | Task
+
+
+def load_task(name: TaskSource) -> Task:
+    """Loads a task, and checks its keys.
+
+    Args:
+        name: The name of a file in `envs/`, the path of a YAML file, a dict of keys, or a `Task`.
+
+    >>> load_task({"prompt": "Q: {problem} A:"}).fill("What is 2 + 2?")
+    'Q: What is 2 + 2? A:'
+    """
+    return config.load(Task, name, "envs")
 
 
 @cache
 def _warn_of_escapes_once(prompt: str) -> None:
-    if cause := eaten_backslash(prompt):
+    cause = eaten_backslash(prompt)
+    if cause:
         logger.warning("The task's prompt holds %s.", cause)
-    if re.search(r"\\n(?!e\b|eq|u\b|ot|abla|ewline|mid|leq|geq|i\b)", prompt):
+    if _BACKSLASH_N.search(prompt):
         logger.warning(
             "The task's prompt holds a backslash and an n, not a line break. In YAML, put it in double quotes."
         )
-
-
-TaskSource = str | Path | Mapping[str, Any] | Task
-
-
-def load_task(name: TaskSource) -> Task:
-    """Returns the task that a name in `envs/`, a YAML file or a dict holds."""
-    return config.load(Task, name, "envs")

@@ -1,7 +1,22 @@
-"""Find the final answer, and compare it with the gold one."""
+"""The grader for maths, which finds a response's final answer and compares it with the gold one.
 
-from mshep_rl.grading.compare import Verdict, is_empty, judge, warn_of_timeouts
+>>> assess("So she has 18 eggs.", 18)
+Verdict(correct=True, answer='18 eggs', reason='exact')
+
+Each module uses only those below it:
+
+- `grader` grades a whole response, by the modules below or by a user's checker.
+- `extract` finds the answer in a response, and `prose` the values in a sentence.
+- `compare` gives the verdict on an extracted answer.
+- `equivalence` takes two answers apart, down to single values.
+- `notation` gives an answer one spelling and finds its parts, and `units` finds its unit.
+- `symbolic` has `sympy_worker`, in another process, compare the values that `arithmetic` cannot.
+- `arithmetic` works a value out exactly.
+"""
+
+from mshep_rl.grading.compare import Verdict, grade_answer, is_empty, warn_of_timeouts
 from mshep_rl.grading.extract import AnswerForm, boxes, extract_answer
+from mshep_rl.grading.grader import assess, grade
 
 __all__ = [
     "AnswerForm",
@@ -10,28 +25,10 @@ __all__ = [
     "boxes",
     "extract_answer",
     "grade",
+    "grade_answer",
     "is_empty",
-    "judge",
     "warn_of_timeouts",
 ]
 
-
-def assess(response: str, gold: str | float, form: AnswerForm = "any") -> Verdict:
-    """The verdict, with the extracted answer and the reason. Safe from any thread.
-
-    >>> assess("It is \\\\boxed{12} or \\\\boxed{13}.", 13)
-    Verdict(correct=False, answer='12, 13', reason='several_answers')
-    """
-    gold = "" if gold is None else str(gold)
-    return judge(extract_answer(response, form), gold)
-
-
-def grade(response: str, gold: str | float, form: AnswerForm = "any") -> bool:
-    """Whether the final answer of `response` equals `gold`. A comparison that passes a limit is wrong, and is logged.
-
-    >>> grade("Half of 7 is 3.5.\\nThe answer is: 3.5", "7/2")
-    True
-    """
-    verdict = assess(response, gold, form)
-    warn_of_timeouts(verdict.reason == "timeout", 1)
-    return verdict.correct
+# FORWARDS
+judge = grade_answer

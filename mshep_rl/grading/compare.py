@@ -9,11 +9,9 @@ from functools import lru_cache
 from typing import Literal
 
 from mshep_rl.errors import DataError
-from mshep_rl.grading.arithmetic import Malformed, evaluate
+from mshep_rl.grading.arithmetic import Malformed, NeedsSympy, TooCostly, evaluate
 from mshep_rl.grading.equivalence import LONGEST_ANSWER, Comparison
-from mshep_rl.grading.exact import NeedsSympy, TooCostly
-from mshep_rl.grading.notation import normalise
-from mshep_rl.grading.structure import members
+from mshep_rl.grading.notation import members, normalise
 from mshep_rl.grading.symbolic import Symbolic
 from mshep_rl.grading.units import conversion, quantity
 
@@ -28,16 +26,19 @@ _NUMBER = re.compile(r"-?\d{1,100}(?:\.\d{1,100})?", re.ASCII)
 
 @dataclass(frozen=True)
 class Verdict:
+    """The grade of one response. A user's checker may return one too."""
+
     correct: bool
     answer: str | None
     """The answer that the response states, or None if it states none."""
     reason: Reason = "checker"
-    """How it was settled. `timeout` is any limit of time, memory or size: it counts as wrong, and callers report it."""
+    """How the verdict was reached. `timeout` is any limit of time, memory or size, and counts as wrong."""
 
 
-def judge(answer: str | None, gold: str) -> Verdict:
+def grade_answer(answer: str | None, gold: str) -> Verdict:
     """Compares an extracted answer with the gold one. Votes group answers by this same equivalence."""
-    if is_empty(gold := gold.strip()):
+    gold = gold.strip()
+    if is_empty(gold):
         raise DataError("the gold answer is empty")
     if answer is None:
         return Verdict(False, None, "no_answer")
@@ -45,11 +46,13 @@ def judge(answer: str | None, gold: str) -> Verdict:
         return Verdict(True, answer, "text")
     if _NUMBER.fullmatch(answer) and _NUMBER.fullmatch(gold):
         return Verdict(Fraction(answer) == Fraction(gold), answer, "number")
-    return _compared(answer, gold) if len(answer) <= LONGEST_ANSWER else Verdict(False, answer, "timeout")
+    if len(answer) > LONGEST_ANSWER:
+        return Verdict(False, answer, "timeout")
+    return _compare(answer, gold)
 
 
 @lru_cache(maxsize=100_000)
-def _compared(answer: str, gold: str) -> Verdict:
+def _compare(answer: str, gold: str) -> Verdict:
     symbolic = Symbolic()
     try:
         correct = Comparison(symbolic).same(answer, gold)
@@ -61,11 +64,12 @@ def _compared(answer: str, gold: str) -> Verdict:
 
 
 def is_empty(answer: str) -> bool:
+    """Says whether an answer holds nothing but whitespace, dollar signs and backslashes."""
     return not "".join(answer.split()).strip("$\\")
 
 
 def plainly_same(first: str, second: str) -> bool:
-    """Equal without the help of SymPy, as a restated answer is."""
+    """Says whether two answers are equal without the help of SymPy, as a restated answer is."""
     try:
         return first == second or Comparison(lambda *_: False).same(first, second)
     except TooCostly:
@@ -73,11 +77,12 @@ def plainly_same(first: str, second: str) -> bool:
 
 
 def converts(first: str, second: str) -> bool:
-    """Whether they are one quantity in two units, as "2 hours" and "120 minutes" are, give or take a rounding."""
+    """Says whether two answers are roughly one quantity in two units, as "2 hours" and "120 minutes" are."""
     if max(len(first), len(second)) > 100:
         return False
     given, other = (quantity(normalise(text)) for text in (first, second))
-    if given.unit == other.unit or not (factor := conversion(given.unit, other.unit)):
+    factor = conversion(given.unit, other.unit)
+    if given.unit == other.unit or not factor:
         return False
     try:
         amount, other_amount = (evaluate(side.amount.replace(",", "")).rough() for side in (given, other))
@@ -87,5 +92,6 @@ def converts(first: str, second: str) -> bool:
 
 
 def warn_of_timeouts(count: int, total: int) -> None:
+    """Logs how many of `total` verdicts had the reason `timeout`, if any had."""
     if count:
         logger.warning("The grader timed out on %d of %d answers, which count as wrong.", count, total)

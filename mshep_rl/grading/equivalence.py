@@ -1,23 +1,26 @@
-"""Whether two answers are the same: takes lists, relations, intervals and matrices apart, down to single values."""
+"""The equivalence of two answers. Lists, relations, intervals and matrices are taken apart, down to single values."""
 
 import re
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-from mshep_rl.grading.arithmetic import Malformed, evaluate
-from mshep_rl.grading.exact import NeedsSympy, TooCostly, Value
-from mshep_rl.grading.notation import depth, inside, normalise, split, unwrap
-from mshep_rl.grading.structure import (
+from mshep_rl.grading.arithmetic import Malformed, NeedsSympy, TooCostly, Value, evaluate
+from mshep_rl.grading.notation import (
     ORDER,
     THOUSANDS,
     as_interval,
     as_union,
     cells,
+    depth,
     entries,
+    inside,
     is_name,
     members,
     mirrored,
     name_of,
+    normalise,
+    split,
+    unwrap,
 )
 from mshep_rl.grading.units import NUMBER_WORDS, Quantity, clash, currency, quantity
 
@@ -35,15 +38,20 @@ CHOICE_WITH_VALUE = re.compile(
 )
 _WORDS = re.compile(r"[^\W\d_]{2,}[^\d\\^*/+=]*|[A-Za-z](?: [^\W\d_]{2,})+")
 _OTHER_READING = {"%": Fraction(1, 100), "dozen": Fraction(12)}
+"""The factor of each unit that may also be multiplied out, as when 35% is 0.35."""
 
 
 class Comparison:
-    """`symbolic` settles the pairs of expressions that exact arithmetic cannot. Either may raise TooCostly."""
+    """A comparison of two answers, in which each method compares one level of their structure.
+
+    `symbolic` settles the pairs of expressions that exact arithmetic cannot.
+    """
 
     def __init__(self, symbolic: Callable[[str, str], bool]) -> None:
         self._symbolic = symbolic
 
     def same(self, answer: str, gold: str) -> bool:
+        """Says whether the two answers are equal. It raises TooCostly if that cannot be told within the limits."""
         if max(len(answer), len(gold)) > LONGEST_ANSWER or max(depth(answer), depth(gold)) > DEEPEST_NESTING:
             raise TooCostly
         try:
@@ -57,30 +65,39 @@ class Comparison:
     def _lists(self, answer: str, gold: str) -> bool:
         given, wanted = members(answer), members(gold)
         if len(given) != len(wanted) and 1 in (len(given), len(wanted)):
-            (single,), many = (given, wanted) if len(given) == 1 else (wanted, given)
-            if THOUSANDS.fullmatch(single):  # Beside a list, `100,200` is one too.
-                return self._in_any_order(single.split(","), many, self._member)
-            if len(pieces := split(single.rpartition("\\in ")[2], _UNION)) > 1:  # `x < 1 or x > 2`
-                return all(map(as_interval, many)) and self._in_any_order(pieces, many, self._member)
-            point = entries(split(single, _EQUALS)[-1], "(", ")") or []
-            return _name_each_apart(many) and self._in_order(sorted(many, key=name_of), point)
-        if _name_each_apart(given) != _name_each_apart(wanted):  # Then only their places say which is which.
+            single, many = (given[0], wanted) if len(given) == 1 else (wanted[0], given)
+            return self._one_against_many(single, many)
+        if _have_distinct_names(given) != _have_distinct_names(wanted):  # Then only their places say which is which.
             return self._in_order(given, wanted)
-        return self._in_any_order(given, wanted, self._member)
+        return self._in_any_order(given, wanted)
+
+    def _one_against_many(self, single: str, many: list[str]) -> bool:
+        """Compares a list with one item that may hold as much, such as a union or a point."""
+        if THOUSANDS.fullmatch(single):  # Beside a list, `100,200` is one too.
+            return self._in_any_order(single.split(","), many)
+        pieces = split(single.rpartition("\\in ")[2], _UNION)
+        if len(pieces) > 1:  # The list may be `x < 1 or x > 2`.
+            return all(map(as_interval, many)) and self._in_any_order(pieces, many)
+        point = entries(split(single, _EQUALS)[-1], "(", ")") or []
+        return _have_distinct_names(many) and self._in_order(sorted(many, key=name_of), point)
 
     def _in_order(self, given: Sequence[str], wanted: Sequence[str]) -> bool:
         return len(given) == len(wanted) and all(map(self._member, given, wanted))
 
-    @staticmethod
-    def _in_any_order(given: Sequence[str], wanted: Sequence[str], same: Callable[[str, str], bool]) -> bool:
-        left = list(wanted)
-        for item in given if len(given) == len(wanted) else ():
-            if (match := item if item in left else next((other for other in left if same(item, other)), None)) is None:
+    def _in_any_order(self, given: Sequence[str], wanted: Sequence[str]) -> bool:
+        if len(given) != len(wanted):
+            return not wanted
+        unmatched = list(wanted)
+        for item in given:
+            equals = (other for other in unmatched if self._member(item, other))
+            match = item if item in unmatched else next(equals, None)
+            if match is None:
                 return False
-            left.remove(match)
-        return not left
+            unmatched.remove(match)
+        return True
 
     def _member(self, answer: str, gold: str) -> bool:
+        """Compares two members of lists, each of which may be an equation."""
         answer, gold = unwrap(answer), unwrap(gold)
         if answer == gold:
             return True
@@ -97,32 +114,40 @@ class Comparison:
         return _multiple(given, wanted) is not None or self._in_order(given[::-1], wanted)
 
     def _shape(self, answer: str, gold: str) -> bool:
+        """Compares two sides of equations: inequalities, unions, sets, matrices or single quantities."""
         given, wanted = split(answer, ORDER), split(gold, ORDER)
         if len(given) > 1 and len(wanted) > 1:
             return self._inequalities(given, wanted)
         answer, gold = (as_interval(text) or as_union(text) or text for text in (answer, gold))
         given, wanted = split(answer, _UNION), split(gold, _UNION)
         if len(given) > 1 or len(wanted) > 1:
-            return self._in_any_order(given, wanted, self._member)
+            return self._in_any_order(given, wanted)
         if answer.startswith("\\{") and gold.startswith("\\{") and members(answer) != [answer]:
             return self._lists(answer, gold)
-        if (rows := cells(answer)) and (gold_rows := cells(gold)):
+        rows, gold_rows = cells(answer), cells(gold)
+        if rows and gold_rows:
             brackets = {text[0] + text[-1] for text in (answer, gold) if "\\begin" not in text}
             return len(brackets) < 2 and len(rows) == len(gold_rows) and all(map(self._in_order, rows, gold_rows))
-        return not (rows or cells(gold)) and self._quantities(unwrap(answer), unwrap(gold))
+        return not (rows or gold_rows) and self._quantities(unwrap(answer), unwrap(gold))
 
     def _inequalities(self, given: list[str], wanted: list[str]) -> bool:
+        """Compares two inequalities, each given as its sides with the signs between them."""
         for form in (given, mirrored(given)):
-            if form[1::2] == wanted[1::2] and (
-                self._in_order(form[::2], wanted[::2]) or (len(form) == 3 and (_multiple(form, wanted) or 0) > 0)
-            ):
+            if form[1::2] != wanted[1::2]:
+                continue
+            if self._in_order(form[::2], wanted[::2]):
+                return True
+            if len(form) == 3 and (_multiple(form, wanted) or 0) > 0:  # A positive factor keeps an inequality.
                 return True
         return False
 
     def _quantities(self, answer: str, gold: str) -> bool:
+        """Compares two single things: words, choices, or amounts with their units."""
         if _squeezed(answer) == _squeezed(gold) and not re.search(r"\d \d", answer + "|" + gold):
             return True
-        if len({own[1] or own[2] for own in map(CHOICE_WITH_VALUE.fullmatch, (answer, gold)) if own}) > 1:
+        choices = map(CHOICE_WITH_VALUE.fullmatch, (answer, gold))
+        letters = {choice[1] or choice[2] for choice in choices if choice}
+        if len(letters) > 1:
             return False
         answer, gold = _chosen(answer, gold), _chosen(gold, answer)
         given, wanted = (quantity(_in_digits(text)) for text in (answer, gold))
@@ -145,16 +170,17 @@ class Comparison:
         return self._values(f"({marked.amount})*{_OTHER_READING[marked.unit]}", plain.amount)
 
     def _with_colons(self, given: Quantity, wanted: Quantity) -> bool:
-        """What looks like a time of day is never divided out."""
+        """Compares two ratios or times of day. What looks like a time is never divided out."""
         first, second = split(given.amount, _COLON), split(wanted.amount, _COLON)
         if any(_CLOCK.fullmatch(side.amount) for side in (given, wanted)):
             if {given.unit, wanted.unit} <= {"am", "pm"}:
                 first, second = ([*parts, "00"][: max(2, len(parts))] for parts in (first, second))
-            return len(first) == len(second) and all(map(self._values, first, second))
-        first, second = ([f"({part})/({parts[-1]})" for part in parts[:-1]] or parts for parts in (first, second))
+        else:
+            first, second = ([f"({part})/({parts[-1]})" for part in parts[:-1]] or parts for parts in (first, second))
         return len(first) == len(second) and all(map(self._values, first, second))
 
     def _values(self, answer: str, gold: str) -> bool:
+        """Compares two expressions, exactly if that can be done, and else by SymPy."""
         answer, gold = _without_commas(answer), _without_commas(gold)
         values = []
         for text in (answer, gold):
@@ -171,7 +197,7 @@ class Comparison:
 
 
 def _stated_values(sides: list[str]) -> list[str]:
-    """The values that `x = 1/3 ≈ 0.33` states. An equation that is the answer itself, or is false, states none."""
+    """Returns the values that `x = 1/3 ≈ 0.33` states. An equation that is false, or is the answer itself, has none."""
     if len(sides) > 1 and is_name(sides[0]):
         # `x + y = 0` is a line, and `x + y = z` a plane: neither names a value.
         if sides[0] and not is_name(sides[0], alone=True) and (sides[-1] == "0" or _has_unknowns(sides[-1])):
@@ -184,23 +210,26 @@ def _stated_values(sides: list[str]) -> list[str]:
         return sides[-1:] if not _has_unknowns(sides[-2]) else []
     if before.variables() or last.variables():
         return sides[-1:] if len(sides) > 2 or before.equals(last) else []
-    try:
-        scale = _OTHER_READING["%"] if "%" in sides[-1] and "%" not in sides[-2] else 1
-        places = re.search(r"\.(\d+)", sides[-1])
-        last_digit = 10.0 ** -len(places[1] if places else "")
-        close = any(
-            (error := abs(before.rough() / by - last.rough())) < 0.999 * last_digit
-            and error <= 0.02 * abs(last.rough())
-            for by in (1, scale)
-        )
-    except (OverflowError, ZeroDivisionError):
-        close = False
+    if not _rounds_to(before, last, sides[-2], sides[-1]):
+        return []
     # The rounded side is a decimal, so that `100 = 101` does not state both.
-    return sides[-2:] if close and re.search(r"\.\d|%", sides[-1]) else sides[-1:] if close else []
+    return sides[-2:] if re.search(r"\.\d|%", sides[-1]) else sides[-1:]
+
+
+def _rounds_to(exact: Value, rounded: Value, exact_text: str, rounded_text: str) -> bool:
+    """Says whether two values agree to the last digit that the second shows, and to within 2%."""
+    scale = _OTHER_READING["%"] if "%" in rounded_text and "%" not in exact_text else 1
+    places = re.search(r"\.(\d+)", rounded_text)
+    try:
+        last_digit = 10.0 ** -len(places[1] if places else "")
+        errors = (abs(exact.rough() / divisor - rounded.rough()) for divisor in (1, scale))
+        return any(error < 0.999 * last_digit and error <= 0.02 * abs(rounded.rough()) for error in errors)
+    except (OverflowError, ZeroDivisionError):
+        return False
 
 
 def _multiple(given: list[str], wanted: list[str]) -> Fraction | None:
-    """The factor that makes one relation of the other, once all terms are on the left."""
+    """Returns the factor that makes one relation of the other, once all terms are on the left, or None."""
     first, second = (_exact(f"({sides[0]})-({sides[-1]})") for sides in (given, wanted))
     if first is None or second is None or not first.variables() or not second.variables():
         return None
@@ -218,26 +247,26 @@ def _exact(text: str) -> Value | None:
 
 
 def _has_unknowns(text: str) -> bool:
-    return (
-        re.search(r"[A-Za-z]|\\theta", re.sub(r"\\text\{[^{}]*\}|\\(?!theta)[A-Za-z]+", "", quantity(text).amount))
-        is not None
-    )
+    without_commands = re.sub(r"\\text\{[^{}]*\}|\\(?!theta)[A-Za-z]+", "", quantity(text).amount)
+    return re.search(r"[A-Za-z]|\\theta", without_commands) is not None
 
 
-def _name_each_apart(items: Sequence[str]) -> bool:
-    """As `x = 1, y = 2` does. `x_1` and `x_2` only number the roots."""
+def _have_distinct_names(items: Sequence[str]) -> bool:
+    """Says whether each item assigns to its own name, as in `x = 1, y = 2`. `x_1` and `x_2` only number the roots."""
     names = {name_of(item).partition("_")[0] for item in items}
     return len(items) > 1 and "" not in names and len(names) == len(items)
 
 
 def _chosen(text: str, other: str) -> str:
-    """Of `(C) 12` or `C. 12`, the part that the other side speaks of."""
-    if choice := CHOICE_WITH_VALUE.fullmatch(text):
+    """Returns the letter or the value of a choice such as `(C) 12`, whichever the other side gives."""
+    choice = CHOICE_WITH_VALUE.fullmatch(text)
+    if choice:
         return (choice[1] or choice[2]) if _CHOICE.fullmatch(other) else choice[3]
     return text
 
 
 def _in_digits(text: str) -> str:
+    """Rewrites a number word that opens the text in digits."""
     first, space, rest = text.partition(" ")
     return f"{NUMBER_WORDS.index(first.lower())}{space}{rest}" if first.lower() in NUMBER_WORDS else text
 

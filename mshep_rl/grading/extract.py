@@ -1,4 +1,9 @@
-"""Finds the answer that a response gives. Several come out as one list, which no single value equals."""
+"""The extraction of a response's final answer.
+
+A *statement* is a place where the response marks an answer: a box, `<answer>` tags, or a marker such as "The answer
+is". The last statement counts, together with any *rivals* that the response offers beside it. Several answers come out
+as one list, which no single value equals, so hedging earns nothing. With no statement, the closing sentence counts.
+"""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +16,7 @@ from mshep_rl.grading.units import quantity
 from mshep_rl.steps.thinking import ANSWER_TAGS, NEXT_QUESTION, after_thinking
 
 AnswerForm = Literal["any", "marked", "boxed", "answer_is", "hashes", "a_colon", "bold", "closing"]
-"""`marked` is any of the four after it. `any` falls back on the last two, which need no mark."""
+"""How an answer is given. `marked` is any of the four forms after it. `any` falls back on `bold` and `closing`."""
 
 _LONGEST_SENTENCE = 1200
 _MOST_STATEMENTS = 24
@@ -21,7 +26,7 @@ _EMPTY_BOX = re.compile(
     r"[\s$.?_…]*(?:\\(?:phantom\{[^{}]*\}|q?quad|[lc]?dots|[ ,;]|text\{\s*\})\s*)*"
     r"|(?:\\text\{)?(?:your |final )*answer(?: here)?\}?"
 )
-# A literal at the start keeps the search of a long response fast. The first has none, so we look for its word first.
+# A literal at the start keeps a search fast. `answer_is` has none, so `_statements` looks for its word first.
 _MARKERS = {
     "answer_is": re.compile(
         r"(?:nswers?|NSWER)(?:(?: to (?:the|this|your) \w+)? (?:is|IS|are|(?:would|will|should|must) be)\b[ \t*]{0,6}:?"
@@ -83,6 +88,8 @@ _UNIT_BESIDE = re.compile(r"[$\\)\] ]{0,4}(?:\\text\{ ?)?(cents?\b|(?:°|\^\{?\\
 
 
 class _Statement(NamedTuple):
+    """A span of the response that marks an answer, or several."""
+
     start: int
     end: int
     answers: list[str]
@@ -90,103 +97,145 @@ class _Statement(NamedTuple):
 
 
 def extract_answer(response: str, form: AnswerForm = "any") -> str | None:
-    """The answer in the given form, or None. If the model runs on into another question, all from there is ignored."""
+    """Returns the response's answer in the given form, or None.
+
+    The thinking is ignored, and so is everything from where the model runs on into another question.
+    """
     response = after_thinking(response).partition("<｜")[0]
     tags = [tag for tag in ANSWER_TAGS.finditer(response) if tag[1].strip() not in ("", "answer here")]
-    starts = [tags[0].start(), *(statement.start for statement in _statements(response, "marked"))] if tags else []
-    if tags and (question := NEXT_QUESTION.search(response, min(starts))):
-        response, tags = response[: question.start()], [tag for tag in tags if tag.start() < question.start()]
+    if tags:
+        starts = [tags[0].start(), *(statement.start for statement in _statements(response, "marked"))]
+        question = NEXT_QUESTION.search(response, min(starts))
+        if question:
+            response = response[: question.start()]
+            tags = [tag for tag in tags if tag.start() < question.start()]
     if not tags:
         return _extract(response, form)
-    statements = [_Statement(*tag.span(), _in_tags(tag[1].strip())) for tag in tags[-_MOST_STATEMENTS:]]
-    answer = ", ".join(_distinct(_final(response, statements))) or None
-    in_form = answer if form in ("any", "marked", "answer_is") else _extract(ANSWER_TAGS.sub(r"\1\n", response), form)
+    statements = [_Statement(*tag.span(), _answers_in_tags(tag[1].strip())) for tag in tags[-_MOST_STATEMENTS:]]
+    answer = ", ".join(_distinct(_final_answers(response, statements))) or None
+    if form in ("any", "marked", "answer_is"):
+        return answer
+    in_form = _extract(ANSWER_TAGS.sub(r"\1\n", response), form)
     return answer if answer and in_form and plainly_same(answer, in_form) else None
 
 
-def _in_tags(inner: str) -> list[str]:
-    """A bare value that comes first is the answer, and later ones are its rivals. Else the closing sentence has it."""
-    if (marked := _extract(inner, "marked")) or _UNSURE.search(inner) or _OPTION.fullmatch(inner):
-        return [marked or ("" if _UNSURE.search(inner) else inner)]
-    sentences = prose.sentences(inner[:_LONGEST_SENTENCE]) or [""]
-    bare = [sentence for sentence in sentences if not _WORKING.search(sentence)]
-    if sentences[0] in bare or not prose.has_a_value(inner[:_LONGEST_SENTENCE]):
-        return [_extract(f"The answer is {sentence}", "marked") or "" for sentence in bare or sentences[:1]]
-    return [_extract(inner if inner.endswith((".", "$$", "\\]")) else f"{inner}.", "any") or ""]
+def boxes(text: str) -> list[str]:
+    """Returns what each `\\boxed{}` holds, as it stands."""
+    return [box.answers[0] for box in _boxes(text)]
 
 
 def _extract(response: str, form: AnswerForm) -> str | None:
+    """Returns the answer of a response that has no `<answer>` tags."""
     statements = [] if form in ("bold", "closing") else _statements(response, form)
     if statements:
-        question = _UNTITLED_QUESTION.match(response, statements[0].end) if statements[1:] else None
-        if question := question or NEXT_QUESTION.search(response, statements[0].start):
+        first = statements[0]
+        untitled = _UNTITLED_QUESTION.match(response, first.end) if len(statements) > 1 else None
+        question = untitled or NEXT_QUESTION.search(response, first.start)
+        if question:
             response = response[: question.start()]
-            statements = _statements(response, form) or statements[:1]
-        answers = _final(response, statements[-_MOST_STATEMENTS:])
+            statements = _statements(response, form) or [first]
+        answers = _final_answers(response, statements[-_MOST_STATEMENTS:])
     elif form in ("any", "bold", "closing"):
-        answers = _unmarked(response, only_bold=form == "bold")
+        answers = _unmarked_answers(response, only_bold=form == "bold")
     else:
         return None
     answer = ", ".join(_distinct(answers))
     return None if is_empty(answer) else answer
 
 
-def boxes(text: str) -> list[str]:
-    """What each `\\boxed{}` holds, as it stands."""
-    return [box.answers[0] for box in _boxes(text)]
+def _answers_in_tags(inner: str) -> list[str]:
+    """Returns the answers in the text between `<answer>` tags. The empty text stands for one that cannot be read.
+
+    A bare value that comes first is the answer, and later ones are its rivals. Otherwise the closing sentence has it.
+    """
+    marked = _extract(inner, "marked")
+    if marked:
+        return [marked]
+    if _UNSURE.search(inner):
+        return [""]
+    if _OPTION.fullmatch(inner):
+        return [inner]
+    sentences = prose.sentences(inner[:_LONGEST_SENTENCE]) or [""]
+    bare = [sentence for sentence in sentences if not _WORKING.search(sentence)]
+    if sentences[0] in bare or not prose.has_a_value(inner[:_LONGEST_SENTENCE]):
+        return [_extract(f"The answer is {sentence}", "marked") or "" for sentence in bare or sentences[:1]]
+    finished = inner if inner.endswith((".", "$$", "\\]")) else f"{inner}."
+    return [_extract(finished, "any") or ""]
 
 
 def _statements(response: str, form: AnswerForm) -> list[_Statement]:
+    """Returns the response's statements in the given form, in order."""
     found = list(_boxes(response)) if form in ("any", "marked", "boxed") else []
     for name, marker in _MARKERS.items():
-        if form in ("any", "marked", name) and (name != "answer_is" or "nswer" in response or "NSWER" in response):
-            marks = list(marker.finditer(response))
-            for mark in (
-                marks if len(marks) <= 2 * _MOST_STATEMENTS else marks[:_MOST_STATEMENTS] + marks[-_MOST_STATEMENTS:]
-            ):
-                if statement := _after(response, mark, form):
-                    found.append(statement)
+        if form not in ("any", "marked", name):
+            continue
+        if name == "answer_is" and "nswer" not in response and "NSWER" not in response:
+            continue
+        marks = list(marker.finditer(response))
+        if len(marks) > 2 * _MOST_STATEMENTS:
+            marks = marks[:_MOST_STATEMENTS] + marks[-_MOST_STATEMENTS:]
+        for mark in marks:
+            statement = _statement_after(response, mark, form)
+            if statement:
+                found.append(statement)
     return sorted(found)
 
 
 def _boxes(response: str) -> Iterator[_Statement]:
+    """Yields a statement for each box that is not empty."""
     position = 0
     while opening := _BOXED.search(response, position):
-        content, position, level = opening[1], opening.end(), 1
-        for brace in () if content else _BRACE.finditer(response, position):
-            level += {"{": 1, "}": -1}.get(brace[0], 0)
-            if not level:
-                content, position = response[position : brace.start()].strip(), brace.end()
-                break
-        if content is None:  # It is never closed, so what went before was not the last word either.
-            yield _Statement(opening.start(), len(response), [""], boxed=True)
-            return
+        content, position = opening[1], opening.end()
+        if not content:  # Only a bare number, as in `\boxed 13`, comes with no braces.
+            closing = _closing_brace(response, position)
+            if closing is None:  # The box is never closed, so what went before was not the last word either.
+                yield _Statement(opening.start(), len(response), [""], boxed=True)
+                return
+            content, position = response[position:closing].strip(), closing + 1
         if not _EMPTY_BOX.fullmatch(content[:100]):
             yield _Statement(opening.start(), position, [content], boxed=True)
 
 
-def _after(response: str, mark: re.Match[str], form: AnswerForm) -> _Statement | None:
+def _closing_brace(text: str, start: int) -> int | None:
+    """Returns the position of the brace that closes a group whose content begins at `start`."""
+    level = 1
+    for brace in _BRACE.finditer(text, start):
+        level += {"{": 1, "}": -1}.get(brace[0], 0)
+        if not level:
+            return brace.start()
+    return None
+
+
+def _statement_after(response: str, mark: re.Match[str], form: AnswerForm) -> _Statement | None:
+    """Returns the statement that a marker opens, or None if no answer follows it."""
     if mark[0].startswith("nswer") and _SUPPOSED.search(response, max(0, mark.start() - 40), mark.start()):
         return None
-    rest = response[mark.end() : mark.end() + _LONGEST_SENTENCE]
-    start = mark.end() + len(rest) - len(rest := rest.lstrip(" \t\r\n:*_"))
+    following = response[mark.end() : mark.end() + _LONGEST_SENTENCE]
+    rest = following.lstrip(" \t\r\n:*_")
+    start = mark.end() + len(following) - len(rest)
     if _LIST_ITEM.match(rest) and ("\n" in response[mark.start() : start] or re.match(r"1\. .*\n2\. ", rest)):
-        return _listed(rest.partition("\n\n")[0], mark.start(), start)
-    if simple := re.match(r"-?\d+(?:\.\d+)?(?=\.?(?:\s*$|\r?\n))", rest):
-        return _Statement(mark.start(), start + simple.end(), [simple[0]])
+        return _list_statement(rest.partition("\n\n")[0], mark.start(), start)
+    number = re.match(r"-?\d+(?:\.\d+)?(?=\.?(?:\s*$|\r?\n))", rest)
+    if number:
+        return _Statement(mark.start(), start + number.end(), [number[0]])
     sentence = prose.first_sentence(rest.partition("</answer>")[0])
-    if inner := list(_boxes(sentence)):
-        answers = [] if form in ("any", "marked") else [box.answers[0] for box in inner]
+    boxed = boxes(sentence)
+    if boxed:
+        answers = [] if form in ("any", "marked") else boxed  # In those two forms, a box is a statement of its own.
     elif _MARKERS["answer_is"].search(sentence) and form in ("any", "marked", "answer_is"):
-        return None  # "Final Answer: The final answer is 3"
+        return None  # In "Final Answer: The final answer is 3", the second marker makes the statement.
     else:
         goes_on = bool(response[start + len(sentence) :][:200].strip(" \t\r\n.*"))
-        answers = _stated(_CALCULATOR_NOTE.sub("", sentence), mark[0], rest.partition("\n")[0], goes_on)
+        line = rest.partition("\n")[0]
+        answers = _answers_after_marker(mark[0], _CALCULATOR_NOTE.sub("", sentence), line, goes_on=goes_on)
     return _Statement(mark.start(), start + len(sentence), answers) if answers else None
 
 
-def _listed(items: str, marker: int, start: int) -> _Statement | None:
-    """A bullet is no minus sign, nor an item's number a value. Several items are several answers, or else are steps."""
+def _list_statement(items: str, marker: int, start: int) -> _Statement | None:
+    """Returns the statement of a list that follows a marker, or None if its items are steps and not answers.
+
+    A bullet is no minus sign, and an item's number is no value.
+    """
     lines = _LIST_ITEM.sub("", items).strip().splitlines()
     if len(lines) > 1 and (_CONCLUSION.match(lines[-1]) or lines[-1].lstrip("*").startswith("Total")):
         return None
@@ -194,15 +243,15 @@ def _listed(items: str, marker: int, start: int) -> _Statement | None:
     return _Statement(marker, start + len(items), answers) if answers and not boxes(items) else None
 
 
-def _stated(sentence: str, marker: str, line: str, goes_on: bool) -> list[str]:
+def _answers_after_marker(marker: str, sentence: str, line: str, *, goes_on: bool) -> list[str]:
+    """Returns the answers in the sentence that follows a marker. `goes_on` says that more text comes after it."""
     if marker == "####" and _HEADING.match(line):
         return []
     # Unless a value or the end comes at once, these open a heading, a worked solution or a remark.
     opens_more = goes_on and (marker in ("####", "A:") or not marker.rstrip(" \t*:").endswith(("is", "are", "be")))
     if prose.opens_with_a_value(sentence):
-        return (
-            [] if opens_more and marker != "####" and "=" in sentence[3:] else prose.answers_in(sentence, marked=True)
-        )
+        is_working = opens_more and marker != "####" and "=" in sentence[3:]
+        return [] if is_working else prose.answers_in(sentence, marked=True)
     words = sentence.strip(" \t\r*.")
     if opens_more and (marker in ("####", "A:") or prose.has_a_value(sentence)):
         return []
@@ -213,8 +262,8 @@ def _stated(sentence: str, marker: str, line: str, goes_on: bool) -> list[str]:
     return [words] if not is_empty(words) and len(words.split()) <= most_words and not _REMARK.match(words) else []
 
 
-def _final(response: str, statements: list[_Statement]) -> list[str]:
-    """The last statement, with those that stand beside it as rivals. An earlier one may be corrected, or be a step."""
+def _final_answers(response: str, statements: list[_Statement]) -> list[str]:
+    """Returns the answers of the last statement and of its rivals. An earlier one may be corrected, or be a step."""
     last_box = max((k for k, statement in enumerate(statements) if statement.boxed), default=None)
     if last_box is not None:  # After a box, only another number overrules it: words and roundings are comment.
         statements = statements[: last_box + 1] + [
@@ -225,56 +274,63 @@ def _final(response: str, statements: list[_Statement]) -> list[str]:
         return []
     answers = [*_with_its_unit(response, last), *_alternatives(response, last.end)]
     for earlier in reversed(statements[:-1]):
-        if len(answers) > _MOST_STATEMENTS:  # A list already, and comparing each with each would take seconds.
+        if len(answers) > _MOST_STATEMENTS:  # It is a list already, and comparing all pairs would take seconds.
             break
         gap = response[earlier.end : earliest.start]
         restated = all(any(plainly_same(own, other) for other in answers) for own in earlier.answers)
-        is_rival = _ALTERNATIVE.match(gap) or (
-            _OTHER_CASE.match(gap)
-            and "If " in response[max(0, earlier.start - 100) : earlier.start].rpartition(". ")[2]
-        )
+        lead_in = response[max(0, earlier.start - 100) : earlier.start].rpartition(". ")[2]
+        is_rival = _ALTERNATIVE.match(gap) or (_OTHER_CASE.match(gap) and "If " in lead_in)
         if not restated and (len(gap) > 200 or (_CORRECTION.search(gap) and not is_rival)):
             break
         answers, earliest = earlier.answers + answers, earlier
     before = response[max(0, earliest.start - 40) : earliest.start]
     if earliest.boxed and re.search(r"(?:\b(?:is not|isn't) |不是 ?)(?:\$|\\\( ?)?$", before):
         return answers[1:]
-    if rival := _EARLIER_ALTERNATIVE.search(before) or _LISTED_BEFORE.search(before):
+    rival = _EARLIER_ALTERNATIVE.search(before) or _LISTED_BEFORE.search(before)
+    if rival:
         answers.insert(0, rival[1].rstrip(","))
     return answers
 
 
 def _with_its_unit(response: str, statement: _Statement) -> list[str]:
-    """A box may leave out the sign or the word that tells dollars from cents, or one temperature from another."""
-    if not (statement.boxed and re.fullmatch(r"-?[\d.,]+", number := statement.answers[0])):
+    """Returns the statement's answers. A boxed number gets the currency or the temperature scale beside the box."""
+    number = statement.answers[0]
+    if not (statement.boxed and re.fullmatch(r"-?[\d.,]+", number)):
         return statement.answers
-    if unit := _UNIT_BESIDE.match(response, statement.end):
+    unit = _UNIT_BESIDE.match(response, statement.end)
+    if unit:
         return [f"{number} " + unit[1].replace("\\text{", "")]
     return ["\\$" + number if response.endswith("\\$", 0, statement.start) else number]
 
 
 def _overrules(text: str, statement: _Statement) -> bool:
+    """Says whether a statement after a box replaces it, as one with a number that is no approximation does."""
     return any(map(str.isdigit, "".join(statement.answers))) and not re.search(r"approx|about|roughly|≈", text)
 
 
 def _alternatives(response: str, end: int) -> list[str]:
-    """As in `\\boxed{12} or 13`, and "The answer is 12. Or maybe 13."."""
-    if bare := _BARE_LINE.match(response, end) or _LISTED_AFTER.match(response, end):
+    """Returns the rivals that follow a statement, as in `\\boxed{12} or 13` and "The answer is 12. Or maybe 13."."""
+    bare = _BARE_LINE.match(response, end) or _LISTED_AFTER.match(response, end)
+    if bare:
         return [bare[1]]
-    if doubt := _ALTERNATIVE.match(response, end):
-        sentence = prose.first_sentence(response[doubt.end() : doubt.end() + _LONGEST_SENTENCE])
-        if prose.opens_with_a_value(sentence):
-            word = next(iter(re.findall("[A-Za-z]+", doubt[0])), "")
-            unit = quantity(f"1 {word}").unit  # "\boxed{2} hours, or 120 minutes"
-            others = prose.answers_in(sentence, marked=True)
-            return [other for other in others if not unit or quantity(normalise(other)).unit in ("", unit)]
-    return []
+    doubt = _ALTERNATIVE.match(response, end)
+    if not doubt:
+        return []
+    sentence = prose.first_sentence(response[doubt.end() : doubt.end() + _LONGEST_SENTENCE])
+    if not prose.opens_with_a_value(sentence):
+        return []
+    # A value in another unit is no rival, as in "\boxed{2} hours, or 120 minutes".
+    word = next(iter(re.findall("[A-Za-z]+", doubt[0])), "")
+    unit = quantity(f"1 {word}").unit
+    others = prose.answers_in(sentence, marked=True)
+    return [other for other in others if not unit or quantity(normalise(other)).unit in ("", unit)]
 
 
-def _unmarked(response: str, only_bold: bool) -> list[str]:
-    """From the closing sentence. A pleasantry or a remark may follow it, if it is in bold or opens with "So"."""
-    if question := NEXT_QUESTION.search(response, len(response) - len(response.lstrip()) + 1):
-        response = response[: question.start()] if prose.has_a_value(response[: question.start()][-200:]) else response
+def _unmarked_answers(response: str, only_bold: bool) -> list[str]:
+    """Returns the answers in the closing sentence. A remark may follow it, if it has bold text or opens with "So"."""
+    question = NEXT_QUESTION.search(response, len(response) - len(response.lstrip()) + 1)
+    if question and prose.has_a_value(response[: question.start()][-200:]):
+        response = response[: question.start()]
     tail = response.rstrip()[-_LONGEST_SENTENCE:]
     closing = prose.sentences(tail[tail.rfind("\n\n", 0, max(0, len(tail) - 200)) + 1 :])[-3:]
     valued = [sentence for sentence in closing if prose.has_a_value(sentence) and not sentence.startswith("#")]
@@ -296,7 +352,7 @@ def _unmarked(response: str, only_bold: bool) -> list[str]:
 
 
 def _distinct(answers: list[str]) -> list[str]:
-    """Less those that restate an earlier one, in another spelling or another unit: "120 minutes, or 2 hours"."""
+    """Drops the answers that restate an earlier one in another spelling or unit, as in "120 minutes, or 2 hours"."""
     kept: list[str] = []
     for answer in dict.fromkeys(answers):
         if len(kept) > _MOST_STATEMENTS or not any(plainly_same(answer, old) or converts(answer, old) for old in kept):

@@ -1,4 +1,4 @@
-"""Finds the values in a sentence, and which of them it gives as its answer. The gold answer has no say in that."""
+"""The values in a sentence, and which of them it gives as its answer. The gold answer has no say in that."""
 
 import re
 from dataclasses import dataclass
@@ -68,56 +68,31 @@ _VALUE = re.compile(r"\d|\\[A-Za-z]|[π∞¼-¾]|\bpi\b|^[$(\\]*[A-Za-z][$)\\]*$
 
 @dataclass
 class _Value:
+    """A run of maths in a sentence, with the prose around it."""
+
     before: str
     """The prose since the last value."""
     text: str
     bold: bool
     after: str = ""
+    """The start of the text that follows."""
 
     def with_unit(self) -> str:
-        """The words that follow matter where they name a unit, or change the value, as "million" does."""
+        """Returns the text with the words after it that may name a unit, or change the value as "million" does."""
         unit = re.match(
             r"[ap]\.m\.|and a (?:half|quarter)|degrees? (?:fahrenheit|celsius|[fc])\b"
             r"|(?:square |cubic )?[a-z]{2,}\b(?!-| graders)",
             self.after,
         )
-        plain = not unit or _NO_UNIT.match(unit[0])
         text = "-" + self.text if self.before.endswith(("negative", "minus")) else self.text
-        return text if plain or not unit or not text.rstrip("$\\)]°")[-1:].isdigit() else f"{text} {unit[0]}"
-
-
-def first_sentence(text: str) -> str:
-    """Up to a full stop or a line's end that is outside maths."""
-    match = _SENTENCE.match(text)
-    return match[0] if match else ""
-
-
-def sentences(text: str) -> list[str]:
-    """Each with its full stop."""
-    text = re.sub(r"(\\\]|\$\$) (?=[A-Z][a-z]+,? )", "\\1\n", text)  # Display maths often ends one with no full stop.
-    found = (text[match.start() : match.end() + 1].strip() for match in _SENTENCE.finditer(text) if match[0])
-    return [sentence for sentence in found if sentence.strip(_PUNCTUATION)]
-
-
-def opens_with_a_value(sentence: str) -> bool:
-    return bool(values := _values(sentence)) and _OPENING.fullmatch(values[0].before) is not None
-
-
-def is_only_a_value(sentence: str) -> bool:
-    values = _values(sentence)
-    return len(values) == 1 and not (values[0].before or values[0].after.strip(".") or "=" in values[0].text)
-
-
-def has_a_value(sentence: str) -> bool:
-    return bool(_values(sentence))
-
-
-def _is_doubtful(text: str) -> bool:
-    return _DOUBT.search(text) is not None
+        ends_in_a_digit = text.rstrip("$\\)]°")[-1:].isdigit()
+        if unit and ends_in_a_digit and not _NO_UNIT.match(unit[0]):
+            return f"{text} {unit[0]}"
+        return text
 
 
 def answers_in(sentence: str, *, marked: bool, only_bold: bool = False) -> list[str]:
-    """Each value that the sentence gives as its answer: more than one if it lists them.
+    """Returns each value that the sentence gives as its answer. There is more than one if it lists them.
 
     A `marked` sentence follows "The answer is" or the like, so a value that opens it is the answer.
     """
@@ -143,8 +118,40 @@ def answers_in(sentence: str, *, marked: bool, only_bold: bool = False) -> list[
     return [values[k].with_unit() for k in listed]
 
 
+def first_sentence(text: str) -> str:
+    """Returns the text up to the first full stop or line break that is outside maths."""
+    match = _SENTENCE.match(text)
+    return match[0] if match else ""
+
+
+def sentences(text: str) -> list[str]:
+    """Splits a text into sentences, each with its full stop."""
+    text = re.sub(r"(\\\]|\$\$) (?=[A-Z][a-z]+,? )", "\\1\n", text)  # Display maths often ends one with no full stop.
+    found = (text[match.start() : match.end() + 1].strip() for match in _SENTENCE.finditer(text) if match[0])
+    return [sentence for sentence in found if sentence.strip(_PUNCTUATION)]
+
+
+def opens_with_a_value(sentence: str) -> bool:
+    """Says whether only words such as "exactly" come before the sentence's first value."""
+    values = _values(sentence)
+    return bool(values) and _OPENING.fullmatch(values[0].before) is not None
+
+
+def is_only_a_value(sentence: str) -> bool:
+    values = _values(sentence)
+    return len(values) == 1 and not (values[0].before or values[0].after.strip(".") or "=" in values[0].text)
+
+
+def has_a_value(sentence: str) -> bool:
+    return bool(_values(sentence))
+
+
+def _is_doubtful(text: str) -> bool:
+    return _DOUBT.search(text) is not None
+
+
 def _joined(value: _Value, following: _Value) -> bool:
-    """Whether the two are members of one list, or parts of one amount, so that neither is the answer alone."""
+    """Says whether two values are members of one list, or parts of one amount, so that neither is the answer alone."""
     gap = following.before
     if _JOINS.fullmatch(gap) or (_OPERATOR.match(following.text) and " " not in gap):
         return True
@@ -155,6 +162,7 @@ def _joined(value: _Value, following: _Value) -> bool:
 
 
 def _by_grammar(values: list[_Value], among: list[int]) -> list[int]:
+    """Returns those of the indices `among` whose values the grammar of the sentence marks as its result."""
     if len(among) < 2:
         return among
     free = [k for k in among if not _is_circumstance(values[k])]
@@ -167,30 +175,33 @@ def _by_grammar(values: list[_Value], among: list[int]) -> list[int]:
     if len(stated) > 1 and not any(_is_doubtful(values[k].before) for k in stated):
         return stated[-1:]
     worked = [k for k in free if "=" in values[k].text]
-    return stated or (free if len(free) == 1 else worked[-1:] or free)
+    return stated or worked[-1:] or free
 
 
 def _is_aside(value: _Value) -> bool:
-    """But "2 + 3, which is 5" goes on to the result."""
-    if not (clause := _ASIDE.search(value.before)):
+    """Says whether a value is in a clause that only explains. In "2 + 3, which is 5", the clause gives the result."""
+    clause = _ASIDE.search(value.before)
+    if not clause:
         return False
     return clause[0] != "which" or re.match(r"(?:[a-z]+ )?(?:more|less|fewer|times|of)\b", value.after) is not None
 
 
 def _is_circumstance(value: _Value) -> bool:
-    """As in "for 3 days" and "the 5 boxes"."""
+    """Says whether a value only describes the situation, as in "for 3 days" and "the 5 boxes"."""
     if not re.search(r"\d|\\pi", value.text):
         return not _COPULA.search(value.before)
     return bool(_CIRCUMSTANCE.search(value.before)) and not _AMOUNT_OF.search(value.before)
 
 
 def _values(sentence: str) -> list[_Value]:
-    """The runs of maths between words. Prose is kept in lower case, with single spaces."""
+    """Returns the runs of maths between words. Their prose is kept in lower case, with single spaces."""
     runs: list[tuple[int, int, bool]] = []
     bold = in_run = False
     for token in _TOKEN.finditer(sentence):
         if token["bold"] or token["word"] or token["remark"]:
-            bold, in_run = bold != bool(token["bold"]), False
+            in_run = False
+            if token["bold"]:
+                bold = not bold
         elif in_run:
             runs[-1] = (runs[-1][0], token.end(), bold)
         elif token[0] not in _PUNCTUATION or _MARK_BEFORE_DIGIT.match(sentence, token.start()):
@@ -209,7 +220,7 @@ def _values(sentence: str) -> list[_Value]:
 
 
 def _trimmed(run: str) -> str:
-    """A run takes in the punctuation after it, and the bracket of a remark such as "(in dollars)"."""
+    """Takes off a run's closing punctuation, and the bracket of a remark such as "(in dollars)"."""
     run = run.rstrip(_PUNCTUATION + "(—-")
     if run.endswith(")") and run.count(")") > run.count("(") + run.count("["):
         return run[:-1].rstrip(_PUNCTUATION)

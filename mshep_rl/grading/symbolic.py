@@ -1,6 +1,7 @@
-"""Hands comparisons to worker processes: math-verify's own time-outs use signals, which fail in threads.
+"""The pool of worker processes in which SymPy compares expressions.
 
-A multiprocessing pool would either fork a process that has threads, or run the user's main script again.
+math-verify's own time-outs use signals, which fail in threads. A multiprocessing pool would either fork a process that
+has threads, or run the user's main script again.
 """
 
 import atexit
@@ -13,57 +14,64 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from mshep_rl.errors import RewardError
-from mshep_rl.grading.exact import TooCostly
+from mshep_rl.grading.arithmetic import TooCostly
 
 TIME_LIMIT_S = 1.5
 WORKERS = 4
-"""At most. One more is started only when all are busy."""
+"""The largest number of workers. One more is started only when all are busy."""
 
 _Process = subprocess.Popen[str]
 _idle: "queue.LifoQueue[_Process | None]"
+"""The idle workers. None stands for one that has yet to be started."""
 
 
 class Symbolic:
     """The comparisons behind one verdict, which share one time limit. Waiting for a worker does not count."""
 
     def __init__(self) -> None:
-        self.used, self._left = False, TIME_LIMIT_S
+        self.used = False
+        self._seconds_left = TIME_LIMIT_S
 
     def __call__(self, answer: str, gold: str) -> bool:
+        """Says whether two expressions are equal."""
         return bool(self._ask(answer, gold))
 
     def value(self, expression: str, point: dict[str, float]) -> complex | None:
-        """Returns its value where each letter has the number that `point` gives it, or None if it has none."""
-        return complex(*parts) if (parts := self._ask(expression, point)) else None
+        """Returns the expression's value where each letter has the number that `point` gives it, or None."""
+        parts = self._ask(expression, point)
+        return complex(*parts) if isinstance(parts, list) else None
 
-    def _ask(self, answer: str, gold: str | dict[str, float]) -> Any:
-        if self._left <= 0:
+    def _ask(self, answer: str, gold: str | dict[str, float]) -> bool | list[float]:
+        """Sends one request to an idle worker, and returns its reply. It raises TooCostly past a limit."""
+        if self._seconds_left <= 0:
             raise TooCostly
-        self.used, pool, reply = True, _idle, ""
+        self.used = True
+        pool = _idle
+        reply = ""
         worker = pool.get()
         try:
             if worker is None or worker.poll() is not None:
-                worker = _start(worker)
+                _stop(worker)
+                worker = _start()
             assert worker.stdin and worker.stdout
             started = time.monotonic()
             with suppress(BrokenPipeError):
-                print(json.dumps([answer, gold, self._left]), file=worker.stdin, flush=True)
+                print(json.dumps([answer, gold, self._seconds_left]), file=worker.stdin, flush=True)
                 reply = worker.stdout.readline()
-            self._left -= time.monotonic() - started
+            self._seconds_left -= time.monotonic() - started
         finally:
             if not reply:  # After Ctrl-C, its late reply would be taken for the next one's.
                 _stop(worker)
             pool.put(worker if reply else None)
-        if (verdict := json.loads(reply or "null")) is None:
+        verdict = json.loads(reply or "null")
+        if verdict is None:
             raise TooCostly
         return verdict
 
 
-def _start(dead: _Process | None) -> _Process:
-    _stop(dead)
+def _start() -> _Process:
     script = str(Path(__file__).with_name("sympy_worker.py"))
     worker = subprocess.Popen(
         [sys.executable, script],

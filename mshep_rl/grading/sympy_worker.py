@@ -10,13 +10,17 @@ import os
 import resource
 import signal
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sympy import Expr
 
 MEMORY_LIMIT_BYTES = 2 << 30
 _POINTS = ((13, 17), (29, 11), (-19, 23), (-37, 7))
 
 
 def equal(answer: str, gold: str) -> bool:
+    """Says whether two LaTeX expressions are equal. What cannot be parsed is equal to nothing."""
     import sympy
     from math_verify import verify
 
@@ -32,6 +36,7 @@ def equal(answer: str, gold: str) -> bool:
 
 
 def value(answer: str, point: dict[str, float]) -> list[float] | bool:
+    """Returns the real and imaginary parts of an expression's value at a point, or False if it has none."""
     try:
         parsed = _parse(answer)
         number = complex(parsed.evalf(subs={symbol: point.get(str(symbol), 1) for symbol in parsed.free_symbols}))
@@ -40,8 +45,8 @@ def value(answer: str, point: dict[str, float]) -> list[float] | bool:
     return [number.real, number.imag]
 
 
-def _parse(text: str) -> Any:
-    """Only the LaTeX parser runs: math-verify's one for plain expressions hands the text to `eval`."""
+def _parse(text: str) -> "Expr":
+    """Parses LaTeX. math-verify's other parser, for plain expressions, is never run: it hands the text to `eval`."""
     import sympy
     from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 
@@ -52,8 +57,11 @@ def _parse(text: str) -> Any:
         return parsed.xreplace(decimals | {sympy.Symbol("i"): sympy.I})
 
 
-def _agree(given: Any, wanted: Any) -> bool:
-    """math-verify rounds to six places, which makes all tiny values equal. Here no digit of the difference may show."""
+def _agree(given: "Expr", wanted: "Expr") -> bool:
+    """Says whether two expressions have the same value at several points.
+
+    math-verify rounds to six places, which makes all tiny values equal. Here no digit of the difference may show.
+    """
     import sympy
 
     symbols = sorted(given.free_symbols | wanted.free_symbols, key=str)

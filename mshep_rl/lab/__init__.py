@@ -1,4 +1,10 @@
-"""The built-in tasks: small enough for two cores, with an oracle for every step."""
+"""The built-in tasks, which are small enough for two cores and have an oracle for every step.
+
+- `problems` holds the arithmetic task, and the splits and the oracles of both tasks.
+- `counting` holds the counting task, which is in English.
+- `model` builds the untrained model and the tokenizer for the arithmetic task.
+- `scorers` offers the oracles as reward models.
+"""
 
 from mshep_rl.lab.problems import oracle_agreement, oracle_labels, oracle_verdicts, problems
 

@@ -1,4 +1,4 @@
-"""Counting things of one kind, in English. Every demonstration is right, so a model's errors are its own.
+"""The task of counting things of one kind. Every demonstration is right, so a model's errors are its own.
 
 I have four violins, two bears, and a drum. How many musical instruments do I have?
 four violins are instruments: 4
@@ -13,20 +13,74 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mshep_rl.errors import DataError
-from mshep_rl.lab.nouns import CATEGORIES, article, plural
 
 FEWEST_ITEMS, MOST_ITEMS = 3, 4
 SHARE_COUNTED = 0.55
 """The chance that an item is of the kind that is asked for."""
 NUMBER_WORDS = ("two", "three", "four", "five", "six")
 
+
+_NOUNS = {
+    "animals": (
+        "bear cat cow crab deer dog donkey duck eagle fox frog goat goose horse lion lizard mole monkey mouse otter "
+        "owl pig rabbit sheep snail snake tiger toad whale wolf"
+    ),
+    "fruits": (
+        "apple apricot banana blackberry blueberry cherry cranberry date fig grape grapefruit guava kiwi lemon lime "
+        "lychee mango melon nectarine orange papaya peach pear persimmon pineapple plum quince raspberry strawberry "
+        "tangerine"
+    ),
+    "vegetables": (
+        "artichoke beet cabbage carrot cauliflower leek lettuce onion parsnip potato radish rutabaga "
+        "scallion shallot sprout turnip yam"
+    ),
+    "musical instruments": (
+        "accordion banjo bassoon bugle cello clarinet cymbal drum fiddle flute gong guitar harmonica harp lute lyre "
+        "mandolin oboe piano piccolo saxophone sitar tambourine trombone trumpet tuba ukulele viola violin xylophone"
+    ),
+    "tools": (
+        "awl axe chisel clamp crowbar drill hacksaw hammer hatchet hoe jigsaw lathe mallet pickaxe pitchfork rake "
+        "rasp sander saw screwdriver scythe shovel sickle spade spanner trowel vise wrench"
+    ),
+    "vehicles": (
+        "ambulance barge bicycle boat bus canoe car ferry glider helicopter jeep jet kayak limousine moped motorcycle "
+        "rickshaw scooter sedan ship submarine taxi tractor train tram truck van wagon yacht"
+    ),
+}
+CATEGORIES = {category: tuple(nouns.split()) for category, nouns in _NOUNS.items()}
+"""The nouns of each category. No noun is in two."""
+
+_IRREGULAR_PLURALS = {
+    "deer": "deer",
+    "goose": "geese",
+    "mouse": "mice",
+    "potato": "potatoes",
+    "sheep": "sheep",
+    "wolf": "wolves",
+}
 _PROBLEM = re.compile(rf"I have (.+), and (.+)\. How many ({'|'.join(CATEGORIES)}) do I have\?")
 _STATED_TOTAL = re.compile(r": (\d{1,9})$", re.ASCII)
 
 
+def plural(noun: str) -> str:
+    if noun in _IRREGULAR_PLURALS:
+        return _IRREGULAR_PLURALS[noun]
+    if noun.endswith(("s", "x", "ch", "sh")):
+        return noun + "es"
+    if noun.endswith("y") and noun[-2] not in "aeiou":
+        return noun[:-1] + "ies"
+    return noun + "s"
+
+
+def article(noun: str) -> str:
+    return "an" if noun[0] in "aeiou" and noun != "ukulele" else "a"
+
+
 class Item(NamedTuple):
+    """One entry in a problem's list of things."""
+
     phrase: str
-    """As the problem has it: `a drum` or `four violins`."""
+    """The words in the problem, such as `a drum` or `four violins`."""
     amount: int
     category: str
 
@@ -69,13 +123,17 @@ def verdicts(problem: str, steps: Sequence[str]) -> list[bool]:
     It must take up the item after the last one named, and add to the last total stated.
     """
     items, asked = _read(problem)
-    place, total, answered, found = 0, 0, False, []
+    place = total = 0
+    answered = False
+    found = []
     for step in map(str.strip, steps):
         expected = _line(items[place], asked, total) if place < len(items) else f"#### {total}"
         found.append(step == expected and not answered)
         named = next((k for k, item in enumerate(items) if step.startswith(item.phrase + " ")), place)
-        place, answered = max(place, named + 1), answered or step.startswith("####")
-        if stated := _STATED_TOTAL.search(step):
+        place = max(place, named + 1)
+        answered = answered or step.startswith("####")
+        stated = _STATED_TOTAL.search(step)
+        if stated:
             total = int(stated[1])
     return found
 
@@ -90,6 +148,7 @@ def _read(problem: str) -> tuple[list[Item], str]:
 
 
 def _line(item: Item, asked: str, total_before: int) -> str:
+    """Returns the line of the true solution that deals with one item."""
     kind = asked.split()[-1]
     verb = "are"
     if item.amount == 1:

@@ -1,4 +1,6 @@
-"""Chains of arithmetic modulo 100, whose demonstrations misread verbs at planted rates.
+"""The lab's splits and oracles, and its main task, which is chains of arithmetic modulo 100.
+
+That task's demonstrations misread verbs at planted rates. A problem and its true solution look like this:
 
 Start 46 #1 wins 9 #2 forfeits 2 #3 times 3 ?
 #1 46 +9 = 55
@@ -21,7 +23,7 @@ from mshep_rl.records import Problem, Solution
 
 MODULUS = 100
 OPERATIONS = {"": (3, 8), "3-5": (3, 5), "6-8": (6, 8), "long": (18, 20), "mixed": (1, 20)}
-"""For each subset, the fewest and the most in a problem."""
+"""The fewest and the most operations in a problem of each subset."""
 AMOUNTS = (2, 5, 9, 13)
 ADDING = ("wins", "gains", "earns", "finds", "gets", "adds", "buys", "collects", "nets", "reaps", "accrues", "borrows")
 SUBTRACTING = (
@@ -35,12 +37,14 @@ MISREAD_RATE = dict(zip(ADDING + SUBTRACTING, _MISREAD_RATES * 2, strict=True))
 _PROBLEM = re.compile(rf"Start \d+( #\d+ (times|{'|'.join(MISREAD_RATE)}) \d+)+ \?")
 
 SPLIT_SIZES = {"train": 24_000, "validation": 500, "test": 500}
+_SPLIT_OF_REMAINDER = {0: "test", 1: "validation"}
+"""A problem's hash modulo 10 puts it in one split alone. Every other remainder is `train`."""
 COUNTING = "counting"
 """The name of the other built-in task, as a subset and as an oracle."""
 
 
 def problems(split: str) -> Iterator[Problem]:
-    """`SPLIT` or `SUBSET:SPLIT`: the same problems in every run. A hash of its text puts each in one split alone."""
+    """Yields the problems of `SPLIT` or `SUBSET:SPLIT`, which are the same in every run."""
     subset, _, name = split.rpartition(":")
     if name not in SPLIT_SIZES or subset not in (*OPERATIONS, COUNTING):
         raise DataError(
@@ -57,15 +61,18 @@ def _split(subset: str, split: str) -> list[Problem]:
     while len(seen) < SPLIT_SIZES[split]:
         text = counting.draw(rng) if subset == COUNTING else _draw(rng, *OPERATIONS[subset])
         digest = hashlib.sha256(text.encode()).hexdigest()
-        if {0: "test", 1: "validation"}.get(int(digest, 16) % 10, "train") == split and text not in seen:
-            truth = counting.solve(text) if subset == COUNTING else solve(text)
-            shown = truth if subset == COUNTING else solve(text, rng)
-            seen[text] = Problem(id=digest[:12], problem=text, answer=truth[-1].split()[-1], solution="\n".join(shown))
+        if text in seen or _SPLIT_OF_REMAINDER.get(int(digest, 16) % 10, "train") != split:
+            continue
+        if subset == COUNTING:
+            truth = shown = counting.solve(text)
+        else:
+            truth, shown = solve(text), solve(text, misreader=rng)
+        seen[text] = Problem(id=digest[:12], problem=text, answer=truth[-1].split()[-1], solution="\n".join(shown))
     return list(seen.values())
 
 
 def solve(problem: str, misreader: random.Random | None = None) -> list[str]:
-    """The lines of the true solution or, given a source of chance, of a demonstration with planted errors."""
+    """Returns the lines of the true solution or, with a `misreader`, of a demonstration with planted errors."""
     if not _PROBLEM.fullmatch(problem):
         raise DataError(f"the lab's oracle cannot solve {problem[:60]!r}: set task.oracle=null, or use another task")
     _, start, *words, _ = problem.split()
@@ -83,7 +90,7 @@ def solve(problem: str, misreader: random.Random | None = None) -> list[str]:
 
 
 def oracle_labels(problem: str, steps: Sequence[str], oracle: str = "lab") -> list[bool]:
-    """For each step, whether it and all before it are right."""
+    """Says for each step whether it and all the steps before it are right."""
     return list(accumulate(oracle_verdicts(problem, steps, oracle), min))
 
 
@@ -97,7 +104,7 @@ def oracle_verdicts(problem: str, steps: Sequence[str], oracle: str = "lab") -> 
 
 
 def oracle_agreement(solutions: Iterable[Solution], oracle: str = "lab") -> float | None:
-    """The share of their step labels that the oracle gives too."""
+    """Returns the share of the solutions' step labels that the oracle agrees with, or None if they have none."""
     verdicts = Counter(
         given == true
         for solution in solutions
@@ -108,6 +115,7 @@ def oracle_agreement(solutions: Iterable[Solution], oracle: str = "lab") -> floa
 
 
 def _draw(rng: random.Random, fewest: int, most: int) -> str:
+    """Returns a random problem whose number of operations is from `fewest` to `most`."""
     words = [f"Start {rng.randrange(MODULUS)}"]
     for k in range(1, rng.randint(fewest, most) + 1):
         multiply = rng.randrange(2 * len(AMOUNTS) + 1) == 0  # As likely as each signed amount.

@@ -1,4 +1,2 @@
-"""The names of the lab's untrained models. They are apart from the models, which take seconds to import."""
-
-WIDTHS = {"lab": 64, "lab:small": 32}
-"""Each one's hidden size."""
+# FORWARDS
+from mshep_rl.lab.model import WIDTHS as WIDTHS  # noqa

@@ -1,4 +1,4 @@
-"""What a step rule is: a name, a pattern or a function, perhaps with limits on its steps."""
+"""Step rules. A rule is a name, a pattern or a function, and may be followed by limits on its steps."""
 
 import re
 from typing import Annotated, NamedTuple
@@ -10,14 +10,20 @@ from mshep_rl.errors import ConfigError
 
 NAMED_RULES = ("line", "paragraph", "marker", "reasoning")
 REASONING_STEPS = 24
-ONE_STEP = "come out as one step, so a step reward says no more than an outcome does. Does the step rule suit them?"
-"""Ends the warning for responses that their rule does not cut."""
+"""The `max_steps` of the rule `reasoning`, unless another is given."""
+ONE_STEP_WARNING = (
+    "come out as one step, so a step reward says no more than an outcome does. Does the step rule suit them?"
+)
+"""The end of the warning about responses that their rule does not cut."""
 
 _LIMIT = re.compile(r" (min_length|max_steps)=(\S*)$")
 
 
 class Rule(NamedTuple):
+    """A step rule, taken apart."""
+
     base: str
+    """The name, the pattern or the function."""
     min_length: int = 0
     """A step with fewer characters joins the next. The last step may be shorter."""
     max_steps: int | None = None
@@ -31,28 +37,32 @@ def parse_rule(rule: str) -> Rule:
             raise ConfigError(f"a step rule's {limit[1]} must be a whole number from 1 up, not {limit[2]!r}")
         limits.setdefault(limit[1], int(limit[2]))
         rule = rule[: limit.start()]
-    most = limits.get("max_steps", REASONING_STEPS if rule == "reasoning" else None)
-    return Rule(rule, limits.get("min_length", 0), most)
+    if rule == "reasoning":
+        limits.setdefault("max_steps", REASONING_STEPS)
+    return Rule(rule, **limits)
 
 
 def is_function_rule(rule: object) -> bool:
     """Says whether a rule names a user's function. Text such as `Step:one`, which names no module, is a pattern."""
-    if not (isinstance(rule, str) and user_code.is_function_name(name := parse_rule(rule).base)):
+    if not isinstance(rule, str):
         return False
-    return not name[0].isupper() or user_code.package_exists(name)
+    name = parse_rule(rule).base
+    return user_code.is_function_name(name) and (not name[0].isupper() or user_code.package_exists(name))
 
 
 def check_rule(rule: str) -> str:
-    """A bare word must be a rule's name, so that a misspelt one is not taken for a pattern that never matches."""
+    """Returns the rule, or raises ConfigError if it cannot be used."""
     if is_function_rule(rule):
         return rule
     base = parse_rule(rule).base
+    # A bare word must be a rule's name, so that a misspelt one is not taken for a pattern that never matches.
     if re.fullmatch(r"[\w-]*", base) and base not in NAMED_RULES:
         raise ConfigError(
             f"unknown step rule {base!r}: use line, paragraph, marker, reasoning, module:function, "
             "or a regular expression such as '(?:Next)'"
         )
-    if misspelt := re.fullmatch(rf"(?:{'|'.join(NAMED_RULES)}),? (\w+ ?=.*)", base):
+    misspelt = re.fullmatch(rf"(?:{'|'.join(NAMED_RULES)}),? (\w+ ?=.*)", base)
+    if misspelt:
         raise ConfigError(f"a step rule takes min_length=N and max_steps=N, each after a space, and not {misspelt[1]}")
     try:
         pattern = re.compile(base)
@@ -64,7 +74,7 @@ def check_rule(rule: str) -> str:
 
 
 def refuse_looking_ahead(rule: str, what: str) -> None:
-    """For work that goes step by step, and so cannot have a step's end move when more text comes."""
+    """Refuses a rule whose cuts may move when more text comes. `what` names the work that goes step by step."""
     if parse_rule(rule).max_steps:
         raise ConfigError(
             f"{what} goes step by step, but the cuts of the step rule `{rule}` depend on the text that follows. "
@@ -77,3 +87,7 @@ StepRule = Annotated[str, BeforeValidator(user_code.name_of), AfterValidator(che
 
 ` min_length=N` and ` max_steps=N` may follow it.
 """
+
+
+# FORWARDS
+ONE_STEP = ONE_STEP_WARNING

@@ -1,36 +1,39 @@
-"""Cuts a response into steps."""
+"""The cutting of a response into steps.
+
+A *cut* is the position in the text at which a step after the first opens. A rule proposes cuts. Those that fall inside
+a *block*, which is maths, a LaTeX environment or a code fence, are dropped. Then steps are merged to meet the limits.
+"""
 
 import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from mshep_rl.config import user_code
 from mshep_rl.errors import DataError
 from mshep_rl.runtime import time_limit
-from mshep_rl.steps import merging
-from mshep_rl.steps.blocks import blocks
 from mshep_rl.steps.rules import NAMED_RULES, Rule, StepRule, check_rule, is_function_rule, parse_rule
-
-_MARKER = re.compile(
-    r"(?:[ \t#*_>-]*step[ \t]*#?\d+[ \t*_]*(?:[:：)]|\.(?!\d)|[-–—] |\r?$)|[ \t]*(?:#+[ \t*]*|\*\*)step[ \t]*\d+\b)",
-    re.IGNORECASE,
-)
-_WHITESPACE = re.compile(r"\s*")
+from mshep_rl.steps.thinking import end_of_thinking
 
 
 def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Sequence[str] = "line") -> list[str]:
-    """Pieces that join back to `text` exactly. None is blank, so a blank text has no steps.
+    """Cuts a response into steps that join back to it exactly. No step is blank, so a blank text has no steps.
 
-    A step opens at each line (`line`), after each blank line (`paragraph`), at each line that starts with `Step k:`
-    (`marker`, where a preamble joins step 1), or where a pattern matches. Trailing whitespace belongs to the step that
-    it ends. No cut falls inside maths, an environment or a code fence, or after a lead-in that ends in a colon.
+    Trailing whitespace belongs to the step that it ends. No cut falls inside maths, an environment or a code fence, or
+    after a lead-in that ends in a colon.
 
-    `reasoning` keeps at most 24 of the cuts of `paragraph`, and cuts at the end of the thinking. Any rule may be
-    followed by ` min_length=N` and ` max_steps=N`.
+    Args:
+        text: The response. A list is taken for its steps, which are never cut again.
+        rule: Where a step opens. A rule that is text may be followed by ` min_length=N` and ` max_steps=N`.
 
-    A rule `module:name` is a function that returns the pieces. They must cover the text, apart from whitespace.
-
-    Steps that are given, as `text` or as the `rule` for their text, are never cut again.
+            - `line`: at each line.
+            - `paragraph`: after each blank line.
+            - `marker`: at each line that starts with `Step k:`. A preamble joins step 1.
+            - `reasoning`: at the end of the thinking, and at enough paragraphs to give at most 24 steps.
+            - A pattern: where it matches.
+            - `module:name`: where that function cuts. Its pieces must cover the text, apart from whitespace.
+            - A list of steps: where each of them stands in the text.
 
     >>> split_steps("a\\n\\nb:\\nc\\n")
     ['a\\n\\n', 'b:\\nc\\n']
@@ -41,32 +44,53 @@ def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Se
         return list(text) if all(map(str.strip, text)) else split_steps("".join(text), rule=text)
     if isinstance(rule, str):
         cuts = _merged_cuts(text, parse_rule(check_rule(rule)))
+    elif isinstance(rule, re.Pattern):
+        cuts = _cuts(text, rule)
     else:
-        cuts = _cuts(text, rule) if isinstance(rule, re.Pattern) else _given(text, rule)
-    return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])] if text.strip() else []
+        cuts = _cuts_between(text, rule)
+    if not text.strip():
+        return []
+    return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
 
 
 def _merged_cuts(text: str, rule: Rule) -> list[int]:
-    cuts, fixed = _cuts(text, "paragraph" if rule.base == "reasoning" else rule.base), None
+    """Returns the cuts of the rule's base that its limits leave."""
+    fixed = None
     if rule.base == "reasoning":
-        if visible := merging.end_of_thinking(text):
+        cuts = _cuts(text, "paragraph")
+        visible = end_of_thinking(text)
+        if visible:
             fixed = _opening(text, len(text[:visible].rstrip()), visible)
             cuts = sorted({*cuts, fixed})
-        cuts = merging.without_bare_markup(text, cuts, fixed)
+        cuts = _merge_bare_markup(text, cuts, fixed)
+    else:
+        cuts = _cuts(text, rule.base)
     if rule.min_length:
-        cuts = merging.with_min_length(text, cuts, rule.min_length, fixed)
-    return merging.with_max_steps(text, cuts, rule.max_steps, fixed) if rule.max_steps else cuts
+        cuts = _merge_short_steps(text, cuts, rule.min_length, fixed)
+    if rule.max_steps:
+        cuts = _merge_down_to(text, cuts, rule.max_steps, fixed)
+    return cuts
+
+
+# Proposing cuts.
+
+_MARKER = re.compile(
+    r"(?:[ \t#*_>-]*step[ \t]*#?\d+[ \t*_]*(?:[:：)]|\.(?!\d)|[-–—] |\r?$)|[ \t]*(?:#+[ \t*]*|\*\*)step[ \t]*\d+\b)",
+    re.IGNORECASE,
+)
+_WHITESPACE = re.compile(r"\s*")
 
 
 def _cuts(text: str, rule: str | re.Pattern[str]) -> list[int]:
+    """Returns the cuts of a rule that has no limits."""
     if isinstance(rule, str) and is_function_rule(rule):
         return _cuts_by_function(text, rule) if text.strip() else []
     if isinstance(rule, re.Pattern):
-        openings = _matches(text, rule)
+        openings = _pattern_openings(text, rule)
     elif rule in NAMED_RULES:
-        openings = _lines(text, rule)
+        openings = _line_openings(text, rule)
     else:
-        openings = _matches(text, re.compile(rule, re.MULTILINE))
+        openings = _pattern_openings(text, re.compile(rule, re.MULTILINE))
     outside = list(_outside_blocks(text, openings))
     if rule == "marker":  # The writer has numbered the steps, so a colon does not join two.
         return outside[1:]
@@ -79,42 +103,41 @@ def _cuts_by_function(text: str, name: str) -> list[int]:
         steps = time_limit.call(name, function, text)
         if not isinstance(steps, list | tuple):
             raise ValueError(f"it must return a list of the steps' texts, but returned {steps!r:.200}")
-        return _given(text, steps)
+        return _cuts_between(text, steps)
 
 
-def _lines(text: str, rule: str) -> Iterator[int]:
-    """Where each step opens, the first included."""
+def _line_openings(text: str, rule: str) -> Iterator[int]:
+    """Yields where each step of a named rule opens, the first included."""
     offset, after_blank = 0, True
     for line in text.split("\n"):
         blank = not line.strip()
-        if not blank and (rule == "line" or (after_blank if rule == "paragraph" else _MARKER.match(line))):
+        opens = rule == "line" or (rule == "paragraph" and after_blank) or (rule == "marker" and _MARKER.match(line))
+        if opens and not blank:
             yield offset
-        offset, after_blank = offset + len(line) + 1, blank
+        offset += len(line) + 1
+        after_blank = blank
 
 
-def _matches(text: str, pattern: re.Pattern[str]) -> Iterator[int]:
-    """Likewise: at the first visible character from each match's start. So a pattern may be a marker or a separator."""
+def _pattern_openings(text: str, pattern: re.Pattern[str]) -> Iterator[int]:
+    """Yields where each step of a pattern opens, the first included.
+
+    That is at the first visible character from each match's start, so a pattern may be a marker or a separator.
+    """
     visible = -1
     for start in (0, *(match.start() for match in pattern.finditer(text))):
-        if start > visible and (visible := _past_whitespace(text, start)) < len(text):
+        if start <= visible:
+            continue
+        visible = _past_whitespace(text, start)
+        if visible < len(text):
             yield _opening(text, start, visible)
-
-
-def _outside_blocks(text: str, openings: Iterable[int]) -> Iterator[int]:
-    spans, closed_at = blocks(text)[::-1], 0
-    for opening in openings:
-        while spans and spans[-1][0] < opening:
-            closed_at = max(closed_at, spans.pop()[1])
-        if opening >= closed_at:
-            yield opening
 
 
 def _is_lead_in(piece: str) -> bool:
     return piece.rstrip().rstrip("*_").endswith((":", "："))
 
 
-def _given(text: str, steps: Sequence[str]) -> list[int]:
-    """Where each step after the first stands in `text`. Only the whitespace around them may differ."""
+def _cuts_between(text: str, steps: Sequence[str]) -> list[int]:
+    """Returns where each step after the first stands in `text`. Only the whitespace around them may differ."""
     cuts, end = [], 0
     for step in filter(str.strip, steps):
         visible = _past_whitespace(text, end)
@@ -128,9 +151,165 @@ def _given(text: str, steps: Sequence[str]) -> list[int]:
 
 
 def _opening(text: str, start: int, visible: int) -> int:
-    """In the whitespace before a step, its own indent follows the last line break. All else trails the step before."""
+    """Returns where a step opens in the whitespace from `start` to `visible`, its first visible character.
+
+    What follows the last line break is the step's own indent. All else trails the step before.
+    """
     return text.rfind("\n", max(start - 1, 0), visible) + 1 or visible
 
 
 def _past_whitespace(text: str, start: int) -> int:
-    return match.end() if (match := _WHITESPACE.match(text, start)) else start
+    match = _WHITESPACE.match(text, start)
+    return match.end() if match else start
+
+
+# Keeping cuts out of blocks.
+
+_Span = tuple[int, int]
+
+_FENCE = re.compile(r"^[ \t]*(`{3,}(?!`)(?![^\n]*`)|~{3,})([^\n]*)", re.MULTILINE)
+# Other escapes are matched only to be passed over: `\\[2pt]` is a line break, and `\$` a dollar.
+_DELIMITER = re.compile(r"\\(begin|end)[ \t]*\{([^{}\n]{1,40})\}|\\.|\$\$")
+_OPENER_OF = {r"\]": r"\[", r"\)": r"\("}
+_PROSE = re.compile(r"\n[ \t#*]*(?:[A-Za-z]{2,},? [A-Za-z]+ [A-Za-z]|[Ss]tep \d|[A-Za-z]{2,}[:,])")
+
+
+def _outside_blocks(text: str, openings: Iterable[int]) -> Iterator[int]:
+    """Yields the openings that lie in no block."""
+    spans = _blocks(text)[::-1]
+    closed_at = 0
+    for opening in openings:
+        while spans and spans[-1][0] < opening:
+            closed_at = max(closed_at, spans.pop()[1])
+        if opening >= closed_at:
+            yield opening
+
+
+def _blocks(text: str) -> list[_Span]:
+    """Returns the blocks in the order of their starts. One may lie within another.
+
+    A block counts only if it is closed, so a stray opener swallows nothing.
+    """
+    fences = list(_fences(text))
+    edges = [0, *(edge for fence in fences for edge in fence), len(text)]
+    between_fences = zip(edges[::2], edges[1::2], strict=True)
+    maths = [span for start, end in between_fences for span in _maths(text, start, end)]
+    return sorted(fences + maths)
+
+
+def _fences(text: str) -> Iterator[_Span]:
+    opened = None
+    for fence in _FENCE.finditer(text):
+        if opened and fence[1].startswith(opened[1]) and not fence[2].strip():
+            yield opened.start(), fence.end(1)
+            opened = None
+        elif not opened or fence[1] == opened[1]:  # A fence that names a language cannot close one: it starts anew.
+            opened = fence
+
+
+def _maths(text: str, start: int, end: int) -> Iterator[_Span]:
+    brackets: dict[str, int] = {}
+    environments: dict[str, list[int]] = defaultdict(list)
+    dollars = []
+    for mark in _DELIMITER.finditer(text, start, end):
+        if mark[0] == "$$":
+            dollars.append(mark.start())
+        elif mark[0] in _OPENER_OF.values():
+            brackets[mark[0]] = mark.start()  # These do not nest, so an earlier one was never closed.
+        elif _OPENER_OF.get(mark[0]) in brackets:
+            yield brackets.pop(_OPENER_OF[mark[0]]), mark.end()
+        elif mark[1] == "begin":
+            environments[mark[2]].append(mark.start())
+        elif mark[1] == "end" and environments[mark[2]]:
+            yield environments[mark[2]].pop(), mark.end()
+    yield from _dollar_pairs(text, dollars)
+
+
+def _dollar_pairs(text: str, dollars: list[int]) -> Iterator[_Span]:
+    """Pairs the `$$` up. If one is left over, it is the first that would enclose prose, or else the last."""
+    if len(dollars) % 2:
+        openers = range(0, len(dollars) - 1, 2)
+        stray = next((k for k in openers if _PROSE.search(text, dollars[k], dollars[k + 1])), len(dollars) - 1)
+        dollars = dollars[:stray] + dollars[stray + 1 :]
+    return ((opener, closer + 2) for opener, closer in zip(dollars[::2], dollars[1::2], strict=True))
+
+
+# Merging steps. In each of these functions, `fixed` is the cut at the end of the thinking, if the rule makes one.
+
+_TURN = re.compile(
+    r"[\s*]*(?:Wait|But|Hmm+|Alternatively|Actually|However|Hold on|Let me|Let['’]s"
+    r"|Now|Okay|Alright|Maybe|Perhaps|#+)\W"
+)
+"""How a reasoning model opens a new line of thought."""
+_WORTH_OF_A_TURN = 0.35
+"""A cut before a turn of thought is taken over a nearer one, if it is further off by at most this share of a step."""
+_HEADING = re.compile(
+    r"#{1,6} (?! *[-$\\\d][^A-Za-z]*$)(?!.*\\boxed).*"
+    r"|\*\*(?=.*[A-Za-z]{3})(?!.*(?:=|\\boxed|nswer\W+(?:is|\d)))[^*]{1,100}\*\*:?|<(?:think(?:ing)?|answer)>"
+)
+_CLOSING_MARKUP = re.compile(r"(?:[-*_=] ?){3,}|(?:</(?:think(?:ing)?|answer)>\s*)+")
+
+
+def _merge_bare_markup(text: str, cuts: list[int], fixed: int | None) -> list[int]:
+    """Joins a heading or an opening tag to the step after it, and a rule or a closing tag to the step before.
+
+    The cut `fixed` stays, unless the thinking before it is empty.
+    """
+    kept: list[int] = []
+    opened_at = None
+    for start, end in pairwise([0, *cuts, len(text)]):
+        lines = [line.strip() for line in text[start:end].split("\n") if line.strip()]
+        if start == fixed and kept:
+            opened_at = start
+        if not all(_HEADING.fullmatch(line) or _CLOSING_MARKUP.fullmatch(line) for line in lines):
+            kept.append(start if opened_at is None else opened_at)
+            opened_at = None
+        elif opened_at is None and not all(map(_CLOSING_MARKUP.fullmatch, lines)):
+            opened_at = start
+    if fixed and opened_at == fixed:  # All that it finally says is a heading, such as `### Answer: 5`.
+        kept.append(fixed)
+    return kept[1:]
+
+
+def _merge_short_steps(text: str, cuts: list[int], length: int, fixed: int | None) -> list[int]:
+    """Joins each short step to the next, so that no cut depends on later text. The cut `fixed` always stays."""
+    kept = [0]
+    for cut in cuts:
+        if cut == fixed or (cut - kept[-1] >= length and len(text[kept[-1] : cut].strip()) >= length):
+            kept.append(cut)
+    return kept[1:]
+
+
+def _merge_down_to(text: str, cuts: list[int], most: int, fixed: int | None) -> list[int]:
+    """Keeps the cuts that give at most `most` steps of like size, with `fixed` among them."""
+    if len(cuts) < most:
+        return cuts
+    if fixed not in cuts or most == 1:
+        return _even_cuts(text, 0, cuts, len(text), most)
+    place = cuts.index(fixed)
+    before, boundary, after = cuts[:place], cuts[place], cuts[place + 1 :]
+    # The text after the thinking gets its share of the steps, as far as each side has the cuts for it.
+    share = round(most * (1 - boundary / len(text)))
+    share = max(share, most - len(before) - 1, 1)
+    share = min(share, len(after) + 1, most - 1)
+    thinking = _even_cuts(text, 0, before, boundary, most - share)
+    return [*thinking, boundary, *_even_cuts(text, boundary, after, len(text), share)]
+
+
+def _even_cuts(text: str, start: int, cuts: list[int], end: int, steps: int) -> list[int]:
+    """Chooses each cut in turn, near the place that would leave equal parts for the remaining steps."""
+    kept: list[int] = []
+    for remaining in range(steps, 1, -1):
+        size = (end - start) / remaining
+        first = bisect_right(cuts, start)
+        low = bisect_left(cuts, start + size * (1 - _WORTH_OF_A_TURN))
+        high = bisect_left(cuts, start + size * (1 + _WORTH_OF_A_TURN))
+        distances = {
+            cut: abs(cut - start - size) - (_WORTH_OF_A_TURN * size if _TURN.match(text, cut) else 0)
+            for cut in cuts[max(first, low - 1) : max(first, high) + 1]
+        }
+        if not distances:
+            break
+        start = min(distances, key=distances.__getitem__)
+        kept.append(start)
+    return kept

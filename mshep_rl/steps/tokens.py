@@ -1,35 +1,51 @@
-"""Finds the sampled token on which each step ends."""
+"""The positions of steps among the tokens that were sampled."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mshep_rl.steps.rules import StepRule
 from mshep_rl.steps.split import split_steps
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _INCOMPLETE = "\ufffd"  # What a tokenizer decodes part of a character to.
 
 
 @dataclass(frozen=True)
 class TokenSteps:
+    """A decoded response, with its steps and the tokens on which they end."""
+
     text: str
     steps: list[str]
     ends: list[int]
     """For each step, the index of the token that holds its last character. Two steps can share one."""
 
 
-def decode(tokenizer: Any, ids: Sequence[int], keep_special: bool = False) -> str:
+def decode(tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], keep_special: bool = False) -> str:
+    """Returns the text of the ids, with its spaces as they were sampled."""
     return str(tokenizer.decode(list(ids), skip_special_tokens=not keep_special, clean_up_tokenization_spaces=False))
 
 
-def locate_steps(tokenizer: Any, ids: Sequence[int], rule: StepRule) -> TokenSteps:
-    """Splits a sampled response. Its last step ends on its last token: end-of-sequence, where there is one.
+def locate_steps(tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], rule: StepRule) -> TokenSteps:
+    """Cuts a sampled response into steps, and finds the token on which each step ends.
 
-    This decodes the ids, because encoding the text again may give other ids than were sampled. It streams them, and
-    searches among their prefixes only for the ends that streaming leaves in doubt.
+    The last step ends on the last token, which is end-of-sequence where there is one. The ids are decoded, because
+    encoding the text again may give other ids than were sampled.
+
+    Args:
+        tokenizer: The tokenizer of the model that sampled the response.
+        ids: The response's token ids, without the prompt's.
+        rule: A step rule, as for `split_steps`.
+
+    >>> from mshep_rl.lab.model import new_tokenizer
+    >>> tokenizer = new_tokenizer()
+    >>> locate_steps(tokenizer, tokenizer.encode("46 +9 = 55\\nThe answer is: 55"), "line").ends
+    [4, 8]
     """
 
     @cache
@@ -44,6 +60,7 @@ def locate_steps(tokenizer: Any, ids: Sequence[int], rule: StepRule) -> TokenSte
         return prefix(count)
 
     def tokens_holding(head: str, at_least: int) -> int:
+        """Returns the smallest number of tokens whose text starts with `head`."""
         count = bisect_left(range(len(ids)), True, lo=at_least, key=lambda n: whole_prefix(n).startswith(head))
         while not prefix(count).startswith(head):
             count += 1
@@ -51,6 +68,7 @@ def locate_steps(tokenizer: Any, ids: Sequence[int], rule: StepRule) -> TokenSte
 
     text = prefix(len(ids))
     steps = split_steps(text, rule)
+    # Streaming the ids places most ends. Their prefixes are searched only for the ends that it leaves in doubt.
     written = _characters_written(tokenizer, ids, text)
     ends, count = [], 1
     for length in accumulate(map(len, steps[:-1])):
@@ -62,8 +80,8 @@ def locate_steps(tokenizer: Any, ids: Sequence[int], rule: StepRule) -> TokenSte
     return TokenSteps(text, steps, [*ends, len(ids) - 1] if steps else [])
 
 
-def _characters_written(tokenizer: Any, ids: Sequence[int], text: str) -> list[int]:
-    """How much of `text` the first 0, 1, 2... tokens write, in linear time. Just [0] where streaming cannot tell."""
+def _characters_written(tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], text: str) -> list[int]:
+    """Returns how much of `text` the first 0, 1, 2... tokens write, or just [0] where streaming cannot tell."""
     from tokenizers.decoders import DecodeStream
 
     stream = DecodeStream(skip_special_tokens=True)

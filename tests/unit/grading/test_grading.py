@@ -6,6 +6,7 @@ import pytest
 from mshep_rl import grade
 from mshep_rl.errors import DataError
 from mshep_rl.grading import Verdict, assess, extract_answer
+from mshep_rl.records import Problem
 from mshep_rl.tasks import Task
 
 CASES = [json.loads(line) for line in (Path(__file__).parents[2] / "data/grading_cases.jsonl").read_text().splitlines()]
@@ -245,6 +246,7 @@ def test_answers_that_are_not_one_plain_number(response, gold):
     assert grade(response, gold)
 
 
+FOUR = Problem(id="1", problem="p", answer="4")
 FORMS = {
     "boxed": "\\boxed{4}",
     "answer_is": "The answer is 4",
@@ -256,7 +258,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_task_can_require_one_form(form):
-    assert [name for name, text in FORMS.items() if Task(answer_form=form).judge(text, "4", False).correct] == [form]
+    assert [name for name, text in FORMS.items() if Task(answer_form=form).check(FOUR, text).correct] == [form]
 
 
 def test_marked_takes_no_answer_from_prose():
@@ -271,7 +273,7 @@ def test_the_richer_call_gives_the_answer_and_the_reason():
 
 
 def test_a_cut_off_response_has_no_answer():
-    verdict = Task().judge("The answer is 1", "1", cut_off=True)
+    verdict = Task().check(FOUR, "The answer is 4", cut_off=True)
     assert (verdict.correct, verdict.reason) == (False, "no_answer")
 
 

@@ -4,8 +4,7 @@ import pytest
 
 from mshep_rl import grade, lab
 from mshep_rl.errors import DataError
-from mshep_rl.lab.counting import solve
-from mshep_rl.lab.nouns import CATEGORIES, plural
+from mshep_rl.lab.counting import CATEGORIES, plural, solve
 from mshep_rl.tasks import load_task
 
 PROBLEM = "I have four violins, two wolves, an owl, and an oboe. How many musical instruments do I have?"

@@ -13,6 +13,7 @@ from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.errors import ConfigError, RewardError
 from mshep_rl.grading import extract_answer
 from mshep_rl.ppo.alarms import grading_warning
+from mshep_rl.records import Problem
 from mshep_rl.scoring.card import Description, load_card
 from mshep_rl.scoring.client import RewardClient
 from mshep_rl.scoring.loading import load_scorer
@@ -70,7 +71,7 @@ def test_thinking_that_the_prompt_opened_must_close(checker, smollm2_tokenizer, 
     monkeypatch.setattr(smollm2_tokenizer, "chat_template", "{{ messages[0].content }}<think>\n")
     by_template = Task(chat=True, checker=checker).for_tokenizer(smollm2_tokenizer)
     for task in (by_template, Task(prompt="{problem}\n<think>", checker=checker), Task(thinking=True, checker=checker)):
-        assert task.judge("The answer is 18", "18", cut_off=False).reason == "no_answer"
+        assert task.check(Problem(id="1", problem="p", answer="18"), "The answer is 18").reason == "no_answer"
         assert task.final_answer("Hmm.</think>\nThe answer is 18", cut_off=False) == "18"
     assert not Task().for_prompt("Why?<think>\n\n</think>\n\n").thinking
 

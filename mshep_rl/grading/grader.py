@@ -1,0 +1,94 @@
+"""The verdict on a whole response, from the grader for maths or from a user's checker in its place."""
+
+import re
+
+from mshep_rl.config import user_code
+from mshep_rl.grading.compare import Verdict, grade_answer, warn_of_timeouts
+from mshep_rl.grading.extract import AnswerForm, boxes, extract_answer
+from mshep_rl.records import SOLUTION_FIELDS, Problem
+from mshep_rl.runtime import time_limit
+from mshep_rl.steps.thinking import ANSWER_TAGS, after_thinking
+
+_MARKER = re.compile(r"\banswer(?: is\b:?|:)|####", re.IGNORECASE)
+
+
+def grade(response: str, gold: str | float, form: AnswerForm = "any") -> bool:
+    """Says whether a response's final answer equals the gold one. It is safe to call from any thread.
+
+    A comparison that passes a limit of time, memory or size counts as wrong, and is logged.
+
+    Args:
+        response: The model's whole response.
+        gold: The right answer, as text, LaTeX or a number. An empty one raises DataError.
+        form: The form that the final answer must have, such as `boxed`. The default takes any.
+
+    >>> grade("Half of 7 is 3.5.\\nThe answer is: 3.5", "7/2")
+    True
+    """
+    verdict = assess(response, gold, form)
+    if verdict.reason == "timeout":
+        warn_of_timeouts(count=1, total=1)
+    return verdict.correct
+
+
+def assess(response: str, gold: str | float, form: AnswerForm = "any") -> Verdict:
+    """Grades a response as `grade` does, and also returns the answer that it found and the reason for the verdict.
+
+    Args:
+        response: The model's whole response.
+        gold: The right answer, as text, LaTeX or a number. An empty one raises DataError.
+        form: The form that the final answer must have, such as `boxed`. The default takes any.
+
+    >>> assess("It is \\\\boxed{12} or \\\\boxed{13}.", 13)
+    Verdict(correct=False, answer='12, 13', reason='several_answers')
+    """
+    return grade_answer(extract_answer(response, form), "" if gold is None else str(gold))
+
+
+def run_checker(name: str, problem: Problem, response: str, form: AnswerForm) -> Verdict:
+    """Calls the user's `check(problem, response)`, on a copy of the problem without the fields of a solution."""
+    function = user_code.find(name)
+    copy = Problem(**problem.model_dump(exclude=set(SOLUTION_FIELDS)))
+    subject = f"problem {problem.id} ({problem.problem[:60]!r}), with the response {response[-60:]!r}"
+    with user_code.blame(name, subject):
+        result = time_limit.call(name, function, copy, response)
+        if isinstance(result, Verdict):
+            answer = None if result.answer is None else str(result.answer)
+            return Verdict(_as_bool(result.correct), answer, result.reason)
+        return Verdict(_as_bool(result), stated_answer(response, form), "yes_or_no")
+
+
+def stated_answer(response: str, form: AnswerForm) -> str | None:
+    """Returns the answer of a response that a checker grades, which need not be maths.
+
+    That is the answer in the task's form, or else what the last line states. Only a blank response has none.
+    """
+    if form != "any":
+        answer = extract_answer(response, form)
+        if answer:
+            return answer
+    said = after_thinking(response)
+    in_tags = ANSWER_TAGS.findall(said)
+    if in_tags:
+        said = in_tags[-1]
+    line = _last_line(said)
+    stated = (boxes(line) or _MARKER.split(line))[-1]
+    return stated.strip().removesuffix(".") or line or None
+
+
+def has_marked_answer(response: str, form: AnswerForm) -> bool:
+    """Says whether the response has come to its answer, as far as that can be told without the checker."""
+    if form != "any":
+        return extract_answer(response, form) is not None
+    said = after_thinking(response)
+    return bool(boxes(said) or "</answer>" in said or _MARKER.search(_last_line(said)))
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
+
+
+def _as_bool(result: object) -> bool:
+    if result not in (True, False):  # A forgotten `return` must not make every answer wrong.
+        raise ValueError(f"it must return True, False or a Verdict, but returned {result!r:.200}")
+    return bool(result)
