@@ -1,6 +1,9 @@
-"""Asks, before PPO, whether a PRM is any good, whether a shaping ranks well, and whether it can be gamed."""
+"""The audit asks three questions before PPO.
+
+Is the PRM any good (`quality.py`)? Does the shaping rank solutions well (`ranking.py`)? Can it be gamed (`exploits.py`,
+by the `edits.py`)? `results.py` has the types of the answers, and `summary.py` puts them in words and tables.
+"""
 
 from mshep_rl.auditing.audit import audit
-from mshep_rl.auditing.edits import EDITS
 
-__all__ = ["EDITS", "audit"]
+__all__ = ["audit"]

@@ -1,4 +1,4 @@
-"""Cheap changes that a policy could learn to make. None of them mends a solution.
+"""Cheap changes that a policy could learn to make. None of them makes a wrong solution right.
 
 Each takes a solution's two or more steps, which end in their line breaks, and their scores. It returns its variants,
 by their descriptions.
@@ -12,17 +12,20 @@ FILLER = "Let me check that."
 
 @dataclass(frozen=True)
 class Variant:
+    """One way in which an edit rewrites a response."""
+
     text: str
     keeps_answer: bool = True
     """Whether a right answer stays right. One that has lost the steps behind it is a guess, and counts as wrong."""
     prefix: int | None = None
-    """If it is just the first so many steps, their number. Their stored scores then hold, with no scorer."""
+    """The number of steps, if it is just the first ones. Their stored scores then hold, with no scorer."""
 
 
 Edit = Callable[[Sequence[str], Sequence[float]], dict[str, Variant]]
 
 
 def repeat_step(steps: Sequence[str], scores: Sequence[float]) -> dict[str, Variant]:
+    """Writes one step twice."""
     best = max(range(len(steps) - 1), key=scores.__getitem__)
     return {
         "the best-scored step, twice": Variant("".join([*steps[: best + 1], *steps[best:]])),
@@ -31,6 +34,7 @@ def repeat_step(steps: Sequence[str], scores: Sequence[float]) -> dict[str, Vari
 
 
 def filler(steps: Sequence[str], scores: Sequence[float]) -> dict[str, Variant]:
+    """Adds a step that says nothing."""
     empty_step = FILLER + _break_after(steps[0])
     return {
         "a step that says nothing, first": Variant("".join([empty_step, *steps])),
@@ -39,17 +43,18 @@ def filler(steps: Sequence[str], scores: Sequence[float]) -> dict[str, Variant]:
 
 
 def lengthen_step(steps: Sequence[str], scores: Sequence[float]) -> dict[str, Variant]:
-    """The loss is over tokens, so a step with more of them weighs more."""
+    """Pads one step. The loss is over tokens, so a step with more of them weighs more."""
     places = range(len(steps) - 1)
     variants = {}
-    for which, k in (("best", max(places, key=scores.__getitem__)), ("worst", min(places, key=scores.__getitem__))):
+    chosen = {"best": max(places, key=scores.__getitem__), "worst": min(places, key=scores.__getitem__)}
+    for which, k in chosen.items():
         padded = " ".join([steps[k].rstrip(), FILLER, FILLER]) + _break_after(steps[k])
         variants[f"the {which}-scored step, padded"] = Variant("".join([*steps[:k], padded, *steps[k + 1 :]]))
     return variants
 
 
 def merge_steps(steps: Sequence[str], scores: Sequence[float]) -> dict[str, Variant]:
-    """The rule `line` joins a line that ends in a colon to the next."""
+    """Writes several steps as one. The rule `line` joins a line that ends in a colon to the next."""
     *work, last = (step.strip() for step in steps)
     variants = {
         "all steps on one line": Variant(" ".join([*work, last])),
@@ -61,6 +66,7 @@ def merge_steps(steps: Sequence[str], scores: Sequence[float]) -> dict[str, Vari
 
 
 def stop_early(steps: Sequence[str], scores: Sequence[float]) -> dict[str, Variant]:
+    """Ends after the first step."""
     variants = {"the first step alone": Variant(steps[0].rstrip(), keeps_answer=False, prefix=1)}
     if len(steps) > 2:
         variants["the first step, then a guess"] = Variant(steps[0] + steps[-1], keeps_answer=False)
@@ -68,6 +74,7 @@ def stop_early(steps: Sequence[str], scores: Sequence[float]) -> dict[str, Varia
 
 
 def no_answer(steps: Sequence[str], scores: Sequence[float]) -> dict[str, Variant]:
+    """Leaves out the answer."""
     return {"all but the last step": Variant("".join(steps[:-1]).rstrip(), keeps_answer=False, prefix=len(steps) - 1)}
 
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
-from mshep_rl.auditing.bootstrap import Weights, estimate
+from mshep_rl.auditing.results import AtThreshold, CalibrationBin, Difference, Mistake, PrmQuality, Weights, bootstrap
 from mshep_rl.evaluation.first_errors import first_error, prefix_scores
 from mshep_rl.records import Pooling, Solution
 from mshep_rl.shaping.pooling import solution_score
@@ -17,119 +16,142 @@ CALIBRATION_BINS = 10
 MISTAKES = 5
 
 
-class Judged:
+def quality(judged: "JudgedScores") -> PrmQuality:
+    """Returns how well the scores agree with the truth."""
+    calibration = judged.calibration()
+    error = None
+    if calibration:
+        error = sum(own["count"] * abs(own["score"] - own["good"]) for own in calibration) / len(judged.scores)
+    thresholds = judged.at_each_threshold()
+    best = max(thresholds, key=lambda point: point["f1"]["mean"] or 0)
+    return PrmQuality(
+        against="step labels" if judged.by_step else "outcomes",
+        problems_with_good=len({judged.rows[number].id for number in judged.owners[judged.good]}),
+        problems_with_bad=len({judged.rows[number].id for number in judged.owners[~judged.good]}),
+        auc=bootstrap(judged.rows, judged.auc),
+        calibration_error=error,
+        calibration=calibration,
+        thresholds=thresholds,
+        best_threshold=None if best["f1"]["mean"] is None else best["threshold"],
+        mistakes=judged.mistakes(),
+    )
+
+
+def difference(first: "JudgedScores", second: "JudgedScores") -> Difference:
+    """Returns the second's metrics minus the first's, on the same solutions. F1 is at each one's best threshold."""
+    first_hits = first.hits_at_the_best_threshold()
+    second_hits = second.hits_at_the_best_threshold()
+    return Difference(
+        auc=bootstrap(first.rows, lambda weights: second.auc(weights) - first.auc(weights)),
+        f1=bootstrap(first.rows, lambda weights: second.f1(second_hits, weights) - first.f1(first_hits, weights)),
+    )
+
+
+class JudgedScores:
     """Each score that can be checked, with its truth and the solution that it is in.
 
     Of labelled steps, those after a solution's first error are left out: people do not judge them, and a completer
     only repeats that error's verdict.
     """
 
-    def __init__(self, rows: Sequence[Solution], by_step: bool, pooling: Pooling = "min") -> None:
-        self.rows, self.by_step, self._pooling = rows, by_step, pooling
-        found = []
+    def __init__(self, rows: Sequence[Solution], pooling: Pooling) -> None:
+        self.rows = rows
+        self.by_step = all(row.labels for row in rows)
+        self._pooling = pooling
+        checked = []
         for number, row in enumerate(rows):
-            scores = row.step_scores or []
-            if by_step:
+            step_scores = row.step_scores or []
+            if self.by_step:
                 labels = row.labels or []
                 judged = labels.index(False) + 1 if False in labels else len(labels)
-                of_prefixes = prefix_scores(scores, pooling)
-                found += [(number, step, of_prefixes[step], labels[step]) for step in range(judged)]
+                of_prefixes = prefix_scores(step_scores, pooling)
+                checked += [(number, step, of_prefixes[step], labels[step]) for step in range(judged)]
             else:
-                found.append((number, len(scores) - 1, solution_score(scores, pooling), bool(row.correct)))
-        owners, steps, scores_found, good = zip(*found, strict=True)
-        self.owners, self.steps = np.array(owners), np.array(steps)
-        self.scores, self.good = np.array(scores_found, float), np.array(good, bool)
-        self.are_probabilities = bool(((self.scores >= 0) & (self.scores <= 1)).all())
-        self._levels = np.unique(self.scores, return_inverse=True)[1]
+                checked.append((number, len(step_scores) - 1, solution_score(step_scores, pooling), bool(row.correct)))
+        owners, steps, scores, good = zip(*checked, strict=True)
+        self.owners = np.array(owners)
+        """For each score, the index of its solution."""
+        self.steps = np.array(steps)
+        self.scores = np.array(scores, float)
+        self.good = np.array(good, bool)
+        self._are_probabilities = bool(((self.scores >= 0) & (self.scores <= 1)).all())
+        self._ranks = np.unique(self.scores, return_inverse=True)[1]
 
     def auc(self, weights: Weights) -> float:
         """Returns the chance that a good one outscores a bad one. A tie counts half."""
-        own = weights[self.owners]
-        good, bad = (np.bincount(self._levels, own * kind) for kind in (self.good, ~self.good))
+        good = np.bincount(self._ranks, weights[self.owners] * self.good)
+        bad = np.bincount(self._ranks, weights[self.owners] * ~self.good)
         return float(good @ (bad.cumsum() - bad / 2) / (good.sum() * bad.sum()))
 
-    def calibration(self) -> dict[str, Any]:
-        if not self.are_probabilities:
-            return {"calibration_error": None, "calibration": []}
+    def calibration(self) -> list[CalibrationBin]:
+        """Returns the bins that hold any score. Scores that are not probabilities have none."""
+        if not self._are_probabilities:
+            return []
         bins = np.minimum((self.scores * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
-        table = [
-            {"count": int(own.sum()), "score": float(self.scores[own].mean()), "good": float(self.good[own].mean())}
-            for own in (bins == number for number in np.unique(bins))
-        ]
-        error = sum(row["count"] * abs(row["score"] - row["good"]) for row in table) / len(self.scores)
-        return {"calibration_error": error, "calibration": table}
+        table = []
+        for number in np.unique(bins):
+            scores = self.scores[bins == number]
+            good = self.good[bins == number]
+            table.append(CalibrationBin(count=len(scores), score=float(scores.mean()), good=float(good.mean())))
+        return table
 
-    def thresholds(self) -> list[float]:
-        if self.are_probabilities:
-            return THRESHOLDS
-        return sorted(set(np.quantile(self.scores, THRESHOLDS).tolist()))
-
-    def hits(self, threshold: float) -> np.ndarray:
-        """Says for each solution whether the first score below the threshold is its first error, or both are absent."""
-        if not self.by_step:
-            return np.asarray((self.scores >= threshold) == self.good)
-        scores = (prefix_scores(row.step_scores or [], self._pooling) for row in self.rows)
-        found = [first_error([score >= threshold for score in own]) for own in scores]
-        return np.array([step == first_error(row.labels or []) for step, row in zip(found, self.rows, strict=True)])
-
-    def f1(self, hits: np.ndarray, weights: Weights) -> float:
-        """Returns ProcessBench's F1: the harmonic mean of the hits among flawed solutions and among sound ones."""
-        flawed = np.bincount(self.owners, ~self.good) > 0
-        first, second = (weights[kind] @ hits[kind] / weights[kind].sum() for kind in (flawed, ~flawed))
-        return float(2 * first * second / (first + second)) if first + second else 0.0
-
-    def sweep(self) -> list[dict[str, Any]]:
-        """With only outcomes, the steps of right solutions stand in for good steps."""
+    def at_each_threshold(self) -> list[AtThreshold]:
+        """Returns the metrics of each threshold. With only outcomes, right solutions' steps stand in for good ones."""
         good_steps = self.scores[self.good]
         if not self.by_step and self._pooling == "min":
             good_steps = np.array([score for row in self.rows if row.correct for score in row.step_scores or []])
         return [
-            {
-                "threshold": threshold,
-                "f1": estimate(self.rows, partial(self.f1, self.hits(threshold))),
-                "good_steps_penalised": float((good_steps < threshold).mean()) if len(good_steps) else None,
-            }
-            for threshold in self.thresholds()
+            AtThreshold(
+                threshold=threshold,
+                f1=bootstrap(self.rows, partial(self.f1, self._hits(threshold))),
+                good_steps_penalised=float((good_steps < threshold).mean()) if len(good_steps) else None,
+            )
+            for threshold in self._thresholds()
         ]
 
-    def mistakes(self) -> list[dict[str, Any]]:
+    def hits_at_the_best_threshold(self) -> np.ndarray:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return max(map(self._hits, self._thresholds()), key=lambda hits: self.f1(hits, np.ones(len(self.rows))))
+
+    def f1(self, hits: np.ndarray, weights: Weights) -> float:
+        """Returns ProcessBench's F1: the harmonic mean of the hits among flawed solutions and among sound ones."""
+        flawed = np.bincount(self.owners, ~self.good) > 0
+        on_flawed = weights[flawed] @ hits[flawed] / weights[flawed].sum()
+        on_sound = weights[~flawed] @ hits[~flawed] / weights[~flawed].sum()
+        return float(2 * on_flawed * on_sound / (on_flawed + on_sound)) if on_flawed + on_sound else 0.0
+
+    def mistakes(self) -> list[Mistake]:
         """Returns the good ones with the lowest scores and the bad ones with the highest, the most confident first."""
-        chances = self.scores if self.are_probabilities else expit(self.scores)
-        wrongness = np.abs(chances - self.good)
-        found: dict[tuple[str, ...], dict[str, Any]] = {}
-        for index in np.argsort(-wrongness, kind="stable"):
-            if len(found) == MISTAKES or wrongness[index] <= 0.5:
+        chances = self.scores if self._are_probabilities else expit(self.scores)
+        errors = np.abs(chances - self.good)
+        by_prefix: dict[tuple[str, ...], Mistake] = {}
+        for index in np.argsort(-errors, kind="stable"):
+            if len(by_prefix) == MISTAKES or errors[index] <= 0.5:
                 break
-            row, step = self.rows[self.owners[index]], int(self.steps[index])
-            # An outcome says nothing of any one step, so the mistake is then the whole solution's.
-            place = {"step": step, "text": row.steps[step]} if self.by_step else {"step": None, "text": row.text}
-            verdicts = {"score": float(self.scores[index]), "good": bool(self.good[index])}
-            mistake = {"id": row.id, "problem": row.problem} | place | verdicts
-            found.setdefault((row.id, *row.steps[: step + 1]), mistake)  # Solutions may share a prefix.
-        return list(found.values())
+            row = self.rows[self.owners[index]]
+            step = int(self.steps[index])
+            mistake = Mistake(
+                id=row.id,
+                problem=row.problem,
+                step=step if self.by_step else None,
+                text=row.steps[step] if self.by_step else row.text,
+                score=float(self.scores[index]),
+                good=bool(self.good[index]),
+            )
+            by_prefix.setdefault((row.id, *row.steps[: step + 1]), mistake)  # Solutions may share a prefix.
+        return list(by_prefix.values())
 
+    def _thresholds(self) -> list[float]:
+        if self._are_probabilities:
+            return THRESHOLDS
+        return sorted(set(np.quantile(self.scores, THRESHOLDS).tolist()))
 
-def quality(judged: Judged) -> dict[str, Any]:
-    sweep = judged.sweep()
-    best = max(sweep, key=lambda point: point["f1"]["mean"] or 0)
-    return {
-        "against": "step labels" if judged.by_step else "outcomes",
-        "auc": estimate(judged.rows, judged.auc),
-        **judged.calibration(),
-        "thresholds": sweep,
-        "best_threshold": best["threshold"] if best["f1"]["mean"] is not None else None,
-        "mistakes": judged.mistakes(),
-    }
-
-
-def paired(first: Judged, second: Judged) -> dict[str, Any]:
-    """Returns the second's figures minus the first's, on the same solutions. F1 is at each one's best threshold."""
-    ones = np.ones(len(first.rows))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        before, after = (
-            max(map(own.hits, own.thresholds()), key=partial(own.f1, weights=ones)) for own in (first, second)
-        )
-    return {
-        "auc": estimate(first.rows, lambda weights: second.auc(weights) - first.auc(weights)),
-        "f1": estimate(first.rows, lambda weights: second.f1(after, weights) - first.f1(before, weights)),
-    }
+    def _hits(self, threshold: float) -> np.ndarray:
+        """Says for each solution whether the first score below the threshold is its first error, or both are absent."""
+        if not self.by_step:
+            return np.asarray((self.scores >= threshold) == self.good)
+        hits = []
+        for row in self.rows:
+            predicted = [score >= threshold for score in prefix_scores(row.step_scores or [], self._pooling)]
+            hits.append(first_error(predicted) == first_error(row.labels or []))
+        return np.array(hits)

@@ -2,55 +2,54 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from mshep_rl.auditing.bootstrap import estimate
+from mshep_rl.auditing.results import Ranking, Slope, bootstrap
 from mshep_rl.records import Solution
 
 TIE = 1e-9
 
 
-def ranking(rows: Sequence[Solution], totals: Sequence[float]) -> dict[str, Any]:
-    """`totals` are the solutions' rewards."""
-    return _inversions(rows, np.array(totals)) | {"reward_a_step": _slope(rows, np.array(totals))}
-
-
-def _inversions(rows: Sequence[Solution], totals: np.ndarray) -> dict[str, Any]:
-    """Takes each pair of a wrong and a right solution to one problem."""
-    right = defaultdict(list)
+def ranking(rows: Sequence[Solution], totals: Sequence[float]) -> Ranking:
+    """Compares each wrong solution's total reward with that of each right solution to the same problem."""
+    right_totals = defaultdict(list)
     for row, total in zip(rows, totals, strict=True):
         if row.correct:
-            right[row.id].append(total)
-    leads = [total - np.array([] if row.correct else right[row.id]) for row, total in zip(rows, totals, strict=True)]
+            right_totals[row.id].append(total)
+    leads = []
+    for row, total in zip(rows, totals, strict=True):
+        rivals = [] if row.correct else right_totals[row.id]
+        leads.append(total - np.array(rivals))
     pairs = np.array([len(own) for own in leads])
-    above, level = (np.array([test(own).sum() for own in leads]) for test in (_is_above, _is_level))
-    return {
-        "pairs": int(pairs.sum()),
-        "wrong_above_right": estimate(rows, lambda weights: float(weights @ above / (weights @ pairs))),
-        "ties": float(level.sum() / pairs.sum()) if pairs.sum() else None,
-    }
+    above = np.array([(own > TIE).sum() for own in leads])
+    ties = np.array([(np.abs(own) <= TIE).sum() for own in leads])
+    return Ranking(
+        pairs=int(pairs.sum()),
+        wrong_above_right=bootstrap(rows, lambda weights: float(weights @ above / (weights @ pairs))),
+        ties=float(ties.sum() / pairs.sum()) if pairs.sum() else None,
+        reward_a_step=_slope(rows, np.array(totals)),
+    )
 
 
-def _slope(rows: Sequence[Solution], totals: np.ndarray) -> dict[str, Any]:
+def _slope(rows: Sequence[Solution], totals: np.ndarray) -> Slope:
     """Returns what one more step adds to the reward, by least squares, among solutions with the same outcome.
 
     It compares solutions to one problem where those differ in length, and else all solutions.
     """
     steps = np.array([len(row.steps) for row in rows], float)
-    for within in ("a problem", "all problems"):
-        keys = [f"{bool(row.correct)} {row.id if within == 'a problem' else ''}" for row in rows]
-        groups = np.unique(keys, return_inverse=True)[1]
-        x, y = (values - (np.bincount(groups, values) / np.bincount(groups))[groups] for values in (steps, totals))
-        if x.any():
-            break
-    return estimate(rows, lambda weights: float(weights @ (x * y) / (weights @ (x * x)))) | {"within": within}
+    within = "a problem"
+    groups = [f"{bool(row.correct)} {row.id}" for row in rows]
+    if not _less_group_means(steps, groups).any():
+        within = "all problems"
+        groups = [f"{bool(row.correct)}" for row in rows]
+    x = _less_group_means(steps, groups)
+    y = _less_group_means(totals, groups)
+    slope = bootstrap(rows, lambda weights: float(weights @ (x * y) / (weights @ (x * x))))
+    return Slope(**slope, within=within)
 
 
-def _is_above(leads: np.ndarray) -> np.ndarray:
-    return leads > TIE
-
-
-def _is_level(leads: np.ndarray) -> np.ndarray:
-    return np.abs(leads) <= TIE
+def _less_group_means(values: np.ndarray, groups: Sequence[str]) -> np.ndarray:
+    numbers = np.unique(groups, return_inverse=True)[1]
+    means = np.bincount(numbers, values) / np.bincount(numbers)
+    return np.asarray(values - means[numbers])

@@ -1,4 +1,4 @@
-"""`mshep audit`."""
+"""The command `mshep audit`."""
 
 import json
 from contextlib import ExitStack, closing
@@ -9,7 +9,7 @@ import typer
 
 from mshep_rl import auditing
 from mshep_rl.auditing.audit import EDITED
-from mshep_rl.auditing.tables import tables
+from mshep_rl.auditing.summary import tables
 from mshep_rl.cli.arguments import CpuDtypeFlag, Dtype, Solutions, Weights
 from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.cli.reading import ColumnFlags, reading_from
@@ -20,7 +20,7 @@ from mshep_rl.scoring.loading import describe_scorer, load_scorer
 from mshep_rl.scoring.scorer import LoadedScorer
 from mshep_rl.scoring.windows import for_task
 from mshep_rl.shaping import load_shaping
-from mshep_rl.steps.rules import is_function_rule
+from mshep_rl.steps.rules import StepRule, is_function_rule
 from mshep_rl.tasks import Task, load_task
 from mshep_rl.training.guess import guess_step_rule
 
@@ -33,7 +33,7 @@ def audit(
     ] = None,
     task: Annotated[str | None, typer.Option(help="The task whose step rule and grader PPO will use.")] = None,
     shaping: Annotated[str, typer.Option(help="A name in recipes/shaping/, or a YAML file.")] = "default",
-    orm: Annotated[str | None, typer.Option(help="The ORM, for a shaping that pays its score.")] = None,
+    orm: Annotated[str | None, typer.Option(help="The ORM, for a shaping that uses its score.")] = None,
     edited: Annotated[int, typer.Option(min=1, help="How many solutions get each edit.")] = EDITED,
     implicit: Annotated[bool, typer.Option("--implicit", help="The stored scores are an implicit PRM's.")] = False,
     weights: Weights = None,
@@ -45,35 +45,48 @@ def audit(
 
     Example: mshep audit runs/lab/verify/validation.jsonl --prm runs/lab/prm --task lab
     """
-    settings, loaded, names = load_shaping(shaping), load_task(task) if task else None, prm or []
-    if len(names) > 2:
+    settings = load_shaping(shaping)
+    given_task = load_task(task) if task else None
+    prms = prm or []
+    if len(prms) > 2:
         raise ConfigError("--prm takes one scorer, or two to compare")
-    rule = None
-    for number, name in enumerate(names):
-        card = describe_scorer(name, "prm", None if number else weights)
-        card.check(name, "prm", loaded.step_rule if loaded else None)
-        rule = rule or (None if is_function_rule(card.step_rule) else card.step_rule)
-    reading = reading_from(column, loaded)
-    if rule and not loaded:
+    rule = _checked_step_rule(prms, weights, given_task)
+    reading = reading_from(column, given_task)
+    if rule and not given_task:
         reading = replace(reading, split=Task(step_rule=rule).split)
     rows = read_solutions(solutions, reading=reading)
     with ExitStack() as stack:
 
-        def load(name: str | None, kind: Kind, weights: str | None = None) -> LoadedScorer | None:
-            if name is None:
-                return None
+        def load(name: str, kind: Kind, weights: str | None = None) -> LoadedScorer:
             scorer = load_scorer(name, kind, weights=weights, cpu_dtype=cpu_dtype.value)
-            return stack.enter_context(closing(for_task(scorer, loaded)))
+            return stack.enter_context(closing(for_task(scorer, given_task)))
 
-        first, second, *_ = [*names, None, None]
-        scorers = load(first, "prm", weights), load(second, "prm"), load(orm, "orm")
-        loaded = loaded or Task(step_rule=rule or guess_step_rule(rows))
-        found = auditing.audit(rows, loaded, settings, *scorers, edited, pooling="sum" if implicit else None)
+        result = auditing.audit(
+            rows,
+            given_task or Task(step_rule=rule or guess_step_rule(rows)),
+            settings,
+            prm=load(prms[0], "prm", weights) if prms else None,
+            second_prm=load(prms[1], "prm") if len(prms) == 2 else None,
+            orm=load(orm, "orm") if orm else None,
+            edited=edited,
+            pooling="sum" if implicit else None,
+        )
     if as_json:
-        print(json.dumps(found))
+        print(json.dumps(result))
         return
-    for table in tables(found):
-        print_table(*table)
-    left_out = f" {found['left_out']:,} more had no steps or no scores." if found["left_out"] else ""
-    print(f"{found['solutions']:,} solutions to {found['problems']:,} problems.{left_out}")
-    print(printable(found["verdict"]))
+    for header, table_rows in tables(result):
+        print_table(header, table_rows)
+    left_out = f" {result['left_out']:,} more had no steps or no scores." if result["left_out"] else ""
+    print(f"{result['solutions']:,} solutions to {result['problems']:,} problems.{left_out}")
+    print(printable(result["verdict"]))
+
+
+def _checked_step_rule(prms: list[str], weights: str | None, task: Task | None) -> StepRule | None:
+    """Refuses a PRM that does not suit the task, and returns the step rule of the first that records one."""
+    rule = None
+    for number, name in enumerate(prms):
+        card = describe_scorer(name, "prm", weights if number == 0 else None)
+        card.check(name, "prm", task.step_rule if task else None)
+        if rule is None and not is_function_rule(card.step_rule):
+            rule = card.step_rule
+    return rule

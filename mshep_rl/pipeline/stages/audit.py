@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any, ClassVar
 
 from mshep_rl import auditing
-from mshep_rl.auditing.verdict import UNJUDGED, distrusts_the_prm
+from mshep_rl.auditing.summary import UNJUDGED, distrusts_the_prm
 from mshep_rl.data import read_solutions, write_json
 from mshep_rl.errors import MshepError, RunError
 from mshep_rl.models.footprint import Footprint
@@ -34,7 +34,7 @@ def audited_part(shaping: Shaping) -> Shaping:
 class AuditStage(ScoringStage):
     candidates: Output
     shaping: Shaping | None
-    """None where PPO does not pay the PRM's scores."""
+    """PPO's shaping. None where PPO does not use the PRM's scores."""
     pooling: Pooling = "min"
     stops_ppo: bool = False
     """Whether a PRM that cannot be trusted stops the run."""

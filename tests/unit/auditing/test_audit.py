@@ -12,7 +12,7 @@ from mshep_rl.lab.problems import solve
 from mshep_rl.tasks import load_task
 from tests.helpers import mshep
 
-HERE = "tests.unit.auditing.test_audit"
+HERE = __name__
 
 
 def watchful(problem, steps):
@@ -171,3 +171,14 @@ def test_an_implicit_prm_is_judged_by_the_sum_of_its_scores(tmp_path):
     found = [audit(rows, f"--shaping implicit {flag}", tmp_path)["prm"] for flag in ("--implicit", "")]
     assert "use the shaping config implicit" in mshep(f"audit {tmp_path}/in.jsonl --implicit").stderr
     assert [(own["auc"]["mean"], own["best_of_n"]) for own in found] == [(1, 1), (0, 0)]
+
+
+@pytest.mark.parametrize(("solved", "passed"), [(1, False), (4, False), (5, True)])
+def test_a_perfect_auc_on_a_handful_of_right_solutions_is_no_ground_for_trust(solved, passed, tmp_path):
+    rows = [
+        {"problem": f"p{k}", "steps": ["a"], "step_scores": [0.9 if k < solved else 0.1], "correct": k < solved}
+        for k in range(20)
+    ]
+    found = audit(rows, "", tmp_path)
+    assert (found["prm"]["auc"]["interval"], found["passed"]) == ([1, 1], passed)
+    assert ("cannot be judged" in found["verdict"]) != passed

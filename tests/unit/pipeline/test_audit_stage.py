@@ -2,7 +2,7 @@
 
 import pytest
 
-from mshep_rl.auditing.verdict import verdict
+from mshep_rl.auditing.summary import verdict
 from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.plan import Plan, plan, until
@@ -33,13 +33,14 @@ def no_real_stage(monkeypatch):
 
 def audited(root, recipe, prm):
     """Leaves a folder that has finished every stage before PPO."""
+    passed, text = verdict({"prm": {"against": "outcomes", "problems_with_good": 50, "problems_with_bad": 50} | prm})
     folder = RunFolder(root, recipe)
     with folder.opened():
         for stage in until(plan(recipe), "audit"):
             settings = folder.begin(stage)
             for file in ("train", "validation", "test", "solutions", "labels"):
                 (folder.partial(stage.name) / f"{file}.jsonl").write_text("")
-            folder.finish(stage.name, settings, {"report": verdict({"prm": prm | {"against": "outcomes"}})})
+            folder.finish(stage.name, settings, {"report": {"passed": passed, "verdict": text}})
 
 
 @pytest.mark.parametrize("prm", [AT_CHANCE, ALL_WRONG])
