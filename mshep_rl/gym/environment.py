@@ -10,7 +10,7 @@ from mshep_rl.data import Reading, local_file, read_problems
 from mshep_rl.data.formats import to_record
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.grading import Verdict
-from mshep_rl.grading.checker import has_marked_answer
+from mshep_rl.grading.grader import has_marked_answer
 from mshep_rl.gym.spaces import UnicodeText, is_text
 from mshep_rl.records import Problem
 from mshep_rl.steps.rules import refuse_looking_ahead

@@ -12,10 +12,10 @@ from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Job, Output
 from mshep_rl.pipeline.stages.scoring import ScoringStage
+from mshep_rl.records import Pooling
 from mshep_rl.scoring.loading import load_scorer, score_kind
 from mshep_rl.scoring.windows import for_task
 from mshep_rl.shaping import Shaping
-from mshep_rl.shaping.pooling import Pooling
 from mshep_rl.shaping.settings import Advantage
 
 logger = logging.getLogger(__name__)
