@@ -11,7 +11,7 @@ import typer
 
 from mshep_rl.cli.console import print_table
 from mshep_rl.data import read_solutions, write_records
-from mshep_rl.evaluation.intervals import paired
+from mshep_rl.evaluation.intervals import paired_gain
 from mshep_rl.generation import Sampling, load_generator, sample_solutions
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.records import Problem
@@ -37,9 +37,10 @@ def on_bbh(run: Path, stage: str, bbh: Path) -> list[bool]:
 
 
 def cells(own: list[bool], sft: list[bool]) -> list[str]:
-    gain = paired(own, sft)
-    low, high = (100 * bound for bound in gain["interval"])
-    return [f"{100 * sum(own) / len(own):.1f}", f"{100 * gain['mean']:+.1f} ({low:+.1f} to {high:+.1f})"]
+    gain, interval = paired_gain(own, sft)
+    assert gain is not None and interval
+    low, high = (100 * bound for bound in interval)
+    return [f"{100 * sum(own) / len(own):.1f}", f"{100 * gain:+.1f} ({low:+.1f} to {high:+.1f})"]
 
 
 def main(ablation: Path, bbh: Path, seed: int = 0) -> None:

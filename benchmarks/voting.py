@@ -14,8 +14,8 @@ import typer
 
 from mshep_rl.cli.console import print_table
 from mshep_rl.data import Reading, iter_solutions
-from mshep_rl.evaluation.grouping import MathsVotes
-from mshep_rl.grading import extract_answer, judge
+from mshep_rl.evaluation.voting import MathsVotes
+from mshep_rl.grading import extract_answer, grade_answer
 from mshep_rl.records import by_problem
 
 Pools = list[list[str | None]]
@@ -29,7 +29,7 @@ def _plain(pools: Pools, limit: float) -> tuple[str, ...]:
             for first in firsts:
                 if time.perf_counter() - started > limit:
                     return f"over {limit:g}", "unfinished", ""
-                if judge(answer, first).correct:
+                if grade_answer(answer, first).correct:
                     break
             else:
                 firsts.append(answer)

@@ -8,7 +8,6 @@ import gymnasium
 if TYPE_CHECKING:
     from mshep_rl.api.runs import run
     from mshep_rl.api.solutions import label, rerank, sample, score, train_rm
-    from mshep_rl.api.tokens import token_rewards
     from mshep_rl.data import read_problems, read_solutions, write_records
     from mshep_rl.grading import Verdict, grade
     from mshep_rl.labeling.judge import Judge
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from mshep_rl.scoring.loading import load_scorer
     from mshep_rl.scoring.scorer import Scorer
     from mshep_rl.shaping import load_shaping
+    from mshep_rl.shaping.tokens import token_rewards
     from mshep_rl.steps import locate_steps, split_steps
     from mshep_rl.tasks import Task, load_task
 

@@ -11,7 +11,7 @@ from mshep_rl.config import user_code
 from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.results import Run, load_run
-from mshep_rl.runtime.display import shown
+from mshep_rl.runtime.progress import shown
 
 FUNCTIONS_FOLDER = ".functions"
 

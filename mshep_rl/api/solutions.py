@@ -11,23 +11,22 @@ from mshep_rl.data import Reading, read_problems, read_solutions
 from mshep_rl.data.formats import Want, to_records
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.evaluation import pools_of
-from mshep_rl.evaluation.metrics import with_weights
+from mshep_rl.evaluation.verification import with_weights
 from mshep_rl.generation import Engine, deduplicate, load_generator, sample_solutions, seed_for
 from mshep_rl.generation.generators import Generators
-from mshep_rl.generation.to_file import Sample
+from mshep_rl.generation.sampling import Sample
 from mshep_rl.labeling import label_solutions, warn_if_lopsided
 from mshep_rl.labeling.losses import warn_of_losses, warn_of_settings
 from mshep_rl.labeling.models import load_models
 from mshep_rl.labeling.settings import Label
 from mshep_rl.labeling.to_file import check_before_the_cost, with_references
-from mshep_rl.records import Problem, Solution, by_problem, distinct
+from mshep_rl.records import Pooling, Problem, Solution, by_problem, distinct_problems
 from mshep_rl.runtime import progress
-from mshep_rl.runtime.atomic import locked
-from mshep_rl.runtime.display import shown
+from mshep_rl.runtime.files import locked
+from mshep_rl.runtime.progress import shown
 from mshep_rl.scoring.card import Description, Kind
 from mshep_rl.scoring.loading import ScorerSource, load_scorer
 from mshep_rl.scoring.windows import for_task
-from mshep_rl.shaping.pooling import Pooling
 from mshep_rl.tasks import Task, TaskSource, load_task
 from mshep_rl.training import OrmTraining, PrmTraining
 from mshep_rl.training.checkpoints import check_new_or_unfinished
@@ -55,7 +54,7 @@ def sample(
     Equal solutions become one record, with their number as its `copies`, unless `keep_duplicates` is set.
     """
     chosen, loaded = config.validate(Sample, settings, "sample"), load_task(task)
-    rows = distinct(_read(problems, "problems", loaded))[: chosen.problems]
+    rows = distinct_problems(_read(problems, "problems", loaded))[: chosen.problems]
     solutions: list[Solution] = []
     with shown():
         for number, name in enumerate((model, *chosen.models)):

@@ -1,2 +1,2 @@
 # FORWARDS
-from mshep_rl.shaping.tokens import token_rewards as token_rewards  # noqa
+from mshep_rl.shaping.tokens import token_rewards as token_rewards

@@ -1,24 +1,23 @@
-"""`mshep verify`."""
+"""The command `mshep verify`."""
 
 import json
 import logging
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from mshep_rl import records
 from mshep_rl.cli.arguments import Kind, Solutions, check_records_file
 from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.cli.reading import ColumnFlags, reading_from
+from mshep_rl.config import RawConfig
 from mshep_rl.data import read_solutions, write_records
 from mshep_rl.data.convert import check_out_file
 from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.evaluation import Pool, Verifier, accuracy_against_n, pools_of
-from mshep_rl.evaluation.metrics import with_weights
-from mshep_rl.records import Solution, by_problem
-from mshep_rl.runtime.atomic import atomic_write
+from mshep_rl.evaluation import verification
+from mshep_rl.evaluation.curve import PLOT_SUFFIXES, CurvePoint, accuracy_curve, save_plot
+from mshep_rl.scoring import card
 from mshep_rl.tasks import Task, load_task
 
 logger = logging.getLogger(__name__)
@@ -71,67 +70,57 @@ def verify(
         raise ConfigError("--choose says which solutions --out FILE gets")
     if plot:
         check_out_file(plot, solutions)
-        if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        if plot.suffix.lower() not in PLOT_SUFFIXES:
             raise ConfigError(f"--plot {plot}: name a .png, .svg or .pdf file")
-    loaded = load_task(task) if task else Task()
-    rows = read_solutions(solutions, need_answers=regrade, reading=reading_from(column, loaded if task else None))
-    if any((row.model_extra or {}).get("from_rollout") for row in rows):
-        raise DataError(
-            f"{solutions} has rollouts that labelling added, and may lack the problems that were never solved, so its "
-            "accuracies would be wrong. Verify the solutions as they were sampled"
-        )
-    rows = [row.model_copy(update={"correct": None}) for row in rows] if regrade else rows
-    present = {
-        "prm": any(row.step_scores is not None for row in rows),
-        "orm": any(row.score is not None for row in rows),
-    }
-    kinds: list[Verifier] = [kind.value for kind in Kind if kind is by or (by is None and present[kind.value])]
-    asked: records.Pooling | None = pooling.value if pooling else None
-    pools = pools_of(with_weights(rows, kinds, asked), loaded, kinds, asked)
-    figures: dict[str, Any] = {}
+    loaded = load_task(task) if task else None
+    rows = read_solutions(solutions, need_answers=regrade, reading=reading_from(column, loaded))
+    verification.refuse_rollouts(rows, solutions)
+    if regrade:
+        rows = [row.model_copy(update={"correct": None}) for row in rows]
+    kinds: list[card.Kind] = [by.value] if by else verification.scored_kinds(rows)
+    pools = verification.pools_of(rows, loaded or Task(), kinds, pooling.value if pooling else None)
+
     if out:
-        name = _verifier(choose or (Method.best_of_n if kinds else Method.self_consistency), kinds)
-        write_records(out, (_chosen(pool, own, name) for pool, own in zip(pools, by_problem(rows), strict=True)))
-    if ungraded := [pool for pool in pools if not pool.is_graded]:
+        method = choose or (Method.best_of_n if kinds else Method.self_consistency)
+        write_records(out, verification.chosen_solutions(pools, verification.verifier_name(method.value, kinds)))
+    graded = _graded_pools(pools, may_lack_gold=out is not None)
+    curve = accuracy_curve(graded, draws, seed) if graded else []
+    if plot and curve:
+        save_plot(curve, plot)
+    if as_json:
+        metrics = _metrics(curve, len(graded), kinds) if curve else {}
+        if out:
+            metrics["written"] = len(pools)
+        print(json.dumps(metrics))
+    elif curve:
+        _print_curve(curve, len(graded))
+
+
+def _graded_pools(pools: list[verification.Pool], may_lack_gold: bool) -> list[verification.Pool]:
+    """Returns the pools that an accuracy can cover, and warns of the others or refuses them."""
+    ungraded = [pool for pool in pools if not pool.is_graded]
+    if ungraded:
         cause = f"{len(ungraded)} of {len(pools)} problems, such as {ungraded[0].candidates[0].id}, have no gold answer"
-        if not out:
+        if not may_lack_gold:
             raise DataError(f"{cause} and no `correct`. --out FILE writes the chosen solutions without one")
         logger.warning("%s, so no accuracy covers them.", cause)
-    if graded := [pool for pool in pools if pool.is_graded]:
-        curve = accuracy_against_n(graded, draws, seed)
-        headline = {method.value: curve[-1][_verifier(method, kinds)] for method in Method if kinds}
-        figures = curve[-1] | headline | {"problems": len(graded), "against_n": curve}
-        if plot:
-            from mshep_rl.evaluation.plot import plot_against_n
-
-            with atomic_write(plot) as partial:
-                plot_against_n(curve).savefig(partial, format=plot.suffix[1:].lower(), dpi=150)
-    if as_json:
-        print(json.dumps(figures | ({"written": len(pools)} if out else {})))
-    elif graded:
-        _print(curve, len(graded))
+    return [pool for pool in pools if pool.is_graded]
 
 
-def _verifier(method: Method, kinds: list[Verifier]) -> str:
-    if method is Method.self_consistency:
-        return method.value
-    if not kinds:
-        raise DataError(f"--choose {method.value} needs scores: run `mshep score` first")
-    return kinds[0] if method is Method.best_of_n else f"{kinds[0]}_vote"
+def _metrics(curve: list[CurvePoint], problems: int, kinds: list[card.Kind]) -> RawConfig:
+    """Returns the curve's last point, each method's accuracy there under the first scorer, and the whole curve."""
+    last = curve[-1]
+    metrics = last.as_json()
+    if kinds:
+        for method in Method:
+            metrics[method.value] = last.accuracies[verification.verifier_name(method.value, kinds)]
+    return metrics | {"problems": problems, "against_n": [point.as_json() for point in curve]}
 
 
-def _chosen(pool: Pool, as_read: list[Solution], verifier: str) -> Solution:
-    """With its scores as they were read, not as they were weighed. Where no candidate states an answer, the first."""
-    index = pool.choices()[verifier] or 0
-    scores = as_read[index].model_dump(include={"score", "step_scores"}, exclude_unset=True)
-    choice = {"chosen_answer": pool.answers[index], "chosen_by": verifier}
-    return pool.candidates[index].model_copy(update=scores | choice)
-
-
-def _print(curve: list[dict[str, Any]], problems: int) -> None:
-    last, shown = curve[-1], curve[-6:]
-    rows = [
-        (name, *(f"{100 * point[name]:.1f}" for point in shown), f"{100 * low:.1f}–{100 * high:.1f}")
-        for name, (low, high) in last["intervals"].items()
-    ]
-    print_table((f"% of {problems}", *(f"N={point['n']}" for point in shown), "95% interval"), rows)
+def _print_curve(curve: list[CurvePoint], problems: int) -> None:
+    shown = curve[-6:]
+    rows = []
+    for name, (low, high) in curve[-1].intervals.items():
+        percentages = [f"{100 * point.accuracies[name]:.1f}" for point in shown]
+        rows.append([name, *percentages, f"{100 * low:.1f}–{100 * high:.1f}"])
+    print_table([f"% of {problems}", *(f"N={point.n}" for point in shown), "95% interval"], rows)

@@ -1,6 +1,18 @@
-"""Choosing one answer from many candidates."""
+"""Measures policies and reward models.
 
-from mshep_rl.evaluation.metrics import Pool, Verifier, accuracy, accuracy_against_n, pools_of, verify
-from mshep_rl.shaping.pooling import Pooling
+- `greedy`: a policy's accuracy with one greedy answer to each problem.
+- `verification`: choosing one of many candidates, by majority vote, best-of-N or a weighted vote.
+- `voting` and `answer_keys`: which of a problem's answers count as the same one in a vote.
+- `curve`: the verifiers' accuracy against the number of candidates, and its plot.
+- `search`: step-level beam search under a PRM.
+- `processbench`: whether a PRM finds the first wrong step.
+- `intervals`: 95% intervals.
+"""
 
-__all__ = ["Pool", "Pooling", "Verifier", "accuracy", "accuracy_against_n", "pools_of", "verify"]
+from mshep_rl.evaluation.verification import pools_of, verify
+
+__all__ = ["pools_of", "verify"]
+
+# FORWARDS
+from mshep_rl.evaluation.greedy import accuracy as accuracy
+from mshep_rl.evaluation.plot import accuracy_against_n as accuracy_against_n

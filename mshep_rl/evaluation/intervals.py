@@ -1,30 +1,48 @@
-"""95% intervals."""
+"""The 95% intervals of a share, of a mean and of a paired difference."""
 
 import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, NamedTuple
 
 _Z = 1.959964
+"""The normal quantile that leaves 2.5% above it."""
+
+Interval = tuple[float, float]
 
 
-def wilson(share: float, count: int) -> tuple[float, float]:
-    """For a share of `count` problems. Where each has partial credit, the interval errs on the wide side."""
-    centre, width = share + _Z**2 / (2 * count), _Z * math.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
+class Estimate(NamedTuple):
+    """A mean, which takes one value, and Student's interval around it, which takes two."""
+
+    mean: float | None
+    interval: Interval | None
+
+
+def wilson(share: float, count: int) -> Interval:
+    """Returns Wilson's interval for a share of `count` problems. With partial credit, it errs on the wide side."""
+    centre = share + _Z**2 / (2 * count)
+    margin = _Z * math.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
     scale = 1 + _Z**2 / count
-    return max(0.0, (centre - width) / scale), min(1.0, (centre + width) / scale)
+    return max(0.0, (centre - margin) / scale), min(1.0, (centre + margin) / scale)
 
 
-def over_seeds(values: Sequence[float | None]) -> dict[str, Any]:
-    """The `mean` of those that are known, and Student's `interval`, which takes two."""
+def estimate_mean(values: Sequence[float | None]) -> Estimate:
+    """Returns the mean of the values that are known, such as one for each seed, with its interval."""
     from scipy.stats import t
 
-    if len(known := [value for value in values if value is not None]) < 2:
-        return {"mean": known[0] if known else None, "interval": None}
-    mean, margin = fmean(known), float(t.ppf(0.975, len(known) - 1)) * stdev(known) / math.sqrt(len(known))
-    return {"mean": mean, "interval": [mean - margin, mean + margin]}
+    known = [value for value in values if value is not None]
+    if len(known) < 2:
+        return Estimate(mean=known[0] if known else None, interval=None)
+    mean = fmean(known)
+    margin = float(t.ppf(0.975, len(known) - 1)) * stdev(known) / math.sqrt(len(known))
+    return Estimate(mean, (mean - margin, mean + margin))
 
 
-def paired(after: Sequence[float], before: Sequence[float]) -> dict[str, Any]:
-    """Returns the `mean` gain from `before` to `after`, which are on the same problems, and Student's `interval`."""
-    return over_seeds([float(new) - float(old) for new, old in zip(after, before, strict=True)])
+def paired_gain(after: Sequence[float], before: Sequence[float]) -> Estimate:
+    """Returns the mean gain from `before` to `after`, which are on the same problems, with its interval."""
+    return estimate_mean([float(new) - float(old) for new, old in zip(after, before, strict=True)])
+
+
+def over_seeds(values: Sequence[float | None]) -> dict[str, Any]:  # TEMPORARY
+    mean, interval = estimate_mean(values)
+    return {"mean": mean, "interval": interval and list(interval)}

@@ -1,32 +1,41 @@
-"""Step-level beam search, guided by a PRM."""
+"""Step-level beam search: the policy proposes next steps, and a PRM keeps the best."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from pydantic import model_validator
 
 from mshep_rl.config import MOST_SAMPLES, Count, SampleCount
+from mshep_rl.data.resumable import AddProgress, UnitResult, Work, in_shards
 from mshep_rl.errors import DataError
-from mshep_rl.generation import Generator, Request, Sampling, seed_for
+from mshep_rl.generation import Completion, Generator, Request, Sampling, seed_for
+from mshep_rl.generation.generators import Generators
 from mshep_rl.generation.prompts import before_stop
-from mshep_rl.generation.solutions import shared_fields
-from mshep_rl.records import Problem, Solution, cut_into
-from mshep_rl.shaping.pooling import Pooling, check_for_ranking, solution_score
+from mshep_rl.generation.sampling import shared_fields
+from mshep_rl.records import Pooling, Problem, Solution, step_fields
+from mshep_rl.scoring.scorer import Item, LoadedScorer
+from mshep_rl.scoring.solutions import Scoring
+from mshep_rl.shaping.pooling import check_for_ranking, solution_score
 from mshep_rl.steps.rules import parse_rule, refuse_looking_ahead
 from mshep_rl.tasks import Task
 
-Score = Callable[[Sequence[tuple[str, Sequence[str]]]], list[list[float]]]
+Score = Callable[[Sequence[Item]], list[list[float]]]
 
-# Where a step ends under each rule, and what of that text belongs to it. Under a pattern, beams grow line by line.
 _STEP_ENDS = {"paragraph": ("\n\n", "\n\n"), "marker": ("\nStep ", "\n")}
+"""For a step rule: the text at which a step stops, and the part of that text which belongs to the step."""
+_LINE_END = ("\n", "\n")
+"""The same for every other rule, under which beams grow line by line."""
 
 
 class Search(Sampling):
+    """The settings of beam search."""
+
     beams: SampleCount = 4
     """Unfinished solutions kept after each step. One that finishes keeps its place."""
     branches: SampleCount = 4
-    """Next steps drawn for each."""
+    """Next steps drawn for each beam."""
     max_steps: Count = 64
     """A solution is cut off after so many steps."""
     pooling: Pooling | None = None
@@ -38,85 +47,140 @@ class Search(Sampling):
             raise ValueError(f"beams × branches is past the limit of {MOST_SAMPLES:,}")
         return self
 
-    def under(self, pooling: Pooling) -> "Search":
-        """Returns the search under a PRM whose card has this pooling. A pooling that the user has set is kept."""
-        return self.model_copy(update={"pooling": self.pooling or pooling})
 
+def search_work(generators: Generators, prm: Scoring, problems: Sequence[Problem], search: Search, seed: int) -> Work:
+    """Returns the work of searching each problem. Its rows are the beams in which the search ended, the best first."""
+    policy = replace(generators.for_workers(), engine=generators.engine.with_gpu_share(0.5))
 
-@dataclass(frozen=True)
-class _Beam:
-    text: str = ""
-    tokens: int = 0
-    open: bool = True
-    cut_off: bool = False
-    scores: tuple[float, ...] = ()
+    @contextmanager
+    def load() -> Iterator[tuple[Generator, LoadedScorer]]:
+        with policy.loaded() as (generator,), prm.loaded() as scorer:
+            yield generator, scorer
+
+    def process(
+        models: tuple[Generator, LoadedScorer], own: Iterable[Problem], advance: AddProgress
+    ) -> Iterator[UnitResult]:
+        generator, scorer = models
+        settings = search.model_copy(update={"pooling": search.pooling or scorer.card.pooling})
+        for shard in in_shards(own, search.batch_size):
+            found = beam_search(generator, scorer.score, shard, settings, seed)
+            advance(len(found))
+            yield from map(UnitResult, found)
+
+    results = generators.distribute(load, process, problems, shard_size=search.batch_size)
+    return Work(results, "problems", sizes=[1] * len(problems))
 
 
 def beam_search(
     generator: Generator, score: Score, problems: Sequence[Problem], search: Search, seed: int = 0
-) -> list[Solution]:
-    """The best solution for each problem, with its `step_scores` and the `generated_tokens` that its search cost."""
-    return [paths[0] for paths in search_paths(generator, score, problems, search, seed)]
-
-
-def search_paths(
-    generator: Generator, score: Score, problems: Sequence[Problem], search: Search, seed: int = 0
 ) -> list[list[Solution]]:
-    """Returns the beams in which each problem's search ended, the best first."""
-    task, pooling = generator.task, search.pooling or "min"
+    """Returns the beams in which each problem's search ended, the best first.
+
+    Each has its `step_scores`, and the `generated_tokens` that the whole search of its problem cost.
+    """
+    task = generator.task
     refuse_looking_ahead(task.step_rule, "beam search")
-    stop, ending = _STEP_ENDS.get(parse_rule(task.step_rule).base, ("\n", "\n"))
+    stop, step_ending = _STEP_ENDS.get(parse_rule(task.step_rule).base, _LINE_END)
     one_step = search.model_copy(update={"stop": (stop,)})
-    beams, spent = [[_Beam()] for _ in problems], [0] * len(problems)
+    trees = [_Tree(problem, task, search, step_ending) for problem in problems]
     for depth in range(search.max_steps):
-        if not (growing := [(k, beam) for k, own in enumerate(beams) for beam in own if beam.open]):
+        growing = [(tree, beam) for tree in trees for beam in tree.take_open_beams()]
+        if not growing:
             break
-        n = search.branches * (1 if depth else search.beams)
-        requests = [Request(problems[k].problem, b.text, n, seed_for(seed, problems[k].id, b.text)) for k, b in growing]
-        children: dict[tuple[int, _Beam], None] = {}
-        for (k, beam), completions in zip(growing, generator.generate(requests, one_step), strict=True):
-            if not completions and not depth:
-                raise DataError(f"problem {problems[k].id} and max_new_tokens together pass the model's context")
-            if not completions:
-                children[k, replace(beam, open=False, cut_off=True)] = None
-            for step in completions:
-                spent[k] += step.generated_tokens
-                goes_on, tokens = step.finish == "stop", beam.tokens + step.generated_tokens
-                cut_off = step.cut_off or tokens + goes_on > search.max_new_tokens
-                text = beam.text + step.text + (ending if goes_on else "")
-                if (kept := before_stop(text, search.stop)) is not None:  # The user's stop text may span two steps.
-                    text, goes_on, cut_off = kept, False, False
-                children[k, _Beam(text, tokens, goes_on and not cut_off, cut_off)] = None
-        beams = [[beam for beam in own if not beam.open] for own in beams]
-        scored = score([(problems[k].problem, task.split(child.text)) for k, child in children])
-        for (k, child), scores in zip(children, scored, strict=True):
-            check_for_ranking(scores, pooling)
-            beams[k].append(replace(child, scores=tuple(scores)))
-        beams = [
-            sorted(own, key=lambda beam: _rank(beam, task, pooling), reverse=True)[: search.beams] for own in beams
+        n = search.branches if depth else search.branches * search.beams
+        requests = [
+            Request(tree.problem.problem, prefix=beam.text, n=n, seed=seed_for(seed, tree.problem.id, beam.text))
+            for tree, beam in growing
         ]
-    return [_solutions(*row, task, pooling) for row in zip(problems, beams, spent, strict=True)]
+        children = []
+        for (tree, beam), steps in zip(growing, generator.generate(requests, one_step), strict=True):
+            if not steps and not depth:
+                raise DataError(f"problem {tree.problem.id} and max_new_tokens together pass the model's context")
+            children += [(tree, child) for child in tree.branch(beam, steps)]
+        children = list(dict.fromkeys(children))  # Equal ones would take several places in the beam.
+        scored = score([(tree.problem.problem, task.split(child.text)) for tree, child in children])
+        for (tree, child), scores in zip(children, scored, strict=True):
+            tree.add(child, scores)
+        for tree in trees:
+            tree.prune()
+    return [tree.solutions() for tree in trees]
 
 
-def _rank(beam: _Beam, task: Task, pooling: Pooling) -> tuple[bool, float, float]:
-    """A beam that ended with no answer never wins. Where the lowest steps are the same one, the newest decides."""
-    alive = beam.open or task.final_answer(beam.text, beam.cut_off) is not None
-    if not beam.scores:  # Scores may be negative, so 0 would not be the lowest.
-        return alive, -math.inf, -math.inf
-    return alive, solution_score(beam.scores, pooling), solution_score(beam.scores, "last")
+@dataclass(frozen=True)
+class _Beam:
+    """A solution as far as it is written."""
+
+    text: str = ""
+    tokens: int = 0
+    is_open: bool = True
+    """Whether it may get further steps."""
+    cut_off: bool = False
+    scores: tuple[float, ...] = ()
 
 
-def _solutions(problem: Problem, beams: list[_Beam], spent: int, task: Task, pooling: Pooling) -> list[Solution]:
-    ended = [replace(beam, open=False, cut_off=beam.cut_off or beam.open) for beam in beams]
-    return [
-        Solution(
+class _Tree:
+    """The state of one problem's search."""
+
+    def __init__(self, problem: Problem, task: Task, search: Search, step_ending: str) -> None:
+        self.problem = problem
+        self._task = task
+        self._search = search
+        self._pooling: Pooling = search.pooling or "min"
+        self._step_ending = step_ending
+        self._beams = [_Beam()]
+        self._generated_tokens = 0
+
+    def take_open_beams(self) -> list[_Beam]:
+        """Removes and returns the beams that go on. Their children will compete with the finished ones."""
+        open_beams = [beam for beam in self._beams if beam.is_open]
+        self._beams = [beam for beam in self._beams if not beam.is_open]
+        return open_beams
+
+    def branch(self, beam: _Beam, steps: Sequence[Completion]) -> list[_Beam]:
+        """Returns the beam with each of these next steps. With none, it has filled the context and is cut off."""
+        if not steps:
+            return [replace(beam, is_open=False, cut_off=True)]
+        self._generated_tokens += sum(step.generated_tokens for step in steps)
+        return [self._extended(beam, step) for step in steps]
+
+    def add(self, beam: _Beam, scores: Sequence[float]) -> None:
+        check_for_ranking(scores, self._pooling)
+        self._beams.append(replace(beam, scores=tuple(scores)))
+
+    def prune(self) -> None:
+        self._beams = sorted(self._beams, key=self._rank, reverse=True)[: self._search.beams]
+
+    def solutions(self) -> list[Solution]:
+        """Returns the beams as graded solutions, the best first. One that is still open counts as cut off."""
+        ended = [replace(beam, is_open=False, cut_off=beam.cut_off or beam.is_open) for beam in self._beams]
+        return [self._solution(beam) for beam in sorted(ended, key=self._rank, reverse=True)]
+
+    def _extended(self, beam: _Beam, step: Completion) -> _Beam:
+        goes_on = step.finish == "stop"
+        text = beam.text + step.text + (self._step_ending if goes_on else "")
+        tokens = beam.tokens + step.generated_tokens
+        before_users_stop = before_stop(text, self._search.stop)  # The user's stop text may span two steps.
+        if before_users_stop is not None:
+            return _Beam(before_users_stop, tokens, is_open=False, cut_off=False)
+        tokens_needed = tokens + 1 if goes_on else tokens
+        cut_off = step.cut_off or tokens_needed > self._search.max_new_tokens
+        return _Beam(text, tokens, is_open=goes_on and not cut_off, cut_off=cut_off)
+
+    def _rank(self, beam: _Beam) -> tuple[bool, float, float]:
+        """Returns a sort key. A beam that ended with no answer never wins, and the newest step breaks a tie."""
+        can_win = beam.is_open or self._task.final_answer(beam.text, beam.cut_off) is not None
+        if not beam.scores:  # Scores may be negative, so 0 would not be the lowest.
+            return can_win, -math.inf, -math.inf
+        return can_win, solution_score(beam.scores, self._pooling), solution_score(beam.scores, "last")
+
+    def _solution(self, beam: _Beam) -> Solution:
+        task, problem = self._task, self.problem
+        return Solution(
             **shared_fields(problem, task),
-            **cut_into(task.split(beam.text)),
+            **step_fields(task.split(beam.text)),
             correct=task.check(problem, beam.text, beam.cut_off).correct if task.can_check(problem) else None,
             cut_off=beam.cut_off,
             step_scores=list(beam.scores),
-            step_pooling=pooling,
-            generated_tokens=spent,
+            step_pooling=self._pooling,
+            generated_tokens=self._generated_tokens,
         )
-        for beam in sorted(ended, key=lambda beam: _rank(beam, task, pooling), reverse=True)
-    ]

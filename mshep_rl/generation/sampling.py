@@ -1,6 +1,6 @@
 """Samples whole solutions, cuts them into steps and grades them.
 
-`sample` and `sample_to_file` make training data. `candidates_work` draws the candidates that are evaluated.
+`sample_in_memory` and `sample_to_file` make training data. `candidates_work` draws the candidates to evaluate.
 """
 
 import logging
@@ -21,9 +21,9 @@ from mshep_rl.generation.generators import Generators
 from mshep_rl.generation.interface import BATCHES_A_ROUND, Advance, Completion, Generator, Request, Sampling, seed_for
 from mshep_rl.generation.workers import Units
 from mshep_rl.grading import warn_of_timeouts
-from mshep_rl.records import OF_ONE_SOLUTION, Problem, Solution, by_problem, cut_into
+from mshep_rl.records import SOLUTION_FIELDS, Problem, Solution, by_problem, step_fields
 from mshep_rl.runtime import progress
-from mshep_rl.steps.rules import ONE_STEP
+from mshep_rl.steps.rules import ONE_STEP_WARNING
 from mshep_rl.tasks import Task
 
 logger = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class Ask(NamedTuple):
     n: int
 
 
-def sample(
+def sample_in_memory(
     generators: Generators, problems: Iterable[Problem], settings: Sample, seed: int, keep_duplicates: bool = False
 ) -> list[Solution]:
     """Returns the solutions that `sample_to_file` would write."""
@@ -101,7 +101,7 @@ def candidates_work(generators: Generators, asks: Sequence[Ask], sampling: Sampl
     The problems count by their place, so two of them may have one id.
     """
     sizes = [ask.n for ask in asks]
-    shard_size = _shard_size(sampling, max(sizes))
+    shard_size = _shard_size(sampling, max(sizes, default=1))
 
     def process(loaded: list[Generator], own_asks: Iterable[Ask], advance: AddProgress) -> Iterator[UnitResult]:
         for shard in in_shards(own_asks, shard_size):
@@ -147,7 +147,7 @@ def deduplicate(solutions: Iterable[Solution]) -> list[Solution]:
 
 def shared_fields(problem: Problem, task: Task) -> RawConfig:
     """Returns the fields that a new solution takes from its problem. Only a checker may need the worked solution."""
-    left_out = set(OF_ONE_SOLUTION) if task.checker else {"solution", *OF_ONE_SOLUTION}
+    left_out = set(SOLUTION_FIELDS) if task.checker else {"solution", *SOLUTION_FIELDS}
     return problem.model_dump(exclude=left_out)
 
 
@@ -216,7 +216,7 @@ def _graded(problems: Sequence[Problem], drawn: Sequence[Sequence[Completion]], 
                 verdict = task.check(problem, completion.text, completion.cut_off)
                 correct = verdict.correct
                 timeouts += verdict.reason == "timeout"
-            own = cut_into(task.split(completion.text)) | {"correct": correct, "cut_off": completion.cut_off}
+            own = step_fields(task.split(completion.text)) | {"correct": correct, "cut_off": completion.cut_off}
             if task.is_still_thinking(completion.text):  # A later stage may not know that the prompt opened it.
                 own["answered"] = False
             solutions.append(Solution(**shared, **own))
@@ -242,4 +242,4 @@ def _counted(sampled: list[Solution], generated_tokens: int, keep_duplicates: bo
 def _warn_of_single_steps(totals: Totals) -> None:
     one_step, sampled = totals.counts["one_step"], totals.counts["sampled"]
     if 2 * one_step > sampled:
-        logger.warning("%d of %d responses %s", one_step, sampled, ONE_STEP)
+        logger.warning("%d of %d responses %s", one_step, sampled, ONE_STEP_WARNING)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from mshep_rl.data import read_problems, read_solutions, write_jsonl
-from mshep_rl.data.appending import Appender
+from mshep_rl.data.journal import Appender
 from mshep_rl.errors import MshepError
 from mshep_rl.experiments import tables
 from mshep_rl.experiments.comparison import compare

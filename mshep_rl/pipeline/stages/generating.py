@@ -1,20 +1,77 @@
-"""What the stages that generate have in common."""
+"""The functions that the stages which generate text share: their checks, their estimates and their unfinished work."""
 
+import json
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import ClassVar
 
-from mshep_rl.generation import Engine
+from mshep_rl.data.resumable import Work, run_to_file
+from mshep_rl.generation import Engine, Sampling
 from mshep_rl.models.footprint import BYTES_A_TOKEN, Footprint
 from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.stage import Source, Stage
+from mshep_rl.pipeline.stage import Job, Source, Stage
+from mshep_rl.records import Problem, Solution
 from mshep_rl.runtime.cluster import users_cluster_exists
+from mshep_rl.tasks import Task
 
 PROMPT_TOKENS = 256
-"""What an estimate takes a prompt to have."""
+"""The length that an estimate takes a prompt to have."""
+
 _ROWS_IN_VLLM = 64
-"""vLLM fills whatever memory it is given. With less room than this many rows take, it is slow."""
+"""The rows that an estimate leaves vLLM room for. It fills whatever memory it is given, and is slow with less."""
+_WORK_FOLDER = ".candidates"
 
 
+def check_generator(preview: Preview, model: Source, task: Task, key: str, max_new_tokens: int) -> None:
+    """Refuses a model that cannot answer the task's prompts. `key` names the setting that holds `max_new_tokens`."""
+    preview.check_policy(model)
+    task.render("", preview.tokenizer(model))
+    preview.check_room(model, key, max_new_tokens)
+
+
+def generation_gpus(engine: Engine, workers: int) -> dict[str, int]:
+    """Returns the GPUs that generating takes on this machine, in the form of `Stage.gpus`."""
+    if engine.url or (workers > 1 and users_cluster_exists()):
+        return {}
+    return {"workers": workers * engine.gpus}
+
+
+def generation_footprint(
+    preview: Preview, model: Source, engine: Engine, workers: int, sampling: Sampling, records: int
+) -> Footprint:
+    """Returns the memory for generating, and the disk for keeping so many `records`."""
+    size = preview.model_size(model)
+    length = min(PROMPT_TOKENS + sampling.max_new_tokens, size.context)
+    rows = sampling.batch_size
+    if preview.gpu and engine.backend != "transformers":
+        rows = min(rows, _ROWS_IN_VLLM)
+    return replace(size.inference(rows * length, workers, preview.gpu), disk=records * length * BYTES_A_TOKEN)
+
+
+def run_in_stage(work: Work, job: Job, name: str | None = None) -> list[Solution]:
+    """Does the work, or the rest of it, in a hidden file of the stage's folder, and returns its rows.
+
+    The file is called `name`, or else after what the work counts. `remove_work_files` removes it.
+    """
+    file = job.out / _WORK_FOLDER / f"{name or work.what}.jsonl"
+    run_to_file(work, file, identity={"input": ""})  # A stage resumes only with the inputs that it began with.
+    with file.open("rb") as lines:
+        return [Solution.model_validate(json.loads(line)) for line in lines]
+
+
+def remove_work_files(job: Job) -> None:
+    shutil.rmtree(job.out / _WORK_FOLDER)
+
+
+def by_split(rows: Iterable[Solution], problems: Mapping[str, Sequence[Problem]], n: int) -> dict[str, list[Solution]]:
+    """Takes `n` rows for each problem of all the splits, in order, and returns each split's rows."""
+    remaining = iter(rows)
+    return {split: list(islice(remaining, n * len(own))) for split, own in problems.items()}
+
+
+# TEMPORARY: delete this class once stages/label.py calls the functions above.
 class GeneratingStage(Stage):
     engine: Engine
     workers: int = 1

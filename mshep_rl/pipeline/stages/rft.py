@@ -1,82 +1,146 @@
-"""RFT, the paper's baseline: fine-tuning on a model's own right answers, from PPO's prompts and budget."""
+"""The stages of RFT, the paper's baseline: fine-tuning on a model's own right answers, from PPO's prompts and budget.
 
-from collections import Counter
+The answers come from plain sampling in `RolloutsStage`, or from beam search in `SearchStage`.
+"""
+
 from typing import ClassVar, Literal
 
 from mshep_rl.data import iter_solutions, write_records
 from mshep_rl.errors import RunError
-from mshep_rl.generation import Sampling, deduplicate
+from mshep_rl.evaluation.search import Search, search_work
+from mshep_rl.generation import Engine, Sampling, deduplicate
 from mshep_rl.generation.generators import Generators
+from mshep_rl.generation.sampling import Ask, candidates_work
 from mshep_rl.models import load_tokenizer
 from mshep_rl.models.footprint import Footprint
-from mshep_rl.pipeline import candidates
 from mshep_rl.pipeline.budget import Budget, choose_prompts
-from mshep_rl.pipeline.figures import RolloutFigures, TrainingFigures
 from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Source, given
-from mshep_rl.pipeline.stages.generating import GeneratingStage
+from mshep_rl.pipeline.results import RolloutMetrics, TrainingMetrics
+from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Source, Stage, given
+from mshep_rl.pipeline.stages.generating import (
+    check_generator,
+    generation_footprint,
+    generation_gpus,
+    remove_work_files,
+    run_in_stage,
+)
+from mshep_rl.pipeline.stages.scoring import ScoringStage
 from mshep_rl.pipeline.stages.training import TrainingStage
-from mshep_rl.records import Problem, Solution
+from mshep_rl.records import Problem, Solution, by_problem, distinct_problems
+from mshep_rl.steps.rules import refuse_looking_ahead
 from mshep_rl.training import Training
 from mshep_rl.training.zero import load_for_training
 
 RIGHT = "right.jsonl"
 
 
-class SolvingStage(GeneratingStage):
-    """It answers PPO's prompts, and keeps the right answers for RFT."""
+class RolloutsStage(Stage):
+    """Samples answers to PPO's prompts as PPO would, and keeps the right ones."""
 
     model: Source
     problems: Output
     ppo: Budget
     earlier_rounds: int
     keep: Literal["all"] | None = None
-    """A trial keeps the wrong answers too, since its model may have no right one."""
-
-    def prompts(self, job: Job) -> list[Problem]:
-        tokenizer = load_tokenizer(job.locate(self.model))
-        return choose_prompts(job.problems(self.problems), self.ppo, self.task, tokenizer, self.earlier_rounds)
-
-    def keep_the_right_ones(self, sampled: list[Solution], job: Job) -> RolloutFigures:
-        if not (right := deduplicate(row for row in sampled if row.correct or (self.keep == "all" and row.text))):
-            raise RunError(f"none of the {len(sampled)} rollouts is right, so RFT has nothing to train on")
-        write_records(job.out / RIGHT, right)
-        candidates.remove_work(job.out)
-        return RolloutFigures(rollouts=len(sampled), right=len(right))
-
-
-class RolloutsStage(SolvingStage):
+    """`all` keeps the wrong answers too, as a trial must, since its model may have no right one."""
     batch_size: int
+    engine: Engine
+    workers: int = 1
 
+    resumes: ClassVar[bool] = True
     may_change: ClassVar[tuple[str, ...]] = ("batch_size", "workers")
+
+    def run(self, job: Job) -> RolloutMetrics:
+        # A problem's draws come from one seed, so one that has several turns is asked once for all of them.
+        turns_of_each = sorted(by_problem(_prompts(self, job)), key=len)
+        asks = [Ask(turns[-1], n=self.ppo.samples * len(turns)) for turns in turns_of_each]
+        generators = Generators([job.locate(self.model)], self.task, self.engine, self.workers)
+        rollouts = run_in_stage(candidates_work(generators, asks, self.sampling, self.own_seed, "rollouts"), job)
+        return _write_the_right_ones(self, rollouts, job)
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(
+            temperature=self.ppo.temperature,
+            top_p=self.ppo.top_p,
+            max_new_tokens=self.ppo.max_new_tokens,
+            batch_size=self.batch_size,
+        )
 
     @property
     def user_files(self) -> dict[str, list[str]]:
         return given(model=self.model)
 
     def check(self, preview: Preview) -> None:
-        self.check_model(preview, self.model, "ppo.flags.rollout.max_new_tokens", self.ppo.max_new_tokens)
+        check_generator(preview, self.model, self.task, "ppo.flags.rollout.max_new_tokens", self.ppo.max_new_tokens)
 
     def size(self, preview: Preview) -> dict[str, int]:
         return {"problems": self.ppo.prompts, "completions": self.ppo.prompts * self.ppo.samples}
 
     def footprint(self, preview: Preview) -> Footprint:
         records = preview.sizes[self.name].get("completions", 0)
-        return self.generation_footprint(preview, self.model, self.batch_size, self.ppo.max_new_tokens, records)
+        return generation_footprint(preview, self.model, self.engine, self.workers, self.sampling, records)
 
-    def run(self, job: Job) -> RolloutFigures:
-        model, prompts = job.locate(self.model), self.prompts(job)
-        drawing = self.ppo.model_dump(include={"temperature", "top_p", "max_new_tokens"})
-        sampling = Sampling(batch_size=self.batch_size, **drawing)
-        turns, problems = Counter(problem.id for problem in prompts), {problem.id: problem for problem in prompts}
-        # A problem's draws come from one seed, so one that has several turns is asked once for all of them.
-        asked = [(problems[key], self.ppo.samples * turns[key]) for key in sorted(turns, key=turns.__getitem__)]
-        source = Generators([model], self.task, self.engine, self.workers)
-        pools = candidates.draw(source, asked, sampling, self.own_seed, job.out, "rollouts")
-        return self.keep_the_right_ones([solution for pool in pools for solution in pool], job)
+    def gpus(self) -> dict[str, int]:
+        return generation_gpus(self.engine, self.workers)
+
+
+class SearchStage(ScoringStage):
+    """Answers PPO's prompts by beam search under the PRM, in place of ReST-MCTS*'s tree, and keeps the right ones."""
+
+    problems: Output
+    ppo: Budget
+    earlier_rounds: int
+    keep: Literal["all"] | None = None
+    """`all` keeps the wrong answers too, as a trial must, since its model may have no right one."""
+    search: Search
+    engine: Engine
+    workers: int = 1
+
+    resumes: ClassVar[bool] = True
+    may_change: ClassVar[tuple[str, ...]] = ("workers",)
+
+    def run(self, job: Job) -> RolloutMetrics:
+        generators = Generators([job.locate(self.model)], self.task, self.engine, self.workers)
+        problems = distinct_problems(_prompts(self, job))
+        work = search_work(generators, self.scoring(job, "prm"), problems, self.search, self.own_seed)
+        return _write_the_right_ones(self, run_in_stage(work, job, name="search"), job)
+
+    def check(self, preview: Preview) -> None:
+        self.check_scorers(preview)
+        refuse_looking_ahead(self.task.step_rule, "beam search")
+        check_generator(preview, self.model, self.task, "search.max_new_tokens", self.search.max_new_tokens)
+
+    def size(self, preview: Preview) -> dict[str, int]:
+        return {"problems": self.ppo.prompts, "completions": self.ppo.prompts * self.search.beams}
+
+    def footprint(self, preview: Preview) -> Footprint:
+        records = preview.sizes[self.name].get("completions", 0)
+        return generation_footprint(preview, self.model, self.engine, self.workers, self.search, records)
+
+    def gpus(self) -> dict[str, int]:
+        return generation_gpus(self.engine, self.workers)
+
+
+def _prompts(stage: RolloutsStage | SearchStage, job: Job) -> list[Problem]:
+    """Returns the prompts that PPO would get in this round."""
+    tokenizer = load_tokenizer(job.locate(stage.model))
+    return choose_prompts(job.problems(stage.problems), stage.ppo, stage.task, tokenizer, stage.earlier_rounds)
+
+
+def _write_the_right_ones(stage: RolloutsStage | SearchStage, rollouts: list[Solution], job: Job) -> RolloutMetrics:
+    keeps_all = stage.keep == "all"
+    right = deduplicate(rollout for rollout in rollouts if rollout.correct or (keeps_all and rollout.text))
+    if not right:
+        raise RunError(f"none of the {len(rollouts)} rollouts is right, so RFT has nothing to train on")
+    write_records(job.out / RIGHT, right)
+    remove_work_files(job)
+    return RolloutMetrics(rollouts=len(rollouts), right=len(right))
 
 
 class RftStage(TrainingStage):
+    """Fine-tunes the model on the answers that were kept."""
+
     model: Source
     solutions: Output
     rft: Training
@@ -98,14 +162,14 @@ class RftStage(TrainingStage):
         return given(model=self.model)
 
     def size(self, preview: Preview) -> dict[str, int]:
-        """The counts are the most that there can be, since only right solutions are trained on."""
+        """Returns the most that there can be, since only right solutions are trained on."""
         solutions = preview.sizes[self.solutions.stage]["completions"]
         return {"solutions": solutions} | self.updates(solutions)
 
-    def run(self, job: Job) -> TrainingFigures:
+    def run(self, job: Job) -> TrainingMetrics:
         from mshep_rl.training.sft import fine_tune
 
         right = iter_solutions(job.locate(self.solutions))
         problems = (Problem(id=row.id, problem=row.problem, answer=row.answer, solution=row.text) for row in right)
         model, tokenizer = load_for_training(job.locate(self.model), self.rft)
-        return TrainingFigures(**fine_tune(model, tokenizer, problems, self.task, self.rft, self.own_seed, job.out))
+        return TrainingMetrics(**fine_tune(model, tokenizer, problems, self.task, self.rft, self.own_seed, job.out))

@@ -1,21 +1,36 @@
-"""Samples and grades the solutions that the reward models learn from, and removes duplicates."""
+"""The stage that samples and grades the solutions which the reward models learn from, and removes duplicates."""
 
+from typing import ClassVar
+
+from mshep_rl.generation import Engine
 from mshep_rl.generation.generators import Generators
-from mshep_rl.generation.to_file import Sample, sample_to_file
+from mshep_rl.generation.sampling import Sample, sample_to_file
 from mshep_rl.models.footprint import Footprint
-from mshep_rl.pipeline.figures import SampleFigures
 from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.stage import Job, Output, Source, given
-from mshep_rl.pipeline.stages.generating import GeneratingStage
-from mshep_rl.records import distinct
+from mshep_rl.pipeline.results import SampleMetrics
+from mshep_rl.pipeline.stage import Job, Output, Source, Stage, given
+from mshep_rl.pipeline.stages.generating import check_generator, generation_footprint, generation_gpus
+from mshep_rl.records import distinct_problems
 
 SOLUTIONS = "solutions.jsonl"
 
 
-class SampleStage(GeneratingStage):
+class SampleStage(Stage):
     model: Source
     problems: Output
     sample: Sample
+    engine: Engine
+    workers: int = 1
+
+    resumes: ClassVar[bool] = True
+    may_change: ClassVar[tuple[str, ...]] = ("workers",)
+
+    def run(self, job: Job) -> SampleMetrics:
+        generators = Generators([job.locate(self.model), *self.sample.models], self.task, self.engine, self.workers)
+        problems = job.problems(self.problems)
+        counts = sample_to_file(generators, problems, self.sample, self.own_seed, job.out / SOLUTIONS)
+        accuracy = counts["correct"] / counts["sampled"]
+        return SampleMetrics.model_validate({**counts, "distinct": counts["written"], "accuracy": accuracy})
 
     @property
     def user_files(self) -> dict[str, list[str]]:
@@ -23,19 +38,16 @@ class SampleStage(GeneratingStage):
 
     def check(self, preview: Preview) -> None:
         for model in (self.model, *self.sample.models):
-            self.check_model(preview, model, "sample.max_new_tokens", self.sample.max_new_tokens)
+            check_generator(preview, model, self.task, "sample.max_new_tokens", self.sample.max_new_tokens)
 
     def size(self, preview: Preview) -> dict[str, int]:
-        problems = len(distinct(preview.problems(self.problems))[: self.sample.problems])
-        return {"problems": problems, "completions": problems * self.sample.n * (1 + len(self.sample.models))}
+        problems = len(distinct_problems(preview.problems(self.problems))[: self.sample.problems])
+        models = 1 + len(self.sample.models)
+        return {"problems": problems, "completions": problems * self.sample.n * models}
 
     def footprint(self, preview: Preview) -> Footprint:
-        settings, records = self.sample, preview.sizes[self.name].get("completions", 0)
-        return self.generation_footprint(preview, self.model, settings.batch_size, settings.max_new_tokens, records)
+        records = preview.sizes[self.name].get("completions", 0)
+        return generation_footprint(preview, self.model, self.engine, self.workers, self.sample, records)
 
-    def run(self, job: Job) -> SampleFigures:
-        generators = Generators([job.locate(self.model), *self.sample.models], self.task, self.engine, self.workers)
-        counts = sample_to_file(
-            generators, job.problems(self.problems), self.sample, self.own_seed, job.out / SOLUTIONS
-        )
-        return SampleFigures(**counts, distinct=counts["written"], accuracy=counts["correct"] / counts["sampled"])
+    def gpus(self) -> dict[str, int]:
+        return generation_gpus(self.engine, self.workers)

@@ -1,20 +1,28 @@
-"""What the stages that ask scorers have in common."""
+"""The base class of the stages that ask scorers about a model's solutions."""
 
 from functools import partial
 from pathlib import Path
 
 from mshep_rl.models import CpuDtype
 from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.stage import TASK_RULES, Source, Stage
+from mshep_rl.pipeline.stage import TASK_RULES, Job, Source, Stage, given
 from mshep_rl.scoring.card import Card, Kind, load_card
 from mshep_rl.scoring.client import is_url, served_content
-from mshep_rl.scoring.loading import check_files, describe_scorer, function_name, is_function
+from mshep_rl.scoring.loading import check_files, function_name, is_function
+from mshep_rl.scoring.solutions import Scoring
 
 
 class ScoringStage(Stage):
+    """A stage whose scorers were trained by earlier stages, or given by the user as files, functions or URLs."""
+
     model: Source
+    """The model whose solutions are scored."""
     scorers: dict[Kind, Source]
     cpu_dtype: CpuDtype = "float32"
+
+    def scoring(self, job: Job, kind: Kind) -> Scoring:
+        """Returns how to load one of its scorers."""
+        return Scoring(job.locate(self.scorers[kind]), kind, self.task, cpu_dtype=self.cpu_dtype)
 
     @property
     def task_keys(self) -> tuple[str, ...]:
@@ -22,11 +30,12 @@ class ScoringStage(Stage):
 
     @property
     def given_scorers(self) -> dict[Kind, str]:
+        """The scorers that the user gives."""
         return {kind: source for kind, source in self.scorers.items() if isinstance(source, str)}
 
     @property
     def user_files(self) -> dict[str, list[str]]:
-        files = {"model": [self.model]} if isinstance(self.model, str) else {}
+        files = given(model=self.model)
         for kind, name in self.given_scorers.items():
             files[f"scorers.{kind}"] = [name]
             if Path(name).expanduser().is_file():  # A YAML file counts with the weights that it names.
@@ -43,10 +52,10 @@ class ScoringStage(Stage):
         return {f"scorers.{kind}": name for kind, name in self.given_scorers.items() if is_url(name)}
 
     def check_scorers(self, preview: Preview) -> None:
+        """Adds a refusal for each given scorer that is broken, or that does not fit the task."""
         for kind, name in self.given_scorers.items():
             with preview.refusals.gathering():
-                card = describe_scorer(name, kind)
-                card.check(name, kind, self.task.step_rule)
+                card = Scoring(name, kind, self.task).checked_card()
                 if is_url(name):
                     served_content(name)  # Without it, the stage could not tell later that the scorer has changed.
                 elif isinstance(card, Card):

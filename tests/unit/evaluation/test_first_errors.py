@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit
 
 from mshep_rl.data import write_records
-from mshep_rl.evaluation.first_errors import processbench_f1
+from mshep_rl.evaluation.processbench import processbench_f1
 from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.encoding import Encoding

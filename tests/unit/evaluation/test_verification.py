@@ -7,9 +7,10 @@ from scipy.stats import binomtest
 from mshep_rl import evaluation
 from mshep_rl.data import read_solutions, write_records
 from mshep_rl.errors import DataError
-from mshep_rl.evaluation.first_errors import processbench_f1
 from mshep_rl.evaluation.intervals import wilson
-from mshep_rl.pipeline.figures import Verification
+from mshep_rl.evaluation.plot import accuracy_against_n
+from mshep_rl.evaluation.processbench import processbench_f1
+from mshep_rl.pipeline.results import Verification
 from mshep_rl.pipeline.stages.verify import warn_of_a_weak_orm
 from mshep_rl.records import Solution
 from mshep_rl.shaping.pooling import solution_score
@@ -84,7 +85,7 @@ def test_pooling(pooling, score):
 
 def test_accuracy_against_n_averages_over_draws():
     pool = [candidate("7", [0.9, 0.9])] * 2 + [candidate(str(k)) for k in range(4)]
-    curve = evaluation.accuracy_against_n(evaluation.pools_of(pool, Task(), ["prm"]), draws=1500)
+    curve = accuracy_against_n(evaluation.pools_of(pool, Task(), ["prm"]), draws=1500)
     assert [point["n"] for point in curve] == [1, 2, 4, 6]
     for point in curve:
         any_right = 1 - comb(4, point["n"]) / comb(6, point["n"])

@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 
 from mshep_rl.evaluation import grouping, pools_of
-from mshep_rl.grading import judge
+from mshep_rl.grading import grade_answer
 from mshep_rl.records import Solution
 from mshep_rl.tasks import Task
 
@@ -57,7 +57,7 @@ def test_a_percentage_does_not_join_its_two_readings():
 
 def test_answers_that_differ_are_not_compared(monkeypatch):
     compared = []
-    monkeypatch.setattr(grouping, "judge", lambda *pair: compared.append(pair) or judge(*pair))
+    monkeypatch.setattr(grouping, "judge", lambda *pair: compared.append(pair) or grade_answer(*pair))
     answers = [f"({a}, \\frac{{\\pi}}{{{b}}})" for a, b in combinations(range(11, 40), 2)]
     assert len(set(votes(answers))) == len(answers) and len(compared) < len(answers) / 10
 
