@@ -31,9 +31,7 @@ from mshep_rl.scoring.encoding import Encoded, Encoder
 from mshep_rl.tasks import Task
 from mshep_rl.training import PrmTraining
 from mshep_rl.training.examples import shared_examples
-from mshep_rl.training.preparation import Example, Preparation
-from mshep_rl.training.targets import step_targets
-from mshep_rl.training.validation import split_by_problem
+from mshep_rl.training.preparation import Example, Preparation, split_by_problem, step_targets
 
 SETTINGS = PrmTraining()
 

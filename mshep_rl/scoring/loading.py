@@ -2,67 +2,26 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, get_args
 
 from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import CpuDtype, check_weights, load_config, load_tokenizer
 from mshep_rl.scoring.card import Card, Description, Kind, load_card
 from mshep_rl.scoring.client import RewardClient, is_url, served_card
-from mshep_rl.scoring.function import FunctionScorer, check_scorer
-from mshep_rl.scoring.layout import LayoutEncoder
-from mshep_rl.scoring.scorer import LoadedScorer, Scorer
-
-ORACLE = "lab:oracle"
-"""In place of a scorer's name: a built-in task's oracle scores each step 1 or 0."""
-_OF_THE_ORACLE = {kind: Description(kind=kind, step_rule="line") for kind in get_args(Kind)}
+from mshep_rl.scoring.released.layout import LayoutEncoder
+from mshep_rl.scoring.scorer import FunctionScorer, LoadedScorer, Scorer, check_user_scorer
+from mshep_rl.shaping.settings import ScoreKind
 
 ScorerSource = str | Path | Scorer | Callable[[str, list[str]], object]
 
-
-def is_function(source: object) -> bool:
-    """Says whether the source is a `module:name`. A file or folder of that name comes first."""
-    return user_code.is_function_name(source) and not Path(str(source)).exists()
+ORACLE = "lab:oracle"
+"""The name of the built-in tasks' oracle as a scorer. It scores each step 1 or 0."""
 
 
-def function_name(source: str, kind: Kind) -> str:
-    """Returns the `module:name` that can be imported for a source which `is_function`."""
-    return f"mshep_rl.lab.scorers:{kind}" if source == ORACLE else source
-
-
-def score_kind(source: ScorerSource, weights: str | None = None) -> Literal["probabilities", "log_ratios"] | None:
-    """Returns what a PRM's scores are. It is None for a user's function, which may return any numbers."""
-    card = describe_scorer(source, weights=weights)
-    if card.is_implicit:
-        return "log_ratios"
-    return "probabilities" if isinstance(card, Card) or card is _OF_THE_ORACLE["prm"] else None
-
-
-def describe_scorer(source: ScorerSource, kind: Kind | None = None, weights: str | None = None) -> Description:
-    """Returns what can be known of a scorer without loading it. A function is a PRM, unless `kind` says otherwise."""
-    if isinstance(source, str | Path) and not is_url(source) and not is_function(source):
-        card: Description = load_card(source, weights)
-    elif weights:
-        raise ConfigError(f"--weights is for a released model, and {_name(source)} is not one")
-    elif isinstance(source, LoadedScorer):
-        card = source.card
-    elif is_url(source):
-        card = served_card(str(source))
-    elif source == ORACLE:
-        card = _OF_THE_ORACLE[kind or "prm"]
-    else:
-        check_scorer(_name(source), user_code.find(source) if isinstance(source, str) else source)
-        card = Description(kind=kind or "prm")
-    card.check(_name(source), kind or card.kind)
-    return card
-
-
-def check_files(card: Card) -> None:
-    """Refuses a reward model whose weights are not whole, or whose tokenizer writes other ids than its card."""
-    load_config(str(card.weights))
-    check_weights(str(card.weights))
-    if card.layout:
-        LayoutEncoder(card.layout, load_tokenizer(str(card.weights)))
+class _OracleDescription(Description):
+    @property
+    def score_kind(self) -> ScoreKind:
+        return "probabilities"
 
 
 def load_scorer(
@@ -76,7 +35,14 @@ def load_scorer(
 ) -> LoadedScorer:
     """Returns a scorer whose `score([(problem, steps), ...])` gives one list of scores for each item.
 
-    The last four arguments apply to a reward model that is loaded into this process.
+    Args:
+        source: A reward model's folder, name or YAML file; a server's URL; a `module:name`; a function
+            `score(problem, steps)`; or an object with a method `score(items)`.
+        kind: `prm` or `orm`. A model of the other kind is refused. A function is a PRM by default.
+        weights: A folder or a hub name that takes the place of a released model's own weights.
+        batch_tokens: The most padded tokens in one forward pass of a model in this process.
+        device: Where such a model runs. The default is the GPU, if there is one.
+        cpu_dtype: What such a model computes in on a CPU. The default is float32.
 
     >>> load_scorer(lambda problem, steps: [-len(step) for step in steps]).score([("1 + 2?", ["It is", "3"])])
     [[-5.0, -1.0]]
@@ -96,6 +62,51 @@ def load_scorer(
         name = function_name(source, card.kind)
         return FunctionScorer(name, user_code.find(name), card)
     return FunctionScorer(_name(source), source, card)
+
+
+def describe_scorer(source: ScorerSource, kind: Kind | None = None, weights: str | None = None) -> Description:
+    """Returns what can be known of a scorer without loading it. A function is a PRM, unless `kind` says otherwise."""
+    card: Description
+    if isinstance(source, str | Path) and not is_url(source) and not is_function(source):
+        card = load_card(source, weights)
+    elif weights:
+        raise ConfigError(f"--weights is for a released model, and {_name(source)} is not one")
+    elif isinstance(source, LoadedScorer):
+        card = source.card
+    elif is_url(source):
+        card = served_card(str(source))
+    elif source == ORACLE:
+        card = _OracleDescription(kind=kind or "prm", step_rule="line")
+    else:
+        scorer = user_code.find(source) if isinstance(source, str) else source
+        check_user_scorer(_name(source), scorer)
+        card = Description(kind=kind or "prm")
+    card.check(_name(source), kind or card.kind)
+    return card
+
+
+def score_kind(source: ScorerSource, weights: str | None = None) -> ScoreKind | None:
+    """Returns what a PRM's scores are. It is None for a user's function, which may return any numbers."""
+    return describe_scorer(source, weights=weights).score_kind
+
+
+def check_files(card: Card) -> None:
+    """Refuses a reward model whose weights are not whole, or whose tokenizer writes other ids than its card."""
+    weights = str(card.weights)
+    load_config(weights)
+    check_weights(weights)
+    if card.layout:
+        LayoutEncoder(card.layout, load_tokenizer(weights))
+
+
+def is_function(source: object) -> bool:
+    """Says whether the source is a `module:name`. A file or folder of that name comes first."""
+    return user_code.is_function_name(source) and not Path(str(source)).exists()
+
+
+def function_name(source: str, kind: Kind) -> str:
+    """Returns the `module:name` that can be imported for a source which `is_function`."""
+    return f"mshep_rl.lab.scorers:{kind}" if source == ORACLE else source
 
 
 def _name(source: object) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,29 +11,36 @@ from mshep_rl.errors import RewardError
 from mshep_rl.models import CpuDtype, context_length, load_model
 from mshep_rl.models.packing import LONGEST_ROW, can_pack
 from mshep_rl.runtime import progress
-from mshep_rl.scoring import beta, implicit, released_heads
 from mshep_rl.scoring.card import Card, load_card
 from mshep_rl.scoring.encoding import Encoded, Encoder
-from mshep_rl.scoring.heads import collate, label_logits
-from mshep_rl.scoring.layout import LayoutEncoder
-from mshep_rl.scoring.likelihood import likelihood_logits, step_tokens
+from mshep_rl.scoring.forward import collate
+from mshep_rl.scoring.readouts.interface import Readout
+from mshep_rl.scoring.released.heads import HEADS, Head
+from mshep_rl.scoring.released.layout import LayoutEncoder
 from mshep_rl.scoring.scorer import Item, LoadedScorer, TooLong
 
 logger = logging.getLogger(__name__)
 
-CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 2048, 16384
-_CHARACTERS_A_TOKEN = 64
-"""Far above any real text's. Past it, a solution is refused without the cost of tokenizing it."""
+CPU_BATCH_TOKENS = 2048
+GPU_BATCH_TOKENS = 16384
+_MOST_CHARACTERS_A_TOKEN = 64
+"""A bound far above any real text's. Past it, a solution is refused without the cost of tokenizing it."""
 _OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
 
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """torch has an error class only for its own allocator. The CPU, CUDA and cuBLAS each say it in their own words."""
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY)
+RowResult = list[float] | RewardError
+"""A solution's scores, or the reason why it has none."""
 
 
 class RewardModel(LoadedScorer):
+    """A reward model that is loaded into this process. `model` is its folder, its name, its YAML file or its card."""
+
     card: Card
+    batch_tokens: int
+    """The most padded tokens in one forward pass. It falls when memory runs out."""
+    batches: int
+    """The number of forward passes so far."""
+    _encoder: Encoder | LayoutEncoder
+    _readout: Readout | Head
 
     def __init__(
         self,
@@ -41,33 +49,66 @@ class RewardModel(LoadedScorer):
         device: str | None = None,
         cpu_dtype: CpuDtype | None = None,
     ) -> None:
-        """`model` is a folder, a name or a YAML file; or its card."""
-        self.card = card = model if isinstance(model, Card) else load_card(model)
-        self._head = card.layout.head if card.layout else "tokens"
-        self._model, self.tokenizer = load_model(
-            str(card.weights), kind=released_heads.MODELS.get(self._head), device=device, cpu_dtype=cpu_dtype
-        )
-        if card.is_implicit:
-            self._reference, _ = load_model(_reference_of(str(card.weights)), device=device, cpu_dtype=cpu_dtype)
-        self._concentration = None
-        if card.encoding and card.encoding.caution is not None:
-            self._concentration = beta.load_concentration(self._model, str(card.weights))
-        self._encoder: Encoder | LayoutEncoder
-        if card.layout:
-            self._encoder = LayoutEncoder(card.layout, self.tokenizer)
-        elif card.encoding:
-            self._encoder = Encoder(card.encoding, self.tokenizer)
+        self.card = model if isinstance(model, Card) else load_card(model)
+        weights = str(self.card.weights)
+        load = partial(load_model, device=device, cpu_dtype=cpu_dtype)
+        if self.card.encoding:
+            self._model, self.tokenizer = load(weights)
+            self._encoder = Encoder(self.card.encoding, self.tokenizer)
+            self._readout = self.card.encoding.new_readout()
+            self._readout.load(self._model, weights, lambda folder: load(folder)[0])
+            self._packs = can_pack(self._model)
+        else:
+            assert self.card.layout
+            self._readout = HEADS[self.card.layout.head]
+            self._model, self.tokenizer = load(weights, kind=self._readout.model_class)
+            self._encoder = LayoutEncoder(self.card.layout, self.tokenizer)
+            self._packs = self._readout.model_class is None and can_pack(self._model)
         self.context_length = context_length(self._model.config)
         self.batch_tokens = batch_tokens or (CPU_BATCH_TOKENS if self._model.device.type == "cpu" else GPU_BATCH_TOKENS)
-        """Padded tokens in one forward pass. It falls when memory runs out."""
         self.batches = 0
-        self._packs = self._head == "tokens" and can_pack(self._model)
 
-    def score(
-        self, items: Sequence[tuple[str, Sequence[str]]], advance: Callable[[int], None] | None = None
-    ) -> list[list[float]]:
-        """For each (problem, steps): a score a step from a PRM, or one score from an ORM."""
-        return self._in_order([self.encode(*item) for item in items], advance)
+    def score(self, items: Sequence[Item], advance: Callable[[int], None] | None = None) -> list[list[float]]:
+        """Returns the scores of each (problem, steps). `advance` is told how many solutions each batch has scored."""
+        return self._score_in_order([self.encode(*item) for item in items], advance)
+
+    def encode(self, problem: str, steps: Sequence[str]) -> Encoded:
+        """Returns the solution's ids and the positions of its scores. Raises `TooLong` past the model's context."""
+        characters = sum(len(text.strip()) for text in (problem, *steps))
+        if len(steps) > self.context_length:
+            raise self._too_long(problem, f"{len(steps)} steps")
+        if characters > _MOST_CHARACTERS_A_TOKEN * self.context_length:
+            raise self._too_long(problem, f"{characters} characters")
+        if self.card.kind == "prm":
+            row = self._encoder(problem, steps)
+        else:
+            whole = self._encoder(problem, steps or [""])
+            row = Encoded(whole.ids, whole.positions[-1:])
+        if len(row.ids) > self.context_length:
+            raise self._too_long(problem, f"{len(row.ids)} tokens")
+        return row
+
+    def run(self, rows: Sequence[Encoded]) -> Iterator[dict[int, RowResult]]:
+        """Scores similar rows together, and yields each batch's results by the rows' indices. A row fails alone."""
+        yield {index: [] for index, row in enumerate(rows) if not row.positions}
+        waiting = [index for index, row in enumerate(rows) if row.positions]
+        packed = self._packs and all(len(row.ids) <= LONGEST_ROW for row in rows)
+        if packed:  # Rows that start alike share the work, and padding costs nothing.
+            waiting.sort(key=lambda index: list(rows[index].ids))
+        else:
+            waiting.sort(key=lambda index: -len(rows[index].ids))
+        while waiting:
+            lengths = (len(rows[index].ids) for index in waiting)
+            batch = waiting[: self._batch_size(lengths, packed)]
+            width = max(len(rows[index].ids) for index in batch)
+            results = self._forward([rows[index] for index in batch])
+            if results is None and len(batch) > 1:
+                self._shrink_batches(len(batch) * width // 2)
+                continue
+            if results is None:
+                results = [RewardError(f"the reward model ran out of memory on one solution of {width} tokens")]
+            del waiting[: len(batch)]
+            yield dict(zip(batch, results, strict=True))
 
     def _score_distinct(self, items: Sequence[Item], what: str | None, skip_too_long: bool) -> dict[Item, list[float]]:
         rows = {}
@@ -77,58 +118,10 @@ class RewardModel(LoadedScorer):
             except TooLong:
                 if not skip_too_long:
                     raise
-        found = self._in_order(list(rows.values()), progress.counter(what, len(rows)) if what else None)
-        return dict(zip(rows, found, strict=True))
+        advance = progress.counter(what, len(rows)) if what else None
+        return dict(zip(rows, self._score_in_order(list(rows.values()), advance), strict=True))
 
-    def encode(self, problem: str, steps: Sequence[str]) -> Encoded:
-        size, unit = sum(len(text.strip()) for text in (problem, *steps)), "characters"
-        if len(steps) > self.context_length:
-            size, unit = len(steps), "steps"
-        elif size <= _CHARACTERS_A_TOKEN * self.context_length:
-            row = self._encoder(problem, steps if self.card.kind == "prm" else steps or [""])
-            if len(row.ids) <= self.context_length:
-                return row if self.card.kind == "prm" else Encoded(row.ids, row.positions[-1:])
-            size, unit = len(row.ids), "tokens"
-        raise TooLong(
-            f"a solution to {problem[:60]!r} takes {size} {unit}, "
-            f"past the reward model's limit of {self.context_length} tokens. A task may set past_context: window"
-        )
-
-    def run(self, rows: Sequence[Encoded]) -> Iterator[dict[int, list[float] | RewardError]]:
-        """Scores like rows together. Yields each batch's results by index; a failed row fails alone."""
-        yield {index: [] for index, row in enumerate(rows) if not row.positions}
-        waiting = [index for index, row in enumerate(rows) if row.positions]
-        packed = self._packs and all(len(row.ids) <= LONGEST_ROW for row in rows)
-        if packed:  # Rows that start alike share the work, and padding costs nothing.
-            waiting.sort(key=lambda index: list(rows[index].ids))
-        else:
-            waiting.sort(key=lambda index: -len(rows[index].ids))
-        while waiting:
-            batch = waiting[: self._batch_size((len(rows[index].ids) for index in waiting), packed)]
-            width = max(len(rows[index].ids) for index in batch)
-            if (scores := self._forward([rows[index] for index in batch])) is None and len(batch) > 1:
-                self.batch_tokens = len(batch) * width // 2
-                logger.warning(
-                    "The reward model ran out of memory, so its batches fall to %d tokens.", self.batch_tokens
-                )
-                torch.cuda.empty_cache()
-                continue
-            del waiting[: len(batch)]
-            failure = RewardError(f"the reward model ran out of memory on one solution of {width} tokens")
-            yield dict(zip(batch, scores or [failure], strict=True))
-
-    def _batch_size(self, lengths: Iterable[int], packed: bool) -> int:
-        """Returns how many of the next rows, which have these lengths, go into one forward pass."""
-        count = width = 0
-        for length in lengths:
-            width = max(width, length)
-            too_much_padding = not packed and 4 * length < 3 * width - 32
-            if count and ((count + 1) * width > self.batch_tokens or too_much_padding):
-                break
-            count += 1
-        return count
-
-    def _in_order(self, rows: Sequence[Encoded], advance: Callable[[int], None] | None) -> list[list[float]]:
+    def _score_in_order(self, rows: Sequence[Encoded], advance: Callable[[int], None] | None) -> list[list[float]]:
         scores: dict[int, list[float]] = {}
         for results in self.run(rows):
             for index, result in results.items():
@@ -139,46 +132,45 @@ class RewardModel(LoadedScorer):
                 advance(len(results))
         return [scores[index] for index in range(len(rows))]
 
+    def _batch_size(self, lengths: Iterable[int], packed: bool) -> int:
+        """Returns how many of the next rows, which have these lengths, go into one forward pass."""
+        count = width = 0
+        for length in lengths:
+            width = max(width, length)
+            too_many_tokens = (count + 1) * width > self.batch_tokens
+            too_much_padding = not packed and 4 * length < 3 * width - 32
+            if count and (too_many_tokens or too_much_padding):
+                break
+            count += 1
+        return count
+
+    def _shrink_batches(self, tokens: int) -> None:
+        self.batch_tokens = tokens
+        logger.warning("The reward model ran out of memory, so its batches fall to %d tokens.", tokens)
+        torch.cuda.empty_cache()
+
     @torch.inference_mode()
-    def _forward(self, rows: Sequence[Encoded]) -> list[list[float] | RewardError] | None:
-        """None if memory ran out."""
+    def _forward(self, rows: Sequence[Encoded]) -> list[RowResult] | None:
+        """Returns the results of one forward pass, or None if memory ran out."""
         try:
-            scores = self._scores(rows)
+            batch = collate(rows, self._encoder.label_ids, self._model.device)
+            scores = self._readout.scores(self._model, batch).cpu()
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
                 return None
             raise
         self.batches += 1
         diverged = RewardError("the reward model gave NaN or infinity: its weights have diverged")
-        return [
-            diverged if row.isnan().any() else row.tolist() for row in scores.split([len(r.positions) for r in rows])
-        ]
+        by_row = scores.split([len(row.positions) for row in rows])
+        return [own.tolist() if own.isfinite().all() else diverged for own in by_row]
 
-    def _scores(self, rows: Sequence[Encoded]) -> torch.Tensor:
-        """Returns the score of every step of the rows (S,), or NaN where the model's output is not finite."""
-        encoding, device = self.card.encoding, self._model.device
-        input_ids, places = (tensor.to(device) for tensor in collate(rows).values())
-        if encoding and encoding.readout == "implicit":
-            tokens = step_tokens(rows).to(device)
-            ratios = implicit.step_scores(self._model, self._reference, encoding.beta, input_ids, tokens).cpu()
-            return ratios.where(ratios.isfinite(), torch.nan)
-        if encoding and encoding.readout == "likelihood":
-            logits = likelihood_logits(self._model, input_ids, step_tokens(rows).to(device)).cpu()
-        elif ids := self._encoder.label_ids:
-            head = self._model.get_output_embeddings()
-            logits = label_logits(self._model, head, input_ids, places, ids, self._concentration).cpu()
-        else:
-            logits = released_heads.head_logits(self._head, self._model, input_ids, places).cpu()
-        if encoding and encoding.caution is not None:
-            return beta.cautious_scores(logits, encoding.caution).where(logits.isfinite().all(-1), torch.nan)
-        chances = logits.double().softmax(-1)  # In single precision, the best scores would all tie at 1.
-        neutral_counts = encoding and encoding.neutral and encoding.neutral_is_good
-        return (1 - chances[:, 1] if neutral_counts else chances[:, 0]).where(logits.isfinite().all(-1), torch.nan)
+    def _too_long(self, problem: str, size: str) -> TooLong:
+        return TooLong(
+            f"a solution to {problem[:60]!r} takes {size}, "
+            f"past the reward model's limit of {self.context_length} tokens. A task may set past_context: window"
+        )
 
 
-def _reference_of(weights: str) -> Path:
-    if not Path(weights).is_dir():
-        from huggingface_hub import snapshot_download
-
-        weights = snapshot_download(weights, allow_patterns=f"{implicit.REFERENCE_FOLDER}/*")
-    return Path(weights) / implicit.REFERENCE_FOLDER
+def is_out_of_memory(error: BaseException) -> bool:
+    """Says whether memory ran out. torch has an error class for that only in its own allocator, not for the others."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY)

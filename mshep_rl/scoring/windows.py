@@ -12,59 +12,69 @@ _SHRINK = 0.85
 """What is too long is tried again at this share of its length. A try that fails costs no forward pass."""
 
 
+def for_task(scorer: LoadedScorer, task: Task | None) -> LoadedScorer:
+    """Returns the scorer with the task's rule for what lies past its context."""
+    return WindowedScorer(scorer) if task and task.past_context == "window" else scorer
+
+
 class WindowScores(list[float]):
     """Scores for which the model did not see the whole solution at once."""
 
 
-def for_task(scorer: LoadedScorer, task: Task | None) -> LoadedScorer:
-    """Returns the scorer with the task's rule for what lies past its context."""
-    return InWindows(scorer) if task and task.past_context == "window" else scorer
-
-
-class InWindows(LoadedScorer):
-    """A solution that fits gets the scores that it always would."""
+class WindowedScorer(LoadedScorer):
+    """A scorer that takes solutions of any length. One that fits the context gets the scores that it always would."""
 
     def __init__(self, scorer: LoadedScorer) -> None:
-        self._scorer, self.card = scorer, scorer.card
-        self._scored = self._past_context = 0
+        self.card = scorer.card
+        self._scorer = scorer
+        self._scored = 0
+        self._windowed = 0
 
     def score(self, items: Sequence[Item]) -> list[list[float]]:
-        rows = self._by_halves(items)
+        rows = self._score_by_halves(items)
         self._scored += len(rows)
-        self._past_context += sum(isinstance(row, WindowScores) for row in rows)
+        self._windowed += sum(isinstance(row, WindowScores) for row in rows)
         return rows
 
     def close(self) -> None:
-        if self._past_context:
+        if self._windowed:
             logger.warning(
                 "%d of %d solutions passed the %s's context, and were scored in windows.",
-                *(self._past_context, self._scored, self.card.kind.upper()),
+                self._windowed,
+                self._scored,
+                self.card.kind.upper(),
             )
         self._scorer.close()
 
-    def _by_halves(self, items: Sequence[Item]) -> list[list[float]]:
+    def _score_by_halves(self, items: Sequence[Item]) -> list[list[float]]:
+        """Splits a batch that is refused until each solution that is too long stands alone."""
         try:
             return self._scorer.score(items)
         except TooLong:
             if len(items) > 1:
-                return self._by_halves(items[: len(items) // 2]) + self._by_halves(items[len(items) // 2 :])
+                middle = len(items) // 2
+                return self._score_by_halves(items[:middle]) + self._score_by_halves(items[middle:])
         problem, steps = items[0]
-        return [WindowScores(self._each_step(problem, steps) if self.card.kind == "prm" else self._end(problem, steps))]
+        if self.card.kind == "prm":
+            return [WindowScores(self._score_each_step(problem, steps))]
+        return [WindowScores(self._score_end(problem, steps))]
 
-    def _each_step(self, problem: str, steps: Sequence[str]) -> list[float]:
-        """Each window is as long as fits. The next starts in its middle, and scores only the steps that are new."""
+    def _score_each_step(self, problem: str, steps: Sequence[str]) -> list[float]:
+        """Scores windows that are as long as fit. Each starts in the middle of the last, and adds its new steps."""
         scores: list[float] = []
         start = 0
-        while (done := len(scores)) < len(steps):
-            if window := self._longest(problem, steps[start:], at_least=done - start + 1):
-                scores += window[done - start :]
-            elif start == done:
-                scores += self._end(problem, steps[start : start + 1])
+        while len(scores) < len(steps):
+            overlap = len(scores) - start
+            window = self._score_longest_start(problem, steps[start:], at_least=overlap + 1)
+            if window:
+                scores += window[overlap:]
+            elif overlap == 0:  # The next step alone is too long.
+                scores += self._score_end(problem, steps[start : start + 1])
             start = (start + len(scores) + 1) // 2
         return scores
 
-    def _longest(self, problem: str, steps: Sequence[str], at_least: int) -> list[float] | None:
-        """Returns the scores of as many of the first steps as fit. None if that is fewer than `at_least`."""
+    def _score_longest_start(self, problem: str, steps: Sequence[str], at_least: int) -> list[float] | None:
+        """Returns the scores of as many of the first steps as fit, or None if that is fewer than `at_least`."""
         count = len(steps)
         while True:
             try:
@@ -74,15 +84,20 @@ class InWindows(LoadedScorer):
                     return None
                 count = max(int(count * _SHRINK), at_least)
 
-    def _end(self, problem: str, steps: Sequence[str]) -> list[float]:
+    def _score_end(self, problem: str, steps: Sequence[str]) -> list[float]:
         """Returns the one score of the solution's end: of its last steps, or if need be of its last characters."""
         while True:
             try:
                 return self._scorer.score([(problem, steps)])[0]
             except TooLong:
+                text = "".join(steps).strip()
                 if len(steps) > 1:
                     steps = steps[-int(len(steps) * _SHRINK) :]
-                elif steps and len(text := steps[0].strip()) > 1:
+                elif len(text) > 1:
                     steps = [text[-int(len(text) * _SHRINK) :]]
                 else:  # The problem alone is too long.
                     raise
+
+
+# FORWARDS
+InWindows = WindowedScorer

@@ -1,11 +1,10 @@
-"""Where an unfinished training keeps its state, so that the same command takes it up."""
+"""The checkpoints of an unfinished training, from which the same command resumes it."""
 
 import json
 import shutil
 from pathlib import Path
-from typing import Any
 
-from mshep_rl.config import changes
+from mshep_rl.config import RawConfig, changes
 from mshep_rl.config.upgrade import upgrade
 from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError
@@ -13,13 +12,16 @@ from mshep_rl.scoring.card import CARD_FILE
 
 FOLDER = ".checkpoints"
 _WHOLE = "whole"
+"""The file that marks a checkpoint which every rank has finished writing."""
 
 
 class Checkpoints:
-    def __init__(self, out: Path, identity: dict[str, Any]) -> None:
-        """Refuses those of a training with another `identity`."""
+    """The checkpoints inside the folder `out`. Those of a training with another `identity` are refused."""
+
+    def __init__(self, out: Path, identity: RawConfig) -> None:
         self.folder = out / FOLDER
-        self._identity, self._file = json.loads(json.dumps(identity)), self.folder / "settings.json"
+        self._file = self.folder / "settings.json"
+        self._identity = json.loads(json.dumps(identity))  # Tuples become lists, as they are in the file.
         if not self.latest():
             return
         saved = upgrade(json.loads(self._file.read_bytes()), self._identity)
@@ -28,14 +30,15 @@ class Checkpoints:
             raise ConfigError(f"{out} was begun with other settings: {changed}. Delete it, or choose another --out")
 
     def latest(self) -> Path | None:
-        """A checkpoint that was being written when the run ended does not count."""
+        """Returns the newest checkpoint. One that was being written when the run ended does not count."""
         whole = [mark.parent for mark in self.folder.glob(f"checkpoint-*/{_WHOLE}")]
         return max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
 
     def keep_only(self, step: int) -> None:
-        """Call it once every rank has written its part."""
+        """Marks this step's checkpoint as whole, and deletes the others. Every rank must have written its part."""
         write_json(self._file, self._identity)
-        (newest := self.folder / f"checkpoint-{step}").joinpath(_WHOLE).touch()
+        newest = self.folder / f"checkpoint-{step}"
+        (newest / _WHOLE).touch()
         for older in set(self.folder.glob("checkpoint-*")) - {newest}:
             shutil.rmtree(older)
 

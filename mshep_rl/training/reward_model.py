@@ -1,158 +1,200 @@
-"""Trains a PRM or an ORM."""
+"""Trains a PRM or an ORM, and saves it as a reward model's folder. torch is loaded only once the input is checked."""
+
+from __future__ import annotations
 
 import gc
-import logging
+import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import nullcontext
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import torch
-from scipy.special import expit
-
-from mshep_rl.models import load_model
+from mshep_rl.config import RawConfig
+from mshep_rl.data import write_text
+from mshep_rl.models import Model, context_length, load_model
 from mshep_rl.records import Solution
-from mshep_rl.runtime.disk import naming_a_full_disk
-from mshep_rl.runtime.permissions import follow_umask
+from mshep_rl.runtime.files import follow_umask, locked, naming_a_full_disk
 from mshep_rl.runtime.processes import is_first_rank
-from mshep_rl.scoring import beta, implicit
-from mshep_rl.scoring.card import Card, Kind
+from mshep_rl.scoring.card import CARD_FILE, Card
 from mshep_rl.scoring.encoding import Encoder
-from mshep_rl.scoring.heads import collate, label_logits
-from mshep_rl.scoring.likelihood import likelihood_logits, step_tokens
-from mshep_rl.scoring.model import RewardModel
-from mshep_rl.shaping.pooling import solution_score
+from mshep_rl.scoring.forward import Batch, collate
+from mshep_rl.scoring.readouts.interface import Readout
 from mshep_rl.tasks import PLACEHOLDER, Task
-from mshep_rl.training import validation
-from mshep_rl.training.checkpoints import remove_checkpoints
-from mshep_rl.training.curriculum import curriculum
+from mshep_rl.training.checkpoints import check_new_or_unfinished, remove_checkpoints
 from mshep_rl.training.examples import Examples, shared_examples
-from mshep_rl.training.fit import Batch, fit, length_limit
-from mshep_rl.training.model_card import write_model_card
-from mshep_rl.training.preparation import Example, Preparation, Settings, targets_of
-from mshep_rl.training.settings import OrmTraining, PrmTraining
-from mshep_rl.training.targets import outcome
+from mshep_rl.training.preparation import Example, Preparation, curriculum
+from mshep_rl.training.reports import FitReport, RewardModelReport
+from mshep_rl.training.settings import OrmTraining, RewardTraining, reward_training
 from mshep_rl.training.zero import load_for_training, own_device
 
-logger = logging.getLogger(__name__)
-
-NEUTRAL = "="
-CAUTION = 0.5
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
-def reward_model_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """The paper's L_PRM and L_ORM: cross-entropy, summed over the supervised steps. Both are (S, labels)."""
-    return torch.nn.functional.cross_entropy(logits, targets, reduction="sum")
+def train_new_reward_model(
+    base: str | Path, solutions: Iterable[Solution], task: Task | None, kind: str, keys: RawConfig, seed: int, out: Path
+) -> RewardModelReport:
+    """Trains a reward model into a folder that the user names, as `mshep train-rm` and `mshep_rl.train_rm` do.
+
+    It validates `keys` as the settings for `kind`, and refuses an `out` that is in use or holds anything else.
+    """
+    settings = reward_training(kind, keys)
+    out = out.expanduser()
+    check_new_or_unfinished(out)
+    rows = iter(solutions)
+    first = list(islice(rows, 1))  # A wrong file is refused before the model loads.
+    with locked(out.resolve()) if is_first_rank() else nullcontext():
+        return train_reward_model(base, chain(first, rows), task, settings, seed, out)
 
 
 def train_reward_model(
     base: str | Path,
     solutions: Iterable[Solution],
     task: Task | None,
-    settings: Settings,
+    settings: RewardTraining,
     seed: int,
     out: Path,
     *,
     warn: bool = True,
-) -> dict[str, Any]:
+) -> RewardModelReport:
     """Starts from the language model `base`, and saves a reward model's folder in `out`. Interrupted, it resumes.
 
     Of several ranks on one machine, only the first reads `solutions`. With no `task`, their step rule is guessed.
     `warn` says whether a model that stays at chance is warned of.
     """
-    encoding = settings.encoding
-    if isinstance(settings, PrmTraining) and settings.labels == "three":
-        encoding = encoding.model_copy(update={"neutral": encoding.neutral or NEUTRAL})
+    from mshep_rl.training.validation import validate
+
+    def load_base() -> Model:
+        return load_model(base, device=own_device(), cpu_dtype=settings.cpu_dtype)[0]
+
+    encoding = settings.trained_encoding
     model, tokenizer = load_for_training(base, settings)
-    if isinstance(settings, PrmTraining) and settings.labels == "beta":
-        encoding = encoding.model_copy(update={"caution": CAUTION if encoding.caution is None else encoding.caution})
-        model.concentration = beta.Concentration(model)
-    prompt, encode = (task or Task()).render(PLACEHOLDER, tokenizer), Encoder(encoding, tokenizer)
-    reference = load_model(base, device=own_device(), cpu_dtype=settings.cpu_dtype)[0] if settings.is_implicit else None
-    prepared = Preparation(solutions, task, settings)
-    with shared_examples(partial(prepared.examples, encode, length_limit(model, settings))) as examples:
-        report: dict[str, Any] = _train(model, reference, encode, examples, settings, seed, out) | prepared.counts
-    del model
-    if is_first_rank():
-        assert prepared.task
-        kind: Kind = "prm" if isinstance(settings, PrmTraining) else "orm"
-        card = Card(kind=kind, encoding=encoding, step_rule=prepared.task.step_rule, prompt=prompt)
-        with naming_a_full_disk(out):
-            tokenizer.save_pretrained(out)
-            if reference:
-                for part in (reference, tokenizer):
-                    part.save_pretrained(out / implicit.REFERENCE_FOLDER)
-                follow_umask(out)
-            del reference
-            gc.collect()
-            saved = card.model_copy(update={"weights": str(out)})
-            report["validation"] = _validate(saved, prepared.held_out, prepared.task, settings, warn)
-            write_model_card(out, card, base, settings, report)
-            card.save(out)  # Last, since this is what makes the folder a reward model.
-        remove_checkpoints(out)
+    prompt = (task or Task()).render(PLACEHOLDER, tokenizer)
+    encoder = Encoder(encoding, tokenizer)
+    readout = encoding.new_readout()
+    readout.begin_training(model, load_base)
+
+    preparation = Preparation(solutions, task, settings)
+    limit = settings.length_limit(context_length(model.config))
+    with shared_examples(partial(preparation.examples, encoder, limit)) as examples:
+        fit_report = _fit(model, readout, encoder, examples, settings, seed, out)
+    report: RewardModelReport = {**fit_report, **preparation.counts, "validation": None}
+    if not is_first_rank():
+        return report
+
+    assert preparation.task
+    card = Card(kind=settings.kind, encoding=encoding, step_rule=preparation.task.step_rule, prompt=prompt)
+    with naming_a_full_disk(out):
+        tokenizer.save_pretrained(out)
+        readout.save(out, tokenizer)
+        follow_umask(out)
+        del model, readout  # Validation loads the saved weights, and needs this memory.
+        gc.collect()
+        saved = card.model_copy(update={"weights": str(out)})
+        report["validation"] = validate(saved, preparation.held_out, preparation.task, settings, warn=warn)
+        write_text(out / "README.md", [_readme(card, base, settings, report)])
+        card.save(out)  # This comes last, since it is what makes the folder a reward model.
+    remove_checkpoints(out)
     return report
 
 
-def _train(
-    model: Any, reference: Any, encode: Encoder, examples: Examples[Example], settings: Settings, seed: int, out: Path
-) -> dict[str, Any]:
-    lengths, steps, by_problem = [], 0, defaultdict(list)
+class _TrainingBatch(Batch):
+    targets: Tensor
+
+
+def collate_examples(examples: list[Example], label_ids: list[int]) -> _TrainingBatch:
+    """Returns the examples as one batch, with a row of `targets` for each step."""
+    import torch
+
+    batch = collate([example.encoded for example in examples], label_ids)
+    targets = [target for example in examples for target in example.targets]
+    return {**batch, "targets": torch.tensor(targets)}
+
+
+def _fit(
+    model: Model,
+    readout: Readout,
+    encoder: Encoder,
+    examples: Examples[Example],
+    settings: RewardTraining,
+    seed: int,
+    out: Path,
+) -> FitReport:
+    from mshep_rl.training.fit import fit
+
+    lengths = []
+    steps = 0
+    by_problem = defaultdict(list)
     for index, example in enumerate(examples):
         lengths.append(len(example.encoded.ids))
         steps += len(example.targets)
         by_problem[example.problem].append(index)
-    head, usual_steps = model.get_output_embeddings(), steps / max(len(examples), 1)
-    concentration = getattr(model, "concentration", None)
+    steps_an_example = steps / max(len(examples), 1)
 
-    def loss(wrapped: Any, batch: Batch) -> torch.Tensor:
-        if settings.is_implicit:
-            factor = settings.encoding.beta
-            scores = implicit.step_scores(wrapped, reference, factor, batch["input_ids"], batch["step_tokens"])
-            return implicit.loss(scores, batch["places"][0], batch["targets"][:, 0])
-        if settings.encoding.readout == "likelihood":
-            logits = likelihood_logits(wrapped, batch["input_ids"], batch["step_tokens"])
-        else:
-            logits = label_logits(wrapped, head, batch["input_ids"], batch["places"], encode.label_ids, concentration)
-        summed = (reward_model_loss if concentration is None else beta.loss)(logits, batch["targets"].float())
-        # A constant divisor gives every step one weight, however the batch is split among passes and ranks.
-        return summed / (len(batch["input_ids"]) * usual_steps)
+    def loss(wrapped: Model, batch: _TrainingBatch) -> Tensor:
+        usual_steps = len(batch["input_ids"]) * steps_an_example
+        return readout.loss(wrapped, batch, batch["targets"].float(), usual_steps)
 
-    order, share = None, settings.curriculum_share if isinstance(settings, OrmTraining) else 0.0
-    if share or settings.by_problem:
-        order = partial(curriculum, list(by_problem.values()), lengths.__getitem__, share, seed)
-        if share and not settings.steps:  # The short problems come before the epochs, and take nothing from them.
-            settings = settings.model_copy(update={"epochs": (settings.epochs or 1) / (1 - share)})
-    return fit(model, examples, collate_examples, loss, settings, seed, out, order)
+    order = None
+    short_share = settings.curriculum_share if isinstance(settings, OrmTraining) else 0.0
+    if short_share or settings.by_problem:
+        order = partial(curriculum, list(by_problem.values()), lengths.__getitem__, short_share, seed)
+    if short_share and not settings.steps:  # The short problems come before the epochs, and take nothing from them.
+        settings = settings.model_copy(update={"epochs": (settings.epochs or 1) / (1 - short_share)})
+    collate_batch = partial(collate_examples, label_ids=encoder.label_ids)
+    return fit(model, examples, collate_batch, loss, settings, seed, out, order)
 
 
-def collate_examples(examples: list[Example]) -> Batch:
-    targets = torch.tensor([target for row in examples for target in row.targets])
-    rows = [row.encoded for row in examples]
-    batch = collate(rows) | {"targets": targets}
-    if rows[0].starts:  # The readout `labels` records none.
-        batch["step_tokens"] = step_tokens(rows)
-    return batch
+_README = """\
+---
+library_name: transformers
+tags: [mshep-rl, {kind}, reward-model]
+---
+
+# {title} reward model
+
+Trained with mshep-rl, by the method of [Math-Shepherd](https://arxiv.org/abs/2312.08935), from `{base}`.
+{meaning}
+
+```bash
+mshep score FOLDER solutions.jsonl --out scored.jsonl
+mshep serve FOLDER --port 8000
+```
+
+It loads with `AutoModelForCausalLM`. Its input is BOS (if the tokenizer has one), the problem, `after_problem`, then
+each stripped step with its `tag`, joined by `separator`. Encode each piece alone.
+{readout} `{card_file}` holds:
+
+```json
+{card}
+```
+
+## Training and validation
+
+```json
+{report}
+```
+"""
+_MEANINGS = {
+    "prm": "It scores each step. With Monte-Carlo labels, a score estimates whether the solution so far can still "
+    "reach the right answer, not whether the step is logically right.",
+    "orm": "It scores a whole solution, at its last tag, by how likely its final answer is to be right.",
+}
 
 
-def _validate(
-    card: Card, solutions: Sequence[Solution], task: Task, settings: Settings, warn: bool
-) -> dict[str, Any] | None:
-    """With the weights as they were saved, on the steps that training would have supervised."""
-    pairs, candidates = [], []
-    if solutions:
-        model = RewardModel(card, cpu_dtype=settings.cpu_dtype)
-        solutions = model.score_solutions(solutions, "validation", skip_too_long=True)
-    for row in solutions:
-        if card.is_implicit and row.step_scores:
-            row = row.model_copy(update={"score": float(expit(sum(row.step_scores)))})
-        if not settings.needs_step_labels and row.score is not None:
-            pairs += [(row.score, bool(row.correct))] * row.copies
-            candidates.append((row, row.score))
-        elif settings.needs_step_labels and row.step_scores and row.labels:
-            pairs += [(row.step_scores[step], row.labels[step]) for step in targets_of(row, settings)] * row.copies
-            graded = row.model_copy(update={"correct": outcome(row, task)})
-            candidates.append((graded, solution_score(row.step_scores, card.pooling)))
-    if not pairs:
-        logger.info("No problem was held out, so there are no validation figures.")
-    return validation.report(pairs, candidates, warn) if pairs else None
+def _readme(card: Card, base: str | Path, settings: RewardTraining, report: RewardModelReport) -> str:
+    """Returns the README.md of the model's folder, in the form of a model card on the hub."""
+    readout = settings.trained_encoding.new_readout()
+    return _README.format(
+        kind=card.kind,
+        title="Process" if card.kind == "prm" else "Outcome",
+        base=Path(base).name if Path(base).is_dir() else base,
+        meaning=readout.meaning or _MEANINGS[card.kind],
+        readout=readout.description,
+        card_file=CARD_FILE,
+        card=card.model_dump_json(indent=2, exclude_none=True),
+        report=json.dumps({"settings": settings.model_dump(exclude={"encoding"}), **report}, indent=2),
+    )

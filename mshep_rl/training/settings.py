@@ -1,20 +1,30 @@
 """The settings of each kind of training."""
 
-from typing import Annotated, Any, Literal
+import math
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from mshep_rl.config import Config, Count
+from mshep_rl import config
+from mshep_rl.config import Config, Count, RawConfig
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import CpuDtype
 from mshep_rl.records import Pooling
+from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.encoding import Encoding
+from mshep_rl.scoring.readouts import LABEL_KINDS, READOUTS, LabelKindName
+from mshep_rl.scoring.readouts.interface import HARD_LABELS, LabelKind
+from mshep_rl.shaping.settings import ScoreKind
 
-Beta = Annotated[float, Field(ge=0, lt=1)]
+_AdamBeta = Annotated[float, Field(ge=0, lt=1)]
+
+OUTCOME_READOUTS = [readout.name for readout in READOUTS if readout.name and readout.learns_from_outcomes]
+TRAINED_KINDS = ["prm", "orm", *OUTCOME_READOUTS]
+"""What `train-rm` can make. A readout's name is short for a PRM with that readout."""
 
 
 class Training(Config):
-    """AdamW, with a linear warm-up, a constant stretch and a linear decay to 0."""
+    """Training uses AdamW, with a linear warm-up, a constant stretch and a linear decay to 0."""
 
     lr: PositiveFloat = 1e-6
     """The peak learning rate."""
@@ -30,7 +40,7 @@ class Training(Config):
     """Steps over which the learning rate rises to its peak."""
     decay_share: float = Field(0.3, ge=0, le=1)
     """The last share of the steps, over which the learning rate falls to 0."""
-    betas: tuple[Beta, Beta] = (0.9, 0.98)
+    betas: tuple[_AdamBeta, _AdamBeta] = (0.9, 0.98)
     """AdamW's betas."""
     weight_decay: NonNegativeFloat = 0.01
     """AdamW's weight decay."""
@@ -41,14 +51,14 @@ class Training(Config):
     lora_rank: NonNegativeInt = 0
     """Above 0, only LoRA adapters on the linear layers are trained. They are merged into the saved weights."""
     gradient_checkpointing: bool = False
-    """Recompute activations in the backward pass, to save memory."""
+    """Whether to recompute activations in the backward pass, to save memory."""
     checkpoint_steps: PositiveInt = 500
     """Steps between checkpoints. The same command resumes from the last one."""
     cpu_dtype: CpuDtype | None = None
     """What the forward pass computes in on a CPU. The weights stay in float32. None is the recipe's, or float32."""
 
     @model_validator(mode="after")
-    def _fit_together(self) -> "Training":
+    def _check_keys_agree(self) -> "Training":
         if self.epochs and self.steps:
             raise ValueError("epochs and steps are both set: make one of them null")
         if self.lora_rank and self.zero_stage == 3:
@@ -56,88 +66,146 @@ class Training(Config):
         return self
 
     @property
-    def identity(self) -> dict[str, Any]:
-        """What the trained weights depend on. The rest may change in mid-training."""
+    def identity(self) -> RawConfig:
+        """The settings that the trained weights depend on. The others may change in mid-training."""
         return self.model_dump(exclude={"checkpoint_steps", "gradient_checkpointing"})
 
+    def steps_for(self, examples: int) -> int:
+        """Returns the optimizer steps of a whole training on so many examples."""
+        steps_an_epoch = math.ceil(examples / self.batch_size)
+        return self.steps or math.ceil((self.epochs or 1) * steps_an_epoch)
+
+    def length_limit(self, context: int) -> int:
+        """Returns the most tokens in an example, for a model with this context."""
+        return min(self.max_length or context, context)
+
     def passes(self, ranks: int, section: str = "") -> tuple[int, int]:
-        """The examples in one forward pass, and the passes that each rank makes for one optimizer step."""
-        micro = self.micro_batch_size or max(self.batch_size // ranks, 1)
-        if rest := self.batch_size % (micro * ranks):
-            nearest = filter(None, (self.batch_size - rest, self.batch_size - rest + micro * ranks))
+        """Returns the examples in one forward pass, and the passes that each rank makes for one optimizer step.
+
+        It refuses a batch that does not divide into passes, and puts `section` before the key's name.
+        """
+        micro_batch = self.micro_batch_size or max(self.batch_size // ranks, 1)
+        over_all_ranks = micro_batch * ranks
+        passes, rest = divmod(self.batch_size, over_all_ranks)
+        if rest:
+            nearest = [str(count * over_all_ranks) for count in (passes, passes + 1) if count]
             raise ConfigError(
-                f"{section}batch_size={self.batch_size} must be a multiple of {ranks} ranks × {micro} a pass: "
-                f"use {' or '.join(map(str, nearest))}"
+                f"{section}batch_size={self.batch_size} must be a multiple of {ranks} ranks × {micro_batch} a pass: "
+                f"use {' or '.join(nearest)}"
             )
-        return micro, self.batch_size // (micro * ranks)
+        return micro_batch, passes
 
 
 class RewardTraining(Training):
+    """The settings that a PRM's and an ORM's training share."""
+
+    kind: ClassVar[Kind]
+
     encoding: Encoding = Encoding()
     """How the model reads a solution."""
     validation_share: float = Field(0.05, ge=0, lt=1)
     """The share of the problems that is held out for validation, up to 1,000 of them."""
     by_problem: bool = False
-    """Shuffle whole problems, so that a batch contrasts one problem's solutions. The paper does not."""
+    """Whether to shuffle whole problems, so that a batch contrasts one problem's solutions. The paper does not."""
+
+    @model_validator(mode="after")
+    def _check_encoding_suits_labels(self) -> "RewardTraining":
+        others = [kind for kind in LABEL_KINDS.values() if kind is not self.label_kind]
+        for other in others:
+            for key in other.encoding_defaults:
+                if getattr(self.encoding, key) is not None:
+                    raise ValueError(f"encoding.{key} is for a PRM with labels={other.name}")
+        readout = self.trained_encoding.new_readout()
+        if self.label_kind not in readout.label_kinds:
+            taken = " or ".join(kind.name for kind in readout.label_kinds)
+            raise ValueError(f"encoding.readout={readout.name} cannot take labels={self.label_kind.name}: use {taken}")
+        readout.check(self.kind)
+        return self
 
     @property
-    def is_implicit(self) -> bool:
-        return self.encoding.readout == "implicit"
+    def label_kind(self) -> LabelKind:
+        """The kind of label that it trains on. An outcome is a hard label."""
+        return HARD_LABELS
+
+    @property
+    def trained_encoding(self) -> Encoding:
+        """The encoding that the model is trained and saved with: `encoding`, with what its kind of label adds."""
+        defaults = self.label_kind.encoding_defaults
+        unset = {key: value for key, value in defaults.items() if getattr(self.encoding, key) is None}
+        encoding: Encoding = self.encoding.model_copy(update=unset)
+        return encoding
 
     @property
     def needs_step_labels(self) -> bool:
-        return isinstance(self, PrmTraining) and not self.is_implicit
+        """Whether it learns from step labels, and not from outcomes."""
+        return False
 
 
 class PrmTraining(RewardTraining):
-    labels: Literal["hard", "soft", "three", "beta"] = "hard"
+    """The settings of a PRM's training."""
+
+    kind: ClassVar[Kind] = "prm"
+
+    labels: LabelKindName = "hard"
     """Which labels to train on. `three` takes PRM800K's ratings, and `beta` the counts of hits and rollouts."""
     until_first_bad: bool = False
-    """Drop the steps after a solution's first bad one. The paper does not."""
+    """Whether to drop the steps after a solution's first bad one. The paper does not."""
     inferred: bool = True
-    """Whether to train on the labels that `fast` inferred. Without, those steps are read but have no loss."""
-
-    @property
-    def needs_counts(self) -> bool:
-        return self.labels == "beta"
-
-    @property
-    def pooling(self) -> Pooling:
-        return "sum" if self.is_implicit else self.encoding.pooling
-
-    @property
-    def score_kind(self) -> Literal["probabilities", "log_ratios"]:
-        return "log_ratios" if self.is_implicit else "probabilities"
+    """Whether to train on the labels that `fast` inferred. If not, those steps are read but have no loss."""
 
     @model_validator(mode="after")
-    def _the_encoding_fits_the_labels(self) -> "PrmTraining":
-        if self.encoding.neutral and self.labels != "three":
-            raise ValueError("encoding.neutral needs labels=three")
-        if self.encoding.readout == "likelihood" and self.labels == "three":
-            raise ValueError("encoding.readout=likelihood has two classes, so it cannot take labels=three")
-        if self.encoding.readout == "likelihood" and self.labels == "beta":
-            raise ValueError("labels=beta needs encoding.readout=labels")
+    def _check_pooled_steps_are_trained(self) -> "PrmTraining":
         if self.encoding.pooling in ("last", "mean") and self.until_first_bad:
             raise ValueError(
                 f"encoding.pooling={self.encoding.pooling} ranks by steps that until_first_bad leaves untrained"
             )
-        if self.encoding.caution is not None and self.labels != "beta":
-            raise ValueError("encoding.caution needs labels=beta")
-        if self.is_implicit and self.labels != "hard":
-            raise ValueError(f"encoding.readout=implicit learns from outcomes, so it cannot take labels={self.labels}")
         return self
+
+    @property
+    def label_kind(self) -> LabelKind:
+        return LABEL_KINDS[self.labels]
+
+    @property
+    def needs_step_labels(self) -> bool:
+        return not self.trained_encoding.new_readout().learns_from_outcomes
+
+    @property
+    def is_implicit(self) -> bool:  # TEMPORARY
+        return not self.needs_step_labels
+
+    @property
+    def needs_counts(self) -> bool:
+        """Whether it needs the hits and rollouts that only Monte-Carlo labelling records."""
+        return self.label_kind.needs_counts
+
+    @property
+    def pooling(self) -> Pooling:
+        """How the trained PRM's step scores rank solutions."""
+        return self.trained_encoding.new_readout().pooling
+
+    @property
+    def score_kind(self) -> ScoreKind:
+        """What the trained PRM's scores are."""
+        return self.trained_encoding.new_readout().score_kind
 
 
 class OrmTraining(RewardTraining):
-    every_step: bool = False
-    """Train on the outcome at the end of every step, not only the last. The paper does not."""
-    curriculum_share: float = Field(0.0, ge=0, lt=1)
-    """This first share of the steps sees only the shortest problems. The paper has no curriculum."""
+    """The settings of an ORM's training."""
 
-    @model_validator(mode="after")
-    def _reads_label_tokens(self) -> "OrmTraining":
-        if self.encoding.readout != "labels":
-            raise ValueError(f"encoding.readout={self.encoding.readout} scores steps, so it is for a PRM alone")
-        if self.encoding.caution is not None:
-            raise ValueError("encoding.caution is for a PRM with labels=beta")
-        return self
+    kind: ClassVar[Kind] = "orm"
+
+    every_step: bool = False
+    """Whether to train on the outcome at the end of every step, not only the last. The paper does not."""
+    curriculum_share: float = Field(0.0, ge=0, lt=1)
+    """The first share of the steps, which sees only the shortest problems. The paper has no curriculum."""
+
+
+def reward_training(kind: str, keys: RawConfig) -> PrmTraining | OrmTraining:
+    """Returns the validated settings for one of `TRAINED_KINDS`."""
+    if kind not in TRAINED_KINDS:
+        raise ConfigError(f"kind is {kind!r}: use {' or '.join(TRAINED_KINDS)}")
+    if kind == "orm":
+        return config.validate(OrmTraining, keys, kind)
+    if kind in OUTCOME_READOUTS:
+        keys = config.override(keys, ("encoding.readout", kind))
+    return config.validate(PrmTraining, keys, kind)

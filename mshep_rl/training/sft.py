@@ -2,81 +2,79 @@
 
 import logging
 import shutil
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from mshep_rl.errors import DataError
-from mshep_rl.models import PROCESSOR_FILES, many_ids, saved_file, unwrapped
+from mshep_rl.models import PROCESSOR_FILES, Model, Tokenizer, context_length, many_ids, saved_file, unwrapped
 from mshep_rl.models.packing import logits_at
 from mshep_rl.records import Problem
-from mshep_rl.runtime.disk import naming_a_full_disk
+from mshep_rl.runtime.files import naming_a_full_disk
 from mshep_rl.runtime.processes import is_first_rank
 from mshep_rl.tasks import Task
 from mshep_rl.training.checkpoints import remove_checkpoints
 from mshep_rl.training.examples import in_chunks, read_all, shared_examples
-from mshep_rl.training.fit import Batch, fit, length_limit
+from mshep_rl.training.fit import fit
+from mshep_rl.training.reports import SftReport
 from mshep_rl.training.settings import Training
 
 logger = logging.getLogger(__name__)
 
-IGNORED = -100
+_IGNORED = -100
+"""transformers' label for a token that has no loss."""
 
-Example = tuple[list[int], list[int]]
-"""The ids of a prompt and of its response."""
+_Example = tuple[list[int], list[int]]
+"""The ids of a prompt and of its response. A checkpoint knows its examples by their repr, so this is a plain tuple."""
+
+
+class _Batch(TypedDict):
+    input_ids: torch.Tensor
+    labels: torch.Tensor
 
 
 def fine_tune(
-    model: Any, tokenizer: Any, problems: Iterable[Problem], task: Task, settings: Training, seed: int, out: Path
-) -> dict[str, Any]:
+    model: Model,
+    tokenizer: Tokenizer,
+    problems: Iterable[Problem],
+    task: Task,
+    settings: Training,
+    seed: int,
+    out: Path,
+) -> SftReport:
     """Trains on each problem's `solution`, with no loss on the prompt, and saves the model in `out`.
 
     Of several ranks on one machine, only the first reads `problems`.
     """
-    limit, counts = length_limit(model, settings), Counter(too_long=0)
+    limit = settings.length_limit(context_length(model.config))
+    too_long = 0
 
-    def make() -> Iterator[Example]:
+    def make_examples() -> Iterator[_Example]:
+        nonlocal too_long
         rows = read_all(problems)
         for chunk in in_chunks(rows):
-            kept = [example for example in _examples(chunk, task, tokenizer) if sum(map(len, example)) <= limit]
-            counts["too_long"] += len(chunk) - len(kept)
-            yield from kept
-        if counts["too_long"]:
-            logger.warning("Left out %d of %d examples, which pass %d tokens.", counts["too_long"], len(rows), limit)
+            for prompt, response in _encode(chunk, task, tokenizer):
+                if len(prompt) + len(response) <= limit:
+                    yield prompt, response
+                else:
+                    too_long += 1
+        if too_long:
+            logger.warning("Left out %d of %d examples, which pass %d tokens.", too_long, len(rows), limit)
 
-    with shared_examples(make) as examples:
+    with shared_examples(make_examples) as examples:
         report = fit(model, examples, _collate, _loss, settings, seed, out)
     if is_first_rank():
         with naming_a_full_disk(out):
             tokenizer.save_pretrained(out)
             _copy_processor(model, out)
         remove_checkpoints(out)
-    return report | counts
+    return {**report, "too_long": too_long}
 
 
-def _copy_processor(model: Any, out: Path) -> None:
-    """vLLM and OpenRLHF need these files for a model that also reads images."""
-    for name in PROCESSOR_FILES if hasattr(model.config, "vision_config") and model.name_or_path else ():
-        if file := saved_file(model.name_or_path, name):
-            shutil.copyfile(file, out / name)
-
-
-def _loss(model: Any, batch: Batch) -> torch.Tensor:
-    """Returns the mean cross-entropy of the responses' tokens. No other place gets logits."""
-    if getattr(unwrapped(model).config, "output_router_logits", False):  # A mixture of experts adds a loss of its own.
-        with_experts: torch.Tensor = model(**batch, use_cache=False).loss
-        return with_experts
-    next_tokens = batch["labels"][:, 1:]
-    supervised = next_tokens != IGNORED
-    logits, rows = logits_at(model, batch["input_ids"], supervised.nonzero().T)
-    return -logits.log_softmax(-1)[rows, next_tokens[supervised]].mean()
-
-
-def _examples(problems: Sequence[Problem], task: Task, tokenizer: Any) -> list[Example]:
+def _encode(problems: Sequence[Problem], task: Task, tokenizer: Tokenizer) -> list[_Example]:
     for problem in problems:
         if not problem.solution:
             raise DataError(f"problem {problem.id} has no worked `solution` to fine-tune on")
@@ -86,10 +84,31 @@ def _examples(problems: Sequence[Problem], task: Task, tokenizer: Any) -> list[E
     return [(prompts[prompt], [*responses[response], tokenizer.eos_token_id]) for prompt, response in texts]
 
 
-def _collate(examples: list[Example]) -> Batch:
+def _collate(examples: list[_Example]) -> _Batch:
     ids = [torch.tensor(prompt + response) for prompt, response in examples]
-    labels = [torch.tensor([IGNORED] * len(prompt) + response) for prompt, response in examples]
-    return {
-        "input_ids": pad_sequence(ids, batch_first=True),
-        "labels": pad_sequence(labels, batch_first=True, padding_value=IGNORED),
-    }
+    labels = [torch.tensor([_IGNORED] * len(prompt) + response) for prompt, response in examples]
+    return _Batch(
+        input_ids=pad_sequence(ids, batch_first=True),
+        labels=pad_sequence(labels, batch_first=True, padding_value=_IGNORED),
+    )
+
+
+def _loss(model: Model, batch: _Batch) -> torch.Tensor:
+    """Returns the mean cross-entropy of the responses' tokens. No other place gets logits."""
+    if getattr(unwrapped(model).config, "output_router_logits", False):  # A mixture of experts adds a loss of its own.
+        with_experts: torch.Tensor = model(**batch, use_cache=False).loss
+        return with_experts
+    next_tokens = batch["labels"][:, 1:]
+    supervised = next_tokens != _IGNORED
+    logits, rows = logits_at(model, batch["input_ids"], supervised.nonzero().T)
+    return -logits.log_softmax(-1)[rows, next_tokens[supervised]].mean()
+
+
+def _copy_processor(model: Model, out: Path) -> None:
+    """Copies the files that vLLM and OpenRLHF need for a model that also reads images."""
+    if not (hasattr(model.config, "vision_config") and model.name_or_path):
+        return
+    for name in PROCESSOR_FILES:
+        file = saved_file(model.name_or_path, name)
+        if file:
+            shutil.copyfile(file, out / name)

@@ -5,14 +5,14 @@ import torch
 
 import mshep_rl
 from mshep_rl.data import write_jsonl
-from mshep_rl.scoring import implicit
+from mshep_rl.scoring.readouts import implicit
 from tests.helpers import mshep
 
 
 @pytest.mark.parametrize(("right", "loss"), [(1, 0.3133), (0, 1.3133)])
 def test_the_implicit_prms_loss(right, loss):
     scores, rows = 0.05 * torch.tensor([12.0, 8.0]), torch.tensor([0, 0])
-    assert implicit.loss(scores, rows, torch.tensor([right] * 2)).item() == pytest.approx(loss, abs=1e-4)
+    assert implicit.outcome_loss(scores, rows, torch.tensor([right] * 2)).item() == pytest.approx(loss, abs=1e-4)
 
 
 def test_an_implicit_prm_learns_from_outcomes_which_step_is_to_blame(lab_model, tmp_path):

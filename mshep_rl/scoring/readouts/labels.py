@@ -1,0 +1,46 @@
+"""The paper's readout: a step's score is the softmax over the label tokens, at the last token of the step's tag."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from mshep_rl.models import Model
+from mshep_rl.records import Solution
+from mshep_rl.scoring.forward import Batch, class_probabilities, cross_entropy, label_logits
+from mshep_rl.scoring.readouts.interface import HARD_LABELS, SOFT_LABELS, LabelKind, Readout, Target, unusable
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from mshep_rl.scoring.card import Kind
+
+_TARGETS_BY_RATING: dict[int, Target] = {1: (1.0, 0.0, 0.0), -1: (0.0, 1.0, 0.0), 0: (0.0, 0.0, 1.0)}
+"""The probabilities of good, bad and neutral for each of PRM800K's ratings."""
+
+
+def _rating_targets(solution: Solution) -> list[Target]:
+    if solution.ratings is None:
+        raise unusable(solution, "has no `ratings` of -1, 0 or 1, which labels=three needs and PRM800K has")
+    return [_TARGETS_BY_RATING[rating] for rating in solution.ratings]
+
+
+THREE_CLASSES = LabelKind("three", _rating_targets, encoding_defaults={"neutral": "="})
+
+
+class LabelsReadout(Readout):
+    name = "labels"
+    description = "A score is the softmax over the label tokens at a tag's last token."
+    label_kinds = (HARD_LABELS, SOFT_LABELS, THREE_CLASSES)
+
+    def check(self, kind: Kind) -> None:
+        """Refuses nothing, since label tokens serve a PRM or an ORM, with two classes or three."""
+
+    def scores(self, model: Model, batch: Batch) -> Tensor:
+        probabilities = class_probabilities(label_logits(model, batch))
+        good, bad = probabilities[:, 0], probabilities[:, 1]
+        if self.encoding.neutral and self.encoding.neutral_is_good:
+            return 1 - bad
+        return good
+
+    def loss(self, model: Model, batch: Batch, targets: Tensor, usual_steps: float) -> Tensor:
+        return cross_entropy(label_logits(model, batch), targets) / usual_steps
