@@ -1,4 +1,4 @@
-"""`mshep convert`."""
+"""The command `mshep convert`."""
 
 from dataclasses import replace
 from enum import Enum
@@ -8,23 +8,19 @@ from typing import Annotated
 import typer
 
 from mshep_rl import config
-from mshep_rl.cli.console import AsJson, print_figures
+from mshep_rl.cli.console import AsJson, print_metrics
 from mshep_rl.cli.reading import SOURCE, ColumnFlags, Neutral, NeutralFlag, reading_from
 from mshep_rl.data.convert import convert as convert_source
+from mshep_rl.data.formats.table import WRITABLE_FORMATS
 from mshep_rl.tasks import Task, load_task
 
-
-class To(str, Enum):
-    records = "records"
-    math_shepherd = "math-shepherd"
-    trl = "trl"
-    openrlhf = "openrlhf"
+To = Enum("To", {name: name for name in WRITABLE_FORMATS}, type=str)  # type: ignore[misc]
 
 
 def convert(
     source: Annotated[str, typer.Argument(metavar="IN", help=SOURCE)],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A .jsonl, .json or .parquet file.")],
-    to: Annotated[To, typer.Option(case_sensitive=False, help="The format to write.")] = To.records,
+    to: Annotated[To, typer.Option(case_sensitive=False, help="The format to write.")] = To["records"],
     column: ColumnFlags = None,
     task: Annotated[str | None, typer.Option(help="Take the step rule, and OpenRLHF's prompt, from this task.")] = None,
     step_rule: Annotated[
@@ -43,8 +39,8 @@ def convert(
     Example: mshep convert mine.csv problems.jsonl --column problem=Exercise --column answer=Key
     """
     loaded = load_task(task) if task else None
-    reading = reading_from(column, loaded, neutral, delimiter, skip_bad_rows)
+    reading = reading_from(column, loaded, neutral, delimiter=delimiter, skip_bad_rows=skip_bad_rows)
     if step_rule:
         reading = replace(reading, split=config.validate(Task, {"step_rule": step_rule}, "--step-rule").split)
-    figures = convert_source(source, out.expanduser(), to.value, reading, task=loaded, need_answers=need_answers)
-    print_figures(figures, as_json)
+    counts = convert_source(source, out.expanduser(), to.value, reading, task=loaded, need_answers=need_answers)
+    print_metrics(counts, as_json)

@@ -1,4 +1,4 @@
-"""Knows files and folders by their content, so that moving one changes nothing."""
+"""Digests, which identify files and models by their content, so that moving one changes nothing."""
 
 import hashlib
 import os
@@ -7,24 +7,26 @@ from functools import cache
 from pathlib import Path
 
 from mshep_rl.errors import ConfigError
-from mshep_rl.runtime.atomic import atomic_write
+from mshep_rl.runtime.files import atomic_write
 
 REMEMBERED_BYTES = 2**26
 """The digest of a larger file is kept in the user's cache, so that a resumed run does not read all weights again."""
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """Less hidden ones, such as a file manager leaves."""
+    """Lists the files under a folder that are not hidden."""
     files = (path for path in sorted(folder.rglob("*")) if path.is_file())
     return [path for path in files if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
 
 
 def file_digest(path: Path) -> str:
-    return _digest(path, (stat := path.stat()).st_ino, stat.st_size, stat.st_mtime_ns)
+    """Returns the SHA-256 of a file, which is read again only if it has changed."""
+    stat = path.stat()
+    return _digest(path, stat.st_ino, stat.st_size, stat.st_mtime_ns)
 
 
 def model_digest(model: str | Path) -> str:
-    """A folder by its config, tokenizer and weights; any other model by its name."""
+    """Returns a digest of a model folder's config, tokenizer and weights, or the name of any other model."""
     if not Path(model).is_dir():
         return str(model)
     patterns = ("config.json", "tokenizer*", "*.jinja", "*.safetensors", "pytorch_model*.bin")
@@ -39,7 +41,8 @@ def _digest(path: Path, inode: int, size: int, modified: int) -> str:
     home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
     note = home / "mshep-rl" / "digests" / f"{inode}-{size}-{modified}"
     with suppress(OSError):
-        if digest := note.read_text():
+        digest = note.read_text()
+        if digest:
             return digest
     digest = _read_digest(path)
     with suppress(OSError, ConfigError), atomic_write(note) as partial:  # Another run may be noting it too.

@@ -1,4 +1,4 @@
-"""What a user may say about a source, where its keys do not say enough."""
+"""The options with which a user says how to read a source, where its keys do not say enough."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -39,17 +39,20 @@ class Columns(config.Config):
 
 @dataclass(frozen=True)
 class Reading:
+    """The options for reading one source."""
+
     columns: Columns | None = None
+    """The columns that hold the fields. None recognises them by their names."""
     split: Callable[[str], list[str]] | None = None
-    """Cuts a response that comes as one text. None takes the format's own rule."""
+    """The function that cuts a response which comes as one text. None takes the format's own rule."""
     neutral: Literal["good", "bad"] = "good"
     """The label for PRM800K's rating 0: a step that is not wrong, but makes no progress."""
     delimiter: str | None = None
-    """Between a table's cells. None is a comma, or a tab in a .tsv file."""
+    """The character between a table's cells. None finds it from the header, or is a tab in a .tsv file."""
     skip_bad_rows: bool = False
-    """Report each one, and go on."""
+    """Whether a bad row is reported and skipped, and does not stop the reading."""
     answers_as_given: bool = False
-    """Keep each gold answer as the file has it, for a checker. A row may then have none."""
+    """Whether each gold answer is kept as the file has it, for a checker. A row may then have none."""
 
     def for_task(self, task: Task | None) -> "Reading":
         """Returns these options with the task's step rule, and with the gold answers that its checker expects."""

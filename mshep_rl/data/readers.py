@@ -1,23 +1,25 @@
-"""The one door for problems and solutions: any source, any format, checked row by row."""
+"""Reading problems and solutions from any source, in any format. Each row is checked as it is read."""
 
+import hashlib
 import logging
+import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from pydantic import ValidationError
 
 from mshep_rl.config import explain
 from mshep_rl.data.formats import Want, to_records
-from mshep_rl.data.formats.problems import problem_id
+from mshep_rl.data.formats.base import Format
+from mshep_rl.data.formats.fields import problem_id
 from mshep_rl.data.options import Reading
-from mshep_rl.data.seen import Seen
 from mshep_rl.data.sources import source_rows
 from mshep_rl.errors import DataError
 from mshep_rl.records import ANSWER_AS_GIVEN, Problem, Solution
-from mshep_rl.steps.rules import ONE_STEP
+from mshep_rl.steps.rules import ONE_STEP_WARNING
 from mshep_rl.tasks import TaskSource, load_task
 
 logger = logging.getLogger(__name__)
@@ -26,91 +28,114 @@ Result = TypeVar("Result")
 
 _NO_GOLD = "the gold answer is missing or empty"
 _PLACES_SHOWN = 5
-_WITH_GOLD = {"problems", "metamathqa", "openrlhf", "prm800k", "gsm8k-solutions", "pool", "responses"}
-"""The formats in which a gold answer is expected."""
 
 
 def read_problems(
     source: str | Path, *, need_answers: bool = False, reading: Reading | None = None, task: TaskSource | None = None
 ) -> list[Problem]:
-    """Returns one problem for each row. Give the `task` if it has a checker, to keep the gold answers untouched."""
+    """Reads one problem from each row of a source. A bad row raises DataError, which names its place.
+
+    Args:
+        source: A JSON Lines, JSON, Parquet or CSV file, a folder or a glob of such files, `hub:NAME[:SUBSET]:SPLIT`
+            or `lab:SPLIT`.
+        need_answers: Whether a row with no gold answer is an error, and not only a warning.
+        reading: The options for a source whose keys do not say enough, such as the names of its columns.
+        task: A task, as `load_task` takes it. If it has a checker, the gold answers are kept untouched.
+
+    >>> len(read_problems("lab:test"))
+    500
+    """
     return list(iter_problems(source, need_answers=need_answers, reading=_for_task(reading, task)))
 
 
 def read_solutions(
     source: str | Path, *, need_answers: bool = False, reading: Reading | None = None, task: TaskSource | None = None
 ) -> list[Solution]:
-    """Returns each solution of each row. The `task` gives its step rule, and keeps gold answers for its checker."""
+    """Reads each solution in each row of a source. A bad row raises DataError, which names its place.
+
+    Args:
+        source: A JSON Lines, JSON, Parquet or CSV file, a folder or a glob of such files, `hub:NAME[:SUBSET]:SPLIT`
+            or `lab:SPLIT`.
+        need_answers: Whether a row with no gold answer is an error, and not only a warning.
+        reading: The options for a source whose keys do not say enough, such as the names of its columns.
+        task: A task, as `load_task` takes it. Its step rule cuts the responses that come as one text. If it has a
+            checker, the gold answers are kept untouched.
+
+    Example:
+        solutions = read_solutions("responses.jsonl", task="gsm8k")
+    """
     return list(iter_solutions(source, need_answers=need_answers, reading=_for_task(reading, task)))
-
-
-def _for_task(reading: Reading | None, task: TaskSource | None) -> Reading | None:
-    return reading if task is None else (reading or Reading()).for_task(load_task(task))
 
 
 def iter_problems(
     source: str | Path, *, need_answers: bool = False, reading: Reading | None = None
 ) -> Iterator[Problem]:
-    """One problem for each row. A broken row raises DataError when it is reached."""
+    """Yields what `read_problems` returns, row by row. A bad row raises DataError when it is reached."""
     return Reader(source, "problems", reading, need_answers=need_answers).each(lambda record: record)
 
 
 def iter_solutions(
     source: str | Path, *, need_answers: bool = False, reading: Reading | None = None
 ) -> Iterator[Solution]:
-    """Each solution of each row. A broken row raises DataError when it is reached."""
+    """Yields what `read_solutions` returns, row by row. A bad row raises DataError when it is reached."""
     return Reader(source, "solutions", reading, need_answers=need_answers).each(lambda record: cast(Solution, record))
 
 
+def _for_task(reading: Reading | None, task: TaskSource | None) -> Reading | None:
+    return reading if task is None else (reading or Reading()).for_task(load_task(task))
+
+
 class Reader:
-    """One pass over a source. What it had to assume or to skip is logged at the end, once for each kind."""
+    """One pass over a source. What it had to assume is logged at the end, once for each kind of assumption."""
 
     def __init__(
         self, source: str | Path, want: Want, reading: Reading | None = None, *, need_answers: bool = False
     ) -> None:
-        self._source, self._want, self._reading = str(source), want, reading or Reading()
+        self._source = str(source)
+        self._want = want
+        self._reading = reading or Reading()
         self._need_answers = need_answers
-        self.rows = self.skipped = self._cut = self._one_step = 0
-        self.formats: Counter[str] = Counter()
-        """How many of the rows that were read are in each format."""
+        self.rows = 0
+        """The number of rows so far, including those that were skipped."""
+        self.skipped = 0
+        self.formats: Counter[Format] = Counter()
+        """The number of good rows in each format."""
+        self._first_place: dict[Format, str] = {}
         self._notes: Counter[str] = Counter()
-        self._places: dict[str, list[str]] = {}
+        self._note_places: dict[str, list[str]] = {}
+        self._responses = 0
+        self._one_step_responses = 0
 
     def each(self, use: Callable[[Problem], Result]) -> Iterator[Result]:
-        """`use` of each record. A ValueError from it makes the row a bad one, reported with its place.
+        """Yields `use(record)` for each record. A ValueError from `use` makes the row a bad one.
 
         A bad row gives no result at all. The results of one row are never all held, since each may copy a long problem
-        that its candidates share. So `use` is called twice on each of them, and must have no side effects.
+        that its candidates share. So `use` may be called twice on a record, and must have no side effects.
         """
         with closing(Seen()) as ids:
             for place, row in source_rows(self._source, self._reading.delimiter):
                 self.rows += 1
                 notes: list[str] = []
                 try:
-                    name, records = self._records(row, ids, notes)
+                    row_format, records = self._read_row(row, ids, notes)
                     first = use(records[0])
                     for record in records[1:]:
                         use(record)
                 except ValueError as error:
                     self._refuse(place, error)
                     continue
-                if not self.formats[name]:
-                    self._places[name] = [place]
-                self.formats[name] += 1
-                for note in dict.fromkeys(notes):
-                    self._notes[note] += 1
-                    if self._notes[note] <= _PLACES_SHOWN:
-                        self._places.setdefault(note, []).append(place)
+                self._count(place, row_format, notes)
                 yield first
                 yield from map(use, records[1:])
         if not self.formats:
             raise DataError(f"{self._source} has no rows" + (" that can be used" if self.skipped else ""))
         self._report()
 
-    def _records(self, row: Any, ids: Seen, notes: list[str]) -> tuple[str, list[Problem]]:
+    def _read_row(self, row: object, ids: "Seen", notes: list[str]) -> tuple[Format, list[Problem]]:
+        """Returns a row's format and its validated records, and adds what had to be assumed to `notes`."""
         if isinstance(row, ValueError):
             raise row
-        name, fields = to_records(row, self._want, self._reading, notes.append)
+        row_format, fields = to_records(row, self._want, self._reading, notes.append)
         kind = Solution if self._want != "problems" and "steps" in fields[0] else Problem
         records = [kind.model_validate(record) for record in fields]
         first = records[0]  # The candidates in one row share their problem.
@@ -118,15 +143,25 @@ class Reader:
             if self._need_answers:
                 raise ValueError(f"{_NO_GOLD}, or is a placeholder such as `proof` or `n/a`")
             notes.append(_NO_GOLD)
-        if name in ("responses", "pool") and kind is Solution:
-            texts = [record["steps"] for record in fields]
-            self._cut += len(texts)
-            self._one_step += sum(len(steps) == 1 and "\n" in steps[0].strip() for steps in texts)
+        if row_format.warns_of_one_step and kind is Solution:
+            responses = [record["steps"] for record in fields]
+            self._responses += len(responses)
+            self._one_step_responses += sum(len(steps) == 1 and "\n" in steps[0].strip() for steps in responses)
         if first.id != problem_id(first.problem) and not ids.agrees(first.id, first.problem):
             raise ValueError(f"an earlier row uses the id {first.id} for another problem")
-        return name, records
+        return row_format, records
+
+    def _count(self, place: str, row_format: Format, notes: list[str]) -> None:
+        """Counts a good row under its format, and under each of its notes."""
+        self.formats[row_format] += 1
+        self._first_place.setdefault(row_format, place)
+        for note in dict.fromkeys(notes):
+            self._notes[note] += 1
+            if self._notes[note] <= _PLACES_SHOWN:
+                self._note_places.setdefault(note, []).append(place)
 
     def _refuse(self, place: str, error: ValueError) -> None:
+        """Raises DataError for a bad row, or skips it with a warning if the user has asked for that."""
         if isinstance(error, ValidationError):
             cause = explain(error, Solution)
         elif isinstance(error, UnicodeEncodeError):
@@ -139,23 +174,61 @@ class Reader:
         logger.warning("skipped %s: %s", place, cause)
 
     def _report(self) -> None:
-        read = self.rows - self.skipped
+        """Logs what had to be assumed in the whole source."""
+        good_rows = self.rows - self.skipped
         # Most sets of labelled steps have no gold answers at all, and training on them needs none.
-        if self._notes[_NO_GOLD] == read and self._want != "problems" and not _WITH_GOLD & self.formats.keys():
+        expects_gold = self._want == "problems" or any(each.expects_gold for each in self.formats)
+        if self._notes[_NO_GOLD] == good_rows and not expects_gold:
             del self._notes[_NO_GOLD]
         for note, count in self._notes.items():
-            places = ", ".join(map(self._short, self._places[note]))
+            places = ", ".join(map(_without_file, self._note_places[note]))
             if count > _PLACES_SHOWN:
                 places += ", ..."
-            logger.warning("%s: in %d of %d rows, %s (%s).", self._source, count, read, note, places)
-        if 2 * self._one_step > self._cut:
-            logger.warning("%s: %d of %d responses %s", self._source, self._one_step, self._cut, ONE_STEP)
-        if len(self.formats) > 1:  # A row that has lost a key can look like another format.
-            kinds = (
-                f"{count} as {name} (from {self._short(self._places[name][0])})" for name, count in self.formats.items()
+            logger.warning("%s: in %d of %d rows, %s (%s).", self._source, count, good_rows, note, places)
+        if 2 * self._one_step_responses > self._responses:
+            logger.warning(
+                "%s: %d of %d responses %s", self._source, self._one_step_responses, self._responses, ONE_STEP_WARNING
             )
-            logger.warning("%s mixes formats. Rows read: %s.", self._source, ", ".join(kinds))
+        if len(self.formats) > 1:  # A row that has lost a key can look like another format.
+            counts = (
+                f"{count} as {each.name} (from {_without_file(self._first_place[each])})"
+                for each, count in self.formats.items()
+            )
+            logger.warning("%s mixes formats. Rows read: %s.", self._source, ", ".join(counts))
 
-    @staticmethod
-    def _short(place: str) -> str:
-        return place.rpartition(", ")[2]
+
+def _without_file(place: str) -> str:
+    return place.rpartition(", ")[2]
+
+
+class Seen:
+    """The keys that earlier rows held. They are kept on disk, so that memory does not grow with the source."""
+
+    def __init__(self) -> None:
+        # With no name, SQLite spills into a temporary file past its 2 MB cache, and removes it on closing.
+        self._table = sqlite3.connect("", check_same_thread=False)
+        self._table.execute("CREATE TABLE seen (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID")
+
+    def add(self, key: str) -> bool:
+        """Adds a key, and says whether it is new."""
+        return self._insert(_digest(key), b"")
+
+    def agrees(self, key: str, value: str) -> bool:
+        """Adds a key with its value, and says whether the key is new or first came with this value."""
+        pair = _digest(key), _digest(value)
+        if self._insert(*pair):
+            return True
+        return self._table.execute("SELECT 1 FROM seen WHERE key = ? AND value = ?", pair).fetchone() is not None
+
+    def close(self) -> None:
+        self._table.close()
+
+    def _insert(self, key: bytes, value: bytes) -> bool:
+        try:
+            return self._table.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (key, value)).rowcount == 1
+        except sqlite3.OperationalError as error:
+            raise OSError(f"the ids read so far could not be kept in the temporary folder: {error}") from error
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=12).digest()

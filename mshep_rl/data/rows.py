@@ -1,4 +1,4 @@
-"""Rows out of JSON Lines, JSON, CSV, Parquet and Arrow files, each with its place, for messages."""
+"""The parsing of JSON Lines, JSON, CSV, Parquet and Arrow files into rows."""
 
 import csv
 import gzip
@@ -9,13 +9,17 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import count, tee
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 from mshep_rl.data import limits
 from mshep_rl.errors import DataError
+from mshep_rl.records import Row
 
-Rows = Iterator[tuple[str, Any]]
-"""A row that could not be parsed comes as a ValueError, if the rows after it can still be found."""
+if TYPE_CHECKING:
+    from pyarrow import RecordBatch, Table
+
+Rows = Iterator[tuple[str, object]]
+"""Each row, after its place for messages. One that cannot be parsed comes as a ValueError, if reading can go on."""
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 PARQUET = (".parquet", ".pq")
@@ -29,8 +33,7 @@ def format_suffix(path: Path) -> str:
 
 
 def read_rows(path: Path, delimiter: str | None = None) -> Rows:
-    """The name's ending says what kind of file it is. Any other ending is JSON or JSON Lines."""
-    name = path.name.lower()
+    """Yields a file's rows. Its name's ending says what kind of file it is, and an unknown one means JSON."""
     suffix = format_suffix(path)
     try:
         if suffix in PARQUET:
@@ -39,10 +42,9 @@ def read_rows(path: Path, delimiter: str | None = None) -> Rows:
         if suffix == ".arrow":
             yield from _arrow_file_rows(path)
             return
+        opener = gzip.open if path.name.lower().endswith(".gz") else open
         # Bytes that are not UTF-8 are let through here, so that `_check_line` can refuse them by their line.
-        with (gzip.open if name.endswith(".gz") else open)(
-            path, "rt", encoding="utf-8-sig", errors="surrogateescape"
-        ) as file:
+        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
             if delimiter or suffix in DELIMITERS:
                 yield from _table_rows(file, path, delimiter)
             else:
@@ -52,11 +54,12 @@ def read_rows(path: Path, delimiter: str | None = None) -> Rows:
 
 
 def _lines(file: IO[str]) -> Iterator[tuple[int, str]]:
-    """Never holds more of a line than it takes to refuse it."""
+    """Yields each line with its number. Of a line past the limit, only enough is read to refuse it."""
     return enumerate(iter(lambda: file.readline(limits.ROW_SIZE + 1), ""), 1)
 
 
 def _check_line(text: str, path: Path, number: int, limit: int, what: str = "the row") -> str:
+    """Returns the text, and raises DataError if it is too long or was not UTF-8."""
     try:
         limits.check(len(text), limit, what, "characters")
         if not text.isascii():
@@ -72,22 +75,30 @@ def _check_line(text: str, path: Path, number: int, limit: int, what: str = "the
 def _json_rows(file: IO[str], path: Path, suffix: str) -> Rows:
     first = True
     for number, line in _lines(file):
-        if not (text := line.strip()):
+        if not line.strip():
             continue
-        if first and (text[0] == "[" or text == "{" or (suffix == ".json" and text[0] == "{" and text[-1] != "}")):
+        if first and _opens_a_document(line.strip(), suffix):
             yield from _document_rows(line, file, path, number)
             return
         first = False
-        if text := _check_line(line, path, number, limits.ROW_SIZE).strip():
+        text = _check_line(line, path, number, limits.ROW_SIZE).strip()
+        if text:
             try:
                 row = _DECODER.decode(text)
             except (ValueError, RecursionError) as error:
-                row = ValueError(_not_json(error))
+                row = ValueError(_explain_json_error(error))
             yield f"{path}, line {number}", row
 
 
+def _opens_a_document(line: str, suffix: str) -> bool:
+    """Says whether a file's first line opens one JSON document, and is not a row of JSON Lines."""
+    if line.startswith("[") or line == "{":
+        return True
+    return suffix == ".json" and line.startswith("{") and not line.endswith("}")
+
+
 def _document_rows(start: str, file: IO[str], path: Path, number: int) -> Rows:
-    """One list of rows, or one row over many lines."""
+    """Yields the rows of a JSON document, which is a list of rows or one row. Its first line is `start`."""
     what = "a JSON file, unlike JSON Lines, is read whole, and this one"
     if path.stat().st_size > limits.JSON_SIZE:
         raise DataError(f"{path}: {what} is past the limit of {limits.JSON_SIZE:,} bytes")
@@ -95,33 +106,34 @@ def _document_rows(start: str, file: IO[str], path: Path, number: int) -> Rows:
     try:
         document = _DECODER.decode(text)
     except json.JSONDecodeError as error:
-        raise DataError(f"{path}, line {number + error.lineno - 1}: {_not_json(error)}") from None
+        raise DataError(f"{path}, line {number + error.lineno - 1}: {_explain_json_error(error)}") from None
     except (ValueError, RecursionError) as error:
-        raise DataError(f"{path}: {_not_json(error)}") from None
+        raise DataError(f"{path}: {_explain_json_error(error)}") from None
     del text
     for index, row in enumerate(document if isinstance(document, list) else [document], 1):
         yield f"{path}, row {index}", row
 
 
-def _not_json(error: Exception) -> str:
+def _explain_json_error(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"not JSON Lines or a JSON list ({error.msg.removesuffix(' at')} at column {error.colno})"
     return "the JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """`dict` would keep the last of two values, and say nothing."""
+def _object_with_unique_keys(pairs: list[tuple[str, object]]) -> Row:
+    """Builds a row, and refuses a key that is given twice, of which `dict` would silently keep the last value."""
     row = dict(pairs)
     if len(row) != len(pairs):
-        raise ValueError(f"the key `{Counter(key for key, _ in pairs).most_common(1)[0][0]}` is given twice")
+        repeated, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"the key `{repeated}` is given twice")
     return row
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_unique)
+_DECODER = json.JSONDecoder(object_pairs_hook=_object_with_unique_keys)
 
 
 def _table_rows(file: IO[str], path: Path, delimiter: str | None) -> Rows:
-    """Cells stay text: `007` and `1/2` are answers, not a number and a date."""
+    """Yields the rows of a CSV file. Cells stay text, since `007` and `1/2` are answers, not a number and a date."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_SIZE))
     lines: Iterator[str] = (_check_line(line, path, number, limits.ROW_SIZE) for number, line in _lines(file))
     if delimiter is None:
@@ -144,37 +156,46 @@ def _table_rows(file: IO[str], path: Path, delimiter: str | None) -> Rows:
             header = [cell.strip() for cell in cells]
             continue
         try:
-            row: Any = _table_row(header, cells, delimiter)
+            row: object = _table_row(header, cells, delimiter)
         except ValueError as error:
             row = error
         yield place, row
 
 
 def _delimiter_of(header: str, path: Path) -> str:
-    """Spreadsheets in many countries write semicolons or tabs into a file that they call `.csv`."""
+    """Returns the delimiter that the header uses most. In many countries, a `.csv` file has semicolons or tabs."""
     if ".tsv" in path.name.lower():
         return "\t"
     return max(",;\t", key=re.sub(r'"[^"]*"', "", header).count)
 
 
-def _table_row(header: list[str], cells: list[str], delimiter: str) -> dict[str, str]:
+def _table_row(header: list[str], cells: list[str], delimiter: str) -> Row:
+    """Returns a line's cells under the header's names, and refuses a line that may have been split wrongly."""
     if len(header) == 1 or len(cells) != len(header):
+        mismatch = f"the row has {len(cells)} cells under the header {header!r:.200}"
         other = next((mark for mark in ";\t|," if mark in header[0] and mark != delimiter), None)
-        if other or len(cells) != len(header):
-            mend = (
-                f"For {other!r} between cells, use `mshep convert --delimiter`"
-                if other
-                else f"The first line must name the columns, and a cell that holds {delimiter!r} needs quotes"
+        if other:
+            raise ValueError(f"{mismatch}. For {other!r} between cells, use `mshep convert --delimiter`")
+        if len(cells) != len(header):
+            raise ValueError(
+                f"{mismatch}. The first line must name the columns, and a cell that holds {delimiter!r} needs quotes"
             )
-            raise ValueError(f"the row has {len(cells)} cells under the header {header!r:.200}. {mend}")
     if [cell.strip() for cell in cells] == header:
         raise ValueError("the header is repeated here")
-    for name, cell in zip(header, cells, strict=True) if delimiter == ";" else ():
-        if _GOLD_COLUMN.search(name) and re.fullmatch(r"[-$€ ]*[\d.]+,\d+[^\d,]*", cell):
-            raise ValueError(f"`{name}` is {cell}, which may have a decimal comma: write a point, or a space after it")
+    if delimiter == ";":
+        _refuse_decimal_commas(header, cells)
     # A spreadsheet leaves columns with neither a name nor a value.
     pairs = zip(count(1), header, cells)
-    return _unique([(name or f"column_{number}", cell) for number, name, cell in pairs if name or cell])
+    return _object_with_unique_keys(
+        [(name or f"column_{number}", cell) for number, name, cell in pairs if name or cell]
+    )
+
+
+def _refuse_decimal_commas(header: list[str], cells: list[str]) -> None:
+    """Refuses a gold answer such as `0,5`, which the grader would take for a list."""
+    for name, cell in zip(header, cells, strict=True):
+        if _GOLD_COLUMN.search(name) and re.fullmatch(r"[-$€ ]*[\d.]+,\d+[^\d,]*", cell):
+            raise ValueError(f"`{name}` is {cell}, which may have a decimal comma: write a point, or a space after it")
 
 
 def _parquet_rows(path: Path) -> Rows:
@@ -185,24 +206,24 @@ def _parquet_rows(path: Path) -> Rows:
     try:
         # With a buffer, a row group is read page by page. Many files are a single group.
         with path.open("rb") as file, pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as table:
-            _unique([(name, None) for name in table.schema_arrow.names])
+            _object_with_unique_keys([(name, None) for name in table.schema_arrow.names])
             for batch in table.iter_batches(_PARQUET_BATCH, use_threads=False):
                 if batch.nbytes > limits.ROW_SIZE:
                     for index in range(len(batch)):
-                        limits.check(
-                            batch.slice(index, 1).nbytes, limits.ROW_SIZE, f"row {number + index + 1}", "bytes"
-                        )
+                        size = batch.slice(index, 1).nbytes
+                        limits.check(size, limits.ROW_SIZE, f"row {number + index + 1}", "bytes")
                 for row in arrow_rows(batch):
                     number += 1
                     yield f"{path}, row {number}", row
     except pa.ArrowException as error:
-        raise DataError(f"{path}{f', after row {number}' if number else ''}: not valid Parquet ({error})") from None
+        place = f"{path}, after row {number}" if number else path
+        raise DataError(f"{place}: not valid Parquet ({error})") from None
     except ValueError as error:
         raise DataError(f"{path}: {error}") from None
 
 
 def _arrow_file_rows(path: Path) -> Rows:
-    """`datasets` saves Arrow's streaming format."""
+    """Yields the rows of a file in Arrow's streaming format, which `datasets` saves."""
     import pyarrow as pa
 
     try:
@@ -213,7 +234,8 @@ def _arrow_file_rows(path: Path) -> Rows:
         raise DataError(f"{path}: not valid Arrow, as `save_to_disk` writes it ({error})") from None
 
 
-def arrow_rows(batch: Any) -> list[dict[str, Any]]:
+def arrow_rows(batch: "RecordBatch | Table") -> list[Row]:
+    """Converts a batch of Arrow rows to Python's values."""
     import pyarrow as pa
 
     for index, field in enumerate(batch.schema):

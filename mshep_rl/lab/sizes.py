@@ -1,2 +1,2 @@
 # FORWARDS
-from mshep_rl.lab.model import WIDTHS as WIDTHS  # noqa
+from mshep_rl.lab.model import WIDTHS as WIDTHS

@@ -1,4 +1,4 @@
-"""A row's keys and values, however they were spelled or stored."""
+"""A row's keys and cells, however they were spelled or stored."""
 
 import ast
 import json
@@ -8,33 +8,57 @@ from typing import Any
 
 from mshep_rl.data import limits
 from mshep_rl.data.options import Columns
+from mshep_rl.records import Row
 
-Row = dict[str, Any]
+Cell = Any
+"""One value of a row from outside, which may be of any type."""
+
+TURN_KEYS = ("messages", "conversations", "conversation")
 
 _PYTHON_OPENING = re.compile(r"""[\[{]+(['"]|True|False|None|-?\d)""")
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 
 
-def fold(row: Row, known: Collection[str]) -> Row:
+# Keys.
+
+
+def first_key(row: Row, names: Collection[str]) -> str | None:
+    """Returns the first of the names that the row has. Null counts as absent, as Parquet gives each row every key."""
+    for name in names:
+        if row.get(name) is not None:
+            return name
+    return None
+
+
+def without(row: Row, *keys: str) -> Row:
+    """Returns a copy of the row that lacks these keys."""
+    return {key: value for key, value in row.items() if key not in keys}
+
+
+def describe_keys(row: Row) -> str:
+    """Lists the row's keys, for a message."""
+    return f"the row's keys: {', '.join(map(str, row)) or 'none':.300}"
+
+
+def normalize_keys(row: Row, known: Collection[str]) -> Row:
     """Gives the known keys their usual spelling. Other keys are the user's, and stay as they are."""
-    folded: Row = {}
+    normalized: Row = {}
     for key, value in row.items():
-        name = key if key in known or (plain := _plain(key)) not in known else plain
-        if name in folded:
-            twins = ", ".join(other for other in row if _plain(other) == name)
+        name = key
+        if key not in known and _usual_spelling(key) in known:
+            name = _usual_spelling(key)
+        if name in normalized:
+            twins = ", ".join(other for other in row if _usual_spelling(other) == name)
             raise ValueError(f"two keys differ only in letter case or spaces: {twins}")
-        folded[name] = value
-    return folded
+        normalized[name] = value
+    return normalized
 
 
-def _plain(key: str) -> str:
-    return str(key).strip().lower().replace(" ", "_").replace("-", "_")
-
-
-def rename(row: Row, columns: Columns) -> Row:
-    """Moves each named column to its field."""
+def apply_columns(row: Row, columns: Columns) -> Row:
+    """Moves each column that the user has named to its field."""
     named = {field: name for field, name in columns if name is not None}
     found = {field: _look_up(row, name, field) for field, name in named.items()}
-    moved = {_key(row, name) for name in named.values()}
+    moved = {_find_key(row, name) for name in named.values()}
     rest = {key: value for key, value in row.items() if key not in moved}
     # Given steps would otherwise win over the response that the user asked for.
     taken = {*found, "steps"} if "response" in found else set(found)
@@ -42,10 +66,10 @@ def rename(row: Row, columns: Columns) -> Row:
 
 
 def set_aside(row: Row, names: Collection[str]) -> Row:
-    """Frees the names for other values: `label` becomes `source_label`."""
+    """Renames the keys whose names are needed for other values, so that `label` becomes `source_label`."""
     kept: Row = {}
     for key, value in row.items():
-        if _plain(key) in names:
+        if _usual_spelling(key) in names:
             key = f"source_{key}"
             while key in row or key in kept:
                 key = f"source_{key}"
@@ -53,32 +77,46 @@ def set_aside(row: Row, names: Collection[str]) -> Row:
     return kept
 
 
-def _key(row: Row, name: str) -> str | None:
+def _usual_spelling(key: str) -> str:
+    return str(key).strip().lower().replace(" ", "_").replace("-", "_")
+
+
+def _find_key(row: Row, name: str) -> str | None:
+    """Returns the row's own spelling of a key, or None if it has no such key."""
     if name in row:
         return name
-    matches = [key for key in row if _plain(key) == _plain(name)]
+    matches = [key for key in row if _usual_spelling(key) == _usual_spelling(name)]
     if len(matches) > 1:
         raise ValueError(f"two keys differ only in letter case or spaces: {', '.join(matches)}")
     return matches[0] if matches else None
 
 
-def _look_up(row: Row, name: str, field: str) -> Any:
-    value: Any = row
-    for part in [name] if _key(row, name) else name.split("."):
-        value = structure(value)
-        if not isinstance(value, dict) or (key := _key(value, part)) is None:
-            raise ValueError(f"there is no column `{name}` to read the {field} from ({keys_of(row)})")
+def _look_up(row: Row, name: str, field: str) -> Cell:
+    """Returns the value in a column. Unless the row has that very key, `a.b` reaches inside an object."""
+    path = [name] if _find_key(row, name) else name.split(".")
+    value: Cell = row
+    for part in path:
+        value = parse_cell(value)
+        key = _find_key(value, part) if isinstance(value, dict) else None
+        if key is None:
+            raise ValueError(f"there is no column `{name}` to read the {field} from ({describe_keys(row)})")
         value = value[key]
     return value
 
 
-def keys_of(row: Row) -> str:
-    return f"the row's keys: {', '.join(map(str, row)) or 'none':.300}"
+# Values. Where a function takes a `name`, it is the cell's name for a message.
 
 
-def structure(value: Any) -> Any:
-    """The list or object that a table's cell spells, as JSON or as pandas writes it. Any other value is unchanged."""
-    if not isinstance(value, str) or (text := value.strip())[:1] + text[-1:] not in ("[]", "{}"):
+def is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def parse_cell(value: Cell) -> Cell:
+    """Returns the list or the object that a text spells, as JSON or as pandas writes it. Other values are unchanged."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if text[:1] + text[-1:] not in ("[]", "{}"):
         return value
     try:
         return json.loads(text)
@@ -93,20 +131,24 @@ def structure(value: Any) -> Any:
     return parsed if repr(parsed).replace(", ", ",") == text.replace(", ", ",") else value
 
 
-def as_list(value: Any, name: str) -> list[Any]:
-    if not isinstance(items := structure(value), list):
+def as_list(value: Cell, name: str) -> list[Cell]:
+    """Returns the list that a cell holds or spells."""
+    items = parse_cell(value)
+    if not isinstance(items, list):
         raise ValueError(f'`{name}` must be a list, such as ["a", "b"], not {value!r:.60}')
     return items
 
 
-def as_object(value: Any, name: str, known: Collection[str]) -> Row:
-    if not isinstance(inner := structure(value), dict):
+def as_object(value: Cell, name: str, known: Collection[str]) -> Row:
+    """Returns the object that a cell holds or spells, with the known keys in their usual spelling."""
+    inner = parse_cell(value)
+    if not isinstance(inner, dict):
         raise ValueError(f"`{name}` must be an object, not {value!r:.60}")
-    return fold(inner, known)
+    return normalize_keys(inner, known)
 
 
-def as_integer(value: Any, name: str) -> int:
-    """A column with a gap in it turns 1 into 1.0, and a table turns it into text."""
+def as_integer(value: Cell, name: str) -> int:
+    """Returns the whole number in a cell. A column with a gap in it turns 1 into 1.0, and a table into text."""
     try:
         if not isinstance(value, bool) and float(value).is_integer():
             return int(float(value))
@@ -115,10 +157,40 @@ def as_integer(value: Any, name: str) -> int:
     raise ValueError(f"`{name}` must be a whole number, not {value!r:.60}")
 
 
-def is_blank(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+# Chat turns, which have a `role` and a `content`, or else a `from` and a `value`.
 
 
-def first_key(row: Row, names: Collection[str]) -> str | None:
-    """Null counts as absent, since Parquet gives every row every column."""
-    return next((name for name in names if row.get(name) is not None), None)
+def said_by(role: str, value: Cell) -> list[Cell] | None:
+    """Returns what the user, or the assistant, says in each of their turns, or None if the cell holds no turns."""
+    turns = parse_cell(value)
+    if not (isinstance(turns, list) and turns and all(map(_is_a_turn, turns))):
+        return None
+    return [_content(turn) for turn in turns if _role(turn) == role]
+
+
+def question_in(problem: Cell) -> Cell:
+    """Returns the user's one turn if the cell holds chat turns, and else the cell."""
+    asked = said_by("user", problem)
+    if asked is None:
+        return problem
+    if len(asked) != 1:  # Taking one of several would make a problem of half a conversation.
+        raise ValueError(f"the prompt has {len(asked)} turns by the user, and a problem is one")
+    return asked[0]
+
+
+def _is_a_turn(turn: object) -> bool:
+    return isinstance(turn, dict) and ("role" in turn or "from" in turn)
+
+
+def _role(turn: Row) -> str:
+    role = str(turn.get("role") or turn.get("from")).lower()
+    return _ROLES.get(role, role)
+
+
+def _content(turn: Row) -> Cell:
+    content = turn.get("value") if turn.get("content") is None else turn["content"]
+    if not isinstance(content, list):
+        return content
+    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+        raise ValueError("a turn holds something else than text, such as an image")
+    return "\n".join(part["text"] for part in content)

@@ -1,41 +1,55 @@
-"""Gives the rows of other people's data sets the keys that the formats know. Each function leaves other rows alone."""
+"""The dialects of other people's data sets, which are given the keys that the formats know.
+
+Each function here translates one dialect, and returns any other row unchanged.
+"""
 
 import re
 
 from mshep_rl.data.formats import math_shepherd
-from mshep_rl.data.formats.cells import Row, first_key, is_blank, structure
+from mshep_rl.data.formats.cells import TURN_KEYS, first_key, is_blank, parse_cell, said_by, without
+from mshep_rl.data.formats.fields import ANSWER_KEYS, PROBLEM_KEYS, between_tags
 from mshep_rl.data.formats.gold import answer_in
-from mshep_rl.data.formats.problems import ANSWER_KEYS, PROBLEM_KEYS
-from mshep_rl.data.formats.turns import TURN_KEYS, said_by
 from mshep_rl.grading import extract_answer
+from mshep_rl.records import Row
 
-_OF_AN_ATTEMPT = ("correct", "is_correct", "score", "reward", "label", "labels", "step_scores", "finish_reason")
+KEYS = ("body", "context", "target", *TURN_KEYS)
+"""The keys of the dialects that a row may spell in any letter case."""
+
+_ATTEMPT_KEYS = ("correct", "is_correct", "score", "reward", "label", "labels", "step_scores", "finish_reason")
+"""The keys which show that a reply is a model's attempt, and not a worked solution."""
 _GOES_ON = re.compile(r"^[^{]*\d[^{]* [a-z]{4,} ")
-"""A chat model's closing sentence goes on after its value, as in `4 because 2+2`."""
+"""A closing sentence that goes on after its value, as a chat model's does in `4 because 2+2`."""
 
 
-def in_usual_keys(row: Row) -> Row:
-    for translate in (_conversation, _values_beside_tags, _question_in_two_parts, _gold_elsewhere, _scored_completions):
-        row = translate(row)
-    if isinstance(solutions := row.get("solution"), list) and all(isinstance(text, str) for text in solutions):
-        return row | {"solution": solutions[0] if solutions else None}  # OlympiadBench lists several ways.
-    return row
+def to_usual_keys(row: Row) -> Row:
+    """Translates each dialect that the row is in."""
+    row = _conversation(row)
+    row = _values_beside_tags(row)
+    row = _question_in_two_parts(row)
+    row = _gold_elsewhere(row)
+    row = _scored_completions(row)
+    return _several_solutions(row)
 
 
 def _conversation(row: Row) -> Row:
-    """The assistant's one turn is a worked solution. In RLHFlow's data, it answers each step with + or -."""
+    """Reads chat turns. The assistant's reply is a worked solution, or in RLHFlow's data a + or - for each step."""
     key = first_key(row, PROBLEM_KEYS) or first_key(row, TURN_KEYS)
-    if key not in (*TURN_KEYS, "problem") or (replies := said_by("assistant", row[key])) is None:
+    if key not in (*TURN_KEYS, "problem"):
         return row
-    rest = {name: value for name, value in row.items() if name != key}
-    signs, asked = [str(reply).strip() for reply in replies], said_by("user", row[key]) or []
+    replies = said_by("assistant", row[key])
+    if replies is None:
+        return row
+    rest = without(row, key)
+    asked = said_by("user", row[key]) or []
+    signs = [str(reply).strip() for reply in replies]
     if signs and set(signs) <= {"+", "-"} and all(isinstance(text, str) for text in asked):
         if len(signs) != len(asked):
             raise ValueError(f"the conversation has {len(asked)} steps and {len(signs)} labels")
         return rest | math_shepherd.tagged([text.rstrip() for text in asked], signs)
-    if replies and first_key(rest, _OF_AN_ATTEMPT):  # Its answer must not become the gold one.
-        rest.setdefault("response", replies[-1])
-    elif replies and isinstance(reply := replies[-1], str) and is_blank(rest.get("solution")):
+    reply = replies[-1] if replies else None
+    if replies and first_key(rest, _ATTEMPT_KEYS):  # Its answer must not become the gold one.
+        rest.setdefault("response", reply)
+    elif isinstance(reply, str) and is_blank(rest.get("solution")):
         rest["solution"] = reply
         if not first_key(rest, ANSWER_KEYS) and _GOES_ON.search(answer_in(reply) or ""):
             rest["answer"] = extract_answer(reply, "marked")
@@ -43,14 +57,17 @@ def _conversation(row: Row) -> Row:
 
 
 def _values_beside_tags(row: Row) -> Row:
-    """OpenRLHF's PRM data has a tag after each step of `input`, and a list of signs or of soft labels."""
-    key = next((name for name in ("labels", "value", "label") if isinstance(structure(row.get(name)), list)), None)
-    if key is None or not math_shepherd.matches(row) or not is_blank(row.get("steps")):
+    """Reads OpenRLHF's PRM data, which has a tag after each step of `input`, and a list of signs or of soft labels."""
+    if not math_shepherd.is_tagged(row) or not is_blank(row.get("steps")):
         return row
-    values, texts = structure(row[key]), math_shepherd.between_tags(row["input"])
+    key = next((name for name in ("labels", "value", "label") if isinstance(parse_cell(row.get(name)), list)), None)
+    if key is None:
+        return row
+    values = parse_cell(row[key])
+    texts = between_tags(row["input"])
     if len(values) != len(texts):
         raise ValueError(f"`{key}` has {len(values)} values for the {len(texts)} tags in `input`")
-    rest = {name: value for name, value in row.items() if name != key}
+    rest = without(row, key)
     if all(value in ("+", "-") for value in values):
         return rest | math_shepherd.tagged(texts, values)
     if not all(isinstance(value, int | float) and 0 <= value <= 1 for value in values):
@@ -61,21 +78,24 @@ def _values_beside_tags(row: Row) -> Row:
 
 
 def _question_in_two_parts(row: Row) -> Row:
-    """SVAMP has its story in `Body`, and OlympiadBench the earlier parts of a problem in `context`."""
-    if first_key(row, PROBLEM_KEYS) != "question" or not isinstance(question := row["question"], str):
+    """Joins a question to its story, which SVAMP has in `Body`, and OlympiadBench in `context`."""
+    question = row.get("question")
+    if first_key(row, PROBLEM_KEYS) != "question" or not isinstance(question, str):
         return row
-    for key in ("body", "context") if "final_answer" in row else ("body",):
-        if isinstance(story := row.get(key), str) and story.strip() and story.strip() not in question:
-            rest = {name: value for name, value in row.items() if name != key}
-            return rest | {"question": story.strip() + (" " if key == "body" else "\n\n") + question.strip()}
+    separators = {"body": " ", "context": "\n\n"} if "final_answer" in row else {"body": " "}
+    for key, separator in separators.items():
+        story = row.get(key)
+        if isinstance(story, str) and story.strip() and story.strip() not in question:
+            return without(row, key) | {"question": story.strip() + separator + question.strip()}
     return row
 
 
 def _gold_elsewhere(row: Row) -> Row:
-    """verl has it in `reward_model`. GSM-Hard and BIG-Bench Hard call it `target`, beside `input`."""
+    """Finds the gold answer in verl's `reward_model`, or in the `target` of GSM-Hard and BIG-Bench Hard."""
     if first_key(row, ANSWER_KEYS):
         return row
-    if isinstance(reward := structure(row.get("reward_model")), dict) and "ground_truth" in reward:
+    reward = parse_cell(row.get("reward_model"))
+    if isinstance(reward, dict) and "ground_truth" in reward:
         return row | {"answer": reward["ground_truth"]}
     if first_key(row, PROBLEM_KEYS) == "input" and "target" in row and "label" not in row:
         return {"answer" if name == "target" else name: value for name, value in row.items() if name != "answer"}
@@ -83,11 +103,19 @@ def _gold_elsewhere(row: Row) -> Row:
 
 
 def _scored_completions(row: Row) -> Row:
-    """search-and-learn keeps its candidates in `completions`, and a list of step scores for each in `scores`."""
+    """Reads search-and-learn's candidates from `completions`, and the step scores of each from `scores`."""
     if row.get("completions") is None or "labels" in row or "response" in row:
         return row
-    scores = structure(row.get("scores"))
+    scores = parse_cell(row.get("scores"))
     if not (isinstance(scores, list) and all(isinstance(own, list) for own in scores)):
         return row
     names = {"completions": "response", "scores": "step_scores"}
     return {names.get(name, name): value for name, value in row.items()}
+
+
+def _several_solutions(row: Row) -> Row:
+    """Keeps the first of the worked solutions that OlympiadBench lists."""
+    solutions = row.get("solution")
+    if isinstance(solutions, list) and all(isinstance(text, str) for text in solutions):
+        return row | {"solution": solutions[0] if solutions else None}
+    return row

@@ -1,13 +1,13 @@
-"""Gold answers, out of the ways in which data sets store them."""
+"""Gold answers, in the many ways in which data sets store them."""
 
 import re
 from decimal import Decimal
-from typing import Any
+from typing import NamedTuple
 
-from mshep_rl.config.escapes import eaten_backslash
+from mshep_rl.config.yaml_text import eaten_backslash
 from mshep_rl.data import limits
 from mshep_rl.data.files import json_line
-from mshep_rl.data.formats.cells import structure
+from mshep_rl.data.formats.cells import Cell, parse_cell
 from mshep_rl.grading import boxes, extract_answer, is_empty
 from mshep_rl.grading.compare import plainly_same
 from mshep_rl.steps.thinking import after_thinking
@@ -22,53 +22,95 @@ _PLACEHOLDER = re.compile(
 _LIST_AS_TEXT = re.compile(r"""\[\s*(?:-?[\d.]+|null|None)?\s*\]|[\[(]+\s*['"].*['"][\s,]*[\])]+""", re.DOTALL)
 _QUOTED = re.compile(r"""(['"])(.*?)\1(?=\s*,?\s*['"]|[\s,]*[\])]+$)""", re.DOTALL)
 _SINGLE_BACKSLASH = re.compile(r"(?<!\\)\\(?!u[0-9a-f]{4}|n['\"])[A-Za-z]")
+_PROSE_OR_WORKING = re.compile(r"(?<![\\A-Za-z{])[A-Za-z]{3}|=.*\n.*=")
 _MOST_PARTS = 100
 _LONGEST_BARE_ANSWER = 100
 _CLOSING = re.compile(r"\bthe answer is\b:?|^A:|####", re.IGNORECASE)
 
 
-def answer_and_solution(stored: Any, saved_by_us: bool = False) -> tuple[str | None, str | None]:
-    """The gold answer as text, and the worked solution if that is what was stored.
+class Gold(NamedTuple):
+    """What a data set has stored as a problem's answer."""
 
-    72, 72.0, ["72"], "... #### 72" and "... \\boxed{72}" all give "72". A solution that a stage has saved keeps the
-    text that it was graded against, even a placeholder.
+    answer: str | None
+    solution: str | None = None
+    """The worked solution, if that is what was stored."""
+
+
+def answer_and_solution(stored: Cell, *, saved_by_us: bool = False) -> Gold:
+    """Reads a gold answer as text. 72, 72.0, ["72"], "... #### 72" and "... \\boxed{72}" all give "72".
+
+    A solution that a stage has saved keeps the text that it was graded against, even a placeholder.
     """
     as_it_is = saved_by_us and isinstance(stored, str)
-    stored = stored if as_it_is else _out_of_a_list(stored)
+    if not as_it_is:
+        stored = _out_of_a_list(stored)
     if not isinstance(stored, str):
-        return _number(stored), None
+        return Gold(_number_as_text(stored))
     limits.check(len(stored), limits.TEXT_SIZE, "the gold answer", "characters")
     text = stored.strip()
     if not as_it_is:
         if is_placeholder(text):
-            return None, None
+            return Gold(None)
         refuse_eaten_backslashes(stored)
-    if answer := answer_in(text):
-        return answer, CALCULATOR_NOTE.sub("", text).replace("\r\n", "\n")  # A model should not learn GSM8K's notes.
+    answer = answer_in(text)
+    if answer:  # A model should not learn GSM8K's calculator notes.
+        return Gold(answer, CALCULATOR_NOTE.sub("", text).replace("\r\n", "\n"))
     if text.endswith(("####", "\\boxed{}")) or is_empty(text) or is_placeholder(closing_answer(text)):
-        return None, None
-    if "\n" in text and "\\begin" not in text and re.search(r"(?<![\\A-Za-z{])[A-Za-z]{3}|=.*\n.*=", text):
+        return Gold(None)
+    if "\n" in text and "\\begin" not in text and _PROSE_OR_WORKING.search(text):
         # Taken whole, it would make every response wrong.
         raise ValueError(f"the gold answer {text[:60]!r} reads as a solution that marks no single answer")
-    return text, None
+    return Gold(text)
 
 
-def is_placeholder(stored: Any) -> bool:
+def answer_as_given(stored: object) -> str | None:
+    """Returns a gold answer untouched if it is text, and else as JSON."""
+    text = stored if stored is None or isinstance(stored, str) else json_line(stored).strip()
+    limits.check(len(text or ""), limits.TEXT_SIZE, "the gold answer", "characters")
+    return text
+
+
+def answer_in(solution: str) -> str | None:
+    """Returns the answer that a worked solution marks. Nothing is guessed from its prose."""
+    answer = _marked_in(after_thinking(solution))
+    return None if is_placeholder(answer) else answer
+
+
+def closing_answer(solution: str) -> str | None:
+    """Returns all that follows the last line's marker. Unlike a response's answer, it is not cut at a word."""
+    body, _, line = solution.strip().rpartition("\n")
+    *before, answer = _CLOSING.split(line)
+    # Alone, `A: 1, B: 2` is an answer, not a solution.
+    if not before or (not body and len(before) == 1 and line[:2].upper() == "A:"):
+        return None
+    answer = answer.strip(" *")
+    if not answer.endswith(("..", "\\right.")):
+        answer = answer.removesuffix(".")
+    # GSM8K's answers are single numbers. Elsewhere `1,200` may be a list.
+    if _THOUSANDS.fullmatch(answer) and ("####" in solution or line.startswith("A:")):
+        return answer.replace(",", "")
+    return None if is_empty(answer) else answer
+
+
+def is_placeholder(stored: object) -> bool:
     """Says whether a data set has written this where it has no answer."""
     return isinstance(stored, str) and bool(_PLACEHOLDER.fullmatch(stored.strip()))
 
 
 def refuse_eaten_backslashes(text: str) -> None:
-    """Of a worked solution, only the part from its last box on can spoil the answer."""
-    if cause := eaten_backslash(text[max(text.rfind("oxed{") - 1, 0) :], is_answer=len(text) < _LONGEST_BARE_ANSWER):
+    """Refuses a gold answer whose LaTeX has lost a backslash. A worked solution is checked from its last box on."""
+    last_box = max(text.rfind("oxed{") - 1, 0)
+    cause = eaten_backslash(text[last_box:], is_answer=len(text) < _LONGEST_BARE_ANSWER)
+    if cause:
         raise ValueError(f"the gold answer holds {cause}")
 
 
-def _out_of_a_list(stored: Any) -> Any:
-    """Several texts are the parts of one answer. `[1, 2]` as text is an interval, and stays one."""
-    if isinstance(stored, str) and _LIST_AS_TEXT.fullmatch(text := stored.strip()):
-        stored = structure(text)
-        if not isinstance(stored, list) or _SINGLE_BACKSLASH.search(text):  # As NumPy or a person wrote it.
+def _out_of_a_list(stored: Cell) -> Cell:
+    """Returns the answer that a list holds. Several texts are its parts, but the text `[1, 2]` is an interval."""
+    if isinstance(stored, str) and _LIST_AS_TEXT.fullmatch(stored.strip()):
+        text = stored.strip()
+        stored = parse_cell(text)
+        if not isinstance(stored, list) or _SINGLE_BACKSLASH.search(text):  # NumPy or a person wrote it.
             stored = [item[1] for item in _QUOTED.findall(text)]
     if not isinstance(stored, list):
         return stored
@@ -87,19 +129,6 @@ def _out_of_a_list(stored: Any) -> Any:
     return ", ".join(parts)
 
 
-def answer_as_given(stored: Any) -> str | None:
-    """Returns a gold answer untouched if it is text, and else as JSON."""
-    text = stored if stored is None or isinstance(stored, str) else json_line(stored).strip()
-    limits.check(len(text or ""), limits.TEXT_SIZE, "the gold answer", "characters")
-    return text
-
-
-def answer_in(solution: str) -> str | None:
-    """The answer that a reference solution marks. Nothing is guessed from its prose."""
-    answer = _marked_in(after_thinking(solution))
-    return None if is_placeholder(answer) else answer
-
-
 def _marked_in(solution: str) -> str | None:
     if "<answer>" in solution:
         return extract_answer(solution)
@@ -109,29 +138,11 @@ def _marked_in(solution: str) -> str | None:
     return extract_answer(solution, "boxed") if len(boxed) > 1 else boxed.pop() or None
 
 
-def closing_answer(solution: str) -> str | None:
-    """All that follows the last line's marker. Unlike a response's answer, it is never cut at a word or a full stop."""
-    body, _, line = solution.strip().rpartition("\n")
-    *before, answer = _CLOSING.split(line)
-    # Alone, `A: 1, B: 2` is an answer, not a solution.
-    if not before or (not body and len(before) == 1 and line[:2].upper() == "A:"):
-        return None
-    answer = answer.strip(" *")
-    answer = answer if answer.endswith(("..", "\\right.")) else answer.removesuffix(".")
-    # GSM8K's answers are single numbers. Elsewhere `1,200` may be a list.
-    if _THOUSANDS.fullmatch(answer) and ("####" in solution or line.startswith("A:")):
-        return answer.replace(",", "")
-    return None if is_empty(answer) else answer
-
-
-def _number(stored: Any) -> str | None:
+def _number_as_text(stored: object) -> str | None:
     if stored is None:
         return None
-    if (
-        isinstance(stored, bool)
-        or not isinstance(stored, int | float | Decimal)
-        or not Decimal(str(stored)).is_finite()
-    ):
+    is_number = isinstance(stored, int | float | Decimal) and not isinstance(stored, bool)
+    if not is_number or not Decimal(str(stored)).is_finite():
         raise ValueError(f"the gold answer must be text or a number, not {stored!r:.60}")
     text = format(Decimal(str(stored)), "f")
     return text.rstrip("0").removesuffix(".") if "." in text else text

@@ -1,43 +1,84 @@
-"""Rows that give their steps as a list: TRL's and ProcessBench's."""
+"""The formats that give a solution's steps as a list: our own records, ProcessBench's rows and TRL's."""
 
-from mshep_rl.data.formats.cells import Row, as_integer, as_list, set_aside
-from mshep_rl.data.formats.solutions import labels_up_to
+from mshep_rl.data.formats.base import Context, Format, WritableFormat
+from mshep_rl.data.formats.cells import as_integer, as_list, is_blank, set_aside
+from mshep_rl.data.formats.fields import labelled_steps, labels_up_to, other_fields, stepwise_record
+from mshep_rl.records import Problem, Row
+from mshep_rl.tasks import Task
 
-# A row with one of these has been through a stage of ours. Its `label` may then be of the solution that it replaced.
-_OF_A_STAGE = ("labels", "cut_off", "step_scores", "score")
-
-
-def is_trl(row: Row) -> bool:
-    """With no `labels`, `completions` more often holds whole candidates."""
-    return row.get("completions") is not None and "labels" in row
+_FIELDS_THAT_A_STAGE_ADDS = ("labels", "cut_off", "step_scores", "score")
 
 
-def read_trl(row: Row) -> Row:
-    rest = dict(row)
-    record = {"steps": as_list(rest.pop("completions"), "completions"), "labels": as_list(rest.pop("labels"), "labels")}
-    if "prompt" in rest:
-        record["problem"] = rest.pop("prompt")
-    return set_aside(rest, record) | record
+class Records(WritableFormat):
+    """Our own records, and any other row with `steps`."""
+
+    name = "records"
+
+    def matches(self, row: Row, context: Context) -> bool:
+        return not is_blank(row.get("steps"))
+
+    def read(self, row: Row, context: Context) -> list[Row]:
+        return [stepwise_record(row, context)]
+
+    def write(self, record: Problem, task: Task | None) -> Row:
+        return record.row()
 
 
-def is_processbench(row: Row, ours: bool) -> bool:
-    if ours and (row.get("label") is None or any(key in row for key in _OF_A_STAGE)):
-        return False
-    return "label" in row and row.get("labels") is None
+class ProcessBench(Format):
+    """ProcessBench's rows, in which `label` is the index of the first wrong one of the `steps`."""
+
+    name = "processbench"
+    keys = ("label", "final_answer_correct")
+
+    def matches(self, row: Row, context: Context) -> bool:
+        if "label" not in row or context.want == "problems" or is_blank(row.get("steps")):
+            return False
+        # In a record that has been through a stage, `label` may be that of the solution which the stage replaced.
+        if context.is_record and (row["label"] is None or any(key in row for key in _FIELDS_THAT_A_STAGE_ADDS)):
+            return False
+        return row.get("labels") is None
+
+    def read(self, row: Row, context: Context) -> list[Row]:
+        rest = dict(row)
+        steps = as_list(rest["steps"], "steps")
+        try:
+            first_wrong = as_integer(rest["label"], "label")
+        except ValueError as error:
+            raise ValueError(
+                f"{error}: beside `steps` it is the first wrong step. If it is another field, name it, as in "
+                "--column correct=label"
+            ) from None
+        if "correct" not in rest and "final_answer_correct" in rest:
+            rest["correct"] = rest.pop("final_answer_correct")
+        labels = labels_up_to(first_wrong, len(steps), "label")
+        return [stepwise_record(rest | {"steps": steps, "label": first_wrong, "labels": labels}, context)]
 
 
-def read_processbench(row: Row) -> Row:
-    """`label` is the first wrong step."""
-    rest = dict(row)
-    steps = as_list(rest["steps"], "steps")
-    try:
-        first_wrong = as_integer(rest["label"], "label")
-    except ValueError as error:
-        raise ValueError(
-            f"{error}: beside `steps` it is the first wrong step. If it is another field, name it, as in "
-            "--column correct=label"
-        ) from None
-    if "correct" not in rest and "final_answer_correct" in rest:
-        rest["correct"] = rest.pop("final_answer_correct")
-    labels = labels_up_to(first_wrong, len(steps), "label")
-    return rest | {"steps": steps, "label": first_wrong, "labels": labels}
+class Trl(WritableFormat):
+    """TRL's stepwise supervision: a `prompt`, the steps under `completions`, and their `labels`."""
+
+    name = "trl"
+    keys = ("completions",)
+    trusts_answer = True  # Only `mshep convert` writes one in this format.
+
+    def matches(self, row: Row, context: Context) -> bool:
+        # With no `labels`, `completions` more often holds whole candidates.
+        return row.get("completions") is not None and "labels" in row
+
+    def read(self, row: Row, context: Context) -> list[Row]:
+        rest = dict(row)
+        fields = {
+            "steps": as_list(rest.pop("completions"), "completions"),
+            "labels": as_list(rest.pop("labels"), "labels"),
+        }
+        if "prompt" in rest:
+            fields["problem"] = rest.pop("prompt")
+        return [stepwise_record(set_aside(rest, fields) | fields, context)]
+
+    def write(self, record: Problem, task: Task | None) -> Row:
+        steps, labels = labelled_steps(record)
+        # TRL adds its separator to each text as it is. So the texts are stripped, as they are when a model scores them.
+        prompt = record.problem.strip()
+        row = {"prompt": prompt, "completions": [step.strip() for step in steps], "labels": labels}
+        rest = other_fields(record.model_copy(update={"problem": prompt}))
+        return row | set_aside(rest, row)
