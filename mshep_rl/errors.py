@@ -1,6 +1,6 @@
-"""One root error. Each child is also the built-in that a caller would expect.
+"""The package's errors, and `Refusals`, which gathers them so that a user hears of every mistake at once.
 
-Gathers refusals, so that a user hears of all of them at once.
+Every error is a `MshepError`, and also the built-in error that a caller would expect.
 """
 
 import logging
@@ -9,14 +9,11 @@ from contextlib import contextmanager
 
 from mshep_rl.runtime.credentials import redact
 
-
-def printable(text: str) -> str:
-    """Returns the text with its control characters spelled out, so that a row or a model cannot steer a terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text.strip())
+logger = logging.getLogger(__name__)
 
 
 class MshepError(Exception):
-    """A failure whose message names its cause. Commands print it with no traceback."""
+    """A failure whose message names its cause and shows no secret. Commands print it with no traceback."""
 
     def __str__(self) -> str:
         return printable(redact(super().__str__()))
@@ -35,7 +32,7 @@ class RewardError(MshepError, RuntimeError):
 
 
 class UserCodeError(RewardError):
-    """A function of the user's raised an error, or returned something that cannot be used."""
+    """A user's function raised an error, or returned something that cannot be used."""
 
 
 class RunError(MshepError, RuntimeError):
@@ -46,19 +43,24 @@ class Unreachable(ConfigError, DataError):
     """The hub did not give a model or a data set: the name is wrong, access is refused, or there is no network."""
 
 
-logger = logging.getLogger(__name__)
-
-
 class SeveralRefusals(ConfigError, DataError):
+    """Checks have found more than one mistake. The message lists them all."""
+
     def __init__(self, *errors: MshepError) -> None:
         super().__init__(*errors)
         self.errors = errors
 
     def __str__(self) -> str:
-        return "\n".join([f"{len(self.errors)} things must be mended:", *(f"- {error}" for error in self.errors)])
+        lines = [f"- {error}" for error in self.errors]
+        return "\n".join([f"{len(self.errors)} things must be fixed:", *lines])
 
 
 class Refusals:
+    """The mistakes that checks have found so far. A check adds what it finds and goes on, and `raise_all` comes last.
+
+    The object is true once it holds a mistake. A message that is added twice is kept once.
+    """
+
     def __init__(self, dry_run: bool = False) -> None:
         self.dry_run = dry_run
         self._errors: dict[str, MshepError] = {}
@@ -68,35 +70,48 @@ class Refusals:
         return bool(self._errors)
 
     def add(self, *reasons: str) -> None:
+        """Adds mistakes that are the same on every machine."""
         for reason in reasons:
             self._errors.setdefault(reason, ConfigError(reason))
 
     def add_for_this_machine(self, *reasons: str) -> None:
-        """A dry run only warns of these, since it may be far from the machine that will train."""
+        """Adds what this machine lacks. A dry run only warns of it, since another machine may do the training."""
         for reason in reasons:
             if self.dry_run:
-                self._warn(f"A real run would stop here: {reason}")
+                self._warn_once(f"A real run would stop here: {reason}")
             else:
                 self.add(reason)
 
     @contextmanager
     def gathering(self, prefix: str = "") -> Iterator[None]:
-        """Keeps what the block refuses, and goes on. A dry run only warns of a hub that did not answer."""
+        """Catches a `ConfigError` or `DataError` from the block, and adds it with `prefix` before its message.
+
+        A dry run only warns of a hub that did not answer.
+        """
         try:
             yield
-        except (ConfigError, DataError) as raised:
-            for error in raised.errors if isinstance(raised, SeveralRefusals) else [raised]:
-                if self.dry_run and isinstance(error, Unreachable):
-                    self._warn(f"Not checked, and a real run would stop here: {error}")
-                else:
-                    self._errors.setdefault(str(error), type(error)(f"{prefix}{error}") if prefix else error)
+        except SeveralRefusals as several:
+            for error in several.errors:
+                self._add_error(error, prefix)
+        except (ConfigError, DataError) as error:
+            self._add_error(error, prefix)
 
     def raise_all(self) -> None:
+        """Raises one error for all the mistakes, if there are any."""
         errors = list(self._errors.values())
+        if len(errors) == 1:
+            raise errors[0]
         if errors:
-            raise errors[0] if len(errors) == 1 else SeveralRefusals(*errors)
+            raise SeveralRefusals(*errors)
 
-    def _warn(self, warning: str) -> None:
+    def _add_error(self, error: MshepError, prefix: str) -> None:
+        if self.dry_run and isinstance(error, Unreachable):
+            self._warn_once(f"Not checked, and a real run would stop here: {error}")
+            return
+        prefixed = type(error)(f"{prefix}{error}") if prefix else error
+        self._errors.setdefault(str(error), prefixed)
+
+    def _warn_once(self, warning: str) -> None:
         if warning not in self._warned:
             self._warned.add(warning)
             logger.warning("%s", warning)
@@ -104,6 +119,11 @@ class Refusals:
 
 def refuse(reasons: list[str]) -> None:
     """Raises one error for all the reasons, if there are any."""
-    found = Refusals()
-    found.add(*reasons)
-    found.raise_all()
+    refusals = Refusals()
+    refusals.add(*reasons)
+    refusals.raise_all()
+
+
+def printable(text: str) -> str:
+    """Returns the text with its control characters spelled out, so that a row or a model cannot steer a terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text.strip())

@@ -1,8 +1,7 @@
-"""Finds a user's function by its name, `module:name`, and says which function failed on which row.
+"""A user's functions: finding one by its name, checking it, naming it in errors, and telling when it has changed.
 
-Only the name travels between processes. Inside the package it may also be `/FILE.py:name` or `/FILE.pkl:name`.
-
-A digest of a Python function or object that is the same in every process, as the bytes of a pickle are not.
+A name has the form `module:name`, and only the name travels between processes. Inside the package it may also be
+`/FILE.py:name` or `/FILE.pkl:name`.
 """
 
 import hashlib
@@ -33,29 +32,14 @@ _NAME = re.compile(r"(?:[^\W\d][\w.]*|/.+\.(?:py|pkl)):[^\W\d][\w.]*")
 _only_reading = ContextVar("only_reading", default=False)
 
 
-@contextmanager
-def only_reading() -> Iterator[None]:
-    """Inside the block, no name is imported, unpickled or called. It is for configs that may come from anyone."""
-    before = _only_reading.set(True)
-    try:
-        yield
-    finally:
-        _only_reading.reset(before)
-
-
-def is_only_reading() -> bool:
-    return _only_reading.get()
-
-
-def is_function_name(value: object) -> bool:
-    return isinstance(value, str) and bool(_NAME.fullmatch(value))
+# Finding a function
 
 
 def find(name: str) -> Any:
     """Imports and returns what `name` names. Under `only_reading`, it returns a function that refuses to run."""
     if is_only_reading():
 
-        def not_imported(*_: Any, **__: Any) -> NoReturn:
+        def not_imported(*_: object, **__: object) -> NoReturn:
             raise ConfigError(f"{name} is named by a folder that is only being read, so it is not run")
 
         return not_imported
@@ -73,6 +57,24 @@ def find(name: str) -> Any:
         ) from None
 
 
+@contextmanager
+def only_reading() -> Iterator[None]:
+    """Keeps the block from importing, unpickling or calling any name. It is for configs that may come from anyone."""
+    before = _only_reading.set(True)
+    try:
+        yield
+    finally:
+        _only_reading.reset(before)
+
+
+def is_only_reading() -> bool:
+    return _only_reading.get()
+
+
+def is_function_name(value: object) -> bool:
+    return isinstance(value, str) and bool(_NAME.fullmatch(value))
+
+
 def package_exists(name: str) -> bool:
     """Says whether the first part of the name is a module or a package. It imports nothing."""
     package = re.split("[.:]", name)[0]
@@ -85,35 +87,39 @@ def search_path() -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)}
 
 
-def check_call(name: str, *arguments: str, keywords: Sequence[str] = (), function: Any = None) -> None:
-    """Refuses a function that cannot be imported, or called with these arguments."""
-    time_limit.limit()  # A wrong limit is refused now, and not at the first call.
-    function = function or find(name)
-    try:
-        inspect.signature(function).bind(*arguments, **dict.fromkeys(keywords))
-    except TypeError as error:
-        raise ConfigError(f"{name} cannot be called as f({', '.join([*arguments, *keywords])}): {error}") from None
-    except ValueError:  # Compiled functions may not show their signature.
-        pass
+def _search_the_working_folder() -> None:
+    """Adds the working folder to `sys.path`, as `python -m` does and a console script does not."""
+    folder = str(Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)
 
 
-def has_parameter(function: Callable[..., Any], name: str) -> bool:
-    try:
-        return name in inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return False
+@cache
+def _load_file(path: Path) -> object:
+    """Returns the object in a pickle, or the module in a Python file."""
+    if path.suffix == ".pkl":
+        return pickle.loads(path.read_bytes())
+    spec = util.spec_from_file_location(f"_mshep_user_{path.stem}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
-def name_of(value: Any) -> Any:
+# Naming a function
+
+
+def name_of(value: object) -> Any:
     """Returns the name of a function that a config was given as an object. Any other value is returned as it is."""
     if not callable(value):
         return value
-    if name := _importable_name(value):
-        return name
-    raise ConfigError(f"{value!r} has no name to be found by: define it with `def`, at the top level of a module")
+    name = _importable_name(value)
+    if not name:
+        raise ConfigError(f"{value!r} has no name to be found by: define it with `def`, at the top level of a module")
+    return name
 
 
-def name_for_other_processes(function: Any, folder: Path) -> str:
+def name_for_other_processes(function: object, folder: Path) -> str:
     """Returns a name for a function. One from a script, a notebook or another function is first saved in `folder`."""
     name = _importable_name(function)
     if name and not name.startswith("__main__:"):
@@ -132,26 +138,37 @@ def name_for_other_processes(function: Any, folder: Path) -> str:
     return f"{path}:{label}"
 
 
-def source_file(name: str) -> Path | None:
-    """Returns the file in which the function is defined. Under `only_reading`, its module must be imported already."""
-    place, _, attribute = name.rpartition(":")
-    if place.startswith("/"):
-        return Path(place)
-    found = inspect.getattr_static(sys.modules.get(place), attribute, None) if is_only_reading() else find(name)
-    defined_in = getattr(getattr(found, "func", found), "__module__", place)  # `func` is inside a `partial`.
-    file = getattr(sys.modules.get(defined_in), "__file__", None)
-    return Path(file) if file else None
+def _importable_name(function: object) -> str | None:
+    name = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
+    try:
+        return name if is_function_name(name) and find(name) is function else None
+    except ConfigError:
+        return None
 
 
-def digest(name: str) -> str:
-    """Returns a text that changes when the function's name or its file does."""
-    place = name.rpartition(":")[0]
-    if place.endswith(".pkl"):  # Its bytes differ from process to process, but its name is a digest already.
-        return Path(name).name
-    files = [source_file(name), getattr(sys.modules.get(place), "__file__", None)]  # The named one may import it.
-    content = b"".join(Path(file).read_bytes() for file in files if file and Path(file).is_file())
-    shown = name.rpartition(":")[2] if place.startswith("/") else name
-    return f"{shown} ({hashlib.sha256(content).hexdigest()[:12]})"
+# Calling a function
+
+
+def check_call(name: str, *arguments: str, keywords: Sequence[str] = (), function: Any = None) -> None:
+    """Refuses a function that cannot be imported, or cannot be called with arguments and keywords of these names.
+
+    `function` is checked in place of what `name` names, if it is given.
+    """
+    time_limit.limit()  # A wrong limit is refused now, and not at the first call.
+    function = function or find(name)
+    try:
+        inspect.signature(function).bind(*arguments, **dict.fromkeys(keywords))
+    except TypeError as error:
+        raise ConfigError(f"{name} cannot be called as f({', '.join([*arguments, *keywords])}): {error}") from None
+    except ValueError:  # Compiled functions may not show their signature.
+        pass
+
+
+def has_parameter(function: Callable[..., object], name: str) -> bool:
+    try:
+        return name in inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return False
 
 
 @contextmanager
@@ -168,8 +185,8 @@ def blame(name: str, row: str) -> Iterator[None]:
         raise UserCodeError(f"{name} failed on {row}: {type(error).__name__}: {error}") from error
 
 
-def one_number_a_step(result: Any, steps: int) -> list[float]:
-    """Returns a function's result as a list of floats, or raises ValueError."""
+def one_number_a_step(result: object, steps: int) -> list[float]:
+    """Returns a function's result as a list of one finite float for each step, or raises ValueError."""
     values = result.tolist() if hasattr(result, "tolist") else result
     if isinstance(values, list | tuple | Iterator):
         values = list(values)
@@ -178,48 +195,56 @@ def one_number_a_step(result: Any, steps: int) -> list[float]:
     raise ValueError(f"it must return one finite number a step, but returned {values!r:.200} for {steps} steps")
 
 
-def _importable_name(function: Any) -> str | None:
-    name = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
-    try:
-        return name if is_function_name(name) and find(name) is function else None
-    except ConfigError:
-        return None
+# Telling when a function has changed. Saved runs hold these digests, so the way they are made must stay as it is.
 
 
-def _search_the_working_folder() -> None:
-    """Python does that under `python -m`, but not under a console script or for a script in another folder."""
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
+def digest(name: str) -> str:
+    """Returns a text that changes when the function's name or its file does."""
+    place, _, attribute = name.rpartition(":")
+    if place.endswith(".pkl"):  # Its bytes differ from process to process, but its name is a digest already.
+        return Path(name).name
+    defining_file = source_file(name)
+    named_file = getattr(sys.modules.get(place), "__file__", None)  # It may only import the function.
+    content = b"".join(Path(file).read_bytes() for file in (defining_file, named_file) if file and Path(file).is_file())
+    shown = attribute if place.startswith("/") else name
+    return f"{shown} ({hashlib.sha256(content).hexdigest()[:12]})"
 
 
-@cache
-def _load_file(path: Path) -> Any:
-    if path.suffix == ".pkl":
-        return pickle.loads(path.read_bytes())
-    spec = util.spec_from_file_location(f"_mshep_user_{path.stem}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+def source_file(name: str) -> Path | None:
+    """Returns the file in which the function is defined. Under `only_reading`, its module must be imported already."""
+    place, _, attribute = name.rpartition(":")
+    if place.startswith("/"):
+        return Path(place)
+    found = inspect.getattr_static(sys.modules.get(place), attribute, None) if is_only_reading() else find(name)
+    function = getattr(found, "func", found)  # It may be inside a `partial`.
+    module = sys.modules.get(getattr(function, "__module__", place))
+    file = getattr(module, "__file__", None)
+    return Path(file) if file else None
 
 
-def value_digest(value: Any) -> str:
-    """Returns a digest that changes with the value's code or data, but not with its place in its script."""
+def value_digest(value: object) -> str:
+    """Returns a digest that changes with a value's code or data, but not with its place in its script.
+
+    Unlike the bytes of a pickle, it is the same in every process.
+    """
     return hashlib.sha256(_describe(value, ()).encode()).hexdigest()[:16]
 
 
-def _describe(value: Any, inside: tuple[int, ...]) -> str:
+def _describe(value: object, enclosing_ids: tuple[int, ...]) -> str:
     if value is None or isinstance(value, str | bytes | int | float | complex):
         return ascii(value)
-    if id(value) in inside:
+    if id(value) in enclosing_ids:
         return "itself"
-    if file := _module_file(value):
+    file = _module_file(value)
+    if file:
         return f"{getattr(value, '__qualname__', '')} {hashlib.sha256(file.read_bytes()).hexdigest()}"
-    parts = [_describe(part, (*inside, id(value))) for part in _parts(value)]
-    return f"({', '.join(sorted(parts) if isinstance(value, set | frozenset) else parts)})"
+    parts = [_describe(part, (*enclosing_ids, id(value))) for part in _parts(value)]
+    if isinstance(value, set | frozenset):
+        parts.sort()
+    return f"({', '.join(parts)})"
 
 
-def _module_file(value: Any) -> Path | None:
+def _module_file(value: object) -> Path | None:
     """Returns the file of a module, or of the module from which a function or a class can be imported."""
     module = value
     if inspect.isfunction(value) or inspect.isclass(value):
@@ -230,36 +255,46 @@ def _module_file(value: Any) -> Path | None:
     return Path(file) if file and file.endswith(".py") else None
 
 
-def _parts(value: Any) -> list[Any]:
+def _parts(value: object) -> list[object]:
+    """Returns the values that this one is made of."""
     if isinstance(value, list | tuple | set | frozenset):
         return list(value)
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, FunctionType):
-        used = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}
+        used = {name: value.__globals__[name] for name in _names_in(value.__code__) if name in value.__globals__}
         captured = [cell.cell_contents for cell in value.__closure__ or ()]
         return [value.__code__, used, captured, value.__defaults__, value.__kwdefaults__, vars(value)]
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if inspect.isclass(value):
-        own = value.__module__ == "__main__" or "<locals>" in value.__qualname__
-        members = {key: inner for key, inner in vars(value).items() if own and _is_declared(key, inner)}
-        return [value.__qualname__, members, value.__bases__]
-    if isinstance(value, staticmethod | classmethod | property):
-        return [value.fget if isinstance(value, property) else value.__func__]
+        return [value.__qualname__, _declared_members(value), value.__bases__]
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
     if isinstance(value, ModuleType):
         return [value.__name__]
     try:
-        recipe = value.__reduce_ex__(4)  # What pickle would build it from.
+        reduced = value.__reduce_ex__(4)  # This is what pickle would build it from.
     except TypeError:
         return [type(value), getattr(value, "pattern", None)]
-    return [recipe] if isinstance(recipe, str) else [list(p) if isinstance(p, Iterator) else p for p in recipe]
+    if isinstance(reduced, str):
+        return [reduced]
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
 
-def _names(code: CodeType) -> list[str]:
-    inner = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)]
+def _names_in(code: CodeType) -> list[str]:
+    inner = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names_in(constant)]
     return [*code.co_names, *inner]
 
 
-def _is_declared(key: str, member: Any) -> bool:
-    return not key.startswith(("__", "_abc_")) or inspect.isfunction(member)
+def _declared_members(cls: type) -> dict[str, object]:
+    """Returns what the body of a class in a script or a function declares. Any other class is known by its name."""
+    if cls.__module__ != "__main__" and "<locals>" not in cls.__qualname__:
+        return {}
+    return {
+        name: member
+        for name, member in vars(cls).items()
+        if inspect.isfunction(member) or not name.startswith(("__", "_abc_"))
+    }

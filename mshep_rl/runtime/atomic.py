@@ -1,6 +1,4 @@
 # FORWARDS
-from mshep_rl.runtime.files import _Held as _Held  # noqa
-from mshep_rl.runtime.files import _held as _held  # noqa
 from mshep_rl.runtime.files import beside as beside  # noqa
 from mshep_rl.runtime.files import reserved as reserved  # noqa
 from mshep_rl.runtime.files import locked as locked  # noqa

@@ -1,4 +1,4 @@
-"""Joins the user's Ray cluster as it is, or starts one that stays on this host and ends with us."""
+"""A Ray cluster to work on: the user's as it is, or a new one that stays on this host and ends with us."""
 
 import json
 import logging
@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import util
-from typing import Any
 
 import psutil
 
@@ -29,73 +28,95 @@ LOOPBACK_ONLY = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",  # Or `datasets` reports each local file that it loads.
 }
+"""The variables that keep Ray, its collectives and vLLM on loopback, and turn off the libraries' usage reports."""
+
 _OUR_ERROR = re.compile(r"mshep_rl\.errors\.\w+: (.*(?:\n(?!\s*$|.*\x1b).*)*)")
-
-
-def users_cluster_exists() -> bool:
-    """As `ray.init()` decides: by RAY_ADDRESS, or else by the file that `ray start` leaves."""
-    if address := os.environ.get("RAY_ADDRESS"):
-        return address != "local"
-    root = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
-    return os.path.isfile(f"{root}/ray/ray_current_cluster")  # noqa: PTH113
+"""Finds the message of one of our errors in Ray's tracebacks. It ends before a blank or a coloured line."""
 
 
 @contextmanager
 def ray_session(
     what: str, variables: dict[str, str], *, cpus: int, setup_hook: str | None = None, logical_gpus: int | None = None
 ) -> Iterator[bool]:
-    """Holds a connection whose workers get `variables` and run `setup_hook`. Yields whether the cluster is ours.
+    """Connects to Ray for the length of the block, and yields whether the cluster is one that we started.
 
-    One of ours has at least `cpus`. To start it, Ray must not have been imported, as it reads its settings then.
+    Args:
+        what: The name of the work, for error messages.
+        variables: Environment variables for the workers.
+        cpus: The least number of CPUs that a new cluster claims to have.
+        setup_hook: The dotted name of a function that each worker calls when it starts.
+        logical_gpus: The number of GPUs that a new cluster pretends to have. None takes the real ones.
     """
     if util.find_spec("ray") is None:
         raise ConfigError(f"{what} needs Ray: pip install ray==2.55.0")
-    before = set(psutil.Process().children(recursive=True))
-    ours = not users_cluster_exists()
-    if ours and any(os.environ.get(name) != value for name, value in LOOPBACK_ONLY.items()):
-        if "ray" in sys.modules:
-            raise ConfigError(
-                f"{what} cannot start a Ray cluster that stays on this host, because this process has already "
-                "imported Ray. Import Ray later, name your own cluster in RAY_ADDRESS, or first call "
-                "os.environ.update(mshep_rl.runtime.cluster.LOOPBACK_ONLY) before the import"
-            )
-        os.environ.update(LOOPBACK_ONLY)
+    earlier_children = set(psutil.Process().children(recursive=True))
+    is_ours = not users_cluster_exists()
+    if is_ours:
+        _keep_to_loopback(what)
     import ray
 
     runtime_env = _runtime_env(variables, setup_hook)
     try:
-        if ours:
+        if is_ours:
             _start(runtime_env, cpus, logical_gpus)
         else:
             ray.init(runtime_env=runtime_env)
         interrupt_on_termination()  # `ray.init` has replaced the handler.
-        yield ours
+        yield is_ours
     except ray.exceptions.RayError as error:
         # Ray wraps a worker's error in the tracebacks of all the calls that led to it.
         causes = _OUR_ERROR.findall(str(error))
         raise RunError(f"{what} stopped: {causes[-1]}" if causes else f"{what} stopped:\n{error}") from None
     finally:
-        started = set(psutil.Process().children(recursive=True)) - before
+        started = set(psutil.Process().children(recursive=True)) - earlier_children
         try:
             ray.shutdown()
         finally:
             kill(list(started))
 
 
-def _runtime_env(variables: dict[str, str], setup_hook: str | None) -> dict[str, Any]:
-    if seconds := os.environ.get(time_limit.VARIABLE):  # The workers of a user's cluster inherit nothing of ours.
+def users_cluster_exists() -> bool:
+    """Says whether `ray.init()` would join a cluster: by RAY_ADDRESS, or else by the file that `ray start` leaves."""
+    address = os.environ.get("RAY_ADDRESS")
+    if address:
+        return address != "local"
+    root = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+    return os.path.isfile(f"{root}/ray/ray_current_cluster")  # noqa: PTH113 (`Path.is_file` raises in another's folder)
+
+
+def _keep_to_loopback(what: str) -> None:
+    """Sets `LOOPBACK_ONLY` in the environment. That must come before Ray's import, which reads its settings."""
+    if all(os.environ.get(name) == value for name, value in LOOPBACK_ONLY.items()):
+        return
+    if "ray" in sys.modules:
+        raise ConfigError(
+            f"{what} cannot start a Ray cluster that stays on this host, because this process has already "
+            "imported Ray. Import Ray later, name your own cluster in RAY_ADDRESS, or first call "
+            "os.environ.update(mshep_rl.runtime.cluster.LOOPBACK_ONLY) before the import"
+        )
+    os.environ.update(LOOPBACK_ONLY)
+
+
+def _runtime_env(variables: dict[str, str], setup_hook: str | None) -> dict[str, object]:
+    seconds = os.environ.get(time_limit.VARIABLE)
+    if seconds:  # The workers of a user's cluster inherit nothing of ours.
         variables = variables | {time_limit.VARIABLE: seconds}
     # Ray refuses a variable that `ray job submit` has set too, even to the same value.
-    submitted = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
-    variables = {name: value for name, value in variables.items() if name not in submitted.get("env_vars", {})}
-    return {"env_vars": variables} | ({"worker_process_setup_hook": setup_hook} if setup_hook else {})
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    set_by_job = (job.get("runtime_env") or {}).get("env_vars", {})
+    runtime_env: dict[str, object] = {
+        "env_vars": {name: value for name, value in variables.items() if name not in set_by_job}
+    }
+    if setup_hook:
+        runtime_env["worker_process_setup_hook"] = setup_hook
+    return runtime_env
 
 
-def _start(runtime_env: dict[str, Any], cpus: int, logical_gpus: int | None) -> None:
+def _start(runtime_env: dict[str, object], cpus: int, logical_gpus: int | None) -> None:
     import ray
     from ray._private.node import Node
 
-    # Whatever `include_dashboard` and the usage settings say, this process asks the clouds' metadata addresses.
+    # Whatever `include_dashboard` and the usage settings say, the API server asks the clouds' metadata addresses.
     Node.start_api_server = lambda *_, **__: None
     os.environ.pop("RAY_ADDRESS", None)  # Workers would inherit "local", and OpenRLHF hands it on to vLLM.
     if logical_gpus is not None:

@@ -7,6 +7,3 @@ from mshep_rl.runtime.machine import installed_tools as installed_tools  # noqa
 from mshep_rl.runtime.machine import torch_cuda as torch_cuda  # noqa
 from mshep_rl.runtime.machine import driver_problem as driver_problem  # noqa
 from mshep_rl.runtime.machine import compiler_problems as compiler_problems  # noqa
-from mshep_rl.runtime.machine import _adam_is_built as _adam_is_built  # noqa
-from mshep_rl.runtime.machine import _version as _version  # noqa
-from mshep_rl.runtime.machine import _major as _major  # noqa

@@ -1,6 +1,6 @@
-"""Finds this machine's GPUs, and checks the driver and the compilers that PPO needs for them.
+"""What this machine has: its GPUs, the driver and compilers that PPO needs for them, and the libraries' versions.
 
-The libraries that results depend on: their installed versions, and how to install the optional ones.
+`make install-cuda` runs this file as a script when only torch is installed, so it must import nothing of ours.
 """
 
 import os
@@ -10,11 +10,12 @@ import shutil
 import subprocess
 import sys
 from importlib import metadata, util
-from itertools import islice
 from pathlib import Path
 
+LIBRARIES = ("mshep-rl", "torch", "transformers", "math-verify", "ray", "deepspeed", "openrlhf", "vllm", "flash-attn")
+"""The libraries that results depend on."""
 OLDEST_DRIVER = {12: 525, 13: 580}
-"""For each major version of CUDA."""
+"""The oldest NVIDIA driver that each major version of CUDA runs on."""
 
 
 def has_gpu() -> bool:
@@ -29,53 +30,86 @@ def gpu_count() -> int:
     return torch.cuda.device_count() if has_gpu() else 0
 
 
-def path_with_our_programs() -> str:
-    """pip puts ninja beside the interpreter, which is on the PATH only in an activated environment."""
-    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
-    return os.pathsep.join(dict.fromkeys([*folders, str(Path(sys.executable).parent)]))
-
-
-def installed_tools() -> dict[str, str | None]:
-    """Returns the versions of the driver, nvcc and ninja, or None for each that does not answer."""
-    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")  # torch looks for nvcc in this order.
-    nvcc = f"{home}/bin/nvcc" if home else shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
-    return {
-        "driver": _version("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"),
-        "nvcc": _version(nvcc, "--version", after="release "),
-        "ninja": _version("ninja", "--version"),
-    }
-
-
 def torch_cuda() -> str | None:
+    """Returns the version of CUDA that torch was built for, or None if it was built without CUDA."""
     import torch
 
     return torch.version.cuda
 
 
+def versions() -> dict[str, str]:
+    """Returns the versions of the installed libraries."""
+    found = {}
+    for name in LIBRARIES:
+        distribution = next(iter(metadata.distributions(name=name)), None)
+        if distribution:
+            found[name] = distribution.version
+    return found
+
+
+def install_line(extra: str) -> str:
+    """Returns the pip command that installs one of our extras.
+
+    It names the extra's packages, so it works wherever mshep-rl came from, and cannot fetch a package of that name.
+    """
+    packages = []
+    for requirement in metadata.requires("mshep-rl") or ():
+        package, _, marker = requirement.partition(";")
+        if f'"{extra}"' in marker:
+            packages.append(package.strip())
+    return shlex.join(["pip", "install", *packages])
+
+
+def path_with_our_programs() -> str:
+    """Returns the PATH with the interpreter's folder added. pip puts ninja there, and nobody may have activated it."""
+    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    folders.append(str(Path(sys.executable).parent))
+    return os.pathsep.join(dict.fromkeys(folders))
+
+
+def installed_tools() -> dict[str, str | None]:
+    """Returns the versions of the driver, nvcc and ninja, or None for each that does not answer."""
+    return {
+        "driver": _version("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"),
+        "nvcc": _version(_nvcc_path(), "--version", after="release "),
+        "ninja": _version("ninja", "--version"),
+    }
+
+
 def driver_problem(driver: str | None, cuda: str | None) -> str | None:
-    """Says why a torch that was built for `cuda` cannot use this machine's GPUs."""
+    """Returns the reason why a torch that was built for `cuda` cannot use this machine's GPUs, if there is one."""
     if driver is None:
         return None
     if cuda is None:
         return "this machine has an NVIDIA driver, but its torch was built for CPUs alone: run `make install-cuda`"
-    if _major(driver) < (oldest := OLDEST_DRIVER.get(_major(cuda), 0)):
+    oldest = OLDEST_DRIVER.get(_major(cuda), 0)
+    if _major(driver) < oldest:
         return f"torch was built for CUDA {cuda}, which needs the driver {oldest} or later: update yours from {driver}"
     return None
 
 
 def compiler_problems(tools: dict[str, str | None], cuda: str | None) -> dict[str, str]:
-    """Says, for nvcc and ninja, what would stop DeepSpeed from compiling its Adam."""
+    """Returns what would stop DeepSpeed from compiling its Adam, under the keys `nvcc` and `ninja`."""
     if cuda is None or _adam_is_built():  # ROCm has compilers of its own.
         return {}
-    problems, nvcc = {}, tools["nvcc"]
-    mend = f"install the CUDA {_major(cuda)} toolkit, and name its folder in CUDA_HOME"
+    problems = {}
+    nvcc = tools["nvcc"]
+    fix = f"install the CUDA {_major(cuda)} toolkit, and name its folder in CUDA_HOME"
     if nvcc is None:
-        problems["nvcc"] = f"DeepSpeed compiles its Adam when PPO starts, and there is no nvcc: {mend}"
+        problems["nvcc"] = f"DeepSpeed compiles its Adam when PPO starts, and there is no nvcc: {fix}"
     elif _major(nvcc) != _major(cuda) and os.environ.get("DS_SKIP_CUDA_CHECK") != "1":
-        problems["nvcc"] = f"nvcc is {nvcc}, but torch was built for CUDA {cuda}: {mend}"
+        problems["nvcc"] = f"nvcc is {nvcc}, but torch was built for CUDA {cuda}: {fix}"
     if tools["ninja"] is None:
         problems["ninja"] = "DeepSpeed compiles its Adam when PPO starts, and there is no ninja: pip install ninja"
     return problems
+
+
+def _nvcc_path() -> str:
+    """Returns the nvcc that torch would use, by looking in the same order."""
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    if home:
+        return f"{home}/bin/nvcc"
+    return shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
 
 
 def _adam_is_built() -> bool:
@@ -84,8 +118,9 @@ def _adam_is_built() -> bool:
 
 
 def _version(*command: str, after: str = "") -> str | None:
+    """Runs a command, and returns the first version number in its output that follows the text `after`."""
+    environment = os.environ | {"PATH": path_with_our_programs()}
     try:
-        environment = os.environ | {"PATH": path_with_our_programs()}
         output = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True, env=environment).stdout
     except (OSError, subprocess.SubprocessError):
         return None
@@ -97,21 +132,16 @@ def _major(version: str) -> int:
     return int(version.partition(".")[0])
 
 
-if __name__ == "__main__":  # `make install-cuda` runs this before its long builds, when only torch is installed.
-    found, version = installed_tools(), torch_cuda()
-    mends = [driver_problem(found["driver"], version), *compiler_problems(found, version).values()]
-    sys.exit("\n".join(filter(None, mends)) or None)
+def _exit_unless_cuda_can_build() -> None:
+    tools = installed_tools()
+    cuda = torch_cuda()
+    problems = list(compiler_problems(tools, cuda).values())
+    with_the_driver = driver_problem(tools["driver"], cuda)
+    if with_the_driver:
+        problems.insert(0, with_the_driver)
+    if problems:
+        sys.exit("\n".join(problems))
 
 
-LIBRARIES = ("mshep-rl", "torch", "transformers", "math-verify", "ray", "deepspeed", "openrlhf", "vllm", "flash-attn")
-
-
-def versions() -> dict[str, str]:
-    """Of those that are installed."""
-    return {name: found.version for name in LIBRARIES for found in islice(metadata.distributions(name=name), 1)}
-
-
-def install_line(extra: str) -> str:
-    """It names the extra's packages, so it works wherever mshep-rl came from, and can fetch nothing of that name."""
-    required = (line.partition(";") for line in metadata.requires("mshep-rl") or ())
-    return shlex.join(["pip", "install", *(name.strip() for name, _, marker in required if f'"{extra}"' in marker)])
+if __name__ == "__main__":
+    _exit_unless_cuda_can_build()

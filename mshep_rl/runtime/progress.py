@@ -1,6 +1,6 @@
-"""Progress travels as log records, so that library code never draws and any front end can listen.
+"""Progress, and its display together with the package's log.
 
-Draws the package's log and progress on standard error, or in a notebook.
+Progress travels as log records, so library code never draws and any front end can listen. `shown` is our front end.
 """
 
 import logging
@@ -19,15 +19,24 @@ from mshep_rl.errors import printable
 from mshep_rl.runtime.credentials import redact
 from mshep_rl.runtime.processes import NO_PROGRESS_BARS, is_first_rank
 
-LOGGER = logging.getLogger("mshep_rl.runtime.progress")
+logger = logging.getLogger(__name__)
+
+PLAIN_INTERVAL_S = 20
+"""How often progress is printed where there is no terminal to draw in."""
+_FIRST_PLAIN_LINE_S = 3
+"""How soon new work is first printed there. By then there is a rate to go by."""
 
 
 def report(what: str, done: int, total: int, lane: str = "") -> None:
-    """Work that runs side by side reports in different lanes. New work in a lane replaces the old."""
-    LOGGER.debug("%s: %d of %d", what, done, total, extra={"progress": (what, done, total, lane)})
+    """Reports how far a piece of work has come. Work that runs side by side reports in different lanes.
+
+    New work in a lane replaces the old. The log record's `progress` holds the four arguments.
+    """
+    logger.debug("%s: %d of %d", what, done, total, extra={"progress": (what, done, total, lane)})
 
 
 def close(lane: str) -> None:
+    """Removes a lane from the display, whether or not its work has finished."""
     report("", 0, 0, lane)
 
 
@@ -47,20 +56,53 @@ def counter(what: str, total: int, done: float = 0) -> Callable[[float], None]:
     return advance
 
 
-PLAIN_INTERVAL_S = 20
-"""How often progress is printed where there is no terminal to draw in."""
+@contextmanager
+def shown() -> Iterator[Console]:
+    """Shows the package's log and progress on standard error or in a notebook, and yields the console that does so."""
+    display = _Display()
+    if not (display.console.is_terminal or display.console.is_jupyter):
+        _turn_off_libraries_bars()
+    package_logger = logging.getLogger("mshep_rl")
+    level, propagate = package_logger.level, package_logger.propagate
+    package_logger.setLevel(logging.DEBUG if is_first_rank() else logging.ERROR)
+    package_logger.addHandler(display)
+    package_logger.propagate = False
+    try:
+        yield display.console
+    finally:
+        display.close()
+        package_logger.removeHandler(display)
+        package_logger.setLevel(level)
+        package_logger.propagate = propagate
 
 
 @dataclass
 class _Lane:
+    """The work that is under way in one lane. Times are those of `monotonic`."""
+
     what: str
+    title: str
     bar: TaskID
-    started: float
+    started_at: float
     done_at_start: int
-    printed: float
+    next_line_at: float
+    """When a plain log is next told of it."""
+
+    def status(self, done: int, total: int, now: float) -> str:
+        """Returns the count, and the time left once that can be estimated."""
+        made = done - self.done_at_start
+        spent = now - self.started_at
+        # Results come a batch at a time, so the first of them seems to have taken the whole batch's time.
+        has_rate = made >= total / 100 or (made > 1 and spent >= 60)
+        if not has_rate:
+            return f"{done}/{total}"
+        left = timedelta(seconds=round(spent / made * (total - done)))
+        return f"{done}/{total}, {left} left"
 
 
 class _Display(logging.Handler):
+    """A log handler that prints messages, and draws progress as bars in a terminal and as plain lines elsewhere."""
+
     def __init__(self) -> None:
         super().__init__()
         self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -77,7 +119,7 @@ class _Display(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if hasattr(record, "progress"):
-            self._advance(*record.progress)
+            self._show_progress(*record.progress)
             return
         message = printable(redact(record.getMessage()))
         if record.levelno >= logging.WARNING:
@@ -86,61 +128,53 @@ class _Display(logging.Handler):
             self.console.print(message)
 
     def close(self) -> None:
-        if self._bars.live.is_started:
-            self._bars.stop()
+        self._stop_bars()
         super().close()
 
-    def _advance(self, what: str, done: int, total: int, name: str) -> None:
-        now, lane = monotonic(), self._lanes.get(name)
+    def _show_progress(self, what: str, done: int, total: int, name: str) -> None:
+        if name in self._lanes and self._lanes[name].what != what:
+            self._remove_lane(name)
+        if name in self._lanes:
+            self._update_lane(name, done, total)
+        elif total:
+            self._add_lane(name, what, done)
+        if not self._lanes:
+            self._stop_bars()
+
+    def _add_lane(self, name: str, what: str, done: int) -> None:
+        now = monotonic()
         title = printable(redact(f"{name}: {what}" if name else what))
-        if lane and lane.what != what:
-            self._bars.remove_task(self._lanes.pop(name).bar)
-        if total and name not in self._lanes:
-            self._bars.start()
-            # A plain log hears of new work a few seconds in, once there is a rate to go by.
-            first_due = now - PLAIN_INTERVAL_S + 3
-            self._lanes[name] = _Lane(what, self._bars.add_task(title, status=""), now, done, first_due)
-        elif lane := self._lanes.get(name):
-            status = f"{done}/{total}"
-            made, spent = done - lane.done_at_start, now - lane.started
-            # Results come a batch at a time, so the first of them seems to have taken the whole batch's time.
-            if made >= total / 100 or (made > 1 and spent >= 60):
-                status += f", {timedelta(seconds=round(spent / made * (total - done)))} left"
-            self._bars.update(lane.bar, completed=done, total=total, status=status)
-            if not self.console.is_terminal and done < total and now - lane.printed >= PLAIN_INTERVAL_S:
-                lane.printed = now
-                self.console.print(f"{title} {status}")
-            if done >= total:
-                self._bars.remove_task(self._lanes.pop(name).bar)
-        if not self._lanes and self._bars.live.is_started:
+        self._bars.start()
+        bar = self._bars.add_task(title, status="")
+        self._lanes[name] = _Lane(
+            what, title, bar, started_at=now, done_at_start=done, next_line_at=now + _FIRST_PLAIN_LINE_S
+        )
+
+    def _update_lane(self, name: str, done: int, total: int) -> None:
+        now = monotonic()
+        lane = self._lanes[name]
+        status = lane.status(done, total, now)
+        self._bars.update(lane.bar, completed=done, total=total, status=status)
+        if done >= total:
+            self._remove_lane(name)
+        elif not self.console.is_terminal and now >= lane.next_line_at:
+            lane.next_line_at = now + PLAIN_INTERVAL_S
+            self.console.print(f"{lane.title} {status}")
+
+    def _remove_lane(self, name: str) -> None:
+        self._bars.remove_task(self._lanes.pop(name).bar)
+
+    def _stop_bars(self) -> None:
+        if self._bars.live.is_started:
             self._bars.stop()
 
 
 def _turn_off_libraries_bars() -> None:
-    """They would redraw themselves into a log. The libraries read these variables when they are imported."""
+    """Keeps the libraries' own bars from redrawing themselves into a log, unless the user has chosen otherwise."""
     if any(name in os.environ for name in NO_PROGRESS_BARS):
         return
     os.environ.update(NO_PROGRESS_BARS)
-    if "huggingface_hub" in sys.modules or "transformers" in sys.modules:
+    if "huggingface_hub" in sys.modules or "transformers" in sys.modules:  # They read the variables on import.
         from transformers.utils.logging import disable_progress_bar
 
         disable_progress_bar()
-
-
-@contextmanager
-def shown() -> Iterator[Console]:
-    """Shows the package's messages and progress while the block runs, and yields the console that they go to."""
-    logger, display = logging.getLogger("mshep_rl"), _Display()
-    if not (display.console.is_terminal or display.console.is_jupyter):
-        _turn_off_libraries_bars()
-    level, propagate = logger.level, logger.propagate
-    logger.setLevel(logging.DEBUG if is_first_rank() else logging.ERROR)
-    logger.addHandler(display)
-    logger.propagate = False
-    try:
-        yield display.console
-    finally:
-        display.close()
-        logger.removeHandler(display)
-        logger.setLevel(level)
-        logger.propagate = propagate

@@ -1,8 +1,9 @@
-"""Posts to a server that may be busy or restarting."""
+"""Requests to a server that may be busy or restarting."""
 
 import logging
+from collections.abc import Container
+from http import HTTPStatus
 from time import monotonic
-from typing import Any
 
 import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential, wait_random
@@ -15,7 +16,7 @@ _BACK_OFF = wait_exponential(multiplier=0.25, max=5) + wait_random(0, 0.1)
 
 
 class ServerUnavailable(Exception):
-    """Its text is the last failure."""
+    """The server did not answer in the time for retries. The message is the last failure."""
 
 
 class ServerTooSlow(ServerUnavailable):
@@ -23,32 +24,48 @@ class ServerTooSlow(ServerUnavailable):
 
 
 def post_with_retries(
-    http: httpx.Client, url: str, body: Any, patience_s: float, away: tuple[int, ...] | range
+    http: httpx.Client, url: str, body: object, patience_s: float, away: Container[int]
 ) -> httpx.Response:
-    """Tries again, with back-off, after a failed connection, a 429 or a status in `away`. Honours Retry-After."""
-    failures: list[float] = []
+    """Posts `body` as JSON, and tries again after a failed connection, a 429 or a status in `away`.
+
+    It backs off, and honours Retry-After. `patience_s` counts from the first failure, since one time-out alone may
+    take longer.
+    """
+    failed_at: list[float] = []
 
     def attempt() -> httpx.Response:
         response = http.post(url, json=body)
-        return response.raise_for_status() if response.status_code == 429 or response.status_code in away else response
+        if response.status_code == HTTPStatus.TOO_MANY_REQUESTS or response.status_code in away:
+            response.raise_for_status()
+        return response
 
-    def too_long(state: RetryCallState) -> bool:
-        """Counted from the first failure, since one time-out alone may take longer."""
-        failures.append(monotonic())
+    def should_stop(state: RetryCallState) -> bool:
+        failed_at.append(monotonic())
         if state.attempt_number == 2:  # One failure may be no more than a stale connection.
             logger.warning("%s is busy or does not answer. Retrying for up to %g s.", redact(url), patience_s)
-        return failures[-1] - failures[0] >= patience_s
+        return failed_at[-1] - failed_at[0] >= patience_s
 
-    def wait(state: RetryCallState) -> float:
-        error = state.outcome.exception() if state.outcome else None
-        asked = error.response.headers.get("Retry-After", "") if isinstance(error, httpx.HTTPStatusError) else ""
-        return max(_BACK_OFF(state), min(float(asked), patience_s) if asked.isdecimal() else 0)
+    def seconds_to_wait(state: RetryCallState) -> float:
+        asked = min(_retry_after(state), patience_s)
+        return max(_BACK_OFF(state), asked)
 
+    retrying = Retrying(
+        retry=retry_if_exception_type(httpx.HTTPError), wait=seconds_to_wait, stop=should_stop, reraise=True
+    )
     try:
-        return Retrying(retry=retry_if_exception_type(httpx.HTTPError), wait=wait, stop=too_long, reraise=True)(attempt)
+        return retrying(attempt)
     except httpx.HTTPStatusError as error:
         raise ServerUnavailable(f"status {error.response.status_code}") from None
     except httpx.ReadTimeout as error:
         raise ServerTooSlow(repr(error)) from None
     except httpx.HTTPError as error:
         raise ServerUnavailable(repr(error)) from None
+
+
+def _retry_after(state: RetryCallState) -> float:
+    """Returns the seconds that the server's last answer asked us to wait, or 0."""
+    error = state.outcome.exception() if state.outcome else None
+    if not isinstance(error, httpx.HTTPStatusError):
+        return 0
+    header = error.response.headers.get("Retry-After", "")
+    return float(header) if header.isdecimal() else 0
