@@ -1,4 +1,8 @@
-"""The `mshep` command. Each subcommand is a thin call into the package, and loads torch only if it needs it."""
+"""The `mshep` command. Each subcommand is a thin call into the package, and loads torch only if it needs it.
+
+`COMMANDS` says which module has each subcommand. They share the options in `arguments.py` and `reading.py`, and print
+through `console.py`.
+"""
 
 from pkgutil import resolve_name
 from typing import Any
@@ -22,33 +26,36 @@ COMMANDS = {
     "evaluate": ("evaluate:evaluate", "Report a policy's accuracy, or a PRM's ProcessBench F1."),
     "search": ("evaluate:search", "Solve problems by step-level beam search."),
     "serve": ("serve:serve", "Serve a reward model over HTTP."),
-    "shape": ("shape:shape", "Show what a shaping config pays one response."),
+    "shape": ("shape:shape", "Show the rewards that a shaping config gives one response."),
     "audit": ("audit:audit", "Check a PRM and a shaping config before PPO."),
     "convert": ("convert:convert", "Convert other formats to records, and back."),
-    "doctor": ("doctor:doctor", "Say what is missing, and the line that mends it."),
+    "doctor": ("doctor:doctor", "Say what is missing, and the line that fixes it."),
     "list": ("doctor:list_shipped", "List what is found by name."),
 }
-"""Each subcommand's module and function, and its line in `mshep --help`."""
+"""Each subcommand's `module:function` in this package, and its line in `mshep --help`."""
 
 _PLAIN: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
 
 
 class _OnDemand(TyperGroup):
-    """Imports a subcommand once it is chosen: importing them all is most of a second."""
+    """A group that imports a subcommand only once it is chosen, since importing them all takes most of a second."""
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         from mshep_rl.cli.console import reported
 
         name, _, rest = super().resolve_command(ctx, args)
+        location, _ = COMMANDS[str(name)]
+        function = resolve_name(f"{__name__}.{location}")
         chosen = typer.Typer(**_PLAIN)
-        chosen.command(name)(reported()(resolve_name(f"{__name__}.{COMMANDS[str(name)][0]}")))
+        chosen.command(name)(reported()(function))
         return name, get_command(chosen), rest
 
     def invoke(self, ctx: Any) -> Any:
-        """A usage error quotes the arguments. typer does not export its class, so it is known by its fields."""
+        """Runs the subcommand, and hides the secrets in a usage error, which quotes the arguments."""
         try:
             return super().invoke(ctx)
         except Exception as error:
+            # typer does not export the class of usage errors, so they are known by their fields.
             if hasattr(error, "exit_code") and hasattr(error, "message"):
                 error.message = printable(redact(error.message))
             raise
@@ -58,7 +65,7 @@ app = typer.Typer(
     cls=_OnDemand, help="Math-Shepherd for OpenRLHF. Try: mshep run lab --out runs/lab", no_args_is_help=True, **_PLAIN
 )
 for command, (_, summary) in COMMANDS.items():
-    app.command(command, short_help=summary)(lambda: None)  # Only listed: the group swaps in the real one.
+    app.command(command, short_help=summary)(lambda: None)  # This only lists it. The group finds the real one.
 
 
 def main() -> None:

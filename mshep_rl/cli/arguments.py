@@ -1,4 +1,4 @@
-"""The arguments that the single stages share."""
+"""The arguments and options that several commands share, and their checks."""
 
 from enum import Enum
 from pathlib import Path
@@ -9,6 +9,7 @@ import typer
 from mshep_rl import config
 from mshep_rl.cli.console import reserve
 from mshep_rl.cli.reading import SOURCE
+from mshep_rl.config.validation import SomeConfig
 from mshep_rl.data.convert import check_out_file
 from mshep_rl.data.rows import DELIMITERS, PARQUET
 from mshep_rl.errors import ConfigError
@@ -29,6 +30,8 @@ OutFile = Annotated[Path, typer.Option(help="The JSON Lines file to write.")]
 
 
 class Kind(str, Enum):
+    """The kinds of scorer, as an enum, which typer needs for a choice."""
+
     prm = "prm"
     orm = "orm"
 
@@ -37,6 +40,8 @@ KindFlag = Annotated[Kind | None, typer.Option(help="What a function scores: eac
 
 
 class Dtype(str, Enum):
+    """The values of `CpuDtype`, as an enum, which typer needs for a choice."""
+
     float32 = "float32"
     bfloat16 = "bfloat16"
     auto = "auto"
@@ -47,8 +52,10 @@ CpuDtypeFlag = Annotated[
 ]
 
 
-def settings_from(kind: type[config.Model], settings: list[str] | None) -> config.Model:
-    return config.validate(kind, config.override({}, *settings or []), "settings")
+def settings_from(kind: type[SomeConfig], settings: list[str] | None) -> SomeConfig:
+    """Returns the config that a command's KEY=VALUE arguments give."""
+    values = config.override({}, *(settings or []))
+    return config.validate(kind, values, "settings")
 
 
 def check_records_file(out: Path, source: str) -> None:

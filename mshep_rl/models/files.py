@@ -1,4 +1,4 @@
-"""Finds what is wrong with a model's folder from its files' headers, without reading the weights."""
+"""Checks of a model's folder, which read the headers of its files and not the weights."""
 
 import json
 import re
@@ -9,12 +9,13 @@ from typing import Any
 from mshep_rl.errors import ConfigError
 
 Shapes = dict[str, tuple[int, ...]]
+"""The shape of each tensor, by its name."""
 
 _LFS_POINTER = b"version https://git-lfs"
 _PICKLE = b"\x80"
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
-"""In the order in which transformers looks for them. Each may be in shards, which an index lists."""
-_LAYER = re.compile(r"(.*\b(?:layers|h))\.(\d+)\.")
+"""The files of weights, in the order in which transformers looks for them. Each may be in shards, with an index."""
+_LAYER = re.compile(r"(?P<stack>.*\b(?:layers|h))\.(?P<index>\d+)\.")
 
 
 def refuse_pointers(folder: Path) -> None:
@@ -26,7 +27,8 @@ def refuse_pointers(folder: Path) -> None:
 
 def saved_shapes(folder: Path) -> Shapes:
     """Returns the shape of each saved tensor. Refuses weights that are missing or cut short."""
-    if not (files := _weight_files(folder)):
+    files = _weight_files(folder)
+    if not files:
         raise ConfigError(f"{folder}: its weights did not load (there is no {' and no '.join(_WEIGHTS)})")
     shapes: Shapes = {}
     for path in files:
@@ -37,23 +39,27 @@ def saved_shapes(folder: Path) -> Shapes:
 
 
 def compare_shapes(folder: Path, saved: Shapes, expected: Shapes, spare_layers: int = 0) -> None:
-    """Refuses weights that the config does not describe. transformers would drop further layers without a word."""
+    """Refuses weights that the config does not describe. transformers would drop further layers without a word.
+
+    `spare_layers` is the number of further layers that the weights may have, such as those for multi-token prediction.
+    """
     disagree = f"{folder}/config.json disagrees with the weights"
-    mend = "Restore the config.json that was saved with them"
+    fix = "Restore the config.json that was saved with them"
     for name in sorted(saved.keys() & expected.keys()):
         if saved[name] != expected[name]:
-            raise ConfigError(f"{disagree}: it makes {name} {expected[name]}, and they have {saved[name]}. {mend}")
+            raise ConfigError(f"{disagree}: it makes {name} {expected[name]}, and they have {saved[name]}. {fix}")
     have, described = _layer_counts(saved), _layer_counts(expected)
     for stack in sorted(have.keys() & described.keys()):
         if not 0 <= have[stack] - described[stack] <= spare_layers:
-            raise ConfigError(f"{disagree}: it has {described[stack]} {stack}, and they have {have[stack]}. {mend}")
+            raise ConfigError(f"{disagree}: it has {described[stack]} {stack}, and they have {have[stack]}. {fix}")
 
 
 def _weight_files(folder: Path) -> list[Path]:
     for name in _WEIGHTS:
         if (folder / name).exists():
             return [folder / name]
-        if (index := folder / f"{name}.index.json").exists():
+        index = folder / f"{name}.index.json"
+        if index.exists():
             try:
                 return sorted({folder / shard for shard in json.loads(index.read_bytes())["weight_map"].values()})
             except (ValueError, KeyError, TypeError):
@@ -87,7 +93,10 @@ def _starts_with(path: Path, start: bytes) -> bool:
 
 
 def _layer_counts(shapes: Shapes) -> dict[str, int]:
+    """Returns the number of layers in each stack, such as `model.layers`."""
     counts: dict[str, int] = {}
-    for match in filter(None, map(_LAYER.match, shapes)):
-        counts[match[1]] = max(counts.get(match[1], 0), int(match[2]) + 1)
+    for name in shapes:
+        layer = _LAYER.match(name)
+        if layer:
+            counts[layer["stack"]] = max(counts.get(layer["stack"], 0), int(layer["index"]) + 1)
     return counts

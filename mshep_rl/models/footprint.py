@@ -1,36 +1,44 @@
-"""Estimates the memory and the disk that work on a model takes. docs/recipes.md gives the method and its limits."""
+"""Estimates of the memory and the disk that work on a model takes. docs/recipes.md gives the method and its limits."""
 
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import psutil
 
-from mshep_rl.models import context_length, empty_model
+from mshep_rl.models.loading import context_length, empty_model
+from mshep_rl.models.types import ModelConfig
 from mshep_rl.runtime.files import free_bytes
 
 logger = logging.getLogger(__name__)
 
 GIB = 2**30
 PROCESS = 0.5 * GIB
-"""What a process takes once it has imported torch and transformers."""
+"""The host memory that a process takes once it has imported torch and transformers."""
 CUDA_CONTEXT = 1.0 * GIB
-MOST_ON_A_CPU = 4
+"""The GPU memory that a process takes before it holds any tensor."""
+MAX_CPU_PROCESSES = 4
 """A run with more processes is taken to be meant for GPUs, and a dry run treats it so on any machine."""
-BYTES_A_TOKEN = 4
-"""Of text in a record."""
+BYTES_PER_TOKEN = 4
+"""The size of a token's text in a record."""
+
+_STATE_BYTES = 16
+"""The bytes that training keeps for each parameter: its weight, its gradient and Adam's state."""
+_UNSHARDED_STATE_BYTES = {0: 16, 1: 4, 2: 2, 3: 0}
+"""The part of `_STATE_BYTES` that every rank keeps, under each ZeRO stage."""
+_ACTIVATION_BYTES = 34
+"""The bytes that a layer keeps for each token and hidden unit, in 16 bits (Korthikanti et al., 2022)."""
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """All amounts are in bytes."""
+    """The memory and the disk that a piece of work takes, in bytes."""
 
     gpu: float = 0
-    """On the fullest GPU."""
+    """The memory on the fullest GPU."""
     host: float = 0
     disk: float = 0
-    """What stays once the work is done."""
+    """What stays on the disk once the work is done."""
     checkpoints: float = 0
     """What is on the disk only while it runs."""
 
@@ -40,41 +48,52 @@ class Footprint:
 
     def __str__(self) -> str:
         gpu, host, disk = (f"{amount:,.1f} GiB" for amount in self.in_gib().values())
-        return (f"{gpu} on each GPU, " if self.gpu else "") + f"{host} of host memory, {disk} of disk"
+        on_the_host = f"{host} of host memory, {disk} of disk"
+        return f"{gpu} on each GPU, {on_the_host}" if self.gpu else on_the_host
 
 
 @dataclass(frozen=True)
 class ModelSize:
+    """The dimensions of a model on which its footprint depends."""
+
     parameters: int
     layers: int
     width: int
     vocabulary: int
     cached_values: int
-    """The keys and values that a token adds to the cache."""
+    """The number of values that a token adds to the cache of keys and values."""
     context: int
 
     @classmethod
-    def of(cls, model_config: Any) -> "ModelSize":
-        text, model = model_config.get_text_config(), empty_model(model_config)
+    def of(cls, model_config: ModelConfig) -> "ModelSize":
+        text = model_config.get_text_config()
+        model = empty_model(model_config)
         heads = getattr(text, "num_attention_heads", 1)
+        key_heads = getattr(text, "num_key_value_heads", None) or heads
         head_size = getattr(text, "head_dim", None) or text.hidden_size // heads
-        cached = 2 * text.num_hidden_layers * (getattr(text, "num_key_value_heads", None) or heads) * head_size
-        parameters = model.num_parameters() if model else 0
-        shape = text.num_hidden_layers, text.hidden_size, text.vocab_size
-        return cls(parameters, *shape, cached, context_length(model_config))
+        return cls(
+            parameters=model.num_parameters() if model else 0,
+            layers=text.num_hidden_layers,
+            width=text.hidden_size,
+            vocabulary=text.vocab_size,
+            cached_values=2 * text.num_hidden_layers * key_heads * head_size,
+            context=context_length(model_config),
+        )
 
     def training_state(self, zero_stage: int, ranks: int) -> float:
-        """Returns one rank's weights, gradients and Adam's state, which come to 16 bytes a parameter in all."""
-        unsharded = {0: 16, 1: 4, 2: 2, 3: 0}[zero_stage]
-        return self.parameters * (unsharded + (16 - unsharded) / ranks)
+        """Returns the bytes of one rank's weights, gradients and Adam's state."""
+        unsharded = _UNSHARDED_STATE_BYTES[zero_stage]
+        return self.parameters * (unsharded + (_STATE_BYTES - unsharded) / ranks)
 
     def activations(self, tokens: float, checkpointing: bool, logits: bool) -> float:
-        """Returns what one pass keeps for its gradient, in 16 bits. 34 bytes is from Korthikanti et al., 2022."""
-        a_unit = 2 * self.layers + 34 if checkpointing else 34 * self.layers
-        return tokens * (a_unit * self.width + (10 * self.vocabulary if logits else 0))
+        """Returns the bytes that one pass over this many tokens keeps for its gradient, in 16 bits."""
+        # Gradient checkpointing keeps each layer's input, and works out one layer at a time again.
+        per_unit = 2 * self.layers + _ACTIVATION_BYTES if checkpointing else _ACTIVATION_BYTES * self.layers
+        for_logits = 10 * self.vocabulary if logits else 0
+        return tokens * (per_unit * self.width + for_logits)
 
     def inference(self, tokens: float, copies: int, gpu: bool) -> Footprint:
-        """Returns the footprint of `copies` processes that each hold the model, and a cache for so many tokens."""
+        """Returns the footprint of `copies` processes that each hold the model, and a cache for this many tokens."""
         values = self.parameters + tokens * self.cached_values
         if gpu:
             return Footprint(gpu=2 * values + CUDA_CONTEXT, host=copies * (2 * self.parameters + PROCESS))
@@ -82,24 +101,28 @@ class ModelSize:
 
 
 def warn_of_shortages(footprints: dict[str, Footprint], folder: Path) -> None:
-    """The pieces of work run in this order, and each leaves its results in `folder`."""
-    gpu, host, disk = _gpu_memory(), _host_memory(), free_bytes(folder)
+    """Warns of each piece of work that would not fit this machine. They run in order, and leave results in `folder`."""
+    gpu = _gpu_memory()
+    host = _host_memory()
+    disk = free_bytes(folder)
     for name, footprint in footprints.items():
-        amounts = {
-            "memory on each GPU": (footprint.gpu if gpu else 0, gpu),
-            "host memory": (footprint.host, host),
-            "disk": (footprint.disk + footprint.checkpoints, disk),
-        }
-        for what, (needed, present) in amounts.items():
-            if needed > present:
-                logger.warning(
-                    f"{name} needs about {needed / GIB:,.1f} GiB of {what}, "
-                    f"and this machine would have {present / GIB:,.1f} GiB."
-                )
+        if gpu:
+            _warn_if_short(name, "memory on each GPU", footprint.gpu, gpu)
+        _warn_if_short(name, "host memory", footprint.host, host)
+        _warn_if_short(name, "disk", footprint.disk + footprint.checkpoints, disk)
         disk = max(0, disk - int(footprint.disk))
 
 
+def _warn_if_short(name: str, resource: str, needed: float, present: float) -> None:
+    if needed > present:
+        logger.warning(
+            f"{name} needs about {needed / GIB:,.1f} GiB of {resource}, "
+            f"and this machine would have {present / GIB:,.1f} GiB."
+        )
+
+
 def _gpu_memory() -> int:
+    """Returns the memory of the smallest GPU, or 0 if there is none."""
     import torch
 
     gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
@@ -107,8 +130,13 @@ def _gpu_memory() -> int:
 
 
 def _host_memory() -> int:
-    """A container's limit may be far below the machine's."""
+    """Returns the machine's memory, or the container's limit if that is lower."""
     limit = Path("/sys/fs/cgroup/memory.max")
     allowed = limit.read_text().strip() if limit.is_file() else ""
     total = psutil.virtual_memory().total
     return min(total, int(allowed)) if allowed.isdecimal() else total
+
+
+# FORWARDS
+MOST_ON_A_CPU = MAX_CPU_PROCESSES
+BYTES_A_TOKEN = BYTES_PER_TOKEN

@@ -1,4 +1,4 @@
-"""Runs a batch as one row of its distinct tokens: no padding, and a prefix that several rows share is computed once.
+"""Packing runs a batch as one row of its distinct tokens, with no padding, and computes a shared prefix once.
 
 Attention is the only layer that mixes tokens. So every other layer sees the packed row, and our attention function
 gives each token the keys and values of its own row. The results equal those of a padded batch, up to rounding.
@@ -16,11 +16,12 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from mshep_rl.models import unwrapped
+from mshep_rl.models.loading import unwrapped
+from mshep_rl.models.types import Model
 
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
-"""Those that a test holds to their padded results."""
-NARROWEST = 256
+"""The architectures that may be packed. A test holds each to its padded results."""
+MIN_WIDTH = 256
 """In a model with a smaller hidden size, the bookkeeping costs more than the tokens that it saves."""
 LONGEST_ROW = 1024
 """A batch with a longer row is padded, since packing's attention mask grows with the square of the length."""
@@ -28,17 +29,21 @@ LONGEST_ROW = 1024
 _ATTENTION = "mshep_packed_sdpa"
 
 Store = Callable[[int, torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
-"""Takes a layer's number and its new keys and values (N, heads, size). Returns all of that layer's, by slot."""
+"""A cache, which takes a layer's index and its new keys and values (N, heads, size), and returns them all, by slot."""
+ForwardInputs = dict[str, Any]
+"""The keyword arguments of a model's forward pass."""
 
 
 class Row(NamedTuple):
+    """One sequence of a packed batch."""
+
     slots: Sequence[int]
     """Where the keys and values of each of the row's tokens are."""
     new_ids: Sequence[int]
-    """Its last tokens: those that neither an earlier row nor the store has."""
+    """The row's last tokens, which neither an earlier row nor the store has."""
 
 
-def can_pack(model: Any) -> bool:
+def can_pack(model: Model) -> bool:
     """Says whether packing is both right and quicker for this model. It has never run on a GPU, so it is off there."""
     config = model.config
     return (
@@ -47,11 +52,11 @@ def can_pack(model: Any) -> bool:
         and config._attn_implementation in ("sdpa", _ATTENTION)
         and not getattr(config, "sliding_window", None)
         and not config.attention_dropout
-        and config.hidden_size >= NARROWEST
+        and config.hidden_size >= MIN_WIDTH
     )
 
 
-def packed_inputs(model: Any, rows: Sequence[Row], store: Store | None = None) -> dict[str, Any]:
+def packed_inputs(model: Model, rows: Sequence[Row], store: Store | None = None) -> ForwardInputs:
     """Returns the arguments of a forward pass over the rows' new tokens, in order.
 
     With no `store`, a token's slot is its index in that order.
@@ -70,7 +75,7 @@ def packed_inputs(model: Any, rows: Sequence[Row], store: Store | None = None) -
     }
 
 
-def inputs_to_read(model: Any, input_ids: torch.Tensor, places: torch.Tensor) -> tuple[dict[str, Any], torch.Tensor]:
+def inputs_to_read(model: Model, input_ids: torch.Tensor, places: torch.Tensor) -> tuple[ForwardInputs, torch.Tensor]:
     """Returns the arguments of a forward pass, packed if the model allows, and where `places` are in its output.
 
     `input_ids` (B, T) is padded on the right. `places` (2, S) holds the rows and positions that will be read.
@@ -78,18 +83,13 @@ def inputs_to_read(model: Any, input_ids: torch.Tensor, places: torch.Tensor) ->
     if not can_pack(unwrapped(model)) or input_ids.shape[1] > LONGEST_ROW:
         return {"input_ids": input_ids, "use_cache": False}, places
     lengths = torch.zeros(len(input_ids), dtype=torch.long).scatter_reduce(0, places[0], places[1] + 1, "amax")
-    slot_of: dict[tuple[int, int], int] = {}  # By the slot of the token before, and the token's own id.
-    rows = []
-    for ids, length in zip(input_ids.tolist(), lengths.tolist(), strict=True):
-        known, slots = len(slot_of), [-1]
-        for token in ids[:length]:
-            slots.append(slot_of.setdefault((slots[-1], token), len(slot_of)))
-        rows.append(Row(slots[1:], ids[length - (len(slot_of) - known) : length]))
+    sequences = [ids[:length] for ids, length in zip(input_ids.tolist(), lengths.tolist(), strict=True)]
+    rows = _share_prefixes(sequences)
     packed_places = [(0, rows[row].slots[position]) for row, position in places.T.tolist()]
     return packed_inputs(unwrapped(model), rows), torch.tensor(packed_places).T
 
 
-def logits_at(model: Any, input_ids: torch.Tensor, places: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def logits_at(model: Model, input_ids: torch.Tensor, places: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Returns the vocabulary's logits (D, V) at the distinct `places` alone, and for each place its row in them."""
     inputs, places = inputs_to_read(model, input_ids, places)
     distinct, index = places.unique(dim=1, return_inverse=True)
@@ -98,21 +98,39 @@ def logits_at(model: Any, input_ids: torch.Tensor, places: torch.Tensor) -> tupl
         return model(**inputs).logits.float(), index
 
 
+def _share_prefixes(sequences: Sequence[Sequence[int]]) -> list[Row]:
+    """Returns the sequences as rows in which each distinct prefix has one slot."""
+    slot_of: dict[tuple[int, int], int] = {}  # The key is the slot of the token before, and the token's own id.
+    rows = []
+    for ids in sequences:
+        known = len(slot_of)
+        slots = []
+        slot = -1
+        for token in ids:
+            slot = slot_of.setdefault((slot, token), len(slot_of))
+            slots.append(slot)
+        new = len(slot_of) - known
+        rows.append(Row(slots, ids[len(ids) - new :]))
+    return rows
+
+
 @dataclass(frozen=True)
 class _Group:
-    """R rows that attend together, padded to Q new tokens and T tokens in all."""
+    """A group of R rows that attend together, padded to Q new tokens and T tokens in all."""
 
     queries: torch.Tensor
-    """(R, Q): indices in the packed row."""
+    """The index of each new token in the packed row, (R, Q)."""
     slots: torch.Tensor
-    """(R, T)."""
+    """The slot of each token's keys and values, (R, T)."""
     mask: torch.Tensor
-    """(R, 1, Q, T), to add to the attention scores."""
+    """The causal mask to add to the attention scores, (R, 1, Q, T)."""
 
     def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None) -> torch.Tensor:
         """Takes tensors of (tokens, heads, size), and returns one of (R × Q, heads, size)."""
         heads, size = query.shape[1:]
-        query, key, value = _gather(query, self.queries), _gather(key, self.slots), _gather(value, self.slots)
+        query = _gather(query, self.queries)
+        key = _gather(key, self.slots)
+        value = _gather(value, self.slots)
         mask = self.mask.to(value.dtype)
         if query.shape[2] == 1:  # The query heads that share a key head attend as that many tokens of one head.
             grouped = query.reshape(len(query), key.shape[1], -1, size)
@@ -123,28 +141,34 @@ class _Group:
 
 @dataclass(frozen=True)
 class _Packing:
+    """What our attention function needs to know of a packed batch."""
+
     groups: list[_Group]
     outputs: torch.Tensor
-    """(N,): where each packed token is among the groups' padded outputs."""
+    """The index of each packed token among the groups' padded outputs, (N,)."""
     store: Store | None
 
     @classmethod
     def of(cls, rows: Sequence[Row], store: Store | None) -> "_Packing":
-        """Rows with one new token attend apart from the others, which would pad them many times over."""
         starts = [0, *accumulate(len(row.new_ids) for row in rows)]
+        # Rows with one new token attend apart from the others, which would pad them many times over.
         decoding = [k for k, row in enumerate(rows) if len(row.new_ids) == 1]
         reading = [k for k, row in enumerate(rows) if len(row.new_ids) > 1]
-        groups, outputs, made = [], np.empty(starts[-1], np.int64), 0
-        for members in filter(None, (decoding, reading)):
+        groups = []
+        outputs = np.empty(starts[-1], np.int64)
+        earlier_outputs = 0
+        for members in (decoding, reading):
+            if not members:
+                continue
             queries = _padded([range(starts[k], starts[k + 1]) for k in members])
             slots = _padded([rows[k].slots for k in members])
             positions = queries + np.array([[len(rows[k].slots) - starts[k + 1]] for k in members])
-            hidden = np.arange(slots.shape[1]) > positions[:, None, :, None]
-            mask = np.where(hidden, np.float32("-inf"), np.float32(0))
-            groups.append(_Group(*map(torch.from_numpy, (queries, slots, mask))))
-            tokens, firsts = np.unique(queries, return_index=True)
-            outputs[tokens] = made + firsts
-            made += queries.size
+            is_later = np.arange(slots.shape[1]) > positions[:, None, :, None]
+            mask = np.where(is_later, np.float32("-inf"), np.float32(0))
+            groups.append(_Group(torch.from_numpy(queries), torch.from_numpy(slots), torch.from_numpy(mask)))
+            tokens, first_places = np.unique(queries, return_index=True)
+            outputs[tokens] = earlier_outputs + first_places
+            earlier_outputs += queries.size
         return cls(groups, torch.from_numpy(outputs), store)
 
 
@@ -158,11 +182,20 @@ def _padded(rows: Sequence[Sequence[int]]) -> np.ndarray:
 
 
 def _gather(tokens: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
-    """From (tokens, heads, size) and indices (R, T), makes (R, heads, T, size)."""
+    """Returns (R, heads, T, size) from a tensor of (tokens, heads, size) and a table of indices (R, T)."""
     return tokens.index_select(0, table.flatten()).unflatten(0, table.shape).transpose(1, 2)
 
 
-def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, packing: Any = None, **options: Any) -> Any:
+def _attend(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor | None,
+    packing: _Packing | None = None,
+    **options: Any,
+) -> tuple[torch.Tensor, None]:
+    """Computes one layer's attention for transformers. A batch that is not packed gets the ordinary kind."""
     if packing is None:
         return sdpa_attention_forward(module, query, key, value, mask, **options)
     query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))

@@ -1,4 +1,4 @@
-"""Names transformers' classes for annotations, without importing torch at run time."""
+"""The names of transformers' classes for annotations, which import no torch at run time."""
 
 from typing import TYPE_CHECKING, Any, TypeAlias
 

@@ -1,23 +1,22 @@
-"""Reads what OpenRLHF hands to a reward server, function or agent."""
+"""The queries, prompts and labels that unmodified OpenRLHF hands to a reward server, function or agent."""
 
 import logging
 import re
 from functools import cache
-from typing import Any
 
 from mshep_rl.data.formats.gold import answer_and_solution
 from mshep_rl.errors import DataError
 
 logger = logging.getLogger(__name__)
 
-# By its shape, as in `</s>` and `<|im_end|>`, since the policy's tokenizer need not be the reward model's.
+# Special tokens are known by their shape, as in `</s>`, since the policy's tokenizer need not be the reward model's.
 _END_OF_SEQUENCE = re.compile(r"<(?:/s|eos|end_of_\w+|[|｜][^<>\s]+[|｜]|pad)>\s*$")
 _LONGEST_TOKEN = 64
 _TEMPLATE_TOKEN = re.compile(r"<(?:s|bos|start_of_\w+|[|｜][^<>\s]+[|｜])>|\[INST\]")
 
 
-def gold_in(label: Any) -> str:
-    """A label is a gold answer, or a worked solution that marks one. Taken whole, that would make all answers wrong."""
+def gold_in(label: object) -> str:
+    """Returns the gold answer in a label, which may be a worked solution that marks one."""
     try:
         answer, _ = answer_and_solution(label)
     except ValueError as error:
@@ -28,32 +27,37 @@ def gold_in(label: Any) -> str:
 
 
 def is_templated(problem: str) -> bool:
-    """Whether a chat template's tokens are still in what should be a bare problem."""
+    """Says whether a chat template's tokens are still in what should be a bare problem."""
     return bool(_TEMPLATE_TOKEN.match(problem.lstrip()))
 
 
 def response_in(query: str, prompt: str) -> str:
-    """A query is the prompt's and the response's tokens decoded together, special ones included.
+    """Returns the response in a query, which is the prompt's and the response's tokens decoded together.
 
-    Decoding may respace the prompt, so it is matched by its other characters.
+    The special tokens at the response's end are dropped.
     """
-    if query.startswith(prompt):
-        response = query.removeprefix(prompt)
-    else:
-        wanted = "".join(prompt.split())
-        visible = [index for index, character in enumerate(query) if not character.isspace()][: len(wanted)]
-        if "".join(query[index] for index in visible) != wanted:
-            raise DataError("the query does not start with its prompt, so the response cannot be found")
-        response = query[visible[-1] + 1 :] if visible else query
+    response = _after_prompt(query, prompt)
     end = len(response.rstrip())
     while token := _END_OF_SEQUENCE.search(response, max(0, end - _LONGEST_TOKEN), end):
         end = token.start()
     return response[:end].strip()
 
 
+def _after_prompt(query: str, prompt: str) -> str:
+    if query.startswith(prompt):
+        return query.removeprefix(prompt)
+    # Decoding may respace the prompt, so it is matched by its other characters.
+    wanted = "".join(prompt.split())
+    visible = [index for index, character in enumerate(query) if not character.isspace()][: len(wanted)]
+    if "".join(query[index] for index in visible) != wanted:
+        raise DataError("the query does not start with its prompt, so the response cannot be found")
+    return query[visible[-1] + 1 :] if visible else query
+
+
 @cache
 def say_one_reward_at_the_end() -> None:
+    """Warns, once in each process, that this way of training has no step rewards."""
     logger.warning(
-        "Stock OpenRLHF gives one reward at the end of a response. "
+        "Unmodified OpenRLHF gives one reward at the end of a response. "
         "For a reward at every step, launch it with `python -m mshep_rl.train_ppo_ray`."
     )

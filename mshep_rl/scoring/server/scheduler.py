@@ -1,4 +1,4 @@
-"""The server's queue: gathers what concurrent requests want scored into batches, for whichever replica is free."""
+"""The server's queue, which gathers the solutions of concurrent requests into batches for whichever replica is free."""
 
 import asyncio
 import math
@@ -6,60 +6,41 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from mshep_rl.errors import DataError, MshepError, RewardError
 from mshep_rl.runtime.time_limit import TimedOut
 from mshep_rl.scoring.scorer import Item, LoadedScorer
 
-ITEMS_A_TURN = 512
-"""What a replica takes at once and sorts by length. More would pad less, and keep the first in line waiting longer."""
-_PLAIN_ITEMS = 64
-"""What any other scorer of batches is given at once. Between two such calls, work that no one waits for is dropped."""
+ITEMS_PER_TURN = 512
+"""The solutions that a replica takes at once and sorts by length. More would pad less, and keep the first waiting."""
+_PLAIN_BATCH_ITEMS = 64
+"""The solutions that any other scorer of batches is given at once. Between two such calls, unwanted work is dropped."""
 
 Scores = list[list[float]]
+_Encoded = Any
+"""A solution in whatever form its replica's `encode` gives it."""
+_Results = dict[int, list[float] | RewardError]
+"""The scores of some rows, or the errors in their place, by the rows' indices."""
 
 
 @runtime_checkable
 class _Replica(Protocol):
-    """A reward model encodes each solution alone, so that one which is too long harms no other."""
+    """What the scheduler needs of a scorer. A reward model has these methods, and `_PlainReplica` adapts the others."""
 
-    def encode(self, problem: str, steps: Sequence[str]) -> Any: ...
+    def encode(self, problem: str, steps: Sequence[str]) -> _Encoded:
+        """Encodes one solution alone, so that one which is too long harms no other."""
 
-    def run(self, rows: Sequence[Any]) -> Iterator[dict[int, list[float] | RewardError]]: ...
-
-
-class _PlainReplica:
-    """Any other scorer, as a replica."""
-
-    def __init__(self, scorer: LoadedScorer) -> None:
-        self._scorer = scorer
-        self._at_once = _PLAIN_ITEMS if getattr(scorer, "takes_batches", True) else 1
-
-    def encode(self, problem: str, steps: Sequence[str]) -> Item:
-        return problem, steps
-
-    def run(self, rows: Sequence[Item]) -> Iterator[dict[int, list[float] | RewardError]]:
-        for start in range(0, len(rows), self._at_once):
-            yield from self._run_part(rows[start : start + self._at_once], start)
-
-    def _run_part(self, rows: Sequence[Item], start: int) -> Iterator[dict[int, list[float] | RewardError]]:
-        try:
-            yield dict(enumerate(self._scorer.score(rows), start))
-        except TimedOut as error:  # To try each row again could take the whole limit for each.
-            yield dict.fromkeys(range(start, start + len(rows)), RewardError(str(error)))
-        except MshepError as error:
-            if len(rows) == 1:
-                yield {start: RewardError(str(error))}
-                return
-            for index, row in enumerate(rows, start):  # Only the request that holds the failing one is to be refused.
-                yield from self._run_part([row], index)
+    def run(self, rows: Sequence[_Encoded]) -> Iterator[_Results]:
+        """Scores the rows, and yields the results of each batch as it finishes."""
 
 
 @dataclass(eq=False)
 class _Job:
+    """The solutions of one request, and their scores so far."""
+
     items: Sequence[Item]
-    result: "asyncio.Future[Scores]"
+    result: asyncio.Future[Scores]
     scores: dict[int, list[float]] = field(default_factory=dict)
     failed: bool = False
 
@@ -68,93 +49,102 @@ class _Job:
         return not (self.failed or self.result.cancelled())
 
 
-_Row = tuple[Any, tuple[_Job, int]]
-"""An encoded solution, with its job and its place in that job."""
+class _Row(NamedTuple):
+    """One encoded solution, with its job and its position in that job."""
+
+    encoded: _Encoded
+    job: _Job
+    position: int
 
 
 class Scheduler:
-    """Each replica has a thread. No batch waits to fill: the next is whatever has come during the last."""
+    """A queue with a thread for each replica. No batch waits to fill: the next is whatever has come during the last."""
 
     def __init__(self, replicas: Sequence[LoadedScorer]) -> None:
-        self._replicas = replicas
+        self.queued = 0
+        """The number of solutions that are accepted and not yet answered."""
+        self._replica_count = len(replicas)
         self._jobs: deque[_Job] = deque()
         self._arrived = threading.Condition()
-        self.items = 0
-        """Accepted, and not yet answered."""
         for scorer in replicas:
             replica = scorer if isinstance(scorer, _Replica) else _PlainReplica(scorer)
             threading.Thread(target=self._work, args=(replica,), daemon=True).start()
 
     async def score(self, items: Sequence[Item]) -> Scores:
+        """Returns the items' scores. If the caller is cancelled, what is left of their work is dropped."""
         if not items:
             return []
         job = _Job(items, asyncio.get_running_loop().create_future())
-        self.items += len(items)
+        self.queued += len(items)
         with self._arrived:
             self._jobs.append(job)
             self._arrived.notify()
         try:
             return await job.result
         finally:
-            self.items -= len(items)
+            self.queued -= len(items)
 
     def _work(self, replica: _Replica) -> None:
         while True:
-            jobs = self._take()
+            jobs = self._take_jobs()
             try:
-                self._run(replica, jobs)
+                rows = [row for job in jobs for row in _encode(replica, job)]
+                while rows:
+                    rows = _score_while_wanted(replica, rows)
             except Exception as error:  # Every caller must hear, and the thread must live on.
                 _answer({job: RewardError(f"the reward model failed: {error!r}") for job in jobs})
 
-    def _take(self) -> list[_Job]:
+    def _take_jobs(self) -> list[_Job]:
+        """Waits for work, and returns one replica's share of it."""
         with self._arrived:
             self._arrived.wait_for(lambda: self._jobs)
-            room, jobs = min(ITEMS_A_TURN, math.ceil(self.items / len(self._replicas))), list[_Job]()
+            room = min(ITEMS_PER_TURN, math.ceil(self.queued / self._replica_count))
+            jobs: list[_Job] = []
             while self._jobs and (room > 0 or not jobs):
-                if not (job := self._jobs.popleft()).result.cancelled():
+                job = self._jobs.popleft()
+                if not job.result.cancelled():
                     jobs.append(job)
                     room -= len(job.items)
             return jobs
 
-    def _run(self, replica: _Replica, jobs: list[_Job]) -> None:
-        rows: list[Any] = []
-        owners: list[tuple[_Job, int]] = []
-        for job in jobs:
-            own: list[Any] = []
-            try:
-                for item in job.items:
-                    own.append(replica.encode(*item))
-            except DataError as error:
-                _answer({job: type(error)(f"items.{len(own)}: {error}")})
-            else:
-                rows += own
-                owners += [(job, index) for index in range(len(own))]
-        waiting = list(zip(rows, owners, strict=True))
-        while waiting:
-            waiting = self._score(replica, waiting)
 
-    def _score(self, replica: _Replica, waiting: list[_Row]) -> list[_Row]:
-        """Stops early once a job has failed or lost its client, and returns the rows that others still wait for."""
-        rows, owners = zip(*waiting, strict=True)
-        jobs, left = {job for job, _ in owners}, set(range(len(rows)))
-        for results in replica.run(rows):
-            answers: dict[_Job, Scores | Exception] = {}
-            for row, result in results.items():
-                job, index = owners[row]
-                if isinstance(result, Exception):
-                    answers[job], job.failed = result, True
-                    continue
-                job.scores[index] = result
-                if len(job.scores) == len(job.items):
-                    answers[job] = [job.scores[k] for k in range(len(job.items))]
-            _answer(answers)
-            left -= results.keys()
-            if not all(job.is_wanted for job in jobs):
-                break
-        return [waiting[row] for row in sorted(left) if owners[row][0].is_wanted]
+def _encode(replica: _Replica, job: _Job) -> list[_Row]:
+    """Returns a job's rows. If one of its solutions cannot be encoded, it refuses the job and returns none."""
+    rows = []
+    for position, (problem, steps) in enumerate(job.items):
+        try:
+            rows.append(_Row(replica.encode(problem, steps), job, position))
+        except DataError as error:
+            _answer({job: type(error)(f"items.{position}: {error}")})
+            return []
+    return rows
+
+
+def _score_while_wanted(replica: _Replica, rows: list[_Row]) -> list[_Row]:
+    """Scores rows until a job fails or loses its client, and returns the rows that the other jobs still wait for."""
+    jobs = {row.job for row in rows}
+    unscored = set(range(len(rows)))
+    for results in replica.run([row.encoded for row in rows]):
+        answers: dict[_Job, Scores | Exception] = {}
+        for index, result in results.items():
+            job = rows[index].job
+            if isinstance(result, Exception):
+                job.failed = True
+                answers[job] = result
+                continue
+            job.scores[rows[index].position] = result
+            if len(job.scores) == len(job.items):
+                answers[job] = [job.scores[position] for position in range(len(job.items))]
+        _answer(answers)
+        unscored -= results.keys()
+        if not all(job.is_wanted for job in jobs):
+            break
+    return [rows[index] for index in sorted(unscored) if rows[index].job.is_wanted]
 
 
 def _answer(answers: dict[_Job, Scores | Exception]) -> None:
+    """Hands the jobs' scores or errors from a replica's thread to the event loop, all in one call."""
+
     def settle() -> None:
         for job, answer in answers.items():
             if job.result.done():
@@ -165,4 +155,32 @@ def _answer(answers: dict[_Job, Scores | Exception]) -> None:
                 job.result.set_result(answer)
 
     if answers:
-        next(iter(answers)).result.get_loop().call_soon_threadsafe(settle)
+        loop = next(iter(answers)).result.get_loop()
+        loop.call_soon_threadsafe(settle)
+
+
+class _PlainReplica:
+    """A `_Replica` made of a scorer that has only `score`, such as a user's function."""
+
+    def __init__(self, scorer: LoadedScorer) -> None:
+        self._scorer = scorer
+        self._batch_size = _PLAIN_BATCH_ITEMS if getattr(scorer, "takes_batches", True) else 1
+
+    def encode(self, problem: str, steps: Sequence[str]) -> Item:
+        return problem, steps
+
+    def run(self, rows: Sequence[Item]) -> Iterator[_Results]:
+        for start in range(0, len(rows), self._batch_size):
+            yield from self._run_batch(rows[start : start + self._batch_size], start)
+
+    def _run_batch(self, rows: Sequence[Item], start: int) -> Iterator[_Results]:
+        try:
+            yield dict(enumerate(self._scorer.score(rows), start))
+        except TimedOut as error:  # To try each row again could take the whole limit for each.
+            yield dict.fromkeys(range(start, start + len(rows)), RewardError(str(error)))
+        except MshepError as error:
+            if len(rows) == 1:
+                yield {start: RewardError(str(error))}
+                return
+            for index, row in enumerate(rows, start):  # Only the request that holds the failing row is to be refused.
+                yield from self._run_batch([row], index)
