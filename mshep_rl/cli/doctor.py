@@ -1,4 +1,4 @@
-"""`mshep doctor` and `mshep list`."""
+"""`mshep doctor`, which says what this machine lacks, and `mshep list`, which says what is shipped."""
 
 import json
 import platform
@@ -8,9 +8,68 @@ from mshep_rl import config
 from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.errors import ConfigError
 from mshep_rl.runtime import machine
-from mshep_rl.runtime.machine import LIBRARIES, install_line, versions
 
 _FOLDERS = ("recipes", "recipes/ablations", "recipes/shaping", "envs", "reward_models")
+
+
+def doctor(as_json: AsJson = False) -> None:
+    """Say what is installed, what is missing, and the line that fixes it.
+
+    Example: mshep doctor
+    """
+    gpus = machine.gpu_count()
+    cuda = machine.torch_cuda()
+    tools = machine.installed_tools()
+    versions = machine.versions()
+    installed = {
+        "python": platform.python_version(),
+        "GPUs": str(gpus),
+        **{name: versions.get(name) for name in machine.LIBRARIES},
+        "torch's CUDA": cuda,
+        **tools,
+    }
+    fixes = _cuda_fixes(gpus, cuda, tools) | _library_fixes(gpus, versions)
+    if as_json:
+        print(json.dumps({"installed": installed, "missing": fixes}))
+        return
+    print_table(("", "installed"), [(name, version or "no") for name, version in installed.items()])
+    for purpose, fix in fixes.items():
+        print(f"For {purpose}: {fix}")
+    if not fixes:
+        print("Nothing is missing.")
+
+
+def _cuda_fixes(gpus: int, cuda: str | None, tools: dict[str, str | None]) -> dict[str, str]:
+    """Returns what to do about the driver and the compilers, by what it is needed for."""
+    fixes = {}
+    driver_problem = machine.driver_problem(tools["driver"], cuda)
+    if driver_problem:
+        fixes["the GPUs"] = driver_problem
+    if gpus or tools["driver"]:
+        fixes |= machine.compiler_problems(tools, cuda)
+    return fixes
+
+
+def _library_fixes(gpus: int, versions: dict[str, str]) -> dict[str, str]:
+    """Returns what to install, by what it is needed for."""
+    from mshep_rl.ppo.checks.launch import check_install
+    from mshep_rl.ppo.openrlhf.upstream import stock_parser
+
+    fixes = {}
+    try:
+        stock_parser()
+        check_install(gpu=gpus > 0)
+    except ConfigError as error:
+        fixes["PPO"] = str(error)
+    if not shutil.which("bash"):
+        fixes["Ray"] = "It hangs without bash on the PATH: apt-get install bash"
+    if "ray" not in versions:
+        fixes["--workers"] = machine.install_line("ray")
+    if "deepspeed" not in versions:
+        fixes["zero_stage"] = "pip install deepspeed==0.19.6"
+    if gpus and "vllm" not in versions:
+        fixes["fast generation"] = "pip install vllm==0.29.0"
+    return fixes
 
 
 def list_shipped(as_json: AsJson = False) -> None:
@@ -19,45 +78,8 @@ def list_shipped(as_json: AsJson = False) -> None:
     Example: mshep list
     """
     names = {folder: sorted(path.stem for path in config.shipped(folder).glob("*.yaml")) for folder in _FOLDERS}
-    print(json.dumps(names) if as_json else "\n".join(f"{folder}/: {', '.join(own)}" for folder, own in names.items()))
-
-
-def doctor(as_json: AsJson = False) -> None:
-    """Say what is installed, what is missing, and the line that mends it.
-
-    Example: mshep doctor
-    """
-    from mshep_rl.ppo.checks import launch as checks
-    from mshep_rl.ppo.openrlhf import upstream
-
-    gpus, mends = machine.gpu_count(), {}
-    found: dict[str, str | None] = {
-        "python": platform.python_version(),
-        "GPUs": str(gpus),
-        **dict.fromkeys(LIBRARIES),
-        **versions(),
-    }
-    tools, cuda = machine.installed_tools(), machine.torch_cuda()
-    found |= {"torch's CUDA": cuda, **tools}
-    if problem := machine.driver_problem(tools["driver"], cuda):
-        mends["the GPUs"] = problem
-    if gpus or tools["driver"]:
-        mends |= machine.compiler_problems(tools, cuda)
-    try:
-        upstream.stock_parser()
-        checks.check_install(gpus > 0)
-    except ConfigError as error:
-        mends["PPO"] = str(error)
-    if not shutil.which("bash"):
-        mends["Ray"] = "It hangs without bash on the PATH: apt-get install bash"
-    if not found["ray"]:
-        mends["--workers"] = install_line("ray")
-    if not found["deepspeed"]:
-        mends["zero_stage"] = "pip install deepspeed==0.19.6"
-    if gpus and not found["vllm"]:
-        mends["fast generation"] = "pip install vllm==0.29.0"
     if as_json:
-        print(json.dumps({"installed": found, "missing": mends}))
+        print(json.dumps(names))
         return
-    print_table(("", "installed"), [(name, version or "no") for name, version in found.items()])
-    print("\n".join(f"For {what}: {mend}" for what, mend in mends.items()) or "Nothing is missing.")
+    for folder in _FOLDERS:
+        print(f"{folder}/: {', '.join(names[folder])}")

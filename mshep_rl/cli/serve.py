@@ -8,7 +8,6 @@ import typer
 from mshep_rl.cli.arguments import BatchTokens, CpuDtypeFlag, Dtype, KindFlag, ScorerName, Weights
 from mshep_rl.config import MAX_PROCESSES
 from mshep_rl.errors import ConfigError
-from mshep_rl.runtime import machine
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.client import TOKEN_VARIABLE, is_url, token_in_the_environment
 from mshep_rl.scoring.loading import describe_scorer, load_scorer
@@ -68,7 +67,9 @@ def serve(
 
 def _devices(replicas: int) -> list[str]:
     """Returns a device for each replica of a model: a GPU of its own, or the CPU if there are no GPUs."""
-    gpus = machine.gpu_count()
+    import torch
+
+    gpus = torch.cuda.device_count()
     if not gpus:
         return ["cpu"] * replicas
     if gpus < replicas:
