@@ -43,7 +43,7 @@ def test_a_log_holds_no_secret_and_no_escape_code_and_is_whole_once_its_child_ha
 @pytest.mark.skipif(sys.platform != "linux", reason="needs PR_SET_PDEATHSIG")
 def test_a_child_ends_when_its_owner_is_killed_outright(tmp_path):
     code = (
-        "import pathlib, sys; from mshep_rl.processes import supervised\n"
+        "import pathlib, sys; from mshep_rl.runtime.processes import supervised\n"
         "with supervised(['-c', 'import time; time.sleep(60)'], pathlib.Path(sys.argv[1])) as child:\n"
         "    print(child.pid, flush=True); child.wait()"
     )

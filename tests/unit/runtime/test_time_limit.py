@@ -19,8 +19,8 @@ from mshep_rl.ppo import reward_func
 from mshep_rl.records import Problem, Solution
 from mshep_rl.runtime import time_limit
 from mshep_rl.runtime.time_limit import TimedOut
+from mshep_rl.shaping.advantages import RolloutBatch, users_advantages
 from mshep_rl.shaping.transforms import UserTransform
-from mshep_rl.shaping.user_estimator import RolloutBatch, estimate
 from mshep_rl.tasks import Task
 from tests.helpers import wait_until
 
@@ -98,7 +98,9 @@ USES = {
     "scorer": lambda: mshep_rl.load_scorer(HANG).score([("p", ["a"])]),
     "scorer of batches": lambda: mshep_rl.load_scorer(f"{__name__}:Hanging").score([("p", ["a"])]),
     "transform": lambda: UserTransform(type=HANG)([0.5]),
-    "estimator": lambda: estimate(HANG, RolloutBatch(np.zeros((1, 1)), np.ones((1, 1), bool), [[0]], 1, 1.0, 1.0)),
+    "estimator": lambda: users_advantages(
+        HANG, RolloutBatch(np.zeros((1, 1)), np.ones((1, 1), bool), [[0]], 1, 1.0, 1.0)
+    ),
     "labeller": lambda: mshep_rl.label(None, [SOLUTION], method=HANG, task=Task()),
     "reward_func": lambda: reward_func.call(HANG, "query", "prompt", "label"),
 }
@@ -174,7 +176,8 @@ IN_A_THREAD = "ThreadPoolExecutor(1).submit(time_limit.call, 'mine', culprit).re
     ids=["left behind", "holds the GIL", "catches everything"],
 )
 def test_the_process_ends_whatever_the_function_does(body, call, last_words, short_limit):
-    program = "import re, time\nfrom concurrent.futures import ThreadPoolExecutor\nfrom mshep_rl import time_limit\n"
+    program = "import re, time\nfrom concurrent.futures import ThreadPoolExecutor\n"
+    program += "from mshep_rl.runtime import time_limit\n"
     program += f"time_limit.GRACE_S = 2\ndef culprit():\n {body}\n{call}"
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=300, check=False)
     assert ended.returncode == 1 and last_words in ended.stderr

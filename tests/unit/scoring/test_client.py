@@ -1,4 +1,4 @@
-"""Faults, injected by a scripted HTTP server on loopback. tests/live has the real one."""
+"""The client, against faults that a scripted server on loopback injects. tests/live has the real server."""
 
 import asyncio
 import threading
@@ -7,7 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from mshep_rl.errors import RewardError
+from mshep_rl.runtime.processes import free_port
 from mshep_rl.scoring.client import ITEMS_PER_REQUEST, BatchingClient, RewardClient
+from tests.unit.scoring.server.fakes import HIGH, ITEMS, LOW, serving
 
 HANG_UP, STALL = None, "stall"
 
@@ -77,6 +79,16 @@ def test_a_server_that_stays_down_is_an_error(ask, reply, cause):
 def test_a_bad_answer_never_becomes_a_reward(ask, reply, message):
     with pytest.raises(RewardError, match=message):
         ask(reply)
+
+
+def test_a_client_refuses_another_scorer_in_the_middle_of_its_work():
+    port = free_port()
+    client = RewardClient(f"http://127.0.0.1:{port}", "prm")
+    for _ in range(2):
+        with serving(LOW, port):
+            assert client.score(ITEMS) == [[0.1]]
+    with serving(HIGH, port), pytest.raises(RewardError, match="now serves another scorer"):
+        client.score(ITEMS)
 
 
 class Replica:

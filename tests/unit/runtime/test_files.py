@@ -1,3 +1,6 @@
+"""A file has one writer at a time, and saved weights have the usual permissions."""
+
+import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -5,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from mshep_rl.data import write_jsonl, write_records, write_text
-from mshep_rl.data.appending import appending
+from mshep_rl.data.journal import appending
 from mshep_rl.errors import ConfigError
 from mshep_rl.records import Problem
 from mshep_rl.runtime.files import atomic_write, locked
@@ -80,3 +83,8 @@ def test_the_holder_of_a_lock_may_replace_its_file_and_leaves_no_lock_behind(tmp
     with locked(path := tmp_path / "new" / "a"):
         write_text(path, ["text"])
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_training_saves_its_weights_by_the_umask(short_training):
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in short_training.folder.rglob("*.safetensors")]
+    assert modes == [0o640] * 2
