@@ -18,14 +18,14 @@ from mshep_rl.cli.arguments import (
 from mshep_rl.cli.console import AsJson, print_metrics
 from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import read_problems, write_records
-from mshep_rl.data.held_out import to_test
+from mshep_rl.data.held_out import problems_to_test
 from mshep_rl.data.resumable import run_in_memory
 from mshep_rl.errors import ConfigError
 from mshep_rl.evaluation.greedy import AnswerMetrics, Greedy, answer_metrics, greedy_work
 from mshep_rl.evaluation.processbench import F1Metrics, processbench_f1, read_labelled
 from mshep_rl.evaluation.search import Search, search_work
 from mshep_rl.generation import Engine
-from mshep_rl.generation.generators import Generators
+from mshep_rl.generation.engine import Generators
 from mshep_rl.records import distinct_problems
 from mshep_rl.scoring.solutions import Scoring, score_in_memory
 from mshep_rl.steps.rules import refuse_looking_ahead
@@ -71,7 +71,7 @@ def evaluate(
         chosen = settings_from(_Evaluate, settings)
         generators = Generators([model], load_task(task), chosen.engine)
         problems = read_problems(source, need_answers=True, reading=reading_from(column, generators.task))
-        rows, _ = run_in_memory(greedy_work(generators, to_test(problems, source), chosen))
+        rows, _ = run_in_memory(greedy_work(generators, problems_to_test(problems, source), chosen))
         metrics = answer_metrics(rows)
     else:
         scoring = Scoring(model, weights=weights)
@@ -112,7 +112,7 @@ def search(
     if out:
         check_records_file(out, problems)
     rows = read_problems(problems, need_answers=not out, reading=reading_from(column, generators.task))
-    beams, _ = run_in_memory(search_work(generators, scoring, to_test(rows, problems), chosen, seed))
+    beams, _ = run_in_memory(search_work(generators, scoring, problems_to_test(rows, problems), chosen, seed))
     best = distinct_problems(beams)  # Each problem's best beam comes first.
     if out:
         write_records(out, best)

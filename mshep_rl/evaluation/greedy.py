@@ -8,7 +8,7 @@ from mshep_rl.config import Config, Count, RawConfig
 from mshep_rl.data.resumable import Work
 from mshep_rl.evaluation.intervals import wilson
 from mshep_rl.evaluation.verification import weighted_mean
-from mshep_rl.generation.generators import Generators
+from mshep_rl.generation.engine import Generators
 from mshep_rl.generation.interface import Sampling, StopTexts
 from mshep_rl.generation.sampling import Ask, candidates_work
 from mshep_rl.records import Problem, Solution, by_problem

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from pydantic import model_validator
 
-from mshep_rl.config import MOST_SAMPLES, Count, SampleCount
+from mshep_rl.config import MAX_SAMPLES, Count, SampleCount
 from mshep_rl.data.resumable import AddProgress, UnitResult, Work, in_shards
 from mshep_rl.errors import DataError
 from mshep_rl.generation import Completion, Generator, Request, Sampling, seed_for
-from mshep_rl.generation.generators import Generators
+from mshep_rl.generation.engine import Generators
 from mshep_rl.generation.prompts import before_stop
 from mshep_rl.generation.sampling import shared_fields
 from mshep_rl.records import Pooling, Problem, Solution, step_fields
@@ -43,8 +43,8 @@ class Search(Sampling):
 
     @model_validator(mode="after")
     def _the_first_step_can_be_drawn(self) -> "Search":
-        if self.beams * self.branches > MOST_SAMPLES:
-            raise ValueError(f"beams × branches is past the limit of {MOST_SAMPLES:,}")
+        if self.beams * self.branches > MAX_SAMPLES:
+            raise ValueError(f"beams × branches is past the limit of {MAX_SAMPLES:,}")
         return self
 
 

@@ -1,23 +1,28 @@
-"""What a generator is asked, and what it answers."""
+"""The interface of a generator: the requests that it takes, and the completions that it returns."""
 
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Literal, Protocol
 
 from pydantic import Field, NonNegativeFloat
 
-from mshep_rl.config import Config, Count
+from mshep_rl.config import Config, Count, RawConfig
 from mshep_rl.tasks import Task
 
 PREFIX_CACHE_GIB = 2.0
+"""The default memory for the prefix cache of transformers on a CPU."""
 BATCHES_A_ROUND = 8
-"""What a generator is handed at once: enough to sort its rows by length, and for one short batch not to matter."""
+"""The batches that a generator is handed at once. It can then sort rows by length, and one short batch costs little."""
 
 StopTexts = tuple[Annotated[str, Field(min_length=1)], ...]
+Finish = Literal["end", "stop", "length"]
+"""What ended a completion: the model's own end-of-sequence token, a stop text, or `max_new_tokens`."""
 
 
 class Sampling(Config):
+    """How completions are drawn."""
+
     temperature: NonNegativeFloat = 1.0
     """The sampling temperature. 0 is greedy."""
     top_p: float = Field(1.0, gt=0, le=1)
@@ -30,13 +35,15 @@ class Sampling(Config):
     """Rows that transformers decodes at once. Any generator is handed several times as many."""
 
     @property
-    def identity(self) -> dict[str, Any]:
-        """The batch size may change, as it must after running out of memory. So may a stage's own engine."""
+    def identity(self) -> RawConfig:
+        """The settings that the completions depend on. The batch size may change, as after running out of memory."""
         return self.model_dump(exclude={"batch_size", "engine"})
 
 
 @dataclass(frozen=True)
 class Request:
+    """A request for `n` completions of a problem's prompt."""
+
     problem: str
     prefix: str = ""
     """The start of the response. In a chat template it is continued inside the assistant's turn."""
@@ -44,15 +51,16 @@ class Request:
     seed: int = 0
     """With its seed, a request draws the same whatever it is batched with, up to rounding."""
     quotes_a_model: bool = False
-    """The problem holds a model's text, so whatever looks like a special token in it stays text."""
+    """Whether the problem holds a model's text, in which whatever looks like a special token must stay text."""
 
 
 @dataclass(frozen=True)
 class Completion:
+    """One continuation of a request."""
+
     text: str
-    """What follows the prefix."""
-    finish: Literal["end", "stop", "length"]
-    """By the model's own end, by a stop string, or by `max_new_tokens`."""
+    """The text that follows the prefix."""
+    finish: Finish
     prompt_tokens: int
     generated_tokens: int
 
@@ -62,16 +70,18 @@ class Completion:
 
 
 Advance = Callable[[int], None] | None
-"""Hears how many completions have just finished."""
+"""A function that is told how many completions have just finished."""
 
 
 class Generator(Protocol):
+    """A language model that completes the prompts of one task."""
+
     task: Task
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, advance: Advance = None
     ) -> list[list[Completion]]:
-        """Each request's `n` completions; or none, where its prompt and `max_new_tokens` pass the model's context."""
+        """Returns each request's `n` completions, or none if its prompt and `max_new_tokens` pass the context."""
         ...
 
     def close(self) -> None:
@@ -80,5 +90,5 @@ class Generator(Protocol):
 
 
 def seed_for(*parts: object) -> int:
-    """From the run's seed, a problem's id and whatever else tells a draw from the others."""
+    """Returns a seed made of the run's seed, a problem's id and whatever else tells a draw from the others."""
     return int.from_bytes(hashlib.blake2b(ascii(parts).encode(), digest_size=8).digest(), "big") >> 11

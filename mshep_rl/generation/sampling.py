@@ -16,8 +16,7 @@ from pydantic import PositiveInt
 from mshep_rl.config import RawConfig, SampleCount
 from mshep_rl.data.resumable import AddProgress, Groups, Totals, UnitResult, Work, in_shards, run_in_memory, run_to_file
 from mshep_rl.errors import DataError
-from mshep_rl.generation.engine import Engine
-from mshep_rl.generation.generators import Generators
+from mshep_rl.generation.engine import Engine, Generators
 from mshep_rl.generation.interface import BATCHES_A_ROUND, Advance, Completion, Generator, Request, Sampling, seed_for
 from mshep_rl.generation.workers import Units
 from mshep_rl.grading import warn_of_timeouts

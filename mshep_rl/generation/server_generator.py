@@ -14,17 +14,20 @@ import httpx
 
 from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.generation.engine import Engine
-from mshep_rl.generation.interface import Advance, Completion, Request, Sampling
+from mshep_rl.generation.interface import Advance, Completion, Finish, Request, Sampling
 from mshep_rl.generation.prompts import request_ids
 from mshep_rl.models import load_tokenizer
 from mshep_rl.runtime import time_limit
 from mshep_rl.runtime.retries import ServerTooSlow, ServerUnavailable, post_with_retries
 from mshep_rl.tasks import Task
 
+Json = dict[str, Any]
+"""An object in a request to the server, or in its reply."""
+
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|max(?:imum)?[ _]model[ _]len", re.IGNORECASE)
 _LIKE_A_SPECIAL_TOKEN = re.compile(r"<\S+>|\[/?[A-Z_]+\]")
 _NO_DEFAULTS = {"add_special_tokens": False, "top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
-"""Without these, vLLM adds a BOS to a prompt that has one, and samples as the model's generation_config.json says.
+"""The keys without which vLLM adds a second BOS, and samples as the model's generation_config.json says.
 
 They are not in OpenAI's API. A server that refuses one by its name is asked without it.
 """
@@ -33,18 +36,20 @@ logger = logging.getLogger(__name__)
 
 
 class ServerGenerator:
+    """A `Generator` that sends each request to the server at `engine.url`, several at a time."""
+
     def __init__(self, model: str, task: Task, engine: Engine) -> None:
-        url, tokenizer, key_variable = str(engine.url), engine.tokenizer, engine.key_variable
-        self._model, self._engine = model, engine
-        self._url = f"{url.rstrip('/').removesuffix('/completions')}/completions"
+        self._model = model
+        self._engine = engine
+        self._url = str(engine.url).rstrip("/").removesuffix("/completions") + "/completions"
         try:
-            self._tokenizer = load_tokenizer(tokenizer or model) if task.chat or tokenizer else None
+            self._tokenizer = load_tokenizer(engine.tokenizer or model) if task.chat or engine.tokenizer else None
         except ConfigError as error:
             raise ConfigError(f"{error}. Name the served model's tokenizer in engine.tokenizer") from None
         self.task = task.for_tokenizer(self._tokenizer)
-        self._key, self._key_variable = os.environ.get(key_variable, "").strip(), key_variable
+        self._key = os.environ.get(engine.key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):  # httpx's own error would quote it.
-            raise ConfigError(f"{key_variable} holds a character that no key has")
+            raise ConfigError(f"{engine.key_variable} holds a character that no key has")
         self._http = httpx.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx.Timeout(engine.timeout_seconds, connect=10),
@@ -52,6 +57,7 @@ class ServerGenerator:
         )
         self._threads = ThreadPoolExecutor(engine.concurrency)
         self._refused: set[str] = set()
+        """The keys beyond OpenAI's API that the server does not take."""
         self._fitting: set[int] = set()
         """The values of `max_new_tokens` for which the server is known to have room."""
 
@@ -59,13 +65,7 @@ class ServerGenerator:
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, advance: Advance = None
     ) -> list[list[Completion]]:
-        # Ids leave the server no chance to add a second BOS, or to read a step's text as a special token.
-        prompts = [
-            request_ids(request, self.task, self._tokenizer)
-            if self._tokenizer
-            else self.task.fill(request.problem) + request.prefix
-            for request in requests
-        ]
+        prompts = [self._prompt(request) for request in requests]
         completions = []
         for drawn in self._threads.map(self._ask, requests, prompts, [sampling] * len(requests)):
             completions.append(drawn)
@@ -77,12 +77,26 @@ class ServerGenerator:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._http.close()
 
+    def _prompt(self, request: Request) -> str | list[int]:
+        """Returns ids where it can, so that the server neither adds a BOS nor reads a step as a special token."""
+        if self._tokenizer:
+            return request_ids(request, self.task, self._tokenizer)
+        return self.task.fill(request.problem) + request.prefix
+
     def _ask(self, request: Request, prompt: str | list[int], sampling: Sampling) -> list[Completion]:
         n = request.n if sampling.temperature else 1
-        body: dict[str, Any] = {"model": self._model, "prompt": prompt, "n": n, "seed": request.seed % 2**31}
-        body |= {"temperature": sampling.temperature, "top_p": sampling.top_p, "max_tokens": sampling.max_new_tokens}
-        body |= {"stop": list(sampling.stop)} if sampling.stop else {}
-        extensions: dict[str, Any] = dict(_NO_DEFAULTS)
+        body: Json = {
+            "model": self._model,
+            "prompt": prompt,
+            "n": n,
+            "seed": request.seed % 2**31,
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            "max_tokens": sampling.max_new_tokens,
+        }
+        if sampling.stop:
+            body["stop"] = list(sampling.stop)
+        extensions: Json = dict(_NO_DEFAULTS)
         if any(map(_LIKE_A_SPECIAL_TOKEN.search, sampling.stop)):  # A server looks for stops in the text that it shows.
             extensions["skip_special_tokens"] = False
         response = self._post(body, extensions)
@@ -92,7 +106,7 @@ class ServerGenerator:
         try:
             drawn = _completions(response.raise_for_status().json())
         except (httpx.HTTPStatusError, ValueError, KeyError, TypeError, AttributeError):
-            hint = f" The key comes from {self._key_variable}." if response.status_code in (401, 403) else ""
+            hint = f" The key comes from {self._engine.key_variable}." if response.status_code in (401, 403) else ""
             said = self._quoted(response)
             raise RunError(f"{self._url} gave no completions: {response.status_code} {said}{hint}") from None
         if len(drawn) != n:
@@ -100,12 +114,13 @@ class ServerGenerator:
         self._fitting.add(sampling.max_new_tokens)
         return drawn * (request.n // n)
 
-    def _check_room(self, body: dict[str, Any], extensions: dict[str, Any]) -> None:
+    def _check_room(self, body: Json, extensions: Json) -> None:
         """Refuses a `max_new_tokens` that is too long by itself, for which no prompt is to blame.
 
         Servers word that much as they word a long prompt, so this asks again with the shortest of prompts.
         """
-        if (most := body["max_tokens"]) in self._fitting:
+        most = body["max_tokens"]
+        if most in self._fitting:
             return
         response = self._post(body | {"prompt": "1", "n": 1}, extensions)
         if _is_too_long(response):
@@ -115,9 +130,12 @@ class ServerGenerator:
         self._fitting.add(most)
 
     def _quoted(self, response: httpx.Response) -> str:
-        return (response.text.replace(self._key, "[the key]") if self._key else response.text)[:300]
+        """Returns the start of a reply, without the key, for a message."""
+        text = response.text.replace(self._key, "[the key]") if self._key else response.text
+        return text[:300]
 
-    def _post(self, body: dict[str, Any], extensions: dict[str, Any]) -> httpx.Response:
+    def _post(self, body: Json, extensions: Json) -> httpx.Response:
+        """Sends the body with the `extensions` to OpenAI's API, and again without any that the server refuses."""
         sent = {name: value for name, value in extensions.items() if name not in self._refused}
         retry_s, timeout_s = self._engine.retry_seconds, self._engine.timeout_seconds
         try:
@@ -132,7 +150,8 @@ class ServerGenerator:
         named = {name for name in sent if name in response.text}
         if response.status_code not in (400, 422) or not named or _TOO_LONG.search(response.text):
             return response
-        if new := sorted(named - self._refused):
+        new = sorted(named - self._refused)
+        if new:
             self._refused.update(new)
             logger.warning("%s does not take %s, so its own default holds for that.", self._url, ", ".join(new))
         return self._post(body, extensions)
@@ -142,15 +161,20 @@ def _is_too_long(response: httpx.Response) -> bool:
     return response.status_code in (400, 413, 422) and bool(_TOO_LONG.search(response.text))
 
 
-def _completions(reply: dict[str, Any]) -> list[Completion]:
-    """The API counts tokens only for the whole request, so they are shared out evenly."""
+def _completions(reply: Json) -> list[Completion]:
+    """Returns a reply's completions. The API counts tokens only for the whole request, so they are shared evenly."""
     choices, usage = reply["choices"], reply["usage"]
     found = []
     for k, choice in enumerate(choices):
         if choice["finish_reason"] not in ("stop", "length", "eos") or not isinstance(choice["text"], str):
             raise ValueError  # Filtered or aborted, it would pass for a miss.
-        stopped = isinstance(choice.get("stop_reason", choice.get("matched_stop")), str)  # vLLM's, and SGLang's.
-        finish: Any = "length" if choice["finish_reason"] == "length" else "stop" if stopped else "end"
         tokens = (usage["completion_tokens"] + k) // len(choices)
-        found.append(Completion(choice["text"], finish, usage["prompt_tokens"], tokens))
+        found.append(Completion(choice["text"], _finish(choice), usage["prompt_tokens"], tokens))
     return found
+
+
+def _finish(choice: Json) -> Finish:
+    if choice["finish_reason"] == "length":
+        return "length"
+    matched = choice.get("stop_reason", choice.get("matched_stop"))  # These are vLLM's key and SGLang's.
+    return "stop" if isinstance(matched, str) else "end"

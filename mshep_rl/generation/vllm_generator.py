@@ -15,12 +15,15 @@ from mshep_rl.tasks import Task
 VARIABLES = {
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # We have asked torch for a GPU by now, and a forked child could use none.
     "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_LOGGING_STREAM": "ext://sys.stderr",  # Our figures go to standard output.
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",  # Our metrics go to standard output.
     "VLLM_LOGGING_LEVEL": "WARNING",
 }
+"""The environment that vLLM starts in, unless the user has set these variables."""
 
 
 class VllmGenerator:
+    """A `Generator` on `vllm.LLM`, which is given `options` as its further arguments."""
+
     def __init__(self, model: str | Path, task: Task, options: dict[str, Any]) -> None:
         if isinstance(options.get("hf_token"), str):  # Some versions of vLLM log their arguments.
             options = dict(options)

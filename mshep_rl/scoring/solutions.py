@@ -16,14 +16,14 @@ from mshep_rl.data import Reading, iter_solutions, local_file
 from mshep_rl.data.digests import model_digest
 from mshep_rl.data.files import json_line
 from mshep_rl.data.resumable import AddProgress, UnitResult, Work, in_shards, run_in_memory, run_to_whole_file
-from mshep_rl.data.shards import is_readable_twice
+from mshep_rl.data.sources import is_readable_twice
 from mshep_rl.generation.workers import distribute
 from mshep_rl.models import CpuDtype
 from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Card, Description, Kind
 from mshep_rl.scoring.client import is_url
 from mshep_rl.scoring.loading import ScorerSource, describe_scorer, function_name, is_function, load_scorer
-from mshep_rl.scoring.scorer import OF_A_FUNCTION, LoadedScorer
+from mshep_rl.scoring.scorer import FUNCTION_PREFIX, LoadedScorer
 from mshep_rl.scoring.windows import for_task
 from mshep_rl.tasks import Task
 
@@ -162,7 +162,7 @@ def _scorer_identity(name: str, scorer: LoadedScorer) -> RawConfig:
     """Returns what a scorer's scores depend on. One behind a URL counts by what is served there."""
     if is_url(name):
         content = scorer.content()
-        return {"served": content, "url": name} if content.startswith(OF_A_FUNCTION) else {"served": content}
+        return {"served": content, "url": name} if content.startswith(FUNCTION_PREFIX) else {"served": content}
     card = scorer.card
     identity = card.model_dump(mode="json", exclude={"weights"}) | {"step_pooling": card.pooling}
     if isinstance(card, Card) and card.weights:

@@ -11,7 +11,7 @@ from mshep_rl.evaluation.greedy import Greedy, accuracy, greedy_work
 from mshep_rl.evaluation.intervals import paired_gain
 from mshep_rl.evaluation.verification import pools_of, verify
 from mshep_rl.generation import Engine
-from mshep_rl.generation.generators import Generators
+from mshep_rl.generation.engine import Generators
 from mshep_rl.generation.sampling import Ask, candidates_work
 from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.preview import Preview

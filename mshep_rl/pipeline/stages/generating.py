@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from mshep_rl.data.resumable import Work, run_to_file
 from mshep_rl.generation import Engine, Sampling
-from mshep_rl.models.footprint import BYTES_A_TOKEN, Footprint
+from mshep_rl.models.footprint import BYTES_PER_TOKEN, Footprint
 from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.stage import Job, Source, Stage
 from mshep_rl.records import Problem, Solution
@@ -47,7 +47,7 @@ def generation_footprint(
     rows = sampling.batch_size
     if preview.gpu and engine.backend != "transformers":
         rows = min(rows, _ROWS_IN_VLLM)
-    return replace(size.inference(rows * length, workers, preview.gpu), disk=records * length * BYTES_A_TOKEN)
+    return replace(size.inference(rows * length, workers, preview.gpu), disk=records * length * BYTES_PER_TOKEN)
 
 
 def run_in_stage(work: Work, job: Job, name: str | None = None) -> list[Solution]:
@@ -96,6 +96,6 @@ class GeneratingStage(Stage):
         """Returns the footprint of generating, and of keeping so many `records`."""
         size = preview.model_size(model)
         length = min(PROMPT_TOKENS + max_new_tokens, size.context)
-        disk = records * length * BYTES_A_TOKEN
+        disk = records * length * BYTES_PER_TOKEN
         rows = min(batch_size, _ROWS_IN_VLLM) if preview.gpu and self.engine.backend != "transformers" else batch_size
         return replace(size.inference(rows * length, self.workers, preview.gpu), disk=disk)

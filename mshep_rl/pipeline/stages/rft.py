@@ -9,7 +9,7 @@ from mshep_rl.data import iter_solutions, write_records
 from mshep_rl.errors import RunError
 from mshep_rl.evaluation.search import Search, search_work
 from mshep_rl.generation import Engine, Sampling, deduplicate
-from mshep_rl.generation.generators import Generators
+from mshep_rl.generation.engine import Generators
 from mshep_rl.generation.sampling import Ask, candidates_work
 from mshep_rl.models import load_tokenizer
 from mshep_rl.models.footprint import Footprint

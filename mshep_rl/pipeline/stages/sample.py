@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from mshep_rl.generation import Engine
-from mshep_rl.generation.generators import Generators
+from mshep_rl.generation.engine import Generators
 from mshep_rl.generation.sampling import Sample, sample_to_file
 from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.preview import Preview

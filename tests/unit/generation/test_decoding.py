@@ -5,9 +5,8 @@ import torch
 from transformers import AutoModelForCausalLM, LlamaConfig, MistralConfig
 
 from mshep_rl.generation import Request, Sampling, load_generator
-from mshep_rl.generation.cache import SPARE_TOKENS
-from mshep_rl.generation.decoding import decode_all
 from mshep_rl.models import load_model
+from mshep_rl.models.decoding.plain import SPARE_TOKENS, decode_all
 from mshep_rl.tasks import Task, load_task
 
 PROMPTS = [[4, 60, 9], [4, 70, 8, 20, 5, 3], [4, 60, 9], [30], [90, 91, 92, 93]]

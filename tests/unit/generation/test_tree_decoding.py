@@ -5,8 +5,8 @@ import random
 import pytest
 
 from mshep_rl.generation import Sampling
-from mshep_rl.generation.decoding import decode_all
-from mshep_rl.generation.tree_decoding import TreeDecoder
+from mshep_rl.models.decoding.plain import decode_all
+from mshep_rl.models.decoding.tree import TreeDecoder
 from mshep_rl.models.packing import ARCHITECTURES
 from tests.helpers import wide_model
 

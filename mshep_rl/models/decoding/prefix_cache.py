@@ -3,18 +3,21 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from mshep_rl.models.packing import Row, packed_inputs
+from mshep_rl.models.types import Model
+
+Distribution = tuple[float, float, bool]
+"""What a draw depends on beside its prefix: the temperature, top-p, and whether the stop tokens are held back."""
 
 
 class Draw(NamedTuple):
     """A token that was drawn after some prefix. Any uniform number from `low` up to `high` draws it again."""
 
-    distribution: object
-    """The sampling settings under which that holds."""
+    distribution: Distribution
     low: float
     high: float
     token: int
@@ -23,33 +26,35 @@ class Draw(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """The prefix that ends in `token`."""
+    """A node of the tree, which stands for the prefix that ends in `token`."""
 
     parent: "Node | None"
     token: int
     slot: int
+    """Its place in the buffers of keys and values."""
     computed: bool = False
     """Whether its slot holds its keys and values yet."""
     children: "dict[int, Node]" = field(default_factory=dict)
     draws: list[Draw] = field(default_factory=list)
 
 
-Path = list[Node]
+TokenPath = list[Node]
 """A node for each token of a text."""
 
 
 class PrefixCache:
-    """It holds at most `max_bytes` of keys and values, or else those of the paths in use, if they take more."""
+    """A cache of at most `max_bytes` of keys and values, or of those of the paths in use, if they take more."""
 
-    def __init__(self, model: Any, max_bytes: int) -> None:
-        self._model, config = model, model.config
+    def __init__(self, model: Model, max_bytes: int) -> None:
+        self._model = model
+        config = model.config
         head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         self._token_shape = config.num_key_value_heads, head_size
         token_bytes = 2 * config.num_hidden_layers * config.num_key_value_heads * head_size * model.dtype.itemsize
         self.max_tokens = max_bytes // token_bytes
-        self._root = Node(None, -1, -1)
+        self._root = Node(parent=None, token=-1, slot=-1)
         self._nodes: OrderedDict[Node, None] = OrderedDict()
-        """The least recently used first. `touch` puts a node after all of its descendants."""
+        """All nodes, the least recently used first. `touch` puts a node after all of its descendants."""
         self._free_slots: list[int] = []
         self._layers = [self._buffer(0) for _ in range(config.num_hidden_layers)]
         self.computed_tokens = 0
@@ -57,7 +62,7 @@ class PrefixCache:
     def __len__(self) -> int:
         return len(self._nodes)
 
-    def extend(self, path: Path, tokens: Iterable[int]) -> None:
+    def extend(self, path: TokenPath, tokens: Iterable[int]) -> None:
         """Appends the nodes of `tokens` to `path`, making those that are missing."""
         node = path[-1] if path else self._root
         for token in tokens:
@@ -68,13 +73,13 @@ class PrefixCache:
             node = node.children[token]
             path.append(node)
 
-    def touch(self, path: Path) -> None:
+    def touch(self, path: TokenPath) -> None:
         """Marks a path as just used. Each path must be touched when its use ends."""
         for node in reversed(path):
             self._nodes.move_to_end(node)
 
-    def trim(self, in_use: Sequence[Path]) -> None:
-        """Past the bound, drops the least recently used prefixes, a tenth more than it must."""
+    def trim(self, in_use: Sequence[TokenPath]) -> None:
+        """Drops the least recently used prefixes once the bound is passed, until a tenth of the room is free."""
         if len(self) <= self.max_tokens:
             return
         for path in in_use:
@@ -87,9 +92,10 @@ class PrefixCache:
             self._free_slots.append(node.slot)
 
     @torch.inference_mode()
-    def next_logits(self, paths: Sequence[Path]) -> torch.Tensor:
+    def next_logits(self, paths: Sequence[TokenPath]) -> torch.Tensor:
         """Returns the logits (paths, V) after each path. It computes a path's last token, and those not yet known."""
-        rows, new_nodes = [], dict[Node, int]()
+        rows = []
+        new_nodes: dict[Node, int] = {}  # Each has its place among the tokens of the forward pass.
         for path in paths:
             if path[-1] in new_nodes:
                 continue
@@ -116,7 +122,8 @@ class PrefixCache:
 
     def _make_room(self) -> None:
         """Grows the buffers a layer at a time. The system gives them memory only as their slots are written."""
-        needed, size = len(self._nodes) + len(self._free_slots), self._layers[0].shape[1]
+        needed = len(self._nodes) + len(self._free_slots)
+        size = self._layers[0].shape[1]
         if needed > size:
             for layer, old in enumerate(self._layers):
                 self._layers[layer] = self._buffer(2 * needed)
