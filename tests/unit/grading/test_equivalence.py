@@ -5,7 +5,8 @@ from fractions import Fraction
 
 import pytest
 
-from mshep_rl.grading import judge
+from mshep_rl import grade
+from mshep_rl.grading import grade_answer
 
 
 def pairs(table):
@@ -158,6 +159,7 @@ x != 3 | x \neq 3
 21^{\text{st}} | 21
 """)
 
+
 DIFFERENT = pairs(r"""
 10^{-30} | 0
 10^{-30} | 10^{-31}
@@ -275,12 +277,12 @@ x \not\in [1,2] | [1,2]
 
 @pytest.mark.parametrize(("first", "second"), SAME)
 def test_the_same_either_way_round(first, second):
-    assert judge(first, second).correct and judge(second, first).correct
+    assert grade_answer(first, second).correct and grade_answer(second, first).correct
 
 
 @pytest.mark.parametrize(("first", "second"), DIFFERENT)
 def test_different_either_way_round(first, second):
-    verdicts = judge(first, second), judge(second, first)
+    verdicts = grade_answer(first, second), grade_answer(second, first)
     assert not any(verdict.correct or verdict.reason == "timeout" for verdict in verdicts)
 
 
@@ -304,4 +306,37 @@ def test_any_two_spellings_agree_exactly_when_their_numbers_do():
         for other in (number, -number + 1, number + Fraction(1, 10**12)):
             for first in spellings(number):
                 second = draw.choice(list(spellings(other)))
-                assert judge(first, second).correct == (number == other), (first, second)
+                assert grade_answer(first, second).correct == (number == other), (first, second)
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold", "equal"),
+    [
+        *(
+            (answer, "B", True)
+            for answer in ("B. 9", "B) 9", "\\text{B. } 9", "B. Paris", "B. x+1", "B.-9", "\\text{B}. 9")
+        ),
+        *((answer, "C. 9", False) for answer in ("B. 9", "(B) 9")),
+        *((answer, "B", False) for answer in ("B. 9 C. 10", "B. or C", "C. 9", "B:C", "B. 9 \\quad C \\ 10")),
+        ("B. 9", "9", True),
+        *(
+            (answer, "12", True)
+            for answer in ("12\\text{本}", "12 个", "12平方厘米", "12千米/时", "12种可能", "12\\text{（本）}")
+        ),
+        *((answer, "12", False) for answer in ("12万", "12多", "12或13", "12的平方", "12以上", "12元五角", "12成")),
+        ("1.2万", "12000", True),
+        ("12米", "12厘米", False),
+        ("12厘米", "12 cm", True),
+        ("(0, 25) \\setminus \\{4\\}", "(0,4) \\cup (4,25)", True),
+        ("\\mathbb{R} - \\{2, 1\\}", "(-\\infty,1) \\cup (1,2) \\cup (2,\\infty)", True),
+        ("[0, 5] \\backslash \\{0\\}", "(0,5]", True),
+        ("(0, 25) \\setminus \\{4\\}", "(0,25)", False),
+        *(("\\$50", gold, False) for gold in ("50 cents", "50¢", "€50", "50\\%")),
+        *(("\\$50", gold, True) for gold in ("50", "50 dollars", "$50", "$50$")),
+        ("$50$", "50 cents", True),
+        *(("50°F", gold, False) for gold in ("50°C", "50^\\circ \\text{C}", "50 degrees Celsius")),
+        *(("50°F", gold, True) for gold in ("50", "50^\\circ", "50 degrees Fahrenheit")),
+    ],
+)
+def test_options_units_and_sets_are_compared_by_their_meaning(answer, gold, equal):
+    assert grade(f"\\boxed{{{answer}}}", gold) == equal

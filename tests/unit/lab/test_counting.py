@@ -8,6 +8,8 @@ from mshep_rl.lab.counting import CATEGORIES, plural, solve
 from mshep_rl.tasks import load_task
 
 PROBLEM = "I have four violins, two wolves, an owl, and an oboe. How many musical instruments do I have?"
+
+
 TRUTH = [
     "four violins are instruments: 4",
     "two wolves are not instruments",
@@ -15,6 +17,8 @@ TRUTH = [
     "an oboe is an instrument: 5",
     "#### 5",
 ]
+
+
 AMOUNTS = {"a": 1, "an": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6}
 
 

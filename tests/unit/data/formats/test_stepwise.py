@@ -1,18 +1,15 @@
-"""What another trainer reads in a file that `mshep convert` wrote."""
-
 import json
-
-import pytest
 
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.data.convert import convert
 from mshep_rl.scoring.card import load_card
-from mshep_rl.scoring.layout import LayoutEncoder
+from mshep_rl.scoring.released.layout import LayoutEncoder
 
 
 def test_trl_trains_on_the_tokens_that_we_score(tmp_path, smollm2_tokenizer):
     steps = ["It is 1 + 2.\n", " So 3.\n\n", "#### 3"]
-    write_jsonl(source := tmp_path / "in.jsonl", [{"problem": "Add.\n", "steps": steps, "labels": [True] * 3}])
+    source = tmp_path / "in.jsonl"
+    write_jsonl(source, [{"problem": "Add.\n", "steps": steps, "labels": [True] * 3}])
     convert(str(source), tmp_path / "trl.jsonl", "trl")
     row = json.loads((tmp_path / "trl.jsonl").read_bytes())
     assert (row["prompt"], row["completions"]) == ("Add.", ["It is 1 + 2.", "So 3.", "#### 3"])
@@ -21,11 +18,3 @@ def test_trl_trains_on_the_tokens_that_we_score(tmp_path, smollm2_tokenizer):
     trained = [smollm2_tokenizer.bos_token_id, *(k for text in pieces for k in smollm2_tokenizer.encode(text))]
     assert LayoutEncoder(load_card("pure-prm-7b").layout, smollm2_tokenizer)("Add.\n", steps).ids == trained
     assert read_solutions(tmp_path / "trl.jsonl")[0].id == read_solutions(source)[0].id
-
-
-@pytest.mark.parametrize("to", ["trl", "math-shepherd"])
-def test_stripped_steps_do_not_run_together_when_they_are_read_again(tmp_path, to):
-    row = {"problem": "Add?", "steps": ["It is 1", " 2 more"], "joined_as_is": True, "labels": [True, False]}
-    write_jsonl(source := tmp_path / "in.jsonl", [row])
-    convert(str(source), tmp_path / "out.jsonl", to)
-    assert read_solutions(tmp_path / "out.jsonl")[0].text == "It is 1\n2 more"

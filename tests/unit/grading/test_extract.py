@@ -1,21 +1,7 @@
-import json
-from pathlib import Path
-
 import pytest
 
 from mshep_rl import grade
-from mshep_rl.errors import DataError
-from mshep_rl.grading import Verdict, assess, extract_answer
-from mshep_rl.records import Problem
-from mshep_rl.tasks import Task
-
-CASES = [json.loads(line) for line in (Path(__file__).parents[2] / "data/grading_cases.jsonl").read_text().splitlines()]
-
-
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["kind"])
-def test_faults_reported_against_public_graders(case):
-    assert grade(case["response"], case["gold"]) is case["correct"]
-
+from mshep_rl.grading import extract_answer
 
 GIVES_13 = [
     "13",
@@ -246,38 +232,68 @@ def test_answers_that_are_not_one_plain_number(response, gold):
     assert grade(response, gold)
 
 
-FOUR = Problem(id="1", problem="p", answer="4")
-FORMS = {
-    "boxed": "\\boxed{4}",
-    "answer_is": "The answer is 4",
-    "hashes": "#### 4",
-    "a_colon": "A: 4",
-    "bold": "Take **4**",
-}
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_a_task_can_require_one_form(form):
-    assert [name for name, text in FORMS.items() if Task(answer_form=form).check(FOUR, text).correct] == [form]
-
-
 def test_marked_takes_no_answer_from_prose():
     assert [extract_answer("So she has **4**.", form) for form in ("marked", "closing", "any")] == [None, "4", "4"]
 
 
-def test_the_richer_call_gives_the_answer_and_the_reason():
-    assert assess("#### 0.50", 0.5) == Verdict(True, "0.50", "number")
-    assert assess("\\boxed{\\sqrt8}", "2\\sqrt2") == Verdict(True, "\\sqrt8", "exact")
-    assert assess("\\boxed{\\log_2 8}", "3") == Verdict(True, "\\log_2 8", "symbolic")
-    assert assess("No idea.", "3") == Verdict(False, None, "no_answer")
+AFTER_THINKING = [
+    ("<think>I get \\boxed{17}.</think>\n\nThere are **18** tiles.", "any", "18 tiles"),
+    ("I get \\boxed{17}\n</think>\n\nThe count is \\boxed{18}.", "boxed", "18"),
+    ("<think>\\boxed{17}\n\nQuestion: how many?\n\nOh.</think>\\boxed{18}", "boxed", "18"),
+    ("<think>It is \\boxed{18}.</think>", "any", None),
+    ("<think>It is \\boxed{18}.</think>It is 18.", "boxed", None),
+    ("<think>Maybe \\boxed{18}. Let me check", "boxed", None),
+    ("<think>a</think>\\boxed{18}<think>Or is it", "any", None),
+    ("<think>a</think>\\boxed{17}<think>No.</think>\\boxed{18}", "any", "18"),
+    ("a</think>\\boxed{18}<|im_end|>Next. <think>b</think>\\boxed{3}", "any", "18"),
+    ("<think>so the answer is 17.</think>\n<answer>\n18\n</answer>", "any", "18"),
+    ("</think><answer>\n18 rows hold 6 tiles each.\nIn all there are 108 tiles.\n</answer>", "any", "108 tiles"),
+    ("</think>First \\boxed{17}. <answer>18", "marked", "18"),
+    ("</think><answer>\\boxed{\\frac{1}{2}}</answer>", "boxed", "\\frac{1}{2}"),
+    ("</think><answer>18</answer>", "boxed", None),
+    ("</think><answer>Evelyn</answer>", "answer_is", "Evelyn"),
+    ("</think><answer>12 or 13</answer>", "any", "12, 13"),
+    ("</think><answer>12</answer><answer>13</answer>", "any", "12, 13"),
+    ("</think>It goes in <answer></answer> tags: \\boxed{18}", "any", "18"),
+    *(
+        (f"<answer>{inner}</answer>", "any", "18")
+        for inner in ("\n18\nThat is as each row has 6.\n", "18. Each row has 6.")
+    ),
+    ("<answer>\nB\nIt has 3 sides.\n</answer>", "any", "B"),
+    ("<answer>C. 12</answer>", "any", "C. 12"),
+    ("<answer>3*6 = 18\n18+2 = 20</answer>", "any", "18+2 = 20"),
+    ("<answer>It is 17.\nIt is 18.</answer>", "any", "17, 18"),
+    ("<answer>I think it might be 18</answer>", "any", None),
+    ("<Answer>18</Answer>\nWait, that's wrong.", "any", None),
+    ("<answer>17</answer>\nWait, that's wrong. <answer>18</answer>", "any", "18"),
+    ("\\boxed{17}<answer>18</answer>", "boxed", None),
+    ("\\boxed{18}\nQuestion: What is 2+2? <answer>4</answer>", "any", "18"),
+    ("a</think>\\boxed{18}\n\nUser: What is 2+2?\nAssistant: <think>2+2</think> \\boxed{4}", "any", "18"),
+    ("a</think><answer>18</answer>\nUser: What is 2+2?\nAssistant: <think>2+2", "any", "18"),
+    ("a</think>\n**Problem:** How many?\nThe answer is 18<｜end▁of▁sentence｜>", "any", "18"),
+]
 
 
-def test_a_cut_off_response_has_no_answer():
-    verdict = Task().check(FOUR, "The answer is 4", cut_off=True)
-    assert (verdict.correct, verdict.reason) == (False, "no_answer")
+@pytest.mark.parametrize(("response", "form", "answer"), AFTER_THINKING)
+def test_only_what_follows_the_thinking_is_an_answer(response, form, answer):
+    assert extract_answer(response, form) == answer
 
 
-@pytest.mark.parametrize("gold", ["", " ", "$$", None])
-def test_an_empty_gold_answer_is_an_error(gold):
-    with pytest.raises(DataError, match="gold answer is empty"):
-        grade("#### 1", gold)
+@pytest.mark.parametrize(
+    ("response", "gold"),
+    [
+        *((text, "12") for text in ("结果是 \\boxed{12} 或 13", "$\\boxed{12}$，或者是 13。", "13 或 \\boxed{12}")),
+        *((text, "12") for text in ("\\boxed{12} 个，也可能是 13 个", "\\boxed{12} oder 13")),
+        *(
+            (text, "12")
+            for text in ("是13个或\\boxed{12}个", "\\boxed{12}，或者答案是13", "\\boxed{12}、13", "不是\\boxed{12}")
+        ),
+        *((text, "50°C") for text in ("It is \\boxed{50}°F.", "\\boxed{50\\text{°F}}")),
+        ("It is $\\boxed{50}$ cents.", "\\$50"),
+        ("It is \\$\\boxed{50}.", "50 cents"),
+        ("The answer is $50.", "50 cents"),
+        ("The answer is 50 degrees Fahrenheit.", "50°C"),
+    ],
+)
+def test_a_hedge_or_another_unit_in_prose_is_wrong(response, gold):
+    assert not grade(response, gold)

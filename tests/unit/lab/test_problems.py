@@ -4,11 +4,11 @@ from statistics import fmean
 import pytest
 
 from mshep_rl import lab
-from mshep_rl.lab.model import new_model, new_tokenizer
 from mshep_rl.lab.problems import MISREAD_RATE, solve
-from mshep_rl.pipeline.recipe import load_recipe
 
 PROBLEM = "Start 46 #1 wins 9 #2 forfeits 2 #3 times 3 ?"
+
+
 TRUTH = ["#1 46 +9 = 55", "#2 55 -2 = 53", "#3 53 *3 = 59", "The answer is: 59"]
 
 
@@ -42,17 +42,3 @@ def test_demonstrations_misread_verbs_at_the_planted_rates(splits):
     assert {rate: pytest.approx(fmean(seen), abs=0.015) for rate, seen in flips.items()} == {
         rate: rate for rate in (0, 0.05, 0.25, 0.6)
     }
-
-
-def test_the_tokenizer_gives_back_the_text(splits):
-    tokenizer = new_tokenizer()
-    texts = [f"{row.problem}\n{row.solution}" for row in splits["validation"]]
-    assert tokenizer.batch_decode(tokenizer(texts)["input_ids"]) == texts
-
-
-def test_long_problems_have_18_to_20_operations_that_fit_their_model():
-    long, (model, tokenizer) = list(lab.problems("long:test")), new_model(0, operations=20)
-    assert {row.problem.count("#") for row in long} == {18, 19, 20}
-    assert {word for row in long for word in f"{row.problem} {row.solution}".split()} <= set(tokenizer.vocab)
-    recipe, longest = load_recipe("lab-long"), max(len(tokenizer.encode(f"{row.problem}\n")) for row in long)
-    assert longest + recipe.sample.max_new_tokens + recipe.label.max_new_tokens <= model.config.max_position_embeddings

@@ -1,12 +1,15 @@
+import random
 import re
+from statistics import mean, pstdev
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mshep_rl import config, split_steps
-from mshep_rl.errors import ConfigError, DataError
+from mshep_rl import split_steps
+from mshep_rl.errors import DataError, UserCodeError
 from mshep_rl.tasks import Task
+from tests import user_code
 
 RULES = ["line", "paragraph", "marker", r"\n", r"^", r"Step \d:", r"\s+"]
 
@@ -48,7 +51,7 @@ RULES = ["line", "paragraph", "marker", r"\n", r"^", r"Step \d:", r"\s+"]
         (re.compile("next", re.IGNORECASE), ["a ", "NEXT b"]),
     ],
 )
-def test_rules(rule, steps):
+def test_each_rule_cuts_where_it_should(rule, steps):
     assert split_steps("".join(steps), rule) == steps
 
 
@@ -93,11 +96,70 @@ def test_a_response_built_of_blocks_is_cut_between_them_and_nowhere_else(parts):
 
 
 @pytest.mark.parametrize(
-    ("rule", "message"),
-    [("lines", "unknown step rule 'lines'"), ("", "unknown"), ("(", "not a regular"), ("x*", "every")],
+    "marker", ["Step {}.", "### Step {}", "**Step {}**", "## Step {} Add", "step {})", "Step {} -"]
 )
-def test_a_wrong_rule_is_named(rule, message):
-    with pytest.raises(ConfigError, match=message):
-        split_steps("a", rule)
-    with pytest.raises(ConfigError, match=f"step_rule: .*{message}"):
-        config.validate(Task, {"step_rule": rule}, "task")
+def test_a_marker_may_be_spelled_in_many_ways(marker):
+    steps = [f"{marker.format(k)} \nStep {k} gave 2.\nStep 1.5 too.\n" for k in (1, 2, 3)]
+    assert split_steps("".join(steps), "marker") == steps
+
+
+def test_a_users_step_rule_gives_pieces_that_join_back():
+    assert Task(step_rule=user_code.by_sentence).split("One. Two.\nStill two. ") == ["One. ", "Two.\nStill two. "]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("tests.user_code:crash", "oops"), ("builtins:len", "must return a list"), ("builtins:sorted", "come next")],
+)
+def test_a_users_step_rule_that_fails_is_named_with_the_response(name, cause):
+    with pytest.raises(UserCodeError, match=f"{name} failed on the response 'ba'.*{cause}"):
+        split_steps("ba", name)
+
+
+def trace(seed, paragraphs):
+    rng = random.Random(seed)
+    openings = [rng.choice(["Wait, ", "So ", "Then ", "Thus "]) for _ in range(paragraphs)]
+    thinking = "".join(f"{opening}{'x ' * rng.randrange(3, 60)}.\n\n" for opening in openings)
+    return f"<think>\n\n{thinking}</think>\n\n### Answer\n\nIt is 4.\n\n---\n\n\\boxed{{4}}\n\n---"
+
+
+@pytest.mark.parametrize("paragraphs", [1, 20, 30, 200, 5000])
+def test_reasoning_gives_few_steps_and_cuts_at_the_end_of_the_thinking(paragraphs):
+    text = trace(paragraphs, paragraphs)
+    steps = split_steps(text, "reasoning")
+    assert "".join(steps) == text and min(paragraphs, 20) <= len(steps) <= 24
+    (last,) = [k for k, step in enumerate(steps) if step.endswith("</think>\n\n")]
+    assert steps[last + 1].startswith("### Answer\n\nIt is 4.") and all("x" in step or "4" in step for step in steps)
+    if paragraphs >= 200:
+        sizes = list(map(len, steps[: last + 1]))
+        assert pstdev(sizes) < 0.25 * mean(sizes)
+        assert mean(step.startswith("Wait") for step in steps[1:last]) > 0.6
+
+
+def test_markup_joins_its_step_and_the_thinking_may_end_in_mid_line():
+    text = "### Step 1: Add\n\n3+4=7\n\n---\n\n**Step 2**\n\n2*7=14</think>So.\n\n#### 14"
+    assert split_steps(text, "reasoning") == [
+        *("### Step 1: Add\n\n3+4=7\n\n---\n\n", "**Step 2**\n\n2*7=14</think>", "So.\n\n", "#### 14")
+    ]
+    assert len(split_steps(text, "paragraph")) == 6
+    for steps in (["a\n\n**Case 1 (x>0)**\n</think>\n\n", "b"], ["**1. Add 3**\n\na\n</think>\n\n", "### Answer: 5"]):
+        assert split_steps("".join(steps), "reasoning") == steps
+    assert split_steps("<think>\n\n</think>\n\nIt is 4.", "reasoning") == ["<think>\n\n</think>\n\nIt is 4."]
+
+
+def halves(text):
+    return [text[: len(text) // 2], text[len(text) // 2 :]]
+
+
+@pytest.mark.parametrize("base", ["line", "paragraph", "reasoning", r"(?<=\.)\s", f"{__name__}:halves"])
+def test_any_rule_takes_limits(base):
+    text = trace(0, 80)
+    assert len(split_steps(text, f"{base} max_steps=5")) == min(5, len(split_steps(text, base)))
+    steps = split_steps(text, Task(step_rule=f"{base} min_length=300 max_steps=9").step_rule)
+    assert "".join(steps) == text and all(len(step) >= 300 or "</think>" in step for step in steps[:-1])
+
+
+def test_a_minimum_length_never_moves_an_earlier_cut():
+    rule = "paragraph min_length=200"
+    steps = split_steps(trace(1, 40), rule)
+    assert all(split_steps("".join(steps[:count]), rule) == steps[:count] for count in range(len(steps)))

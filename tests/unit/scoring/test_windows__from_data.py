@@ -1,0 +1,54 @@
+import pytest
+from fastapi.testclient import TestClient
+
+from mshep_rl.data import read_solutions, write_jsonl
+from mshep_rl.errors import RewardError
+from mshep_rl.scoring.card import Description
+from mshep_rl.scoring.client import RewardClient
+from mshep_rl.scoring.loading import load_scorer
+from mshep_rl.scoring.scorer import LoadedScorer, TooLong
+from mshep_rl.scoring.server.app import create_app
+from mshep_rl.scoring.windows import WindowedScorer, WindowScores
+from tests.helpers import mshep
+
+
+class Short(LoadedScorer):
+    """It reads 10 characters. A step's score is the number of characters that it has read up to there."""
+
+    def __init__(self, kind):
+        self.card = Description(kind=kind)
+
+    def score(self, items):
+        if any(len(problem + "".join(steps)) > 10 for problem, steps in items):
+            raise TooLong("too long")
+        rows = [[len("".join(steps[: k + 1])) for k in range(len(steps))] for _, steps in items]
+        return rows if self.card.kind == "prm" else [row[-1:] for row in rows]
+
+
+def test_windows_overlap_and_leave_what_fits_alone(caplog):
+    scorer = WindowedScorer(Short("prm"))
+    rows = scorer.score([("pp", ["aa"] * 4), ("pp", ["aa"] * 7), ("pp", ["a", "b" * 30, "c"])])
+    assert rows == [[2, 4, 6, 8], [2, 4, 6, 8, 6, 8, 6], [1, 7, 1]]
+    assert [isinstance(row, WindowScores) for row in rows] == [False, True, True]
+    scorer.close()
+    assert "2 of 3 solutions passed the PRM's context" in caplog.text
+    assert WindowedScorer(Short("orm")).score([("pp", ["aaaaa", "bbbb", "ccc"])]) == [[7]]
+    with pytest.raises(TooLong):
+        scorer.score([("p" * 11, ["a", "b"])])
+
+
+def test_a_long_trace_is_an_error_unless_the_task_asks_for_windows(untrained_reward_models, tmp_path):
+    prm, item = untrained_reward_models["prm"], ("Start 1", [f"#{k % 9} 7 +2 = 9\n" for k in range(90)])
+    write_jsonl(tmp_path / "in.jsonl", [{"problem": item[0], "steps": item[1]}])
+    (tmp_path / "task.yaml").write_text("past_context: window")
+    line = f"score {prm} {tmp_path}/in.jsonl --out {tmp_path}/out.jsonl"
+    assert "past_context: window" in mshep(line).stderr
+    assert "1 of 1 solutions passed" in mshep(f"{line} --task {tmp_path}/task.yaml").stderr
+    scores, model = read_solutions(tmp_path / "out.jsonl")[0].step_scores, load_scorer(prm)
+    assert len(scores) == 90 and scores[:5] == pytest.approx(model.score([(item[0], item[1][:5])])[0], abs=1e-5)
+
+    client = RewardClient("http://testserver", "prm")
+    client._http = TestClient(create_app([model]))
+    with pytest.raises(RewardError, match="past the reward model's limit"):
+        client.score([item])
+    assert WindowedScorer(client).score([item])[0] == pytest.approx(scores, abs=1e-5)
