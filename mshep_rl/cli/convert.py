@@ -15,6 +15,7 @@ from mshep_rl.data.formats.table import WRITABLE_FORMATS
 from mshep_rl.tasks import Task, load_task
 
 To = Enum("To", {name: name for name in WRITABLE_FORMATS}, type=str)  # type: ignore[misc]
+"""The choices of `--to`, which typer takes as an Enum."""
 
 
 def convert(

@@ -3,7 +3,7 @@
 >>> assess("So she has 18 eggs.", 18)
 Verdict(correct=True, answer='18 eggs', reason='exact')
 
-Each module uses only those below it:
+The modules run from a whole response down to single values:
 
 - `grader` grades a whole response, by the modules below or by a user's checker.
 - `extract` finds the answer in a response, and `prose` the values in a sentence.

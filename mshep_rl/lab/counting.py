@@ -19,7 +19,6 @@ SHARE_COUNTED = 0.55
 """The chance that an item is of the kind that is asked for."""
 NUMBER_WORDS = ("two", "three", "four", "five", "six")
 
-
 _NOUNS = {
     "animals": (
         "bear cat cow crab deer dog donkey duck eagle fox frog goat goose horse lion lizard mole monkey mouse otter "

@@ -30,7 +30,7 @@ def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Se
             - `line`: at each line.
             - `paragraph`: after each blank line.
             - `marker`: at each line that starts with `Step k:`. A preamble joins step 1.
-            - `reasoning`: at the end of the thinking, and at enough paragraphs to give at most 24 steps.
+            - `reasoning`: at the end of the thinking, and at paragraphs, which are merged into at most 24 steps.
             - A pattern: where it matches.
             - `module:name`: where that function cuts. Its pieces must cover the text, apart from whitespace.
             - A list of steps: where each of them stands in the text.

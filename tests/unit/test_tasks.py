@@ -1,6 +1,7 @@
 import pytest
 
 from mshep_rl.errors import ConfigError
+from mshep_rl.models import load_tokenizer
 from mshep_rl.records import Problem
 from mshep_rl.tasks import Task, load_task
 from tests import user_code
@@ -67,3 +68,10 @@ def test_a_function_spelled_with_a_dot_is_not_taken_for_a_pattern():
 )
 def test_ending_a_step_adds_only_the_line_breaks_that_its_rule_lacks(rule, response, ended):
     assert Task(step_rule=rule).end_step(response) == ended
+
+
+def test_a_task_passes_arguments_and_a_system_prompt_to_the_chat_template(lab_model):
+    tokenizer = load_tokenizer(lab_model)
+    tokenizer.chat_template = "{% for m in messages %}{{ m.role }}:{{ m.content }} {% endfor %}{{ enable_thinking }}"
+    task = Task(prompt="{problem}", chat=True, system="Be brief.", chat_arguments={"enable_thinking": False})
+    assert task.render("2+2?", tokenizer) == "system:Be brief. user:2+2? False"

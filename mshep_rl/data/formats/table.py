@@ -16,9 +16,11 @@ from mshep_rl.data.formats.stepwise import ProcessBench, Records, Trl
 from mshep_rl.data.options import Reading
 from mshep_rl.records import ANSWER_AS_GIVEN, Row, Solution
 
+_RECORDS = Records()
+
 FORMATS: tuple[Format, ...] = (
     ProcessBench(),
-    Records(),
+    _RECORDS,
     Prm800k(),
     Trl(),
     MathShepherd(),
@@ -33,6 +35,7 @@ FORMATS: tuple[Format, ...] = (
 """The first format that matches a row reads it, so a special case stands before a general one. The last takes any."""
 
 WRITABLE_FORMATS = {each.name: each for each in FORMATS if isinstance(each, WritableFormat)}
+"""The formats that `mshep convert --to` offers, by their names."""
 
 _RECORD_KEYS = frozenset(Solution.model_fields)
 _KNOWN_KEYS = _RECORD_KEYS.union(SHARED_KEYS, dialects.KEYS, *(each.keys for each in FORMATS))
@@ -64,12 +67,13 @@ def to_records(row: object, want: Want, reading: Reading, note: Note) -> ParsedR
         # A record keeps its source's other keys, which must not be taken for that source's format a second time.
         row = normalize_keys(row, _RECORD_KEYS)
         if want == "problems":
-            return ParsedRow(WRITABLE_FORMATS[Records.name], [with_problem(row, is_record=True)])
+            return ParsedRow(_RECORDS, [with_problem(row, is_record=True)])
     else:
         row = dialects.to_usual_keys(normalize_keys(row, _KNOWN_KEYS))
 
     _check_problem(row, note)
-    if not (context.is_record or answer_is_named or any(each.matches(row, context) for each in _TRUSTING_ANSWER)):
+    gold_is_known = context.is_record or answer_is_named or any(each.matches(row, context) for each in _TRUSTING_ANSWER)
+    if not gold_is_known:
         check_one_gold(row)
     matching = next(each for each in FORMATS if each.matches(row, context))
     return ParsedRow(matching, matching.read(row, context))
