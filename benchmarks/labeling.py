@@ -8,7 +8,6 @@ The run needs only its stages `data` and `sft`. The second folder keeps each res
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,11 +18,10 @@ from benchmarks.label_results import print_results, read_results, write_results
 from mshep_rl import lab
 from mshep_rl.data import read_problems, read_solutions
 from mshep_rl.evaluation import pools_of, verify
-from mshep_rl.generation.generators import Generators
-from mshep_rl.generation.to_file import Sample, sample_to_file
-from mshep_rl.labeling import Labeling, Ledger, label_solutions
-from mshep_rl.labeling.models import load_models
-from mshep_rl.labeling.problem import paper_completions
+from mshep_rl.generation.engine import Generators
+from mshep_rl.generation.sampling import Sample, sample_to_file
+from mshep_rl.labeling.labeller import load_labeller
+from mshep_rl.labeling.ledger import Ledger, paper_completions
 from mshep_rl.labeling.references import with_worked_solutions
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.records import Solution, by_problem
@@ -55,19 +53,19 @@ class Draw:
         return first + rest, total
 
     def best_of_n(self, labelled: list[Solution], candidates: dict[str, list[Solution]]) -> dict[str, float]:
-        figures: dict[str, float] = {}
+        metrics: dict[str, float] = {}
         for split, scored in zip(candidates, self._score_by_a_prm(labelled, *candidates.values()), strict=True):
             verified = verify(pools_of(scored, self._recipe.task, ["prm"], self._recipe.pooling))
-            figures |= {split: verified["prm"], f"{split}_vote": verified["self_consistency"]}
-        return figures
+            metrics |= {split: verified["prm"], f"{split}_vote": verified["self_consistency"]}
+        return metrics
 
     def _label(self, pool: list[Solution], guided: bool = False) -> tuple[list[Solution], Ledger]:
         """The models are loaded afresh, so that no arm gains from another's prefix cache."""
         recipe = self._recipe
-        keys = recipe.label.model_dump(include=set(Labeling.model_fields))
-        settings = Labeling(**keys | {"adaptive": recipe.label.adaptive.model_copy(update={"guided": guided})})
-        with closing(load_models(self._model, recipe.task, recipe.engine, settings)) as models:
-            return label_solutions(models, pool, settings, self._seed)
+        adaptive = recipe.label.adaptive.model_copy(update={"guided": guided})
+        settings = recipe.label.model_copy(update={"adaptive": adaptive})
+        with load_labeller(Generators([self._model], recipe.task, recipe.engine), settings) as labeller:
+            return labeller.label_all(pool, self._seed)
 
     def _policy(self) -> RewardModel:
         assert self._recipe.prm
@@ -125,7 +123,8 @@ def main(
             labelled, ledger = draw.label(pool)
             agreement = lab.oracle_agreement(labelled, recipe.task.oracle) if recipe.task.oracle else None
             results = [done for done in results if not row.items() <= done.items()]
-            row |= vars(ledger) | {
+            row |= ledger.counts() | {
+                "seconds": ledger.seconds,
                 "problems": problems,
                 "solutions": solutions,
                 "distinct": len(pool),

@@ -11,9 +11,10 @@ import typer
 
 from mshep_rl.cli.console import print_table
 from mshep_rl.data import read_problems, read_solutions
-from mshep_rl.evaluation.first_errors import first_error
-from mshep_rl.labeling import Labeling, label_solutions
+from mshep_rl.evaluation.processbench import first_error
+from mshep_rl.labeling import label_solutions
 from mshep_rl.labeling.references import with_worked_solutions
+from mshep_rl.labeling.settings import Label
 
 
 def main(method: str, processbench: Path, gsm8k: Path, every: int = 1) -> None:
@@ -22,7 +23,7 @@ def main(method: str, processbench: Path, gsm8k: Path, every: int = 1) -> None:
     rows = [row for row in with_worked_solutions(wrong, read_problems(gsm8k)) if row.solution]
     table = []
     for name in ("outcome", method):
-        labelled, ledger = label_solutions(None, rows, Labeling(method=name))
+        labelled, ledger = label_solutions(None, rows, Label(method=name))
         pairs = [
             (ours.labels or [], list(accumulate(row.labels or [], min)))
             for ours, row in zip(labelled, rows, strict=True)

@@ -1,4 +1,4 @@
-"""`mshep sample` and `mshep label`."""
+"""The commands `mshep sample` and `mshep label`."""
 
 import json
 from pathlib import Path
@@ -16,20 +16,21 @@ from mshep_rl.cli.arguments import (
     check_records_file,
     settings_from,
 )
-from mshep_rl.cli.console import AsJson, print_figures, print_table
+from mshep_rl.cli.console import AsJson, print_metrics, print_table
 from mshep_rl.cli.reading import ColumnFlags, reading_from
-from mshep_rl.config import MOST_PROCESSES
+from mshep_rl.config import MAX_PROCESSES
 from mshep_rl.data import iter_problems, iter_solutions
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Engine
-from mshep_rl.generation.generators import Generators
-from mshep_rl.generation.to_file import Sample, sample_to_file
-from mshep_rl.labeling.settings import MONTE_CARLO, Label
-from mshep_rl.labeling.to_file import bound_labelling, estimate_labelling, label_to_file
+from mshep_rl.generation.engine import Generators
+from mshep_rl.generation.sampling import Sample, sample_to_file
+from mshep_rl.labeling import run
+from mshep_rl.labeling.cost import Cost
+from mshep_rl.labeling.settings import Label
 from mshep_rl.tasks import load_task
 
 Workers = Annotated[
-    int, typer.Option(min=1, max=MOST_PROCESSES, help="Ray actors, one generator each, here or on your cluster.")
+    int, typer.Option(min=1, max=MAX_PROCESSES, help="Ray actors, one generator each, here or on your cluster.")
 ]
 
 
@@ -53,9 +54,9 @@ def sample(
     """
     chosen = settings_from(Sample, settings)
     check_records_file(out, problems)
-    generators = Generators([model, *chosen.models], load_task(task), chosen.engine or Engine(), workers)
+    generators = chosen.generators(model, load_task(task), workers)
     rows = iter_problems(problems, reading=reading_from(column, generators.task))
-    print_figures(sample_to_file(generators, rows, chosen, seed, out, keep_duplicates), as_json)
+    print_metrics(sample_to_file(generators, rows, chosen, seed, out, keep_duplicates), as_json)
 
 
 def label(
@@ -82,23 +83,23 @@ def label(
     chosen = settings_from(Label, settings)
     if chosen.completer:
         raise ConfigError("completer is a key of recipes: here, MODEL is the completer")
-    generators = Generators([model], load_task(task), chosen.engine or Engine(), workers)
-    needs_answers = MONTE_CARLO in chosen.methods or "outcome" in chosen.methods
-    rows = iter_solutions(solutions, need_answers=needs_answers, reading=reading_from(column, generators.task))
+    completer = Generators([model], load_task(task), chosen.engine or Engine(), workers)
+    reading = reading_from(column, completer.task)
+    rows = iter_solutions(solutions, need_answers=chosen.needs_gold_answers, reading=reading)
     if bound:
-        _print_bound(bound_labelling(generators, rows, chosen), as_json)
+        _print_bounds(run.bound_each_strategy(completer, rows, chosen), as_json)
     elif dry_run:
-        print_figures(estimate_labelling(generators, rows, chosen, seed), as_json)
+        print_metrics(run.dry_run(completer, rows, chosen, seed), as_json)
     elif out is None:
         raise ConfigError("give --out FILE, or --dry-run")
     else:
         check_records_file(out, solutions)
-        print_figures(label_to_file(generators, rows, chosen, seed, out), as_json)
+        print_metrics(run.label_to_file(completer, rows, chosen, seed, out), as_json)
 
 
-def _print_bound(costs: dict[str, dict[str, int]], as_json: bool) -> None:
+def _print_bounds(bounds: dict[str, Cost], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(costs))
+        print(json.dumps({strategy: cost._asdict() for strategy, cost in bounds.items()}))
         return
     header = ("at most", "completions", "prompt tokens", "generated tokens", "if as long as the solutions")
-    print_table(header, [(name, *(f"{count:,}" for count in cost.values())) for name, cost in costs.items()])
+    print_table(header, [(strategy, *(f"{count:,}" for count in cost)) for strategy, cost in bounds.items()])

@@ -1,17 +1,17 @@
-"""Step labels. A Monte-Carlo label is a prefix's value under the completer, not whether its last step is right."""
+"""Step labels for solutions, by Monte-Carlo rollouts or by a rival method.
 
-from mshep_rl.labeling.balance import warn_if_lopsided
-from mshep_rl.labeling.ledger import Ledger
-from mshep_rl.labeling.methods import label_problems, label_solutions
-from mshep_rl.labeling.problem import hard_estimate, soft_estimate
-from mshep_rl.labeling.settings import Labeling
+- `run.py` labels a set of solutions for Python, `mshep label` and the label stage. Start there.
+- `interface.py` says what a method is, and `methods/` has one file for each and their table.
+- `settings.py` puts the keys of all methods together as `Label`, and `labeller.py` loads the models that they name.
+- `monte_carlo/` is the machinery of the default method, and `references.py` is shared by those that compare solutions.
+- `cost.py` bounds the cost beforehand, `ledger.py` counts it, and `warnings.py` tells the user what went badly.
+"""
 
-__all__ = [
-    "Labeling",
-    "Ledger",
-    "hard_estimate",
-    "label_problems",
-    "label_solutions",
-    "soft_estimate",
-    "warn_if_lopsided",
-]
+from mshep_rl.labeling.labeller import label_solutions
+from mshep_rl.labeling.settings import Label
+
+__all__ = ["Label", "label_solutions"]
+
+# FORWARDS
+from mshep_rl.labeling.settings import Label as Labeling  # noqa
+from mshep_rl.labeling.warnings import warn_if_lopsided as warn_if_lopsided

@@ -1,96 +1,109 @@
-"""What labelling cost."""
+"""The ledger, which counts what a labelling has done, what that cost, and what it left out."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass, replace
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from mshep_rl.generation import Completion
-from mshep_rl.grading import Verdict
+from mshep_rl.generation import Completion, deduplicate
 from mshep_rl.records import Solution
 
-_OF_SOME_METHODS = (
-    *("checked_solutions", "faulty_solutions", "kept_rollouts", "unreadable_replies", "disputed_solutions"),
-    *("problems_without_references", "long_nli_pairs"),
-)
-"""These are reported only where they are not 0."""
+Report = dict[str, float | None]
+"""A ledger's counts and the estimates that follow from them, as they are printed and saved."""
+
+
+def paper_completions(solutions: Sequence[Solution], n: int) -> int:
+    """Returns the completions that the paper draws: N for each non-final step of the distinct solutions."""
+    return n * sum(len(solution.steps[:-1]) for solution in deduplicate(solutions))
 
 
 @dataclass
 class Ledger:
+    """The counts of one problem, or their sums over many. Their names are keys of the journal and the report."""
+
     problems: int = 0
     solutions: int = 0
     steps: int = 0
     completions: int = 0
     paper_completions: int = 0
-    """What the paper's way needs: N for each non-final step of the distinct solutions."""
+    """The completions that the paper's way would have drawn."""
     prompt_tokens: int = 0
-    """Counted for each completion, whether or not the generator had the prompt cached."""
+    """The prompt tokens of each completion, whether or not the generator had them cached."""
     generated_tokens: int = 0
     cut_off_completions: int = 0
-    """They count as misses."""
+    """The completions that hit the token limit, and so count as misses."""
     grader_timeouts: int = 0
-    """They count as misses."""
+    """The answers that the grader gave up on, and that so count as wrong."""
     inferred_labels: int = 0
     too_long_solutions: int = 0
-    """A prefix left the completer too little room, so they have no labels."""
+    """The solutions that left a model too little room, and so have no labels."""
     unsolved_problems: int = 0
     dropped_solutions: int = 0
-    seconds: float = 0.0
-    checked_solutions: int = 0
-    """Right solutions whose steps were put to the test, where the strategy would have taken them for good."""
-    faulty_solutions: int = 0
-    """Those of them in which a step was labelled bad."""
     kept_rollouts: int = 0
-    unreadable_replies: int = 0
-    disputed_solutions: int = 0
-    problems_without_references: int = 0
-    long_nli_pairs: int = 0
+    """The completions that became further solutions. `solutions` and `steps` include them."""
+    own: Counter[str] = field(default_factory=Counter)
+    """The counts that a method keeps under names of its own."""
+    seconds: float = 0.0
 
     @classmethod
     def of(cls, solutions: Sequence[Solution]) -> "Ledger":
         """Returns the ledger of one problem, before any work."""
-        return cls(problems=1, solutions=len(solutions), steps=sum(len(row.steps) for row in solutions))
+        return cls(problems=1, solutions=len(solutions), steps=sum(len(solution.steps) for solution in solutions))
 
-    def add(self, completion: Completion, verdict: Verdict) -> None:
-        self._count(completion)
-        self.cut_off_completions += completion.cut_off
-        self.grader_timeouts += verdict.reason == "timeout"
+    @classmethod
+    def from_counts(cls, counts: Mapping[str, int], seconds: float = 0.0) -> "Ledger":
+        """Returns the ledger whose `counts` these are."""
+        common_names = cls().counts()
+        common = {name: count for name, count in counts.items() if name in common_names}
+        own = Counter({name: count for name, count in counts.items() if name not in common_names})
+        return cls(**common, own=own, seconds=seconds)
 
-    def add_replies(self, replies: Sequence[Completion], readable: int) -> None:
-        for reply in replies:
-            self._count(reply)
-        self.unreadable_replies += max(len(replies) - readable, 0)
+    def counts(self) -> dict[str, int]:
+        """Returns every count by its name, with a method's own among them."""
+        common = {name: count for name, count in vars(self).items() if name not in ("own", "seconds")}
+        return common | self.own
 
-    def _count(self, completion: Completion) -> None:
+    def count_completion(self, completion: Completion) -> None:
         self.completions += 1
         self.prompt_tokens += completion.prompt_tokens
         self.generated_tokens += completion.generated_tokens
 
-    def count_if_unsolved(self, rows: list[Solution], drop: bool) -> list[Solution]:
-        """Counts a problem with no good prefix. Returns its rows, or none if it is to be dropped."""
-        known = [label for row in rows for label in (row.labels or [])[:-1]]
-        self.unsolved_problems = int(bool(known) and not any(known))
+    def count_if_unsolved(self, labelled: list[Solution], drop: bool) -> list[Solution]:
+        """Counts a problem that has no good prefix. Returns its solutions, or none if it is unsolved and dropped."""
+        prefix_labels = [label for solution in labelled for label in (solution.labels or [])[:-1]]
+        self.unsolved_problems = int(bool(prefix_labels) and not any(prefix_labels))
         if self.unsolved_problems and drop:
-            self.dropped_solutions += len(rows)
+            self.dropped_solutions += len(labelled)
             return []
-        return rows
-
-    def with_the_work_of(self, other: "Ledger") -> "Ledger":
-        """Adds the ledger of a second labelling of the same solutions."""
-        counted = ("problems", "solutions", "steps", "inferred_labels", "unsolved_problems", "dropped_solutions")
-        return self + replace(other, **dict.fromkeys((*counted, "kept_rollouts"), 0))
+        return labelled
 
     def __add__(self, other: "Ledger") -> "Ledger":
-        return Ledger(*(own + others for own, others in zip(astuple(self), astuple(other), strict=True)))
+        counts = Counter(self.counts())
+        counts.update(other.counts())
+        return Ledger.from_counts(counts, self.seconds + other.seconds)
 
-    def report(self) -> dict[str, Any]:
-        """With the paper's tokens and time, estimated at this run's cost for each completion."""
-        saving = self.paper_completions / self.completions if self.completions and self.paper_completions else None
-        estimates = {
-            f"paper_{key}_estimate": None if saving is None else round(getattr(self, key) * saving)
-            for key in ("prompt_tokens", "generated_tokens", "seconds")
-        }
-        counts = {key: count for key, count in asdict(self).items() if count or key not in _OF_SOME_METHODS}
-        if self.checked_solutions:
-            counts["faulty_solutions"] = self.faulty_solutions
-        return counts | {"seconds": round(self.seconds, 1), "saving": saving and round(saving, 2), **estimates}
+    def with_the_work_of(self, other: "Ledger") -> "Ledger":
+        """Adds the cost of a second labelling of the same solutions, whose own labels are not kept."""
+        return self + replace(
+            other,
+            problems=0,
+            solutions=0,
+            steps=0,
+            inferred_labels=0,
+            unsolved_problems=0,
+            dropped_solutions=0,
+            kept_rollouts=0,
+        )
+
+    def report(self) -> Report:
+        """Returns the counts, and the paper's tokens and time as estimated at this run's cost for each completion.
+
+        Kept rollouts and a method's own counts are listed only where there are any.
+        """
+        optional = {"kept_rollouts", *self.own}
+        report: Report = {name: count for name, count in self.counts().items() if count or name not in optional}
+        report["seconds"] = round(self.seconds, 1)
+        saving = self.paper_completions / self.completions if self.completions else 0.0
+        report["saving"] = round(saving, 2) if saving else None
+        for name in ("prompt_tokens", "generated_tokens", "seconds"):
+            report[f"paper_{name}_estimate"] = round(getattr(self, name) * saving) if saving else None
+        return report

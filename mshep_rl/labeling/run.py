@@ -1,30 +1,198 @@
-"""Runs a labelling."""
+"""Runs a labelling for Python, `mshep label` and the label stage, or says what one would cost.
 
-from collections.abc import Iterable
+In each function, `completer` names the completer's model, if there is one, and the task, the engine and the workers.
+"""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar, get_args
 
-from mshep_rl.generation.generators import Generators
-from mshep_rl.labeling import label_solutions, warn_if_lopsided
-from mshep_rl.labeling.losses import warn_of_losses, warn_of_settings
-from mshep_rl.labeling.models import load_models
+from pydantic_core import to_jsonable_python
+
+from mshep_rl import lab
+from mshep_rl.config import Config, RawConfig, earlier_defaults, user_code
+from mshep_rl.data import iter_problems, iter_solutions
+from mshep_rl.data.digests import model_digest
+from mshep_rl.data.journal import saved_settings
+from mshep_rl.data.resumable import AddProgress, Groups, UnitResult, Work, run_in_memory, run_to_file
+from mshep_rl.errors import ConfigError, DataError
+from mshep_rl.generation.engine import Generators, from_anywhere
+from mshep_rl.generation.interface import BATCHES_A_ROUND
+from mshep_rl.labeling.cost import Cost, outlines_of, tokenizer_of, total, upper_bound
+from mshep_rl.labeling.labeller import Labeller, load_labeller, require_a_model
+from mshep_rl.labeling.ledger import Ledger, Report, paper_completions
+from mshep_rl.labeling.monte_carlo.settings import StrategyName
+from mshep_rl.labeling.references import with_worked_solutions
 from mshep_rl.labeling.settings import Label
-from mshep_rl.labeling.to_file import check_before_the_cost, with_references
+from mshep_rl.labeling.warnings import warn_if_lopsided, warn_of_ledger, warn_of_settings
 from mshep_rl.records import Solution, by_problem
-from mshep_rl.runtime import progress
+from mshep_rl.tasks import Task
+
+logger = logging.getLogger(__name__)
+
+SAMPLED_PROBLEMS = 16
+"""So many problems, from all over the input, are checked before any work, and are labelled in a dry run."""
+
+Input = list[list[Solution]] | Groups[Solution]
+"""The solutions to each problem, in memory or on disk."""
+AnyConfig = TypeVar("AnyConfig", bound=Config)
 
 
 def label_in_memory(completer: Generators, solutions: Iterable[Solution], settings: Label, seed: int) -> list[Solution]:
-    """Returns the solutions with their labels."""
-    problems = by_problem(solutions)[: settings.problems]
-    rows = [row for group in problems for row in group]
-    model = completer.models[0] if completer.models else None
-    if model is None:
-        warn_of_settings(settings)
-    else:
-        check_before_the_cost(completer, problems[:16], settings)
-    with closing(load_models(model, completer.task, completer.engine, settings)) as models:
-        advance = progress.counter("steps", sum(len(row.steps) for row in rows))
-        labelled, ledger = label_solutions(models, with_references(rows, settings), settings, seed, advance)
-    warn_of_losses(ledger, settings)
-    warn_if_lopsided(labelled, lambda row: row.labels or [], "step labels", completer.task)
+    """Returns the solutions that `label_to_file` would write."""
+    problems = by_problem(_with_references(solutions, settings))[: settings.problems]
+    _check(completer, problems, settings, refuse=True)
+    labelled, totals = run_in_memory(_work(completer, problems, settings, seed))
+    _warn(labelled, Ledger.from_counts(totals.counts, totals.seconds), settings, completer.task)
     return labelled
+
+
+def label_to_file(
+    completer: Generators, solutions: Iterable[Solution], settings: Label, seed: int, out: Path
+) -> Report:
+    """Writes the labelled solutions as they come, or resumes that. Returns the report of the whole file."""
+    begun_with = saved_settings(out)
+    if begun_with:
+        settings = earlier_defaults.labeling_as_begun(settings, begun_with)
+    with _on_disk(solutions, settings) as problems:
+        _check(completer, problems, settings, refuse=not begun_with)
+        identity = _identity(completer, settings) | {"seed": seed, "input": problems.digest}
+        totals = run_to_file(_work(completer, problems, settings, seed), out, identity)
+    ledger = Ledger.from_counts(totals.counts, totals.seconds)
+    _warn(_written(out), ledger, settings, completer.task)
+    return _report(ledger, settings) | {"oracle_agreement": _oracle_agreement(_written(out), completer.task)}
+
+
+def dry_run(completer: Generators, solutions: Iterable[Solution], settings: Label, seed: int) -> Report:
+    """Labels a few problems, writes nothing, and returns their report scaled up to the whole input."""
+    whole = Ledger()
+    with _on_disk(solutions, settings) as problems:
+        _check(completer, problems, settings, refuse=True)
+        sample = _sample_of(problems)
+        for own in problems:
+            whole += replace(Ledger.of(own), paper_completions=paper_completions(own, settings.n))
+    with load_labeller(completer, settings) as labeller:
+        started = time.monotonic()
+        part = sum((result.ledger for result in labeller.label(sample, seed)), Ledger())
+        seconds = (time.monotonic() - started) / completer.workers
+    warn_of_ledger(part, settings)
+
+    if settings.gives_counts:  # Only the non-final steps of distinct solutions take completions.
+        scale = whole.paper_completions / max(part.paper_completions, 1)
+    else:
+        scale = whole.steps / max(part.steps, 1)
+    scaled = {name: round(count * scale) for name, count in part.counts().items()}
+    known = {name: count for name, count in whole.counts().items() if count}
+    estimate = Ledger.from_counts(scaled | known, round(seconds * scale))
+    return {"estimated_from_problems": len(sample), **_report(estimate, settings)}
+
+
+def bound_each_strategy(completer: Generators, solutions: Iterable[Solution], settings: Label) -> dict[str, Cost]:
+    """Returns the most that each strategy can cost. It loads the completer's tokenizer, and no weights."""
+    if settings.create_method().upper_bound([]) is None:
+        raise ConfigError(f"--bound is for Monte-Carlo labels, not for method={settings.method}")
+    tokenizer = tokenizer_of(completer)
+    task = completer.task.for_tokenizer(tokenizer)
+    variants = {name: settings.model_copy(update={"strategy": name}) for name in get_args(StrategyName)}
+    bounds = dict.fromkeys(variants, Cost())
+    with _on_disk(solutions, settings) as problems:
+        _check(completer, problems, settings, refuse=False)
+        for own in problems:
+            outlines = outlines_of(own, task, tokenizer)
+            for name, variant in variants.items():
+                bounds[name] = total([bounds[name], upper_bound(outlines, variant) or Cost()])
+    return bounds
+
+
+def _with_references(solutions: Iterable[Solution], settings: Label) -> Iterable[Solution]:
+    if settings.references and settings.needs_references:
+        return with_worked_solutions(solutions, iter_problems(settings.references))
+    return solutions
+
+
+def _on_disk(solutions: Iterable[Solution], settings: Label) -> "closing[Groups[Solution]]":
+    return closing(Groups(_with_references(solutions, settings), Solution, settings.problems))
+
+
+def _sample_of(problems: Input) -> list[list[Solution]]:
+    count = min(SAMPLED_PROBLEMS, len(problems))
+    return [problems[k * len(problems) // count] for k in range(count)]
+
+
+def _check(completer: Generators, problems: Input, settings: Label, refuse: bool) -> None:
+    """Makes the checks that come before any work. Without `refuse`, as for a file that is begun, they only warn."""
+    warn_of_settings(settings)
+    require_a_model(completer, settings)
+    sample = [solution for solutions in _sample_of(problems) for solution in solutions]
+    for method in settings.methods_in_use:
+        if refuse:
+            method.check(completer.task)
+        method.check_solutions(sample, completer, refuse)
+
+
+def _work(completer: Generators, problems: Input, settings: Label, seed: int) -> Work:
+    """Returns the labelling as the work that the resumable loop runs, here or on workers."""
+
+    def process(labeller: Labeller, own: Iterable[list[Solution]], advance: AddProgress) -> Iterator[UnitResult]:
+        for result in labeller.label(own, seed, advance):
+            yield UnitResult(result.solutions, result.ledger.counts())
+
+    if completer.workers > 1:  # Ray's workers may have another working folder.
+        for key, model in settings.own_models.items():
+            settings = _with_value(settings, key, from_anywhere(model))
+    load = partial(load_labeller, completer.for_workers(), settings)
+    results = completer.distribute(load, process, problems, shard_size=BATCHES_A_ROUND * settings.batch_size)
+    return Work(results, "steps", sizes=[Ledger.of(solutions).steps for solutions in problems])
+
+
+def _with_value(settings: AnyConfig, dotted_key: str, value: object) -> AnyConfig:
+    key, _, inner_key = dotted_key.partition(".")
+    if inner_key:
+        value = _with_value(getattr(settings, key), inner_key, value)
+    return settings.model_copy(update={key: value})
+
+
+def _identity(completer: Generators, settings: Label) -> RawConfig:
+    """Returns the settings, models and functions that the labels depend on, as the journal's header lists them."""
+    identity = to_jsonable_python(settings.identity)
+    del identity["completer"]  # The model counts by its content, below.
+    if settings.method in settings.functions:
+        identity["method"] = user_code.digest(settings.method)
+    elif settings.functions or settings.own_models:
+        functions = [user_code.digest(name) for name in settings.functions]
+        identity["uses"] = functions + [model_digest(model) for model in settings.own_models.values()]
+    if not settings.needs_model:
+        completer = replace(completer, models=[])
+    return identity | completer.identity()
+
+
+def _warn(labelled: Iterable[Solution], ledger: Ledger, settings: Label, task: Task) -> None:
+    warn_of_ledger(ledger, settings)
+    warn_if_lopsided(labelled, lambda solution: solution.labels or [], "step labels", task)
+
+
+def _report(ledger: Ledger, settings: Label) -> Report:
+    report = ledger.report()
+    for method in settings.methods_in_use:
+        report.update(method.report(ledger))
+    return report
+
+
+def _written(out: Path) -> Iterable[Solution]:
+    """Reads the labelled file, which is empty if every problem was left out."""
+    return iter_solutions(out) if out.stat().st_size else ()
+
+
+def _oracle_agreement(labelled: Iterable[Solution], task: Task) -> float | None:
+    if not task.oracle:
+        return None
+    try:
+        return lab.oracle_agreement(labelled, task.oracle)
+    except DataError:
+        logger.warning("The labels are not compared with the task's oracle, which does not know these problems.")
+        return None

@@ -1,151 +1,89 @@
-"""How labelling is done."""
+"""`Label`, which holds every key of a labelling, and answers what the methods in use need and give."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Mapping
+from typing import TypeVar, cast
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from mshep_rl.labeling.interface import CommonSettings, Method, OwnGenerator
+from mshep_rl.labeling.methods import METHODS
+from mshep_rl.labeling.monte_carlo.settings import MonteCarloSettings
 
-from mshep_rl.config import MOST_SAMPLES, Config, SampleCount, suggest, user_code
-from mshep_rl.generation import Engine, Sampling
-from mshep_rl.labeling.built_in import BUILT_IN
-from mshep_rl.labeling.judge import Judging
-
-MONTE_CARLO = "monte_carlo"
-METHODS = (MONTE_CARLO, *BUILT_IN, "rule", "nli", "judge", "consensus", "rest_mcts")
-SEARCHING = ("fast", "adaptive")
-"""The strategies that search for a solution's first bad step, and take a right solution for good."""
+SettingsClass = TypeVar("SettingsClass", bound=type[CommonSettings])
 
 
-class Adaptive(Config):
-    error_rate: float = Field(0.2, gt=0, lt=1)
-    """A prefix is called bad after so many misses that a good one would have had them with at most this chance."""
-    skip_unsolved: bool = True
-    """Leave out a problem that N tries have not solved. Its solutions count, and the completer makes the rest."""
-    draws: Annotated[int, Field(ge=0, le=MOST_SAMPLES)] = 0
-    """Completions of the bare problem that give its solve rate. With 0, the solutions at hand give it."""
-    keep_rollouts: Annotated[int, Field(ge=0, le=MOST_SAMPLES)] = 4
-    """Up to so many of a problem's completions become further labelled solutions, as in OmegaPRM."""
-    guided: bool = False
-    """Probe first at the step that the solution's own `step_scores` put lowest, if that is under 0.5."""
+def with_methods(table: Mapping[str, type[Method]]) -> Callable[[SettingsClass], SettingsClass]:
+    """Returns a class decorator that adds each method's settings class to the bases, and so adds its keys.
+
+    A type checker sees the class as it is written. Only a method's own file reads the keys that it adds, and there
+    they are typed.
+    """
+
+    def add_bases(written: SettingsClass) -> SettingsClass:
+        classes = dict.fromkeys(method.settings_class() for method in table.values())
+        added = [own for own in classes if not issubclass(written, own)]
+        bases: tuple[type, ...] = (*reversed(added), written)  # pydantic lists the keys of the last base first.
+        namespace = {"table": table, "__module__": written.__module__, "__doc__": written.__doc__}
+        return cast(SettingsClass, type(written.__name__, bases, namespace))
+
+    return add_bases
 
 
-class Labeling(Sampling):
-    n: SampleCount = 8
-    """The most completions of each prefix. This is the paper's N."""
-    strategy: Literal["paper", "exact", "fast", "adaptive"] = "adaptive"
-    """Which prefixes are completed, and how often. Only `paper` gives soft labels."""
-    share: bool | None = None
-    """Whether a problem's solutions pool what is known of equal prefixes. None is yes for `fast` and `adaptive`."""
-    drop_unsolved: bool = False
-    """Leave out the problems in which no prefix was found to lead to the gold answer."""
-    method: str = MONTE_CARLO
-    """What labels the steps: one of [the methods](labeling.md#methods), or the `module:name` of your own."""
-    check_share: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """Under `fast` and `adaptive`: the share of the right solutions whose steps are tested, as `exact` would."""
-    adaptive: Adaptive = Adaptive()
-    """The settings of the strategy `adaptive`."""
-    judge: Judging = Judging()
-    """The settings of the method `judge`."""
-    nli_model: str = "facebook/bart-large-mnli"
-    """The model of the method `nli`."""
-    consensus: tuple[str, str] = (MONTE_CARLO, "judge")
-    """The two methods that must agree under the method `consensus`. The first one's labels are kept."""
-
-    @field_validator("method", mode="before")
-    @classmethod
-    def _the_method_exists(cls, method: Any) -> Any:
-        name = user_code.name_of(method)
-        if user_code.is_function_name(name):
-            user_code.check_call(name, "solution", keywords=["completer"] if _takes_a_completer(name) else [])
-        elif name not in METHODS:
-            known = ", ".join(METHODS)
-            raise ValueError(f"unknown method {name}{suggest(str(name), METHODS)}: use {known} or module:name")
-        return name
-
-    @field_validator("consensus", mode="before")
-    @classmethod
-    def _two_other_methods(cls, methods: Any) -> Any:
-        if not isinstance(methods, list | tuple):
-            return methods
-        names = [cls._the_method_exists(method) for method in methods]
-        if "consensus" in names or len(set(names)) < len(names):
-            raise ValueError("name two different methods, and not consensus itself")
-        return names
-
-    @model_validator(mode="after")
-    def _every_key_has_an_effect(self) -> "Labeling":
-        if self.check_share and self.strategy not in SEARCHING:
-            raise ValueError(f"check_share is for fast and adaptive: strategy={self.strategy} tests every solution")
-        return self
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        """The settings that the labels depend on. Those of a strategy or a judge that is not in use are left out."""
-        identity = self.model_dump(exclude={"batch_size", "engine", "judge"})
-        if self.share is None:
-            identity["share"] = self.strategy != "exact"
-        if self.strategy != "adaptive":
-            del identity["adaptive"]
-        if "judge" in self.methods:
-            identity["judge"] = self.judge.identity
-        return identity
-
-    def shares_under(self, strategy: str) -> bool:
-        """Says whether solutions pool their equal prefixes under that strategy. Under `paper` they never do."""
-        if self.share is None:
-            return strategy in SEARCHING
-        return self.share and strategy != "paper"
-
-    @property
-    def methods(self) -> tuple[str, ...]:
-        """The methods that do the work."""
-        return self.consensus if self.method == "consensus" else (self.method,)
-
-    @property
-    def functions(self) -> list[str]:
-        return list(filter(user_code.is_function_name, self.methods))
+@with_methods(METHODS)
+class Label(MonteCarloSettings):
+    """The settings of a labelling: the common keys, the default method's, and those of every other in the table."""
 
     @property
     def needs_completer(self) -> bool:
         """Whether a model must be loaded to complete prefixes."""
-        return MONTE_CARLO in self.methods or any(map(_takes_a_completer, self.functions))
+        return any(method.needs_completer for method in self.methods_in_use)
 
     @property
     def needs_model(self) -> bool:
-        """Whether the completer must be named, to complete prefixes or to judge."""
-        return self.needs_completer or ("judge" in self.methods and not self.judge.model)
-
-    @property
-    def other_models(self) -> dict[str, str]:
-        """The further models that it loads, by their keys."""
-        named = {"nli_model": self.nli_model} if "nli" in self.methods else {}
-        if "judge" in self.methods and self.judge.model:
-            named["judge.model"] = self.judge.model
-        return named
+        """Whether the completer must be named, since it completes prefixes or serves as a method's own generator."""
+        return self.needs_completer or any(not generator.model for generator in self.own_generators.values())
 
     @property
     def needs_references(self) -> bool:
-        return "rule" in self.methods or "nli" in self.methods
+        return any(method.needs_references for method in self.methods_in_use)
+
+    @property
+    def needs_gold_answers(self) -> bool:
+        return any(method.needs_gold_answers for method in self.methods_in_use)
 
     @property
     def gives_soft_labels(self) -> bool:
-        first = self.methods[0]
-        return first in (*self.functions, "rest_mcts") or (first == MONTE_CARLO and self.strategy == "paper")
+        return self.create_method().gives_soft_labels
 
     @property
     def gives_counts(self) -> bool:
-        return self.methods[0] == MONTE_CARLO
+        return self.create_method().gives_counts
+
+    @property
+    def functions(self) -> list[str]:
+        """The names of the user's functions that are called."""
+        return [name for method in self.methods_in_use for name in method.functions]
+
+    @property
+    def own_models(self) -> dict[str, str]:
+        """The models that are loaded beside the completer, by their dotted keys.
+
+        They stand in the order of the table, as they do in saved journals.
+        """
+        rows = list(self.table.values())
+        methods = sorted(self.methods_in_use, key=lambda method: rows.index(type(method)))
+        return {key: model for method in methods for key, model in method.own_models().items()}
+
+    @property
+    def own_generators(self) -> dict[str, OwnGenerator]:
+        """The generators that are loaded beside the completer, by the names of their methods."""
+        asked = {method.name: method.own_generator() for method in self.methods_in_use}
+        return {name: generator for name, generator in asked.items() if generator}
+
+    @property
+    def methods(self) -> list[str]:  # TEMPORARY
+        return [method.name for method in self.methods_in_use if not method.parts]
 
 
-def _takes_a_completer(function: str) -> bool:
-    return user_code.has_parameter(user_code.find(function), "completer")
+MONTE_CARLO = "monte_carlo"  # TEMPORARY
 
-
-class Label(Labeling):
-    problems: PositiveInt | None = None
-    """Label the solutions of only the first so many problems. The ORM, which needs no step labels, gets all."""
-    completer: str | None = None
-    """The model that completes prefixes. None is the model that sampled the solutions."""
-    engine: Engine | None = None
-    """An engine in place of the recipe's. Only this one may be a server."""
-    references: str | None = None
-    """For `rule` and `nli`: a source of worked solutions. In a recipe, None is the training problems."""
+# FORWARDS
+Labeling = Label

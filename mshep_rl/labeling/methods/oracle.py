@@ -1,0 +1,27 @@
+"""The method `oracle`, which shows what perfect labels would gain."""
+
+from collections.abc import Sequence
+
+from mshep_rl import lab
+from mshep_rl.errors import ConfigError
+from mshep_rl.labeling.interface import Method, Models, StepLabels
+from mshep_rl.labeling.ledger import Ledger
+from mshep_rl.records import Solution
+from mshep_rl.tasks import Task
+
+
+class ByOracle(Method):
+    """Gives the true labels of a built-in task."""
+
+    def label_problem(self, solutions: Sequence[Solution], models: Models, ledger: Ledger) -> list[StepLabels]:
+        oracle = _oracle_of(models.task)
+        return [StepLabels(lab.oracle_labels(solution.problem, solution.steps, oracle)) for solution in solutions]
+
+    def check(self, task: Task) -> None:
+        _oracle_of(task)
+
+
+def _oracle_of(task: Task) -> str:
+    if not (task.oracle and task.oracle_judges_steps):
+        raise ConfigError("label.method=oracle needs a built-in task, with its `oracle` and the step rule line")
+    return task.oracle

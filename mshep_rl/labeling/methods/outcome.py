@@ -1,0 +1,17 @@
+"""The method `outcome`, which is the baseline that step labels must beat."""
+
+from collections.abc import Sequence
+
+from mshep_rl.labeling.interface import Method, Models, StepLabels
+from mshep_rl.labeling.ledger import Ledger
+from mshep_rl.records import Solution
+
+
+class ByOutcome(Method):
+    """Gives every step the verdict on the final answer."""
+
+    needs_gold_answers = True
+
+    def label_problem(self, solutions: Sequence[Solution], models: Models, ledger: Ledger) -> list[StepLabels]:
+        self.require_grades(solutions)
+        return [StepLabels([bool(solution.correct)] * len(solution.steps)) for solution in solutions]
