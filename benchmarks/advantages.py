@@ -1,9 +1,8 @@
-"""Times shaping and advantages for 1,024 responses of 4,096 tokens and 64 steps, beside stock GAE alone.
+"""Times shaping and advantages for 1,024 responses of 4,096 tokens and 64 steps, beside OpenRLHF's GAE alone.
 
 Example: python -m benchmarks.advantages
 """
 
-import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 
 from mshep_rl.cli.console import print_table
-from mshep_rl.ppo.openrlhf import cpu
+from mshep_rl.ppo.openrlhf.cpu import adapter
 from mshep_rl.shaping import Facts, advantages, load_shaping, pay
 from mshep_rl.shaping.settings import Clock
 
@@ -22,21 +21,23 @@ GAMMA, LAMBDA, ROUNDS = 0.99, 0.95, 9
 
 
 def main() -> None:
-    os.environ.update(cpu.VARIABLES)
-    cpu.stand_ins.install()  # Stock's module imports vLLM.
+    adapter.allow_imports()  # OpenRLHF's module imports vLLM.
     from openrlhf.trainer.ppo_utils.experience_maker import RemoteExperienceMaker
 
     rng, shaping = np.random.default_rng(0), load_shaping("clip-delta")
     mask, values = np.ones((RESPONSES, TOKENS), bool), rng.standard_normal((RESPONSES, TOKENS), np.float32)
     ends = [[*sorted(rng.choice(TOKENS - 1, STEPS - 1, replace=False).tolist()), TOKENS - 1] for _ in range(RESPONSES)]
-    facts = [Facts([""] * STEPS, rng.random() < 0.5, True, rng.random(STEPS).tolist()) for _ in range(RESPONSES)]
+    facts = [
+        Facts(steps=[""] * STEPS, correct=rng.random() < 0.5, answered=True, step_scores=rng.random(STEPS).tolist())
+        for _ in range(RESPONSES)
+    ]
 
     def rewards() -> advantages.Array:
-        paid = [
-            payment for start in range(0, RESPONSES, GROUP) for payment in pay(shaping, facts[start : start + GROUP])
+        shaped = [
+            reward for start in range(0, RESPONSES, GROUP) for reward in pay(shaping, facts[start : start + GROUP])
         ]
-        array = advantages.on_tokens([payment.steps for payment in paid], ends, mask)
-        array[:, -1] += [payment.terminal for payment in paid]
+        array = advantages.on_tokens([reward.steps for reward in shaped], ends, mask)
+        array[:, -1] += [reward.terminal for reward in shaped]
         return array
 
     def ours(clock: Clock) -> advantages.Array:
@@ -45,14 +46,14 @@ def main() -> None:
 
     tensors = [torch.from_numpy(array) for array in (values, rewards(), mask)]
 
-    def stock(size: int) -> advantages.Array:
+    def openrlhf(size: int) -> advantages.Array:
         estimate = partial(RemoteExperienceMaker.get_advantages_and_returns, None, gamma=GAMMA, lambd=LAMBDA)
         return torch.cat([estimate(*batch)[0] for batch in zip(*(t.split(size) for t in tensors), strict=True)]).numpy()
 
-    np.testing.assert_allclose(ours("token"), advantages.whiten(stock(RESPONSES), mask, "full"), atol=1e-4)
+    np.testing.assert_allclose(ours("token"), advantages.whiten(openrlhf(RESPONSES), mask, "full"), atol=1e-4)
     arms: dict[str, Callable[[], object]] = {
-        "stock GAE, as one micro-batch": partial(stock, RESPONSES),
-        "stock GAE, in micro-batches of 32": partial(stock, 32),
+        "OpenRLHF's GAE, as one micro-batch": partial(openrlhf, RESPONSES),
+        "OpenRLHF's GAE, in micro-batches of 32": partial(openrlhf, 32),
         "ours, token clock": partial(ours, "token"),
         "ours, step clock": partial(ours, "step"),
     }

@@ -17,9 +17,9 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from mshep_rl.cli.console import print_table, reported
 from mshep_rl.models import load_tokenizer
 from mshep_rl.ppo import cluster
-from mshep_rl.ppo.checks import launch as checks
 from mshep_rl.ppo.flags import read_flags
-from mshep_rl.ppo.openrlhf import cpu
+from mshep_rl.ppo.launcher import prepare
+from mshep_rl.ppo.openrlhf.cpu import adapter
 
 
 def _seconds(sampler: Any, prompts: int) -> float:
@@ -39,23 +39,23 @@ def main(tokenizer_name: str, prompts: int = 256, rounds: int = 3) -> None:
         for part in (tokenizer, LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes))):
             part.save_pretrained(model)
         flags = f"--actor.model_name_or_path {model} --vllm.num_engines 1 --reward.remote_url unused"
-        args, options = checks.prepare(read_flags(flags.split()), gpu=False)
-        with cluster.connected(**options):
-            cpu.turn_on()
+        args, request = prepare(read_flags(flags.split()), gpu=False)
+        with cluster.connected(request):
+            adapter.turn_on()
             from openrlhf.trainer.ppo_utils.samples_generator import SamplesGenerator
             from openrlhf.trainer.ray import create_vllm_engines
             from openrlhf.utils import get_tokenizer
 
-            from mshep_rl.ppo.openrlhf.sampler import StepSamplesGenerator
+            from mshep_rl.ppo.openrlhf.sampling import StepSamplesGenerator
 
             engines = create_vllm_engines(1, 1, model, 0, False, False, True, 64)
-            stock = SamplesGenerator(SimpleNamespace(args=args), None, None, get_tokenizer(model, None), engines)
-            samplers = {"stock": stock, "ours": StepSamplesGenerator(stock)}
+            original = SamplesGenerator(SimpleNamespace(args=args), None, None, get_tokenizer(model, None), engines)
+            samplers = {"OpenRLHF": original, "ours": StepSamplesGenerator(original)}
             for sampler in samplers.values():
                 _seconds(sampler, 1)
             times = [{name: _seconds(sampler, prompts) for name, sampler in samplers.items()} for _ in range(rounds)]
     medians = {name: median(own[name] for own in times) for name in samplers}
-    rows = [(name, f"{seconds:.2f}", f"{medians['stock'] / seconds:.1f}") for name, seconds in medians.items()]
+    rows = [(name, f"{seconds:.2f}", f"{medians['OpenRLHF'] / seconds:.1f}") for name, seconds in medians.items()]
     print_table((f"{prompts} prompts, {len(tokenizer):,} entries", "median seconds", "times faster"), rows)
 
 

@@ -1,4 +1,4 @@
-"""The trainer and the agent of ppo_iteration.py, which switch between stock OpenRLHF's code and ours."""
+"""The trainer and the agent of ppo_iteration.py, which switch between OpenRLHF's own code and ours."""
 
 import time
 from dataclasses import replace
@@ -19,22 +19,22 @@ from mshep_rl.ppo.rollout import Assignment, RolloutSettings
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.scorer import Item
 
-ARMS = ("stock", "stock again", "our bookkeeping", "with the PRM")
+ARMS = ("OpenRLHF", "OpenRLHF again", "our bookkeeping", "with the PRM")
 WARM_UP, ROUNDS = 2, 32
 
 
 class AgentExecutor(StepAgentExecutor):
     def __init__(self) -> None:
         super().__init__()
-        self._stock = SingleTurnAgentExecutor(str(shipped("reward_models") / "outcome_reward.py"))
+        self._openrlhf = SingleTurnAgentExecutor(str(shipped("reward_models") / "outcome_reward.py"))
 
     async def execute(self, *args: Any, **kwargs: Any) -> Any:
         ours = isinstance(kwargs["label"], Assignment)
-        return await (super().execute if ours else self._stock.execute)(*args, **kwargs)
+        return await (super().execute if ours else self._openrlhf.execute)(*args, **kwargs)
 
-    async def _ask(self, kind: Kind, settings: RolloutSettings, item: Item) -> list[float]:
-        """Bookkeeping alone does all the work of step rewards, on scores that cost nothing."""
-        return await super()._ask(kind, settings, item) if settings.urls[kind] else [0.25] * len(item[1])
+    async def _ask_scorer(self, kind: Kind, settings: RolloutSettings, item: Item) -> list[float]:
+        """Gives the arm that times our bookkeeping scores that cost nothing."""
+        return await super()._ask_scorer(kind, settings, item) if settings.urls[kind] else [0.25] * len(item[1])
 
 
 class TimedTrainer(trainer.StepTrainer):
@@ -44,7 +44,7 @@ class TimedTrainer(trainer.StepTrainer):
         self.init_checkpoint_states()
         groups = (self.actor_model_group, self.critic_model_group, None, self.reference_model_group)
         self._ours = self.experience_maker
-        self._stock = RemoteExperienceMaker(*groups, self.kl_ctl, self.strategy, self.tokenizer)
+        self._openrlhf = RemoteExperienceMaker(*groups, self.kl_ctl, self.strategy, self.tokenizer)
         prompts, seconds = iter(self.prompts_dataloader), {arm: list[float]() for arm in ARMS}
         for turn in range(WARM_UP + ROUNDS):
             batch, generated = list(islice(prompts, self.args.rollout.batch_size)), []
@@ -62,15 +62,15 @@ class TimedTrainer(trainer.StepTrainer):
     def _iterate(self, arm: str, batch: list[Any], turn: int) -> list[Any]:
         samples: list[Any]
         samples, _, _ = self.samples_generator._generate_vllm(iter(batch), len(batch), False, **self.generate_kwargs)
-        self.experience_maker = self._stock if arm.startswith("stock") else self._ours
-        (BasePPOTrainer if arm.startswith("stock") else trainer.StepTrainer).train_step(self, samples, turn)
+        self.experience_maker = self._openrlhf if arm.startswith("OpenRLHF") else self._ours
+        (BasePPOTrainer if arm.startswith("OpenRLHF") else trainer.StepTrainer).train_step(self, samples, turn)
         return samples
 
 
 def _label(arm: str, label: Assignment) -> Any:
     if arm == "our bookkeeping":
         return replace(label, settings=replace(label.settings, urls={"prm": ()}))
-    return label.row.answer if arm.startswith("stock") else label
+    return label.row.answer if arm.startswith("OpenRLHF") else label
 
 
 def install() -> None:

@@ -1,4 +1,4 @@
-"""Times a PPO iteration beside stock OpenRLHF's, on the same rollouts, in one live run.
+"""Times a PPO iteration beside unmodified OpenRLHF's, on the same rollouts, in one live run.
 
 The arms take turns on one set of models. Decoding is greedy and the learning rate all but 0, so that each arm
 generates the same tokens, which is checked.
@@ -42,9 +42,9 @@ def main(run: Path) -> None:
         seconds: dict[str, list[float]] = json.loads((Path(out) / "seconds.json").read_bytes())
     rows = []
     for arm, times in seconds.items():
-        low, middle, high = quantiles(ours / stock for ours, stock in zip(times, seconds["stock"], strict=True))
+        low, middle, high = quantiles(ours / theirs for ours, theirs in zip(times, seconds["OpenRLHF"], strict=True))
         rows.append((arm, f"{median(times):.3f}", f"{middle:.3f}", f"{low:.2f}-{high:.2f}"))
-    print_table((f"{len(seconds['stock'])} rounds", "median seconds", "median ratio to stock", "quartiles"), rows)
+    print_table((f"{len(seconds['OpenRLHF'])} rounds", "median seconds", "median ratio to OpenRLHF", "quartiles"), rows)
 
 
 if __name__ == "__main__":

@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Sequence
 from itertools import cycle, islice
-from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from mshep_rl import config
 from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.models import prompt_ids
-from mshep_rl.pipeline.recipe import Ppo
+from mshep_rl.models import Tokenizer, prompt_ids
+from mshep_rl.pipeline.sections import Ppo
 from mshep_rl.records import Problem
 from mshep_rl.tasks import Task
 
@@ -20,7 +19,7 @@ MOST_PROMPTS = 20_000_000
 
 
 class Budget(config.Config):
-    """From `ppo.flags`. The defaults are OpenRLHF's."""
+    """How much one round may sample, as `ppo.iterations` and `ppo.flags` set it. The defaults are OpenRLHF's."""
 
     iterations: int
     batch_size: PositiveInt = Field(1024, alias="rollout.batch_size")
@@ -32,9 +31,10 @@ class Budget(config.Config):
 
     @property
     def prompts(self) -> int:
+        """The number of prompts in one round."""
         return self.iterations * self.batch_size
 
-    def has_room(self, row: Problem, task: Task, tokenizer: Any) -> bool:
+    def has_room(self, row: Problem, task: Task, tokenizer: Tokenizer) -> bool:
         """Says whether the problem's prompt leaves room for a whole response."""
         if not self.max_len:
             return True
@@ -45,6 +45,7 @@ BUDGET_FLAGS = {field.alias for field in Budget.model_fields.values() if field.a
 
 
 def budget(ppo: Ppo) -> Budget:
+    """Returns the budget that a recipe's `ppo` section sets."""
     flags = config.flatten(ppo.flags)
     own = {name: flags[name] for name in BUDGET_FLAGS if flags.get(name) is not None}
     allowed = config.validate(Budget, own | {"iterations": ppo.iterations}, "ppo.flags")
@@ -56,15 +57,16 @@ def budget(ppo: Ppo) -> Budget:
 
 
 def choose_prompts(
-    problems: Sequence[Problem], allowed: Budget, task: Task, tokenizer: Any, earlier_rounds: int = 0
+    problems: Sequence[Problem], allowed: Budget, task: Task, tokenizer: Tokenizer, earlier_rounds: int = 0
 ) -> list[Problem]:
     """Returns one round's prompts. Each round goes on where the last one stopped, and they repeat if there are too few.
 
     They are taken from the end, since the reward models were trained on the first problems.
     """
-    room = allowed.max_len - allowed.max_new_tokens if allowed.max_len else None
-    start, end = earlier_rounds * allowed.prompts, (earlier_rounds + 1) * allowed.prompts
-    fitting, too_long = list[Problem](), 0
+    start = earlier_rounds * allowed.prompts
+    end = start + allowed.prompts
+    fitting = []
+    too_long = 0
     for row in reversed(problems):
         if not allowed.has_room(row, task, tokenizer):
             too_long += 1
@@ -72,6 +74,7 @@ def choose_prompts(
         fitting.append(row)
         if len(fitting) == end:
             break
+    room = allowed.max_len - allowed.max_new_tokens if allowed.max_len else None
     if not fitting:
         raise DataError(f"ppo.flags.data.max_len leaves {room} tokens for a prompt, and every prompt is longer")
     if too_long:

@@ -1,100 +1,195 @@
-"""Runs beside the generation engine: samples a response as stock does, then finds out the facts about it."""
+"""The agent, which runs beside a generation engine. It samples a response, finds its steps, grades and scores it.
+
+It runs on the engine's event loop, which nothing may block, so all slow work goes to a thread.
+"""
 
 import asyncio
 import os
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 from openrlhf.utils.agent import SingleTurnAgentExecutor
 
-from mshep_rl.grading import Verdict, extract_answer
-from mshep_rl.grading.checker import stated_answer
-from mshep_rl.models import text_tokenizer
-from mshep_rl.ppo import reward_func
-from mshep_rl.ppo.in_step import InStep
-from mshep_rl.ppo.labels import problem_of
-from mshep_rl.ppo.monte_carlo import MonteCarloScorer, Response
-from mshep_rl.ppo.rollout import Assignment, Rollout, RolloutSettings
-from mshep_rl.scoring import stock
-from mshep_rl.scoring.batching import BatchingClient
+from mshep_rl.grading import extract_answer
+from mshep_rl.grading.grader import stated_answer
+from mshep_rl.models import Tokenizer, text_tokenizer
+from mshep_rl.ppo import monte_carlo, reward_func
+from mshep_rl.ppo.monte_carlo import Engine, SamplingParams
+from mshep_rl.ppo.rollout import Assignment, Rollout, RolloutSettings, problem_record
 from mshep_rl.scoring.card import Kind
-from mshep_rl.scoring.client import RewardClient
+from mshep_rl.scoring.client import BatchingClient, RewardClient
 from mshep_rl.scoring.loading import load_scorer
 from mshep_rl.scoring.scorer import Item
+from mshep_rl.scoring.stock import say_one_reward_at_the_end
 from mshep_rl.scoring.windows import WindowScores, for_task
 from mshep_rl.shaping import Facts
 from mshep_rl.steps import TokenSteps, decode, locate_steps
 from mshep_rl.tasks import Task, load_task
 
 TASK_VARIABLE = "MSHEP_ENV"
-"""Stands in for `--mshep.env` under stock OpenRLHF."""
+"""The environment variable that names the task where unmodified OpenRLHF loads this agent, with no `--mshep.env`."""
+
+AgentOutput = dict[str, Any]
+"""What an agent returns to OpenRLHF: the tokens, the `reward`, the `label` and more."""
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """A response as the engine wrote it."""
+
+    prompt: str
+    prompt_ids: list[int]
+    response_ids: list[int]
+    cut_off: bool
+    tokenizer: Tokenizer
+
+    @classmethod
+    def of(cls, output: AgentOutput, tokenizer: Tokenizer) -> "_Sample":
+        ((start, end),) = output["action_ranges"]
+        ids = output["observation_tokens"]
+        return cls(
+            prompt=output["prompt"],
+            prompt_ids=ids[:start],
+            response_ids=ids[start:end],
+            cut_off=output["truncated"],
+            tokenizer=tokenizer,
+        )
+
+
+@dataclass(frozen=True)
+class _Graded:
+    """A response's steps, and how it ends."""
+
+    response: TokenSteps
+    correct: bool
+    answered: bool
+    timed_out: bool = False
+    other_form: bool = False
+    """Whether it has an answer only in another form than the task's."""
+    outcome: reward_func.Outcome | None = None
+    """What the user's `reward_func` gave it, if there is one."""
 
 
 class StepAgentExecutor(SingleTurnAgentExecutor):
+    """OpenRLHF's single-turn agent, which also returns the facts that step rewards are made from."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._stock_task = load_task(name) if (name := os.environ.get(TASK_VARIABLE)) else Task()
+        task_name = os.environ.get(TASK_VARIABLE)
+        self._task_without_launcher = load_task(task_name) if task_name else Task()
         self._clients: dict[tuple[Kind, object], BatchingClient] = {}
-        self._monte_carlo, self._in_step = MonteCarloScorer(), InStep()
+        self._monte_carlo = monte_carlo.MonteCarloScorer()
+        self._barrier = RolloutBarrier()
 
     async def execute(
         self,
         prompt: str,
-        label: Any,
-        sampling_params: Any,
+        label: object,
+        sampling_params: SamplingParams,
         max_length: int,
-        hf_tokenizer: Any,
-        llm_engine: Any,
-        images: Any = None,
-    ) -> dict[str, Any]:
-        launched = isinstance(label, Assignment)
-        job = label if launched else self._from_stock(prompt, label)
-        job = replace(job, settings=replace(job.settings, task=job.settings.task.for_prompt(prompt)))
-        with self._in_step.member() as wait_for_the_others:
-            output: dict[str, Any] = await super().execute(
+        hf_tokenizer: Tokenizer,
+        llm_engine: Engine,
+        images: object = None,
+    ) -> AgentOutput:
+        """Samples one response. If the label is an `Assignment`, the output's label is the response's `Rollout`."""
+        assignment = self._assignment(prompt, label)
+        with self._barrier.member() as wait_for_the_others:
+            output: AgentOutput = await super().execute(
                 prompt, label, sampling_params, max_length, hf_tokenizer, llm_engine, images
             )
-            # This is the engine's event loop, which nothing may block.
-            response, verdict, other_form = await asyncio.to_thread(_examine, job, text_tokenizer(hf_tokenizer), output)
-            # Evaluation and the best checkpoint read `reward`, and dynamic filtering reads `scores`.
-            correct, outcome = verdict.correct, None
-            output["reward"] = output["scores"] = float(correct)
-            if job.settings.reward_func:
-                given = await asyncio.to_thread(
-                    _call_reward_func, job, hf_tokenizer, prompt, output["observation_tokens"]
-                )
-                correct, outcome = given.correct, given.reward
-                output |= {"reward": given.reward, "scores": given.score, "extra_logs": given.extra_logs}
-            if job.settings.repeatable:
+            sample = _Sample.of(output, hf_tokenizer)
+            graded = await asyncio.to_thread(_grade, assignment, sample)
+            if assignment.settings.repeatable:
                 await wait_for_the_others()
-        answered, timed_out = verdict.answer is not None, verdict.reason == "timeout"
-        if not launched:
-            logs = {"steps": len(response.steps), "no_answer": not answered, "grader_timeouts": timed_out}
-            return output | {"extra_logs": {f"mshep/{name}": float(value) for name, value in logs.items()}}
-        kinds, item = job.settings.kinds, (job.row.problem, response.steps)
-        asked = asyncio.gather(*(self._ask(kind, job.settings, item) for kind in kinds))
-        if job.settings.completions and not response.steps:
-            # The outcome reaches a response only through its steps' advantages, so a blank one counts as one step.
-            ((start, end),) = output["action_ranges"]
-            response = TokenSteps(response.text, steps=[response.text], ends=[end - start - 1])
-        scores, drawn = dict[Kind, list[float]](), _for_monte_carlo(job, hf_tokenizer, output, response.ends)
-        if count := job.settings.completions:
-            limit = sampling_params.max_tokens or max_length - len(drawn.prompt)
-            scores["prm"] = await self._monte_carlo.score(drawn, llm_engine, sampling_params, count, limit)
-        scores |= dict(zip(kinds, await asked, strict=True))
-        orm_score = scores["orm"][0] if "orm" in scores else None
-        facts = Facts(response.steps, correct, answered, scores.get("prm"), orm_score, outcome)
-        past_context = any(isinstance(own, WindowScores) for own in scores.values())
-        marks = output["truncated"], timed_out, other_form, drawn.completions, drawn.tokens, past_context
-        return output | {"label": Rollout(job.row.problem, job.row.answer, facts, response.ends, *marks)}
 
-    def _from_stock(self, prompt: str, label: Any) -> Assignment:
-        stock.say_one_reward_at_the_end()
-        settings = RolloutSettings(self._stock_task)
-        return Assignment(problem_of(prompt, label, {}, settings), settings)
+        # Evaluation and the best checkpoint read `reward`, and dynamic filtering reads `scores`. So neither is shaped.
+        if graded.outcome:
+            output["reward"] = graded.outcome.reward
+            output["scores"] = graded.outcome.score
+            output["extra_logs"] = graded.outcome.extra_logs
+        else:
+            output["reward"] = output["scores"] = float(graded.correct)
 
-    async def _ask(self, kind: Kind, settings: RolloutSettings, item: Item) -> list[float]:
-        key = kind, settings.functions.get(kind) or settings.urls[kind]
+        if isinstance(label, Assignment):
+            output["label"] = await self._score(assignment, sample, graded, llm_engine, sampling_params, max_length)
+        else:
+            output["extra_logs"] = {
+                "mshep/steps": float(len(graded.response.steps)),
+                "mshep/no_answer": float(not graded.answered),
+                "mshep/grader_timeouts": float(graded.timed_out),
+            }
+        return output
+
+    def _assignment(self, prompt: str, label: object) -> Assignment:
+        """Returns the assignment with its task fitted to the prompt. Without our launcher, a label is a gold answer."""
+        if isinstance(label, Assignment):
+            assignment = label
+        else:
+            say_one_reward_at_the_end()
+            settings = RolloutSettings(self._task_without_launcher)
+            assignment = Assignment(problem_record(prompt, label, {}, settings), settings)
+        task = assignment.settings.task.for_prompt(prompt)
+        return replace(assignment, settings=replace(assignment.settings, task=task))
+
+    async def _score(
+        self,
+        assignment: Assignment,
+        sample: _Sample,
+        graded: _Graded,
+        engine: Engine,
+        sampling: SamplingParams,
+        max_length: int,
+    ) -> Rollout:
+        """Asks each scorer about a graded response, and returns all that is then known of it."""
+        settings, response = assignment.settings, graded.response
+        item = (assignment.row.problem, response.steps)
+        replies = asyncio.gather(*(self._ask_scorer(kind, settings, item) for kind in settings.kinds))
+
+        scores: dict[Kind, list[float]] = {}
+        value_completions = value_tokens = 0
+        if settings.completions:
+            if not response.steps:
+                # The outcome reaches a response only through its steps' advantages, so a blank one counts as one step.
+                response = TokenSteps(response.text, steps=[response.text], ends=[len(sample.response_ids) - 1])
+            to_complete = monte_carlo.Response(
+                prompt=sample.prompt_ids,
+                ids=sample.response_ids,
+                step_ends=response.ends,
+                outcome=graded.outcome.reward if graded.outcome else float(graded.correct),
+                grade=lambda ids, cut_off: _outcome(assignment, replace(sample, response_ids=ids, cut_off=cut_off)),
+            )
+            limit = sampling.max_tokens or max_length - len(sample.prompt_ids)
+            scores["prm"] = await self._monte_carlo.score(to_complete, engine, sampling, settings.completions, limit)
+            value_completions, value_tokens = to_complete.completions, to_complete.tokens
+        scores |= dict(zip(settings.kinds, await replies, strict=True))
+
+        facts = Facts(
+            steps=response.steps,
+            step_ends=response.ends,
+            correct=graded.correct,
+            answered=graded.answered,
+            step_scores=scores.get("prm"),
+            orm_score=scores["orm"][0] if "orm" in scores else None,
+            outcome=graded.outcome.reward if graded.outcome else None,
+        )
+        return Rollout(
+            problem=assignment.row.problem,
+            answer=assignment.row.answer,
+            facts=facts,
+            cut_off=sample.cut_off,
+            grader_timeout=graded.timed_out,
+            other_form=graded.other_form,
+            value_completions=value_completions,
+            value_tokens=value_tokens,
+            past_context=any(isinstance(reply, WindowScores) for reply in scores.values()),
+        )
+
+    async def _ask_scorer(self, kind: Kind, settings: RolloutSettings, item: Item) -> list[float]:
+        """Returns one scorer's scores of a solution. Its client gathers concurrent calls into batches."""
+        key = (kind, settings.functions.get(kind) or settings.urls[kind])
         if key not in self._clients:
             if kind in settings.functions:  # As one replica, a function is never called from two threads at once.
                 replicas = [load_scorer(settings.functions[kind], kind)]
@@ -104,31 +199,75 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
         return await self._clients[key].score(item)
 
 
-def _examine(job: Assignment, tokenizer: Any, output: dict[str, Any]) -> tuple[TokenSteps, Verdict, bool]:
-    """Returns the steps, the verdict, and whether the response has an answer only in another form than the task's."""
-    ((start, end),), task, cut_off = output["action_ranges"], job.settings.task, output["truncated"]
-    response = locate_steps(tokenizer, output["observation_tokens"][start:end], task.step_rule)
-    if job.settings.reward_func:  # That function says whether it is right.
-        answer = task.final_answer(response.text, cut_off)
-        if task.answer_form == "any" and not cut_off:  # The task need not be maths.
+def _grade(assignment: Assignment, sample: _Sample) -> _Graded:
+    """Finds the steps among the sampled ids, and has the task or the user's `reward_func` grade the response."""
+    task = assignment.settings.task
+    response = locate_steps(text_tokenizer(sample.tokenizer), sample.response_ids, task.step_rule)
+    if assignment.settings.reward_func:
+        answer = task.final_answer(response.text, sample.cut_off)
+        if task.answer_form == "any" and not sample.cut_off:  # The task need not be maths.
             answer = stated_answer(response.text, "any")
-        return response, Verdict(False, answer), False
-    verdict = task.check(job.row, response.text, cut_off)
-    missing = verdict.answer is None and not cut_off and not task.checker
-    return response, verdict, missing and extract_answer(response.text, "marked") is not None
+        outcome = _call_reward_func(assignment, sample)
+        return _Graded(response, correct=outcome.correct, answered=answer is not None, outcome=outcome)
+
+    verdict = task.check(assignment.row, response.text, sample.cut_off)
+    lacks_an_answer = verdict.answer is None and not sample.cut_off and not task.checker
+    return _Graded(
+        response,
+        correct=verdict.correct,
+        answered=verdict.answer is not None,
+        timed_out=verdict.reason == "timeout",
+        other_form=lacks_an_answer and extract_answer(response.text, "marked") is not None,
+    )
 
 
-def _call_reward_func(job: Assignment, tokenizer: Any, prompt: str, ids: list[int]) -> reward_func.Outcome:
-    query = tokenizer.decode(ids, skip_special_tokens=False)
-    return reward_func.call(str(job.settings.reward_func), query, prompt, job.label)
+def _outcome(assignment: Assignment, sample: _Sample) -> float:
+    """Returns the outcome of a Monte-Carlo completion, whose steps do not matter."""
+    if assignment.settings.reward_func:
+        return _call_reward_func(assignment, sample).reward
+    text = decode(text_tokenizer(sample.tokenizer), sample.response_ids)
+    return float(assignment.settings.task.check(assignment.row, text, sample.cut_off).correct)
 
 
-def _for_monte_carlo(job: Assignment, tokenizer: Any, output: dict[str, Any], ends: list[int]) -> Response:
-    ((start, _),), tokens = output["action_ranges"], output["observation_tokens"]
+def _call_reward_func(assignment: Assignment, sample: _Sample) -> reward_func.Outcome:
+    query = sample.tokenizer.decode(sample.prompt_ids + sample.response_ids, skip_special_tokens=False)
+    return reward_func.call(str(assignment.settings.reward_func), query, sample.prompt, assignment.label)
 
-    def grade(ids: list[int], cut_off: bool) -> float:
-        if job.settings.reward_func:
-            return _call_reward_func(job, tokenizer, output["prompt"], tokens[:start] + ids).reward
-        return float(job.settings.task.check(job.row, decode(text_tokenizer(tokenizer), ids), cut_off).correct)
 
-    return Response(tokens[:start], tokens[start:], ends, output["reward"], grade)
+class RolloutBarrier:
+    """Holds an engine's rollouts together, so that they are scored in the same batches in every run.
+
+    Otherwise they would go on in the order in which threads happen to grade them, and scores would differ by rounding.
+    """
+
+    def __init__(self) -> None:
+        self._numbers = count()
+        self._members: set[int] = set()
+        self._waiting: dict[int, asyncio.Future[None]] = {}
+
+    @contextmanager
+    def member(self) -> Iterator[Callable[[], Awaitable[None]]]:
+        """Yields a function that waits until every member has called it or has left. They go on in order of entry."""
+        number = next(self._numbers)
+        self._members.add(number)
+
+        def wait() -> Awaitable[None]:
+            loop = asyncio.get_running_loop()
+            self._waiting[number] = loop.create_future()
+            loop.call_soon(self._release_if_all_wait)
+            return self._waiting[number]
+
+        try:
+            yield wait
+        finally:
+            self._members.discard(number)
+            self._waiting.pop(number, None)
+            self._release_if_all_wait()
+
+    def _release_if_all_wait(self) -> None:
+        if not self._members <= self._waiting.keys():
+            return
+        for number in sorted(self._waiting):
+            turn = self._waiting.pop(number)
+            if not turn.done():
+                turn.set_result(None)

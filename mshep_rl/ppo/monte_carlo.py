@@ -8,51 +8,65 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
+Engine = Any
+"""OpenRLHF's `RolloutRayActor`, as an agent is handed it."""
+SamplingParams = Any
+"""vLLM's `SamplingParams`, or the CPU adapter's stand-in for them."""
+
 
 @dataclass
 class Response:
+    """A response whose steps are to be scored, and a tally of what that has cost."""
+
     prompt: list[int]
     ids: list[int]
     step_ends: Sequence[int]
     outcome: float
     grade: Callable[[list[int], bool], float]
-    """Gives the outcome of another response to the same prompt, from its ids and whether it was cut off."""
+    """Returns the outcome of another response to the same prompt, from its ids and whether it was cut off."""
     completions: int = 0
+    """The number of completions that have been generated for this response."""
     tokens: int = 0
-    """What has been generated for this response."""
-
-
-def advantages(values: Sequence[float], outcome: float) -> list[float]:
-    """A_k = V_k − V_{k−1}. `values` are those of the bare problem and of each prefix, and the outcome follows them."""
-    return [after - before for before, after in pairwise([*values, outcome])]
+    """The number of tokens in those completions."""
 
 
 class MonteCarloScorer:
-    def __init__(self) -> None:
-        self._running: dict[tuple[int, ...], asyncio.Task[float]] = {}
-        """A group's responses share the value of a common prefix. It is forgotten before the weights can change."""
+    """Estimates the value of each prefix as the mean outcome of its completions."""
 
-    async def score(self, response: Response, engine: Any, sampling: Any, count: int, limit: int) -> list[float]:
-        """`count` completions give each value. With its prefix, a completion may have `limit` tokens."""
+    def __init__(self) -> None:
+        # A group's responses share the value of a common prefix. It is forgotten before the weights can change.
+        self._running: dict[tuple[int, ...], asyncio.Task[float]] = {}
+
+    async def score(
+        self, response: Response, engine: Engine, sampling: SamplingParams, count: int, limit: int
+    ) -> list[float]:
+        """Returns each step's advantage, from `count` completions of each prefix that end by `limit` tokens in all."""
 
         async def complete(prefix: list[int]) -> float:
             settings = copy.copy(sampling)
-            settings.max_tokens, settings.logprobs = limit - len(prefix), None
+            settings.max_tokens = limit - len(prefix)
+            settings.logprobs = None
             replies = await asyncio.gather(*(engine.generate(response.prompt + prefix, settings) for _ in range(count)))
-            drawn = [
-                (list(reply.outputs[0].token_ids), reply.outputs[0].finish_reason == "length") for reply in replies
-            ]
+            outputs = [reply.outputs[0] for reply in replies]
             response.completions += count
-            response.tokens += sum(len(ids) for ids, _ in drawn)
-            return await asyncio.to_thread(lambda: fmean(response.grade(prefix + ids, cut) for ids, cut in drawn))
+            response.tokens += sum(len(output.token_ids) for output in outputs)
+            outcomes = (response.grade([*prefix, *out.token_ids], out.finish_reason == "length") for out in outputs)
+            return await asyncio.to_thread(fmean, outcomes)  # The grading runs in that thread too.
 
         async def value(prefix: list[int]) -> float:
             if len(prefix) == len(response.ids):  # This step ends in the last token too.
                 return response.outcome
-            if (key := (*response.prompt, *prefix)) not in self._running:
+            key = (*response.prompt, *prefix)
+            if key not in self._running:
                 self._running[key] = asyncio.create_task(complete(prefix))
                 self._running[key].add_done_callback(lambda _: self._running.pop(key))
             return await self._running[key]
 
-        lengths = [0, *(end + 1 for end in response.step_ends)][:-1]
-        return advantages(await asyncio.gather(*(value(response.ids[:n]) for n in lengths)), response.outcome)
+        step_starts = [0, *(end + 1 for end in response.step_ends)][:-1]
+        values = await asyncio.gather(*(value(response.ids[:start]) for start in step_starts))
+        return advantages(values, response.outcome)
+
+
+def advantages(values: Sequence[float], outcome: float) -> list[float]:
+    """Returns A_k = V_k − V_{k−1}. `values` are those of the bare problem and each prefix, and the outcome is last."""
+    return [after - before for before, after in pairwise([*values, outcome])]

@@ -14,10 +14,12 @@ from mshep_rl.runtime import time_limit
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a `reward_func` gave one response."""
+
     reward: float
     score: float
     """What dynamic filtering goes by."""
-    extra_logs: dict[str, Any]
+    extra_logs: dict[str, object]
 
     @property
     def correct(self) -> bool:
@@ -26,14 +28,16 @@ class Outcome:
 
 def name_in(file: str) -> str:
     """Returns the name of the `reward_func` in a Python file, and refuses one that cannot be called."""
-    if not (path := Path(file).expanduser().resolve()).is_file():
+    path = Path(file).expanduser().resolve()
+    if not path.is_file():
         raise ConfigError(f"--reward.remote_url {file}: no such file")
     name = f"{path}:reward_func"
     user_code.check_call(name, "queries", "prompts", "labels")
     return name
 
 
-def call(name: str, query: str, prompt: str, label: Any) -> Outcome:
+def call(name: str, query: str, prompt: str, label: object) -> Outcome:
+    """Calls the function on one response. `query` is the prompt and the response, with their special tokens."""
     function = user_code.find(name)
     with user_code.blame(name, f"the prompt {prompt[-100:]!r}, with the response {query[-60:]!r}"):
         result = time_limit.call(name, function, [query], [prompt], [label])
@@ -41,11 +45,11 @@ def call(name: str, query: str, prompt: str, label: Any) -> Outcome:
             raise ValueError(f"it must return a dict with `rewards`, but returned {result!r:.200}")
         reward = _one_number(result["rewards"])
         score = reward if result.get("scores") is None else _one_number(result["scores"])
-        return Outcome(reward, score, dict(result.get("extra_logs") or {}))
+        return Outcome(reward=reward, score=score, extra_logs=dict(result.get("extra_logs") or {}))
 
 
 def _one_number(value: Any) -> float:
-    """Takes a number, or a list, an array or a tensor that holds one."""
+    """Returns a number as it is, or the only one in a list, an array or a tensor."""
     numbers = np.ravel(value.tolist() if hasattr(value, "tolist") else value)
     if len(numbers) != 1 or not math.isfinite(numbers[0]):
         raise ValueError(f"it must return one finite number for one response, but returned {value!r:.200}")

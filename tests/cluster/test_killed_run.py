@@ -32,7 +32,8 @@ def test_ppo_resumes_after_kill_9_and_workers_change_no_row(toy, judges, tmp_pat
     assert finish_times(out).items() > before.items()
     assert json.loads((out / "results.json").read_text())["ppo"]["rollouts"] == 320
 
-    with mshep_run(f"{line} method=sft", alone := tmp_path / "alone") as run:
+    alone = tmp_path / "alone"
+    with mshep_run(f"{line} method=sft", alone) as run:
         assert run.finish() == 0, run.stderr
     for file in ("verify/test.jsonl", "evaluate/sft_test.jsonl"):
         shared, single = read_solutions(out / file), read_solutions(alone / file)

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from mshep_rl.data import write_jsonl
-from mshep_rl.scoring.local_server import served
+from mshep_rl.scoring.server.local import served
 
 # In place of W&B's service, it notes the key that it is given, and the config that would be uploaded.
 WANDB = """

@@ -1,4 +1,4 @@
-"""Two ranks, and numbers of prompts on which stock OpenRLHF hangs or crashes. `make test-cluster` runs these."""
+"""Two ranks, and numbers of prompts on which unmodified OpenRLHF hangs or crashes."""
 
 import ast
 
@@ -63,6 +63,6 @@ def test_dynamic_filtering_and_a_resume_after_the_short_batch(mode, toy, tmp_pat
     flags = f"""{FLAGS} {LIGHT} {mode} --algo.dynamic_filtering_enable --rollout.n_samples_per_prompt 2
         --data.prompt_dataset {tmp_path}/prompts.jsonl --reward.remote_url {tmp_path}/reward.py
         --ckpt.save_steps 1 --ckpt.load_enable"""
-    for _ in range(1 if mode else 2):  # The second run finds the episode done. Stock would go through it again.
+    for _ in range(1 if mode else 2):  # The second run finds the episode done. OpenRLHF would repeat it.
         run_to_its_end(toy, tmp_path, flags, module=LAUNCHER)
         assert_trained_on([32, 22], tmp_path)

@@ -14,8 +14,8 @@ import torch
 from mshep_rl import config
 from mshep_rl.runtime.cluster import LOOPBACK_ONLY
 from mshep_rl.runtime.processes import log_tail, supervised
-from mshep_rl.scoring.local_server import served
 from mshep_rl.scoring.model import RewardModel
+from mshep_rl.scoring.server.local import served
 from tests import naive
 from tests.helpers import alive, wait_until
 from tests.live.launching import ROOT, environment, launched, logged, run_to_its_end
@@ -39,7 +39,7 @@ FLAGS = f"""
 def cluster(tmp_path_factory):
     """Five logical GPUs: two actor ranks, the reference model, the engine and the reward model."""
     folder = tmp_path_factory.mktemp("cluster")
-    command, env = ["-m", "tests.live.users_cluster", str(folder / "address"), "5"], environment(folder)
+    command, env = ["-m", "tests.cluster.users_cluster", str(folder / "address"), "5"], environment(folder)
     with (
         pytest.MonkeyPatch.context() as patch,
         supervised(command, folder / "log", env=env | {"RAY_ADDRESS": "local"}, cwd=ROOT) as process,

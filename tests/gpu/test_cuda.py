@@ -11,7 +11,7 @@ import pytest
 
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.scoring.client import RewardClient
-from mshep_rl.scoring.local_server import served
+from mshep_rl.scoring.server.local import served
 from tests.conftest import VISIBLE_GPUS
 from tests.live.conftest import toy  # noqa: F401
 
@@ -37,7 +37,8 @@ def mshep(device, *arguments):
 def a_gpu(lab_model):
     """Without one, every test fails."""
     code = f"from mshep_rl.models import load_model as load; m = load('{lab_model}')[0]; print(m.device.type, m.dtype)"
-    if (found := run("cuda", "-c", code).strip()) != "cuda torch.bfloat16":
+    found = run("cuda", "-c", code).strip()
+    if found != "cuda torch.bfloat16":
         pytest.fail(f"torch sees no GPU: a model loads as {found}. `mshep doctor` may say why", pytrace=False)
 
 
@@ -63,7 +64,8 @@ def prms(lab_model, solutions, tmp_path_factory):
 
 
 def scores(device, prm, solutions, folder):
-    mshep(device, "score", prm, solutions, "--out", out := folder / f"{prm.name}-on-{device}.jsonl")
+    out = folder / f"{prm.name}-on-{device}.jsonl"
+    mshep(device, "score", prm, solutions, "--out", out)
     return [score for row in read_solutions(out) for score in row.step_scores]
 
 

@@ -69,7 +69,8 @@ def submit(toy, tmp_path_factory):  # noqa: F811
     [("mine.yaml", "Step-PPO", "step"), ("orm", "ORM-PPO", "orm"), ("outcome", "Outcome-only PPO", "outcome")],
 )
 def test_the_shaping_flag_alone_chooses_the_arm(submit, judges, tmp_path, shaping, arm, term):  # noqa: F811
-    (code := tmp_path / "code").mkdir()
+    code = tmp_path / "code"
+    code.mkdir()
     (code / "mine.yaml").write_text("step: {transforms: [{type: 'my_rewards:constant', value: -0.25}]}")
     (code / "my_rewards.py").write_text("def constant(x, value):\n    return [value] * len(x)\n")
     models = f"--mshep.prm {judges['prm']} --mshep.orm {judges['orm']} --mshep.reward_gpus 2"
@@ -92,10 +93,10 @@ def test_the_shaping_flag_alone_chooses_the_arm(submit, judges, tmp_path, shapin
     ],
     ids=["agent", "function"],
 )
-def test_with_none_of_our_flags_stock_trains_on_one_reward_at_the_end(submit, tmp_path, flag):
+def test_with_none_of_our_flags_openrlhf_trains_on_one_reward_at_the_end(submit, tmp_path, flag):
     log = submit(tmp_path, flag)
     assert "(PPOTrainer pid=" in log and "Global step 2" in log
-    assert "Stock OpenRLHF gives one reward at the end" in log
+    assert "OpenRLHF gives one reward at the end" in log
     assert logged(tmp_path) == []
 
 

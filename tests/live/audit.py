@@ -2,8 +2,10 @@
 
 import copy
 import random
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from openrlhf.trainer.ppo_utils.experience_maker import RemoteExperienceMaker
 
@@ -14,8 +16,8 @@ from mshep_rl.ppo.openrlhf.experience_maker import StepExperienceMaker
 class Shifted(StepExperienceMaker):
     """The fault that the test must catch: each step reward one token early."""
 
-    def _step_rewards(self, order, mask):
-        return torch.from_numpy(super()._step_rewards(order, mask)).roll(-1, dims=1).numpy() * mask
+    def _step_rewards(self, openrlhf, layout):
+        return np.roll(super()._step_rewards(openrlhf, layout), -1, axis=1) * layout.mask
 
 
 class AuditedMaker(StepExperienceMaker):
@@ -27,9 +29,9 @@ class AuditedMaker(StepExperienceMaker):
     def compute_advantages_and_returns(self, experiences):
         saved = {}
         if self.advantage_estimator == "gae":
-            saved["stock"] = self._made_by(RemoteExperienceMaker, experiences)
+            saved["openrlhf"] = self._made_by(RemoteExperienceMaker, experiences)
             saved["shifted"] = self._made_by(Shifted, experiences)
-            for name, kind in (("stock", RemoteExperienceMaker), ("ours", StepExperienceMaker)):
+            for name, kind in (("openrlhf", RemoteExperienceMaker), ("ours", StepExperienceMaker)):
                 saved[f"{name}, discounted"] = self._made_by(kind, experiences, gamma=0.9, lambd=0.8)
                 saved[f"{name}, reinforce"] = self._made_by(kind, experiences, gamma=0.9, estimator="reinforce")
         saved["ours"] = super().compute_advantages_and_returns(experiences)  # What PPO then trains on.
@@ -42,9 +44,18 @@ class AuditedMaker(StepExperienceMaker):
     def _made_by(self, kind, experiences, **advantage):
         strategy = copy.deepcopy(self.strategy)
         vars(strategy.args.algo.advantage).update(advantage)
+        strategy.args.mshep = with_advantage(strategy.args.mshep, **vars(strategy.args.algo.advantage))
         maker = kind(None, None, None, None, self.kl_ctl, strategy, self.tokenizer)
-        maker.rollouts, maker.payments = self.rollouts, self.payments
+        maker.rollouts, maker.rewards = self.rollouts, self.rewards
         return maker.compute_advantages_and_returns(copy.deepcopy(experiences))
+
+
+def with_advantage(rewards, estimator, gamma, lambd, **_):
+    """Returns the settings with these values in the shaping config, from which our maker reads them."""
+    shaping = rewards.resolved.shaping
+    advantage = shaping.advantage.model_copy(update={"estimator": estimator, "gamma": gamma, "lambda_": lambd})
+    resolved = replace(rewards.resolved, shaping=shaping.model_copy(update={"advantage": advantage}))
+    return replace(rewards, resolved=resolved)
 
 
 class AuditedTrainer(trainer.StepTrainer):

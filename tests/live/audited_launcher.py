@@ -1,3 +1,5 @@
+"""The launcher, with the trainers of audit.py."""
+
 import sys
 
 from mshep_rl.cli.console import reported

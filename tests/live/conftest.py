@@ -1,4 +1,3 @@
-import os
 import random
 
 import pytest
@@ -6,11 +5,11 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
 from mshep_rl.data import write_jsonl
-from mshep_rl.lab.model import new_model
+from mshep_rl.lab.model import new_model, new_tokenizer
 from mshep_rl.records import Problem
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.encoding import Encoding
-from mshep_rl.scoring.local_server import served
+from mshep_rl.scoring.server.local import served
 from mshep_rl.tasks import Task
 from mshep_rl.training import Training
 from mshep_rl.training.sft import fine_tune
@@ -63,13 +62,18 @@ def toy(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(params=["words", "bpe"])
+def tokenizer(request):
+    """A policy's tokenizer: the lab's words, or a real byte-level BPE."""
+    return new_tokenizer() if request.param == "words" else request.getfixturevalue("smollm2_tokenizer")
+
+
 @pytest.fixture(scope="package")
 def in_process():
     """OpenRLHF's agent and experience maker, in this process and without Ray."""
-    from mshep_rl.ppo.openrlhf import cpu
+    from mshep_rl.ppo.openrlhf.cpu import adapter
 
-    os.environ.update(cpu.VARIABLES)
-    cpu.stand_ins.install()
+    adapter.allow_imports()
     from tests.live import openrlhf_parts
 
     return openrlhf_parts

@@ -6,14 +6,13 @@ rate of 0 and no momentum, so the weights stay, and its first moment is the grad
 
 import copy
 import json
-import os
 import sys
 from pathlib import Path
 
-from mshep_rl.ppo.openrlhf import cpu, upstream
+from mshep_rl.ppo.openrlhf.arguments import openrlhf_parser
+from mshep_rl.ppo.openrlhf.cpu import adapter
 
-os.environ.update(cpu.VARIABLES)
-cpu.stand_ins.install()
+adapter.allow_imports()
 
 import torch  # noqa: E402
 import torch.distributed as dist  # noqa: E402
@@ -21,7 +20,6 @@ from deepspeed.utils import safe_get_full_optimizer_state  # noqa: E402
 from openrlhf.models import get_llm_for_sequence_regression  # noqa: E402
 from openrlhf.trainer.ppo_utils.experience import Experience  # noqa: E402
 from openrlhf.trainer.ray.launcher import ReferenceModelActor  # noqa: E402
-from openrlhf.utils import deepspeed as strategies  # noqa: E402
 from openrlhf.utils import get_strategy  # noqa: E402
 from transformers import AutoModelForCausalLM  # noqa: E402
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config  # noqa: E402
@@ -29,7 +27,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config  # noq
 from mshep_rl.ppo.openrlhf import ranks  # noqa: E402
 from mshep_rl.ppo.openrlhf.cpu import strategy as cpu_strategy  # noqa: E402
 from mshep_rl.ppo.openrlhf.replay_buffer import deal  # noqa: E402
-from tests.live.test_ranks import BATCHINGS, ENGINES, UNMENDED  # noqa: E402
+from tests.live.rank_cases import BATCHINGS, ENGINES, WITHOUT_THE_FIX  # noqa: E402
 
 FOLDER, RANK, WORLD = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 FLAGS = f"""--reward.remote_url none --actor.model_name_or_path {FOLDER}/model --vllm.num_engines 1
@@ -86,8 +84,8 @@ def embedding(model):
 def start(rank_class, stage, dtype, *arguments):
     unset_hf_deepspeed_config()
     line = f"{FLAGS} {ADAM.format('actor')} {ADAM.format('critic')} --ds.zero_stage {stage}"
-    flags = vars(upstream.stock_parser().parse_args(line.split()))
-    args = cpu.finish_arguments(cpu.adapt_flags(flags, frozenset(), bfloat16=dtype == "bf16"))
+    flags = vars(openrlhf_parser().parse_args(line.split()))
+    args = adapter.cpu_arguments(adapter.adapt_flags(flags, frozenset(), bfloat16=dtype == "bf16"))
     args.critic.model_name_or_path = str(FOLDER / "critic")
     rank = rank_class(WORLD, RANK, "127.0.0.1", 1)
     rank.init_model_from_pretrained(get_strategy(args), *arguments)
@@ -134,7 +132,7 @@ def try_all():
                 found[f"{kind} {stage} {dtype} {name}"] = train(kind, rank, batching)
             if (stage, dtype) == (2, "fp32"):
                 (rank.actor.model if kind == "actor" else rank.critic).set_gradient_accumulation_boundary = bool
-                found[f"{kind} unmended"] = train(kind, rank, BATCHINGS[UNMENDED])
+                found[f"{kind} without the fix"] = train(kind, rank, BATCHINGS[WITHOUT_THE_FIX])
     tokens, actions = rollout(0)
     for stage in (2, 3):
         reference = start(ReferenceModelActor.__ray_actor_class__, stage, "fp32", str(FOLDER / "model"))
@@ -146,8 +144,8 @@ if __name__ == "__main__":
     dist.init_process_group("gloo", store=dist.FileStore(str(FOLDER / "store"), WORLD), rank=RANK, world_size=WORLD)
     # Each model has its own process in a run, and would join a group there.
     cpu_strategy.open_store = dist.init_process_group = lambda *_, **__: None
-    strategies.DeepspeedStrategy = cpu_strategy.CpuStrategy
-    cpu_strategy._allow_fp32()
+    ranks.install_strategy(cpu_strategy.CpuStrategy)
+    cpu_strategy.allow_fp32()
     PLAIN = {"attn_implementation": "sdpa", "param_dtype": "fp32"}
     if RANK == 0:
         critic = get_llm_for_sequence_regression(str(FOLDER / "model"), "critic", init_value_head=True, **PLAIN)

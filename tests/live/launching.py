@@ -12,7 +12,7 @@ TEMPLATE = "The {} ?\n"  # A reward model must be sent the problem without it.
 
 
 def arguments(toy, folder, flags):
-    """A stock launch script's flags, then `flags`."""
+    """Returns the flags of a launch script for unmodified OpenRLHF, and then `flags`."""
     return shlex.split(f"""
         --actor.model_name_or_path {toy}/policy --ckpt.output_dir {folder}/out --ckpt.path {folder}/checkpoints
         --data.prompt_dataset {toy}/prompts.jsonl --data.label_key gold --data.input_template '{TEMPLATE}'

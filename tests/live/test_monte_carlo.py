@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from mshep_rl.lab.model import new_tokenizer
-from tests.live.test_agent import PROBLEM, PROMPT, dataset, with_no_kl_or_value
+from tests.live.one_problem import PROBLEM, PROMPT
 
 RIGHT, WRONG = "The answer is: 3", "The answer is: 4"
 
@@ -17,7 +17,7 @@ def test_a_blank_response_is_as_bad_as_a_wrong_one(in_process, response, advanta
     """Four of five completions of the bare problem are right."""
     tokenizer = new_tokenizer()
     args = in_process.parse("monte-carlo", "--mshep.prm monte_carlo --mshep.completions 5", check_models=True)
-    _, _, label, _ = dataset(args, tokenizer, [{"input": PROBLEM, "gold": 3}])[0]
+    label = in_process.assignment(args, tokenizer, {"input": PROBLEM, "gold": 3})
     texts = cycle([response, RIGHT, RIGHT, RIGHT, RIGHT, WRONG])
 
     async def generate(*_, **__):
@@ -26,6 +26,6 @@ def test_a_blank_response_is_as_bad_as_a_wrong_one(in_process, response, advanta
 
     sampling, engine = SimpleNamespace(max_tokens=64, logprobs=None), SimpleNamespace(generate=generate)
     output = asyncio.run(in_process.agent().execute(PROMPT, label, sampling, 256, tokenizer, engine))
-    _, (batch,) = in_process.make("ours", args, [output], with_no_kl_or_value)
+    _, (batch,) = in_process.make("ours", args, [output])
     returns = batch.returns[batch.action_mask.bool()].tolist()
     assert returns == pytest.approx([advantage] * len(returns))

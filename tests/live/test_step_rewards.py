@@ -1,6 +1,7 @@
-"""One live OpenRLHF run, on real Ray and DeepSpeed with real reward servers, checked token by token against stock."""
+"""One live run, on real Ray and DeepSpeed with real reward servers, checked token by token against OpenRLHF."""
 
 import json
+import zipfile
 from statistics import fmean
 from types import SimpleNamespace
 
@@ -87,13 +88,13 @@ def due(row, judges):
     return {"rewards": rewards, "steps": steps, "scores": scores, "finished": finished, "outcome": outcome}
 
 
-def assert_returns_differ_by_the_step_rewards(rows, ours, stock, discount=1.0):
+def assert_returns_differ_by_the_step_rewards(rows, ours, openrlhf, discount=1.0):
     for row in rows:
         expected, total = [], 0.0
         for reward in reversed(row.rewards.tolist()):
             total = reward + discount * total
             expected.insert(0, total)
-        difference = (row.made[ours].returns - row.made[stock].returns)[row.made[ours].mask]
+        difference = (row.made[ours].returns - row.made[openrlhf].returns)[row.made[ours].mask]
         assert difference.tolist() == pytest.approx(expected, abs=1e-4)
 
 
@@ -104,18 +105,18 @@ def test_the_run_had_rows_of_every_kind(rows):
     assert sum(int((row.rewards.abs() > 0.01).sum()) for row in rows) > 2 * len(rows)
 
 
-def test_our_returns_differ_from_stock_by_exactly_the_step_rewards(rows):
-    assert_returns_differ_by_the_step_rewards(rows, "ours", "stock")
+def test_our_returns_differ_from_openrlhfs_by_exactly_the_step_rewards(rows):
+    assert_returns_differ_by_the_step_rewards(rows, "ours", "openrlhf")
 
 
 def test_rewards_moved_by_one_token_fail_that_check(rows):
     with pytest.raises(AssertionError):
-        assert_returns_differ_by_the_step_rewards(rows, "shifted", "stock")
+        assert_returns_differ_by_the_step_rewards(rows, "shifted", "openrlhf")
 
 
 def test_step_rewards_are_discounted_as_any_other(rows):
-    assert_returns_differ_by_the_step_rewards(rows, "ours, discounted", "stock, discounted", 0.9 * 0.8)
-    assert_returns_differ_by_the_step_rewards(rows, "ours, reinforce", "stock, reinforce", 0.9)
+    assert_returns_differ_by_the_step_rewards(rows, "ours, discounted", "openrlhf, discounted", 0.9 * 0.8)
+    assert_returns_differ_by_the_step_rewards(rows, "ours, reinforce", "openrlhf, reinforce", 0.9)
 
 
 def test_the_terminal_reward_is_shaped_while_the_score_stays_correctness(rows):
@@ -167,11 +168,14 @@ def test_metrics_agree_with_the_rollouts_and_reach_openrlhfs_logger(run, rows, b
         assert {name: board[f"train/mshep/{name}"][k] for name in due} == pytest.approx(due, abs=1e-4)
         assert entry["return"] == pytest.approx(entry["mshep/reward"] + entry["mshep/kl_reward"], abs=1e-4)
         assert entry["critic_loss"] > 0
+
+
+def test_the_log_names_the_adapter_the_shaping_values_and_the_schedule(run):
     log = (run / "log").read_text()
     assert all(line in log for line in ("the CPU adapter is on", "step.weight = 3.0  (config)", ": 3 iterations."))
 
 
-def test_samples_show_what_was_paid(run):
+def test_samples_show_the_rewards_that_the_shaping_config_gives(run):
     samples = logged(run, "samples.jsonl")
     assert {sample["iteration"] for sample in samples} == {1, 2, 3}
     for row, sample in enumerate(samples, 1):
@@ -190,8 +194,18 @@ def best_checkpoint(run):
     return torch.load(path, weights_only=False)
 
 
+def test_a_checkpoint_pickles_no_class_of_ours(run):
+    """A later release may move or rename any of them, and must still load it."""
+    paths = list((run / "checkpoints").rglob("*.pt"))
+    assert paths
+    for path in paths:
+        with zipfile.ZipFile(path) as archive:
+            (pickled,) = (archive.read(name) for name in archive.namelist() if name.endswith("data.pkl"))
+        assert b"mshep_rl." not in pickled
+
+
 def test_a_checkpoint_of_other_rewards_is_not_resumed(in_process, run, monkeypatch):
-    from mshep_rl.ppo.trainer import ppo_trainer
+    from openrlhf.trainer import ppo_trainer
 
     from mshep_rl.ppo.openrlhf.trainer import StepTrainingActor
 

@@ -3,8 +3,7 @@
 import sys
 
 from mshep_rl.cli.console import reported
-from mshep_rl.ppo.openrlhf import cpu
-from mshep_rl.ppo.openrlhf.cpu import stand_ins
+from mshep_rl.ppo.openrlhf.cpu import adapter, stand_ins
 
 
 def set_up():
@@ -15,20 +14,20 @@ def set_up():
 def use_real_vllm():
     import ray
     from openrlhf.trainer.ray import vllm_engine
-    from openrlhf.utils import deepspeed
 
-    from mshep_rl.ppo.openrlhf import trainer
+    from mshep_rl.ppo.openrlhf import ranks, trainer
     from tests.live.audit import AuditedTrainer
     from tests.vllm import parts
 
     vllm_engine.RolloutRayActor = ray.remote(parts.Engine)
-    deepspeed.DeepspeedStrategy = parts.Strategy
+    ranks.install_strategy(parts.Strategy)
     trainer.install(AuditedTrainer)
 
 
 if __name__ == "__main__":
     from mshep_rl.ppo.launcher import launch
 
-    cpu.SETUP_HOOK, stand_ins.install = "tests.vllm.launcher.set_up", set_up
+    adapter.SETUP_HOOK = "tests.vllm.launcher.set_up"
+    stand_ins.install = set_up
     with reported():
         launch(sys.argv[1:], before_training=use_real_vllm)

@@ -84,8 +84,8 @@ def test_that_check_fails_if_the_engine_drops_the_new_weights(toy, policy, tmp_p
     assert gap(first, actors) < 1e-3 and gap(last, actors) > 0.3
 
 
-def test_each_step_is_paid_on_the_last_token_that_vllm_drew_for_it(iterations):
-    tokenizer, steps_paid = new_tokenizer(), 0
+def test_each_step_is_rewarded_on_the_last_token_that_vllm_drew_for_it(iterations):
+    tokenizer, rewarded_steps = new_tokenizer(), 0
     for batch in iterations[0]:
         for ids, mask, returns in zip(batch["sequences"], batch["action_mask"].bool(), batch["returns"], strict=True):
             response, returns = ids[1:][mask].tolist(), returns[mask]
@@ -100,5 +100,5 @@ def test_each_step_is_paid_on_the_last_token_that_vllm_drew_for_it(iterations):
                 )
                 expected[end] += score
             assert rewards.tolist() == pytest.approx(expected, abs=1e-4)
-            steps_paid += len(steps)
-    assert steps_paid > 24
+            rewarded_steps += len(steps)
+    assert rewarded_steps > 24

@@ -4,13 +4,13 @@ import os
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from mshep_rl.data import limits
 from mshep_rl.data.rows import read_rows
 from mshep_rl.errors import ConfigError, DataError, Refusals
 from mshep_rl.models import (
     PROCESSOR_FILES,
+    ModelConfig,
     check_weights,
     context_length,
     load_config,
@@ -18,47 +18,56 @@ from mshep_rl.models import (
     saved_file,
     sentencepiece_class,
 )
-from mshep_rl.ppo.checks import flags as refusals
-from mshep_rl.ppo.flags import Plan
+from mshep_rl.ppo import sizes
+from mshep_rl.ppo.checks.values import separate_critic
+from mshep_rl.ppo.openrlhf.arguments import Flags
+from mshep_rl.ppo.plan import LaunchPlan
 from mshep_rl.scoring.card import refuse_as_policy
 
 _FILE_TYPES = (".json", ".jsonl", ".csv", ".parquet", ".arrow", ".py")
 """OpenRLHF takes a data set with any other ending for a folder, or for a name on the hub."""
 
 
-def check_inputs(plan: Plan, gpu: bool, found: Refusals) -> None:
+def check_inputs(plan: LaunchPlan, gpu: bool, refusals: Refusals) -> None:
+    """Checks the policy, the critic, the prompts and the output folders."""
     flags = plan.flags
-    if (actor := flags["actor.model_name_or_path"]) and not flags["use_ms"]:
-        with found.gathering("--actor.model_name_or_path: "):
+    actor = flags["actor.model_name_or_path"]
+    if actor and not flags["use_ms"]:  # That flag takes the models from ModelScope, where we do not look.
+        with refusals.gathering("--actor.model_name_or_path: "):
             refuse_as_policy(actor)
-            if not needs_remote_code(actor):
+            if not _needs_remote_code(actor):
                 check_weights(actor)
                 check_tokenizer(actor)
                 check_policy(actor, flags, gpu, load_config(actor))
-                refusals.check_critic(flags)
+                check_critic(flags)
     for flag in ("data.prompt_dataset", "eval.dataset"):
         for path in _data_paths(flags[flag]):
-            with found.gathering(f"--{flag}: "):
+            with refusals.gathering(f"--{flag}: "):
                 _check_data(path, flags)
-    models = [actor, flags["critic.model_name_or_path"], *(plan.rewards.models.values() if plan.rewards else ())]
-    with found.gathering():
+    models = [actor, flags["critic.model_name_or_path"]]
+    if plan.rewards:
+        models += plan.rewards.models.values()
+    with refusals.gathering():
         _check_output(flags, "ckpt.output_dir", [Path(model).expanduser() for model in models if model])
     if flags["ckpt.save_steps"] > 0:
-        with found.gathering():
+        with refusals.gathering():
             _check_output(flags, "ckpt.path", [])
 
 
-def needs_remote_code(model: str) -> bool:
-    """OpenRLHF runs the code that comes with a model. We do not, so we cannot check such a model."""
+def _needs_remote_code(model: str) -> bool:
+    """Says whether a model comes with code. OpenRLHF runs such code and we do not, so we cannot check the model."""
     files = (saved_file(model, name) for name in ("config.json", "tokenizer_config.json"))
     return any(file and b'"auto_map"' in file.read_bytes() for file in files)
 
 
-def check_policy(model: str, flags: dict[str, Any], gpu: bool, model_config: Any) -> None:
+def check_policy(model: str, flags: Flags, gpu: bool, model_config: ModelConfig) -> None:
     """Refuses a model that OpenRLHF or vLLM would fail to load with these flags."""
-    if gpu and flags["data.max_len"] > (context := context_length(model_config)):
-        raise ConfigError(f"vLLM refuses --data.max_len {flags['data.max_len']} for {model}: use {context} or less")
-    if hasattr(model_config, "vision_config") and flags["algo.advantage.estimator"] == "gae":
+    max_len = flags["data.max_len"]
+    if gpu and max_len > context_length(model_config):
+        raise ConfigError(
+            f"vLLM refuses --data.max_len {max_len} for {model}: use {context_length(model_config)} or less"
+        )
+    if hasattr(model_config, "vision_config") and sizes.has_critic(flags):
         raise ConfigError(f"OpenRLHF has no critic for {model}, which also reads images: use the estimator reinforce")
 
 
@@ -68,7 +77,8 @@ def check_tokenizer(model: str) -> None:
 
     if hasattr(load_config(model), "vision_config") and not any(saved_file(model, name) for name in PROCESSOR_FILES):
         raise ConfigError(f"OpenRLHF needs the {PROCESSOR_FILES[0]} of {model}: copy it from the model's source")
-    ours, text = load_tokenizer(model), "A step  ends.\n    So."
+    ours = load_tokenizer(model)
+    text = "A step  ends.\n    So."
     if sentencepiece_class(model) and AutoTokenizer.from_pretrained(model).tokenize(text) != ours.tokenize(text):
         raise ConfigError(
             f"{model} has no tokenizer.json, and OpenRLHF would misread its tokenizer.model. Write one into a local "
@@ -76,9 +86,21 @@ def check_tokenizer(model: str) -> None:
         )
 
 
-def count_prompts(flags: dict[str, Any]) -> int | None:
-    """Returns how many prompts an episode has. None if only OpenRLHF can tell, as for a data set on the hub."""
-    paths, most = _data_paths(flags["data.prompt_dataset"]), flags["data.max_samples"]
+def check_critic(flags: Flags) -> None:
+    """Refuses a critic with another vocabulary. OpenRLHF feeds it the policy's token ids, whatever its tokenizer."""
+    critic = separate_critic(flags)
+    if not critic:
+        return
+    policy_vocabulary = load_tokenizer(flags["actor.model_name_or_path"]).get_vocab()
+    critic_vocabulary = load_tokenizer(critic).get_vocab()
+    if not policy_vocabulary.items() <= critic_vocabulary.items():
+        raise ConfigError(f"--critic.model_name_or_path {critic} would misread the policy's token ids: leave it out")
+
+
+def count_prompts(flags: Flags) -> int | None:
+    """Returns how many prompts an episode has, or None if only OpenRLHF can tell, as for a data set on the hub."""
+    paths = _data_paths(flags["data.prompt_dataset"])
+    most = flags["data.max_samples"]
     with suppress(DataError):
         if paths and not flags["data.prompt_probs"] and all(map(_holds_rows, paths)):
             return min(most, sum(1 for path in paths for _ in islice(read_rows(path), most)))
@@ -93,10 +115,11 @@ def _holds_rows(path: Path) -> bool:
 
 
 def _data_paths(names: str | None) -> list[Path]:
+    """Returns the paths in a flag of the form `PATH[@DATA_DIR],...`."""
     return [Path(name.partition("@")[0].strip()) for name in names.split(",")] if names else []
 
 
-def _check_data(path: Path, flags: dict[str, Any]) -> None:
+def _check_data(path: Path, flags: Flags) -> None:
     is_local = path.suffix in _FILE_TYPES or path.is_absolute() or len(path.parts) > 2
     if ":" in str(path) or "*" in str(path) or not is_local:  # A URL, a pattern, or a name on the hub.
         return
@@ -109,12 +132,14 @@ def _check_data(path: Path, flags: dict[str, Any]) -> None:
         raise DataError(f"{path} has no rows")
     if not isinstance(row, dict):
         raise DataError(f"the first row of {path} is not an object with columns: {row!s:.200}")
-    if missing := [flag for flag in ("data.input_key", "data.label_key") if flags[flag] and flags[flag] not in row]:
+    missing = [flag for flag in ("data.input_key", "data.label_key") if flags[flag] and flags[flag] not in row]
+    if missing:
         named = " and ".join(f"--{flag} is {flags[flag]}" for flag in missing)
         raise DataError(f"{named}, but the prompts' columns are {list(row)}")
 
 
-def _check_output(flags: dict[str, Any], flag: str, models: list[Path]) -> None:
+def _check_output(flags: Flags, flag: str, models: list[Path]) -> None:
+    """Refuses a folder that cannot be written in, or that is one of the input `models`."""
     folder = Path(flags[flag]).resolve()
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if not existing.is_dir():

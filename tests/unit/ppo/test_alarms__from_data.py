@@ -1,4 +1,4 @@
-from mshep_rl.ppo.alarms import grading_warning
+from mshep_rl.ppo.journal import grading_warning
 
 
 def test_rollouts_of_one_step_are_warned_of_only_where_steps_are_scored():

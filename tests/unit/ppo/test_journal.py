@@ -1,18 +1,18 @@
 """A PPO run's files, and the warning of reward hacking."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from mshep_rl.ppo.alarms import WINDOW, hacking_warning
-from mshep_rl.ppo.journal import Journal
+from mshep_rl.ppo.journal import VALIDATION_FILE, WINDOW, Journal, hacking_warning
 
 SOUND = {"mshep/accuracy": 0.5, "mshep/other_form": 0.1, "mshep/cut_off": 0.0}
 
 
 def history(reward, accuracy, steps, seed=0, iterations=60):
-    """Each figure runs through the given points, with the noise of a batch of 64."""
+    """Returns rows in which each metric runs through the given points, with the noise of a batch of 64."""
     rng, at = np.random.default_rng(seed), np.linspace(0, 1, iterations)
     series = {
         f"mshep/{name}": np.interp(at, np.linspace(0, 1, len(points)), points) + rng.normal(0, noise, iterations)
@@ -47,22 +47,22 @@ def test_a_quick_hack_is_warned_of_within_10_iterations(accuracy, steps):
     ("reward", "accuracy", "steps"),
     [([4, 8], [0.4, 0.9], [6]), ([4], [0.5], [6]), ([8, 4], [0.9, 0.1], [6, 9]), ([4, 8], [0.5, 0.6], [9, 6])],
 )
-def test_learning_noise_and_a_plain_collapse_are_not(reward, accuracy, steps):
+def test_learning_noise_and_a_plain_collapse_are_not_warned_of(reward, accuracy, steps):
     for seed in range(5):
         rows = history(reward, accuracy, steps, seed)
         assert not any(hacking_warning(rows[:count]) for count in range(len(rows) + 1))
 
 
 @pytest.mark.parametrize(
-    ("figures", "message"),
+    ("metrics", "message"),
     [
         ({"mshep/other_form": 0.9}, "90% of the responses state an answer in another form"),
         ({"mshep/accuracy": 0}, "No resp"),
     ],
 )
-def test_a_first_batch_that_looks_misgraded_is_warned_of(tmp_path, figures, message):
+def test_a_first_batch_that_looks_misgraded_is_warned_of(tmp_path, metrics, message):
     assert Journal(tmp_path, {}, done=0).add_metrics(1, dict(SOUND)) is None
-    assert message in Journal(tmp_path, {}, done=0).add_metrics(1, SOUND | figures)
+    assert message in Journal(tmp_path, {}, done=0).add_metrics(1, SOUND | metrics)
 
 
 def read(path):
@@ -84,9 +84,18 @@ def test_rows_past_the_checkpoint_are_set_aside_and_a_half_written_one_is_droppe
     journal = Journal(tmp_path, {}, done=0)
     for iteration in (1, 2, 3):
         journal.add_metrics(iteration, SOUND | {"loss": 1.0, "generated_samples": ["text", 0]})
-        journal.add_samples(iteration, [{"steps": ["é"]}])
+        journal.add_samples(iteration, [SimpleNamespace(row=lambda: {"steps": ["é"]})])
     with (tmp_path / "metrics.jsonl").open("a") as file:
         file.write('{"iteration": 4, "lo')
     Journal(tmp_path, {}, done=2).add_metrics(3, SOUND | {"loss": 2.0})
     assert [(row["iteration"], row["loss"]) for row in read(tmp_path / "metrics.jsonl")] == [(1, 1), (2, 1), (3, 2)]
     assert read(tmp_path / "samples.superseded.jsonl") == [{"iteration": 3, "steps": ["é"]}]
+
+
+def test_an_iteration_that_is_evaluated_again_has_one_point(tmp_path):
+    first = Journal(tmp_path, {}, done=0)
+    for iteration in (2, 4, 6):
+        first.add_validation(iteration, {"eval_default_pass1": 0.25})
+    Journal(tmp_path, {}, done=4).add_validation(4, {"eval_default_pass1": 0.5})
+    rows = read(tmp_path / VALIDATION_FILE)
+    assert [(row["iteration"], row["accuracy"]) for row in rows] == [(2, 0.25), (4, 0.5)]

@@ -3,23 +3,21 @@
 import asyncio
 import random
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
 
 import torch
 
 from mshep_rl.generation import Sampling
-from mshep_rl.generation.decoding import Decoded, stop_ids
 from mshep_rl.generation.interface import PREFIX_CACHE_GIB
-from mshep_rl.generation.tree_decoding import decoder_for
 from mshep_rl.models import CpuDtype, load_model
-from mshep_rl.ppo.openrlhf.cpu.groups import WeightGroup
-from mshep_rl.ppo.openrlhf.cpu.stand_ins import SamplingParams
+from mshep_rl.models.decoding.plain import Decoded, stop_ids
+from mshep_rl.models.decoding.tree import decoder_for
+from mshep_rl.ppo.openrlhf.cpu.stand_ins import SamplingParams, WeightGroup
 
 QUIET_S = 0.05
-"""Requests come one by one. A batch starts when none has come for this long."""
+"""How long no request must have come before a batch starts. They come one by one."""
 
 
 @dataclass
@@ -31,16 +29,23 @@ class _Request:
 
 
 class Engine:
+    """An engine that decodes concurrent requests as one batch, and takes new weights from the actor."""
+
     def __init__(self, model: str, seed: int, cpu_dtype: CpuDtype | None = None) -> None:
         self._model, self._tokenizer = load_model(model, cpu_dtype=cpu_dtype)
         self._stops = stop_ids(self._model, self._tokenizer)
-        self._rng, self.seeds_drawn = random.Random(seed), 0
+        self._rng = random.Random(seed)
+        self.seeds_drawn = 0
         self._waiting: list[_Request] = []
-        self._unfinished, self._paused = 0, False
+        self._unfinished = 0
+        self._paused = False
         self._batcher: asyncio.Task[None] | None = None
         self.output_processor = SimpleNamespace(get_num_unfinished_requests=lambda: self._unfinished)
 
-    async def generate(self, prompt: dict[str, Any], params: SamplingParams, request_id: str) -> AsyncIterator[Any]:
+    async def generate(
+        self, prompt: dict[str, list[int]], params: SamplingParams, request_id: str
+    ) -> AsyncIterator[SimpleNamespace]:
+        """Yields one finished response, in the form of vLLM's `RequestOutput`."""
         sampling = Sampling(temperature=params.temperature, top_p=params.top_p, max_new_tokens=params.max_tokens)
         result = asyncio.get_running_loop().create_future()
         self._waiting.append(_Request(prompt["prompt_token_ids"], sampling, params.min_tokens, result))
@@ -60,9 +65,13 @@ class Engine:
         )
         yield SimpleNamespace(outputs=[output])
 
-    async def collective_rpc(self, method: str, args: tuple[Any, ...]) -> None:
-        handler: Any = {"init_process_group": self._join_group, "update_weight": self._receive_weight}[method]
-        await asyncio.to_thread(handler, *args)
+    async def collective_rpc(self, method: str, args: tuple[object, ...]) -> None:
+        """Runs a method of OpenRLHF's extension of vLLM's worker (trainer/ray/vllm_worker_wrap.py)."""
+        handlers: dict[str, Callable[..., None]] = {
+            "init_process_group": self._join_group,
+            "update_weight": self._receive_weight,
+        }
+        await asyncio.to_thread(handlers[method], *args)
 
     async def pause_generation(self, mode: str) -> None:
         self._paused = True
@@ -74,17 +83,17 @@ class Engine:
         return False
 
     async def reset_prefix_cache(self) -> None:
-        """No prefix is kept from one batch to the next."""
+        """Does nothing, since no prefix is kept from one batch to the next."""
 
     def draw_seeds(self, count: int) -> list[int]:
         """Returns a seed for each of the next responses. A resumed run skips those that it has used."""
         self.seeds_drawn += count
         return [self._rng.getrandbits(64) for _ in range(count)]
 
-    def _join_group(self, host: str, port: int, rank: int, world_size: int, *_: Any) -> None:
+    def _join_group(self, host: str, port: int, rank: int, world_size: int, *_: object) -> None:
         self._group = WeightGroup(host, port, rank, world_size)
 
-    def _receive_weight(self, name: str, dtype: torch.dtype, shape: torch.Size, *_: Any) -> None:
+    def _receive_weight(self, name: str, dtype: torch.dtype, shape: torch.Size, *_: object) -> None:
         weight = torch.empty(shape, dtype=dtype)
         self._group.broadcast(weight, src=0)
         self._model.get_parameter(name).data.copy_(weight)
@@ -94,19 +103,22 @@ class Engine:
             await asyncio.sleep(QUIET_S)
             if self._paused or len(self._waiting) > seen:
                 continue
-            alike = defaultdict(list)
+            alike = defaultdict(list)  # Requests that differ only in their limit on tokens can share a batch.
             for request in sorted(self._waiting, key=lambda own: own.prompt):  # Ray may deliver them in any order.
                 alike[request.sampling.temperature, request.sampling.top_p, request.min_new_tokens].append(request)
             self._waiting = []
-            for (*_, min_new_tokens), requests in alike.items():
-                longest = max((request.sampling for request in requests), key=lambda own: own.max_new_tokens)
-                await self._run_batch(requests, longest, min_new_tokens)
+            for requests in alike.values():
+                await self._run_batch(requests)
 
-    async def _run_batch(self, requests: list[_Request], sampling: Sampling, min_new_tokens: int) -> None:
-        prompts, seeds = [request.prompt for request in requests], self.draw_seeds(len(requests))
+    async def _run_batch(self, requests: list[_Request]) -> None:
+        longest = max(requests, key=lambda request: request.sampling.max_new_tokens)
+        prompts = [request.prompt for request in requests]
+        seeds = self.draw_seeds(len(requests))
         decode = decoder_for(self._model, self._stops, PREFIX_CACHE_GIB)  # The weights may be new since the last batch.
         try:
-            results = await asyncio.to_thread(decode, prompts, seeds, sampling, min_new_tokens=min_new_tokens)
+            results = await asyncio.to_thread(
+                decode, prompts, seeds, longest.sampling, min_new_tokens=longest.min_new_tokens
+            )
         except Exception as error:  # Each caller must hear of it, or the trainer waits for ever.
             for request in requests:
                 request.result.set_exception(error)

@@ -9,7 +9,8 @@ from mshep_rl.data import write_text
 from mshep_rl.ppo import cluster
 
 if __name__ == "__main__":
-    with reported(), cluster.connected({"anyone": int(sys.argv[2])}, {}, logical_gpus=True):
+    request = cluster.ClusterRequest(gpus={"anyone": int(sys.argv[2])}, logical_gpus=True)
+    with reported(), cluster.connected(request):
         import ray
 
         write_text(Path(sys.argv[1]), [ray.get_runtime_context().gcs_address])

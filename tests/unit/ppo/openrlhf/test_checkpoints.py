@@ -2,9 +2,7 @@
 
 import pytest
 
-from mshep_rl.data import write_jsonl
-from mshep_rl.data.files import follow_jsonl
-from mshep_rl.ppo.openrlhf.checkpoints import settle
+from mshep_rl.ppo.openrlhf.checkpoints import select_whole_checkpoint
 
 
 def save(folder, whole, begun=(), latest=None):
@@ -30,7 +28,7 @@ def test_both_models_resume_from_one_whole_checkpoint(actor, critic, step, tmp_p
     save(tmp_path / "_actor", *actor)
     save(tmp_path / "_critic", *critic)
     before = len(list(tmp_path.glob("*/*global_step*")))
-    settle(tmp_path)
+    select_whole_checkpoint(tmp_path)
     assert [path.read_text() for path in tmp_path.glob("*/latest")] == [f"global_step{step}"] * 2
     assert all((path / "metric.json").exists() for path in tmp_path.glob("_*/global_step*"))
     assert len(list(tmp_path.glob("*/*global_step*"))) == before
@@ -39,12 +37,5 @@ def test_both_models_resume_from_one_whole_checkpoint(actor, critic, step, tmp_p
 def test_a_run_whose_first_checkpoint_is_unfinished_starts_anew(tmp_path):
     save(tmp_path / "_actor", [2])
     save(tmp_path / "_critic", [], [2])
-    settle(tmp_path)
+    select_whole_checkpoint(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["unfinished"]
-
-
-def test_metrics_are_followed_across_a_rewind(tmp_path):
-    new_rows = follow_jsonl(path := tmp_path / "metrics.jsonl")
-    for rows, new in (([1, 2, 3], [1, 2, 3]), ([1, 2, 3, 4], [4]), ([1, 2], [1, 2]), ([1, 2, 30], [30])):
-        write_jsonl(path, rows)
-        assert new_rows() == new

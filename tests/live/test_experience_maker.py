@@ -50,11 +50,18 @@ def random_batch(rng):
 
 
 def agent_output(response):
-    facts = Facts(["s"] * len(response.ends), response.correct, response.answered, response.scores, response.orm)
+    facts = Facts(
+        steps=["s"] * len(response.ends),
+        step_ends=response.ends,
+        correct=response.correct,
+        answered=response.answered,
+        step_scores=response.scores,
+        orm_score=response.orm,
+    )
     total = response.prompt + len(response.kl)
     return {
         "prompt": "",
-        "label": Rollout(response.problem, "7", facts, response.ends, False, False),
+        "label": Rollout(problem=response.problem, answer="7", facts=facts),
         "observation_tokens": [1] * total,
         "action_ranges": [(response.prompt, total)],
         "rollout_log_probs": None,
@@ -63,7 +70,7 @@ def agent_output(response):
 
 
 def with_model_outputs(responses, batches):
-    """Prompts and padding hold junk, and micro-batches come back in another order."""
+    """Fills in KL and values, with junk at the prompts and the padding, and reverses the micro-batches."""
     for batch in batches:
         for name in ("kl", "values"):
             tensor = torch.full(batch.action_mask.shape, 99.0)
@@ -74,7 +81,7 @@ def with_model_outputs(responses, batches):
 
 
 def made(in_process, kind, args, responses):
-    """Each response's advantages and returns, in the responses' order."""
+    """Returns the maker, and each response's advantages and returns, in the responses' order."""
     maker, batches = in_process.make(kind, args, map(agent_output, responses), partial(with_model_outputs, responses))
     rows = {
         index: [tensor[row, batch.action_mask[row].bool()].tolist() for tensor in (batch.advantages, batch.returns)]
@@ -91,7 +98,7 @@ def assert_close(rows, expected):
 @pytest.mark.parametrize("whiten", ["full", "center", "none"])
 @pytest.mark.parametrize("clock", ["token", "step"])
 @pytest.mark.parametrize("estimator", ["gae", "reinforce", "group_norm"])
-def test_against_the_naive_reference(in_process, estimator, clock, whiten):
+def test_advantages_and_returns_equal_the_naive_reference(in_process, estimator, clock, whiten):
     rng = random.Random(estimator + clock + whiten)
     for first in rng.sample(TRANSFORMS, 7):
         gamma, lambda_ = (1, 1) if estimator == "group_norm" else (rng.choice([1, 0.9, 0]), rng.choice([1, 0.7, 0]))
@@ -176,7 +183,7 @@ def test_step_rewards_of_0_change_nothing_under_a_groups_baseline(in_process, es
     config = {"step": {"transforms": [{"type": "clip", "at": -1}]}, "terminal": {"outcome_weight": 1}}
     args = in_process.parse(config | {"advantage": {"estimator": estimator, "baseline": "total"}}, FLAGS)
     responses = random_batch(random.Random(estimator))
-    assert_close(*(made(in_process, kind, args, responses)[1] for kind in ("ours", "stock")))
+    assert_close(*(made(in_process, kind, args, responses)[1] for kind in ("ours", "openrlhf")))
 
 
 @pytest.mark.parametrize("baseline", ["total", "pooled"])
@@ -195,11 +202,11 @@ def test_a_group_of_equal_responses_gets_no_advantage_from_rounding(in_process, 
 @pytest.mark.parametrize(
     "estimator", ["gae", "reinforce", "group_norm", "rloo", "reinforce_baseline", "dr_grpo", "flash_reinforce"]
 )
-def test_with_no_step_rewards_we_equal_stock(in_process, estimator, extra):
+def test_with_no_step_rewards_we_equal_openrlhf(in_process, estimator, extra):
     responses, flags = random_batch(random.Random(estimator)), f"{FLAGS} --algo.advantage.estimator {estimator} {extra}"
     args = in_process.parse("outcome", flags)
-    (_, *ours), (_, *stock) = (made(in_process, kind, args, responses) for kind in ("ours", "stock"))
-    for rows, expected in zip(ours, stock, strict=True):
+    (_, *ours), (_, *openrlhf) = (made(in_process, kind, args, responses) for kind in ("ours", "openrlhf"))
+    for rows, expected in zip(ours, openrlhf, strict=True):
         assert_close(rows, expected)
 
 
@@ -229,7 +236,7 @@ def test_the_logged_terms_add_up_to_the_return(in_process):
     config = {"step": {}, "terminal": {"outcome_weight": 1, "orm_weight": 0.5, "no_answer": -1}}
     responses, args = random_batch(random.Random(0)), in_process.parse(config, f"{FLAGS} --reward.clip_range -9 9")
     maker, _, returns = made(in_process, "ours", args, responses)
-    metrics = batch_metrics(maker.rollouts, maker.payments, maker.adjustments)
+    metrics = batch_metrics(maker.last_batch)
     terms = [metrics[f"mshep/{name}_reward"] for name in ("step", "outcome", "orm", "no_answer", "length", "kl")]
     assert all(terms)
     assert sum(terms) == pytest.approx(sum(row[0] for row in returns) / len(returns), abs=1e-4)
@@ -244,31 +251,31 @@ def test_the_logged_terms_add_up_to_the_return(in_process):
         ({"ends": [LONGEST], "scores": [0.5]}, "ends outside its response"),
     ],
 )
-def test_a_rollout_that_cannot_be_paid_stops_the_batch(in_process, fault, message):
+def test_a_rollout_that_cannot_be_rewarded_stops_the_batch(in_process, fault, message):
     responses = random_batch(random.Random(0))
     vars(responses[4]).update(fault)
     with pytest.raises(RewardError, match=message):
         made(in_process, "ours", in_process.parse("clip", FLAGS), responses)
 
 
-@pytest.mark.parametrize(("name", "stock"), [("group_baseline", "reinforce"), ("one_step_td", "gae")])
-def test_a_users_estimator_gets_each_prompts_responses_in_a_row(in_process, name, stock):
+@pytest.mark.parametrize(("name", "built_in"), [("group_baseline", "reinforce"), ("one_step_td", "gae")])
+def test_a_users_estimator_gets_each_prompts_responses_in_a_row(in_process, name, built_in):
     config = {
         "step": {"weight": 1, "transforms": []},
         "terminal": {"outcome_weight": 1, "orm_weight": 0, "no_answer": 0},
         "kl": {"coef": 0.3},
     }
     args = in_process.parse(config | {"advantage": {"estimator": f"tests.user_code:{name}"}}, FLAGS)
-    assert args.algo.advantage.estimator == stock
+    assert args.algo.advantage.estimator == built_in
     responses = random_batch(random.Random(0))
     groups = [responses[start : start + GROUP] for start in range(0, len(responses), GROUP)]
     expected = []
     for group in groups:
-        rewards = naive.token_rewards(config | {"advantage": {"estimator": stock}}, group, CLIP)
+        rewards = naive.token_rewards(config | {"advantage": {"estimator": built_in}}, group, CLIP)
         mean = sum(map(sum, rewards)) / GROUP
         for response, row in zip(group, rewards, strict=True):
             td = [reward - value for reward, value in zip(row, response.values, strict=True)]
-            expected.append(td if stock == "gae" else [sum(row) - mean] * len(row))
+            expected.append(td if built_in == "gae" else [sum(row) - mean] * len(row))
     assert_close(made(in_process, "ours", args, responses)[1], expected)
 
 

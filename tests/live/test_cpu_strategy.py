@@ -23,36 +23,20 @@ def batch(side):
 @pytest.mark.parametrize(
     ("side", "entropy", "tokens"), [("right", False, 10), ("left", False, 28), ("right", True, 28)]
 )
-def test_log_probs_and_gradients_equal_stocks(in_process, side, entropy, tokens):
-    from mshep_rl.ppo.openrlhf.cpu import actor
+def test_log_probs_and_gradients_equal_openrlhfs(in_process, side, entropy, tokens):
+    from mshep_rl.ppo.openrlhf.cpu import strategy
 
-    ours = actor.Actor(wide_model(), temperature=0.7)
+    ours = strategy.Actor(wide_model(), temperature=0.7)
     ours.packing_samples = False
-    stock, seen = copy.deepcopy(ours), []
+    original, seen = copy.deepcopy(ours), []
     ours.model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: seen.append(ids[0].numel()))
     options = {"return_output": True, "return_entropy": entropy, "ring_attn_group": None}
-    found, output = actor.forward(ours, *batch(side), **options)
-    expected, _ = actor.stock_forward(stock, *batch(side), **options)
+    found, output = strategy.packed_forward(ours, *batch(side), **options)
+    expected, _ = strategy.openrlhf_forward(original, *batch(side), **options)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     assert seen == [tokens] and hasattr(output, "entropy") == entropy
     weights = torch.randn_like(expected)
     for log_probs in (found, expected):
         (log_probs * weights).mean().backward()
-    for own, plain in zip(ours.parameters(), stock.parameters(), strict=True):
+    for own, plain in zip(ours.parameters(), original.parameters(), strict=True):
         torch.testing.assert_close(own.grad, plain.grad, atol=1e-4, rtol=1e-3)
-
-
-def test_after_a_resume_adams_state_holds_no_offload_buffers(in_process):
-    """On a GPU, torch would have loaded the saved buffers onto the device, where they would stay."""
-    from deepspeed.runtime.zero.offload_states import offload_adam_states
-
-    from mshep_rl.ppo.openrlhf.strategy import drop_offload_buffers
-
-    (weight := torch.nn.Parameter(torch.ones(3))).grad = torch.ones(3)
-    saved, resumed = (torch.optim.Adam([weight]) for _ in range(2))
-    saved.step()
-    offload_adam_states(saved, "cpu")
-    resumed.load_state_dict(saved.state_dict())
-    assert len(resumed.state[weight]) == 5
-    drop_offload_buffers(resumed)
-    assert resumed.state[weight].keys() == {"step", "exp_avg", "exp_avg_sq"}

@@ -1,0 +1,125 @@
+"""OpenRLHF's command-line arguments: its parser, its own checks, and the two forms that the values take.
+
+All of that lives in `openrlhf.cli.train_ppo_ray` under `if __name__ == "__main__"`, a block that builds the parser,
+parses, checks the result and calls `train`. Running its pieces apart lets us refuse bad flags before Ray starts, and
+list the flags without importing torch.
+"""
+
+import argparse
+import ast
+import os
+from datetime import datetime
+from functools import cache
+from importlib import metadata, util
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from mshep_rl.errors import ConfigError
+from mshep_rl.runtime import credentials
+from mshep_rl.runtime.machine import install_line
+
+TESTED_VERSION = "0.11.2"
+
+Flags = dict[str, Any]
+"""OpenRLHF's flags by their dotted names, as in `flags["rollout.batch_size"]`."""
+Arguments = SimpleNamespace
+"""The same values as OpenRLHF's `train` takes them, as in `args.rollout.batch_size`."""
+
+
+def openrlhf_parser() -> argparse.ArgumentParser:
+    """Returns OpenRLHF's own parser."""
+    names = _run(_main_block(_script()).build_parser, argparse=argparse, datetime=datetime, os=os)
+    parser: argparse.ArgumentParser = names["parser"]
+    return parser
+
+
+def finish_arguments(flags: Flags) -> Arguments:
+    """Runs OpenRLHF's own checks and defaults, and returns the arguments that its `train` takes."""
+    try:
+        names = _run(_main_block(_script()).check_arguments, args=argparse.Namespace(**flags))
+    except AssertionError as error:
+        raise ConfigError(f"OpenRLHF refuses these flags: {error}") from None
+    args: Arguments = names["args"]
+    return args
+
+
+def dotted_flags(args: Arguments | argparse.Namespace, prefix: str = "") -> Flags:
+    """Returns the nested arguments under the names of their flags."""
+    flags: Flags = {}
+    for name, value in vars(args).items():
+        if isinstance(value, SimpleNamespace | argparse.Namespace):
+            flags |= dotted_flags(value, f"{prefix}{name}.")
+        else:
+            flags[prefix + name] = value
+    return flags
+
+
+def hide_secrets(args: Arguments, prefix: str = "") -> None:
+    """Makes each secret among the arguments unprintable, since OpenRLHF's `train` prints them and sends them to W&B.
+
+    The secret works as before, also in Ray's workers.
+    """
+    for name, value in vars(args).items():
+        key = prefix + name
+        if isinstance(value, SimpleNamespace):
+            hide_secrets(value, f"{key}.")
+        elif isinstance(value, list):
+            setattr(args, name, [_unprintable(key, item) for item in value])
+        else:
+            setattr(args, name, _unprintable(key, value))
+
+
+def _unprintable(key: str, value: object) -> object:
+    if not isinstance(value, str) or credentials.hidden(value, key) == value:
+        return value
+    credentials.remember({key: value})
+    return credentials.Unprintable(value)
+
+
+def how_to_install(gpu: bool) -> str:
+    """Returns the shell line that installs OpenRLHF on this kind of machine."""
+    # flash-attn builds against the torch that vLLM brings, and cannot be built without CUDA.
+    if not gpu:
+        return f"{install_line('ppo-cpu')} && pip install --no-deps openrlhf=={TESTED_VERSION}"
+    return (
+        "pip install vllm==0.29.0 setuptools wheel packaging ninja psutil && "
+        f"MAX_JOBS=8 pip install --no-build-isolation flash-attn==2.8.3 && {install_line('ppo')}"
+    )
+
+
+def _script() -> Path:
+    """Returns the path of OpenRLHF's script, and refuses any version but the tested one."""
+    spec = util.find_spec("openrlhf")
+    if spec is None or spec.origin is None:
+        raise ConfigError(
+            f"PPO needs OpenRLHF. Run `{how_to_install(gpu=True)}` on a CUDA machine, "
+            f"or `{how_to_install(gpu=False)}` with no GPU"
+        )
+    version = metadata.version("openrlhf")
+    if version != TESTED_VERSION:
+        raise ConfigError(f"OpenRLHF {version} is installed, but step rewards are tested only on {TESTED_VERSION}")
+    return Path(spec.origin).parent / "cli" / "train_ppo_ray.py"
+
+
+class _MainBlock(NamedTuple):
+    build_parser: list[ast.stmt]
+    """The statements before `args = parser.parse_args()`."""
+    check_arguments: list[ast.stmt]
+    """The statements between that line and `train(args)`."""
+
+
+@cache
+def _main_block(script: Path) -> _MainBlock:
+    block = ast.parse(script.read_bytes()).body[-1]
+    assert isinstance(block, ast.If)
+    lines = [ast.unparse(statement) for statement in block.body]
+    parse = lines.index("args = parser.parse_args()")
+    train = lines.index("train(args)")
+    return _MainBlock(build_parser=block.body[:parse], check_arguments=block.body[parse + 1 : train])
+
+
+def _run(statements: list[ast.stmt], **names: object) -> dict[str, Any]:
+    """Runs the statements with these global names, and returns the global names that they leave."""
+    exec(compile(ast.Module(statements, type_ignores=[]), str(_script()), "exec"), names)
+    return names
