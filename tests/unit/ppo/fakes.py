@@ -19,3 +19,8 @@ def plan_with_shaping(settings, flags=""):
     """Returns the plan of a run whose shaping config has step rewards and these `KEY=VALUE` settings."""
     tree = config.override({"step": {}}, *settings.split())
     return read_flags(f"{STEP_PPO_FLAGS} {flags}".split(), find_shaping=partial(config.validate, Shaping, tree))
+
+
+def rewards_for(prm, shaping="paper"):
+    """Returns the reward settings of a run with this PRM and this shaping config."""
+    return plan_of(f"--mshep.shaping {shaping} --mshep.prm {prm}").rewards

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from mshep_rl.ppo.journal import VALIDATION_FILE, WINDOW, Journal, hacking_warning
+from mshep_rl.ppo.journal import VALIDATION_FILE, WINDOW, Journal, grading_warning, hacking_warning
 
 SOUND = {"mshep/accuracy": 0.5, "mshep/other_form": 0.1, "mshep/cut_off": 0.0}
 
@@ -63,6 +63,13 @@ def test_learning_noise_and_a_plain_collapse_are_not_warned_of(reward, accuracy,
 def test_a_first_batch_that_looks_misgraded_is_warned_of(tmp_path, metrics, message):
     assert Journal(tmp_path, {}, done=0).add_metrics(1, dict(SOUND)) is None
     assert message in Journal(tmp_path, {}, done=0).add_metrics(1, SOUND | metrics)
+
+
+def test_rollouts_of_one_step_are_warned_of_only_where_steps_are_scored():
+    row = {"mshep/other_form": 0, "mshep/accuracy": 1, "mshep/one_step": 0.75}
+    assert grading_warning(row) is None
+    assert "75%" in grading_warning(row | {"mshep/step_score": 1})
+
 
 
 def read(path):

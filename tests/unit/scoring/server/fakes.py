@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from mshep_rl.ppo.flags import read_flags
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.encoding import Encoding
 from mshep_rl.scoring.loading import load_scorer
@@ -56,8 +55,3 @@ def save_implicit_prm(lab_model, folder):
     encoding = Encoding(tag="\n", separator="", readout="implicit")
     Card(kind="prm", encoding=encoding, step_rule="line").save(folder)
     return folder
-
-
-def rewards_for(prm, shaping="paper"):
-    stock = "--actor.model_name_or_path m --data.prompt_dataset d --data.label_key gold --vllm.num_engines 1"
-    return read_flags(f"{stock} --mshep.env lab --mshep.shaping {shaping} --mshep.prm {prm}".split()).rewards

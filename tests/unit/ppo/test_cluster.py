@@ -1,0 +1,29 @@
+"""What the launcher hands the agents of its reward servers."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from mshep_rl.errors import ConfigError, RewardError
+from mshep_rl.ppo.checks.rewards import check_reward_models
+from mshep_rl.ppo.cluster import _with_token
+from mshep_rl.scoring.client import RewardClient, health
+from tests.unit.scoring.server.fakes import HIGH, ITEMS, LOW, save_implicit_prm, serving
+from tests.unit.ppo.fakes import rewards_for
+
+
+def test_the_agents_get_the_token_in_a_form_that_is_never_shown(monkeypatch, caplog):
+    monkeypatch.delenv("MSHEP_TOKEN", raising=False)
+    token = "open/sesame@:1%41"
+    with serving(LOW, token=token) as url, caplog.at_level("INFO"):
+        rewards = rewards_for(url)
+        (with_token,) = _with_token([url], token)
+        rewards = replace(rewards, rollout=replace(rewards.rollout, urls={"prm": (with_token,)}))
+        assert RewardClient(with_token, "prm").score(ITEMS) == [[0.1]]
+        assert health(with_token)["status"] == "ok"
+        with pytest.raises(RewardError, match="401"):
+            RewardClient(url, "prm").score(ITEMS)
+    assert "sesame" not in f"{rewards} {rewards.rollout} {json.dumps(rewards.describe())} {caplog.text}"
+
+
