@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from mshep_rl.errors import ConfigError, RewardError
-from mshep_rl.ppo.checks.rewards import check_reward_models
+from mshep_rl.errors import RewardError
 from mshep_rl.ppo.cluster import _with_token
 from mshep_rl.scoring.client import RewardClient, health
-from tests.unit.scoring.server.fakes import HIGH, ITEMS, LOW, save_implicit_prm, serving
 from tests.unit.ppo.fakes import rewards_for
+from tests.unit.scoring.server.fakes import ITEMS, LOW, serving
 
 
 def test_the_agents_get_the_token_in_a_form_that_is_never_shown(monkeypatch, caplog):
@@ -25,5 +24,3 @@ def test_the_agents_get_the_token_in_a_form_that_is_never_shown(monkeypatch, cap
         with pytest.raises(RewardError, match="401"):
             RewardClient(url, "prm").score(ITEMS)
     assert "sesame" not in f"{rewards} {rewards.rollout} {json.dumps(rewards.describe())} {caplog.text}"
-
-

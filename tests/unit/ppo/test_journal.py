@@ -71,7 +71,6 @@ def test_rollouts_of_one_step_are_warned_of_only_where_steps_are_scored():
     assert "75%" in grading_warning(row | {"mshep/step_score": 1})
 
 
-
 def read(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 

@@ -8,8 +8,6 @@ from tests.unit.ppo.fakes import plan_of, rewards_for
 from tests.unit.scoring.server.fakes import HIGH, LOW, save_implicit_prm, serving
 
 
-
-
 def test_the_launcher_refuses_replicas_of_different_scorers():
     with serving(LOW) as first, serving(LOW) as second, serving(HIGH) as other:
         assert check_reward_models(rewards_for(f"{first},{second}")).rollout.urls == {"prm": (first, second)}
