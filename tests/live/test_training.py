@@ -4,7 +4,6 @@ import json
 import resource
 import subprocess
 import sys
-from collections import Counter
 
 import pytest
 import torch
@@ -12,29 +11,17 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from mshep_rl.data import read_solutions, write_jsonl
-from mshep_rl.lab.model import new_tokenizer
 from mshep_rl.models import load_model, load_tokenizer
 from mshep_rl.records import Solution
 from mshep_rl.runtime import progress
 from mshep_rl.runtime.processes import torchrun
-from mshep_rl.scoring.encoding import Encoder, Encoding
 from mshep_rl.scoring.model import RewardModel
 from mshep_rl.tasks import load_task
 from mshep_rl.training import OrmTraining, PrmTraining, reward_model
-from mshep_rl.training.preparation import make_examples
 from mshep_rl.training.reward_model import train_reward_model
 from tests.architectures import current_model
 from tests.helpers import mshep
-
-LAB = Encoding(tag="\n", separator="")
-STEPS = ["#1 1 +2 = 3\n", "#2 3\n", "The answer is: 3"]
-SETTINGS = (
-    r'encoding.tag="\n" encoding.separator="" lr=1e-3 steps=12 batch_size=4 checkpoint_steps=5 validation_share=0.2'
-)
-
-
-def solution(steps=STEPS, **fields):
-    return Solution(id="1", problem="Start 1 ?", answer="3", steps=steps, **fields)
+from tests.unit.scoring.fakes import LAB, SHORT_TRAINING, solution
 
 
 @pytest.mark.parametrize("more", [{}, {"lora_rank": 4, "gradient_checkpointing": True, "lr": 1e-2}])
@@ -52,7 +39,7 @@ def test_a_prm_learns_each_steps_own_soft_label(lab_model, tmp_path, more):
 
 
 @pytest.mark.parametrize("neutral_is_good", [True, False])
-def test_three_classes(lab_model, tmp_path, neutral_is_good):
+def test_a_neutral_step_scores_as_good_or_as_bad(lab_model, tmp_path, neutral_is_good):
     rows = [solution(labels=[True, True, False], ratings=[1, 0, -1])]
     encoding = LAB.model_copy(update={"neutral_is_good": neutral_is_good})
     settings = PrmTraining(encoding=encoding, labels="three", lr=3e-3, steps=50, batch_size=1)
@@ -60,17 +47,6 @@ def test_three_classes(lab_model, tmp_path, neutral_is_good):
     assert RewardModel(tmp_path).score_solutions(rows)[0].step_scores == pytest.approx(
         [1, int(neutral_is_good), 0], abs=0.1
     )
-
-
-def test_an_over_long_solution_keeps_its_whole_first_steps_with_their_own_labels(caplog):
-    encode, row = Encoder(LAB, new_tokenizer()), solution(labels=[True, False, True], correct=True)
-    whole = encode(row.problem, STEPS)
-    ((kept, targets, _),) = make_examples([row], PrmTraining(), encode, len(whole.ids) - 1, counts := Counter())
-    assert (list(kept.ids), kept.positions) == (whole.ids[: whole.positions[1] + 1], whole.positions[:2])
-    assert (targets, counts["shortened"]) == ([(1, 0), (0, 1)], 1)
-    assert "0 are left out and 1 lose their last steps" in caplog.text
-    examples = list(make_examples([row], OrmTraining(every_step=True), encode, len(whole.ids) - 1, counts))
-    assert (examples, counts["too_long"]) == ([], 1)
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +61,7 @@ def line(lab_model, tmp_path_factory):
             for k, own in labels.items()
         ],
     )
-    return f"train-rm {lab_model} {data} {SETTINGS} --json"
+    return f"train-rm {lab_model} {data} {SHORT_TRAINING} --json"
 
 
 @pytest.fixture(scope="module")
@@ -100,16 +76,23 @@ def distance(first, second):
     return sum((first[name] - second[name]).square().sum() for name in first).sqrt().item()
 
 
-def test_the_saved_folder(unbroken, line):
-    out, report = unbroken
+def test_the_report_has_the_metrics_of_the_held_out_problems(unbroken):
+    _, report = unbroken
     assert (report["examples"], report["validation"]["problems"]) == (32, 8) and report["validation"]["auc"] > 0.9
+
+
+def test_the_saved_folder_has_a_card_and_a_readme_and_no_checkpoints(unbroken):
+    out, _ = unbroken
     card = json.loads((out / "reward_model.json").read_text())
     assert (card["format_version"], card["step_rule"], card["encoding"]["tag"]) == (1, "line", "\n")
     assert '"auc"' in (out / "README.md").read_text() and not (out / ".checkpoints").exists()
-    assert "exists already" in mshep(f"{line} --out {out}").stderr
 
 
-def test_mshep_evaluate_and_search_take_the_saved_model(line, unbroken, lab_model, tmp_path):
+def test_a_finished_folder_is_not_trained_into_again(unbroken, line):
+    assert "exists already" in mshep(f"{line} --out {unbroken[0]}").stderr
+
+
+def test_mshep_evaluate_takes_the_saved_model(unbroken, tmp_path):
     rows = [{"problem": "Start 3", "steps": ["#1 7", f"#1 {7 * (label < 0)}"], "label": label} for label in (-1, 1)]
     write_jsonl(tmp_path / "bench.jsonl", rows)
     found = [
@@ -117,11 +100,14 @@ def test_mshep_evaluate_and_search_take_the_saved_model(line, unbroken, lab_mode
         for at in (0, 1)
     ]
     assert [(row["threshold"], row["accuracy_on_right"], row["f1"]) for row in found] == [(0, 1, 0), (1, 0, 0)]
+
+
+def test_mshep_search_takes_the_saved_model(unbroken, lab_model, tmp_path):
     write_jsonl(tmp_path / "problems.jsonl", [{"problem": "Start 3", "answer": None}])
     settings = f"beams=2 branches=2 max_new_tokens=12 --task lab --out {tmp_path}/found.jsonl --json"
-    figures = json.loads(mshep(f"search {lab_model} {unbroken[0]} {tmp_path}/problems.jsonl {settings}").stdout)
+    metrics = json.loads(mshep(f"search {lab_model} {unbroken[0]} {tmp_path}/problems.jsonl {settings}").stdout)
     (best,) = read_solutions(tmp_path / "found.jsonl")
-    assert figures["generated_tokens"] == best.generated_tokens > 0
+    assert metrics["generated_tokens"] == best.generated_tokens > 0
     assert best.step_scores == pytest.approx(RewardModel(unbroken[0]).score([(best.problem, best.steps)])[0], abs=1e-5)
 
 
@@ -141,34 +127,39 @@ def test_a_resumed_run_ends_as_an_unbroken_one_and_other_settings_are_refused(li
     assert seen[9:11] == [0, 6] and distance(unbroken[0], tmp_path / "prm") == 0
 
 
-def test_an_orms_curriculum_orders_its_batches_and_survives_a_resume(lab_model, tmp_path, monkeypatch):
+def train_with_a_curriculum(base, out, steps=10):
     rows = [
         Solution(id=str(k), problem=f"Start {k}", answer="3", steps=["#1 3\n"] * k, correct=correct)
         for correct in (True, False)
         for k in range(1, 7)
     ]
-    settings = OrmTraining(encoding=LAB, lr=1e-3, steps=10, curriculum_share=0.4, batch_size=2, checkpoint_steps=3)
+    settings = OrmTraining(encoding=LAB, lr=1e-3, steps=steps, curriculum_share=0.4, batch_size=2, checkpoint_steps=3)
+    return train_reward_model(base, rows, load_task("lab"), settings, 0, out)
+
+
+def test_an_orms_curriculum_orders_its_batches_and_survives_a_resume(lab_model, tmp_path, monkeypatch):
     batches, collate = [], reward_model.collate_examples
 
-    def record(examples):
+    def record(examples, label_ids):
         batches.append({row.problem for row in examples})
         if len(batches) == 16:  # In the second run, after its first checkpoint.
             raise KeyboardInterrupt
-        return collate(examples)
+        return collate(examples, label_ids)
 
     monkeypatch.setattr(reward_model, "collate_examples", record)
-    train_reward_model(lab_model, rows, load_task("lab"), settings, 0, tmp_path / "whole")
+    train_with_a_curriculum(lab_model, tmp_path / "whole")
     assert [len(problems) for problems in batches] == [1] * 10
     assert (set.union(*batches[:4]), len(set.union(*batches[4:]))) == ({"Start 1", "Start 2"}, 6)
     with pytest.raises(KeyboardInterrupt):
-        train_reward_model(lab_model, rows, load_task("lab"), settings, 0, tmp_path / "broken")
-    train_reward_model(lab_model, rows, load_task("lab"), settings, 0, tmp_path / "broken")
+        train_with_a_curriculum(lab_model, tmp_path / "broken")
+    train_with_a_curriculum(lab_model, tmp_path / "broken")
     assert batches[16:] == batches[3:10] and distance(tmp_path / "whole", tmp_path / "broken") == 0
 
-    for change, seen in (({"steps": 5}, range(6, 11)), ({"steps": None}, [12])):  # One epoch has every solution.
-        out = tmp_path / str(change["steps"])
-        report = train_reward_model(lab_model, rows, load_task("lab"), settings.model_copy(update=change), 0, out)
-        assert report["examples"] == 12 and report["examples_seen"] in seen
+
+@pytest.mark.parametrize(("steps", "seen"), [(5, range(6, 11)), (None, [12])])  # One epoch has every solution.
+def test_a_curriculums_report_counts_the_distinct_examples_that_were_seen(lab_model, tmp_path, steps, seen):
+    report = train_with_a_curriculum(lab_model, tmp_path, steps)
+    assert report["examples"] == 12 and report["examples_seen"] in seen
 
 
 @pytest.mark.parametrize("more", ["micro_batch_size=1", "zero_stage=3"])

@@ -1,8 +1,5 @@
 """A model that is wide enough to be packed, through training, scoring and labelling, in float32 and bfloat16."""
 
-import json
-import math
-
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -11,7 +8,7 @@ from mshep_rl.data import read_solutions, write_records
 from mshep_rl.generation import Engine, Sampling, load_generator, sample_solutions
 from mshep_rl.lab.model import new_tokenizer
 from mshep_rl.labeling import Labeling, label_solutions
-from mshep_rl.models import load_model, packing
+from mshep_rl.models import packing
 from mshep_rl.records import Problem, Solution
 from mshep_rl.scoring.encoding import Encoding
 from mshep_rl.scoring.model import RewardModel
@@ -46,7 +43,8 @@ def tune(folder, **settings):
 
 @pytest.fixture(scope="module")
 def policy(tmp_path_factory):
-    tune(folder := tmp_path_factory.mktemp("wide"), steps=40)
+    folder = tmp_path_factory.mktemp("wide")
+    tune(folder, steps=40)
     return folder
 
 
@@ -118,20 +116,3 @@ def test_a_prm_learns_its_labels_and_scores_alike_packed_padded_and_in_bfloat16(
     for own, rounded, row in zip(packed, half, RewardModel(tmp_path / "prm").score_solutions(LABELLED), strict=True):
         assert own == pytest.approx(row.step_scores, abs=1e-5)
         assert own != rounded == pytest.approx(own, abs=0.05)
-    # An earlier release must refuse a readout that it does not know, and still open the one that it does.
-    saved = json.loads((tmp_path / "prm" / "reward_model.json").read_bytes())["encoding"]
-    assert ("readout" in saved) == (readout == "likelihood")
-
-
-@torch.no_grad()
-def test_a_likelihood_score_is_the_probability_of_the_step_and_its_tag(policy, tmp_path):
-    from mshep_rl.scoring.card import Card
-
-    card = Card(kind="prm", encoding=Encoding(tag="\n", separator="?", readout="likelihood"), step_rule="line")
-    prm = RewardModel(card.model_copy(update={"weights": str(policy)}))
-    model, tokenizer = load_model(policy)
-    ids = tokenizer.encode("Start 1 ?\n#1 3\n? #2 3\n")
-    log_probs = model(torch.tensor([ids])).logits[0].log_softmax(-1)[range(len(ids) - 1), ids[1:]]
-    (empty, scores) = prm.score([("Start 2 ?", []), ("Start 1 ?", ["#1 3\n", "#2 3"])])
-    assert empty == [] and 0.1 < scores[0] < 0.9
-    assert scores == pytest.approx([math.exp(log_probs[3:6].sum()), math.exp(log_probs[7:].sum())], rel=1e-3)

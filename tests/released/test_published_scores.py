@@ -24,7 +24,7 @@ def ducks(answer):
     ]
 
 
-def test_math_shepherd():
+def test_math_shepherds_scores_are_those_on_its_card():
     right, wrong = RewardModel("math-shepherd-mistral-7b-prm").score([ducks(18), ducks(17)])
     assert right == pytest.approx([0.9955, 0.9958, 0.9983, 0.9957], abs=0.005)
     assert wrong == pytest.approx([0.9955, 0.9958, 0.9983, 0.0240], abs=0.005)

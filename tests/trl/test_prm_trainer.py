@@ -7,8 +7,8 @@ from transformers import LlamaConfig, LlamaForTokenClassification
 from trl.experimental.prm import PRMConfig, PRMTrainer
 
 from mshep_rl import config
-from mshep_rl.scoring.card import released
 from mshep_rl.scoring.loading import load_scorer
+from mshep_rl.scoring.released.catalog import shipped_cards
 
 
 @pytest.mark.parametrize("separator", ["\n", " [end]"])
@@ -27,9 +27,10 @@ def test_we_score_as_trl_trained(separator, smollm2_tokenizer, tmp_path):
 
     source = tmp_path / "prm"
     if separator != "\n":
-        card = config.read_yaml(released()["pure-prm-7b"])
+        card = config.read_yaml(shipped_cards()["pure-prm-7b"])
         card |= {"weights": str(source), "layout": card["layout"] | {"tag": separator}}
-        config.save(card, source := tmp_path / "mine.yaml")
+        source = tmp_path / "mine.yaml"
+        config.save(card, source)
     scores = load_scorer(source).score(list(zip(rows["prompt"], steps, strict=True)))
     for ours, theirs, own in zip(scores, trainer.train_dataset, labels, strict=True):
         logits = model.eval()(torch.tensor([theirs["input_ids"]])).logits[0, torch.tensor(theirs["labels"]) != -100]

@@ -1,18 +1,25 @@
-"""What is known of a PRM that was saved with no card."""
+"""A reward model's card, as it is saved and loaded."""
 
-import pytest
-import torch
-from transformers import LlamaConfig, TrainingArguments
+import json
 
-from mshep_rl.scoring.card import load_card
+from mshep_rl.scoring.card import CARD_FILE, Card, load_card
+from mshep_rl.scoring.encoding import Encoder, Encoding
 
 
-@pytest.mark.parametrize("separator", ["\n", "\n\n", " [end]", None])
-def test_a_prm_from_trl_is_read_with_the_separator_that_it_was_trained_with(separator, tmp_path, caplog):
-    LlamaConfig(architectures=["LlamaForTokenClassification"]).save_pretrained(tmp_path)
-    settings = TrainingArguments(str(tmp_path), use_cpu=True)
-    if separator:
-        settings.step_separator = separator
-    torch.save(settings, tmp_path / "training_args.bin")  # As the Trainer saves them.
-    assert load_card(tmp_path).layout.tag == (separator or "\n")
-    assert ("does not record its step_separator" in caplog.text) == (separator is None)
+def test_a_model_that_was_saved_with_its_tag_spelled_out_keeps_that(smollm2_tokenizer, tmp_path):
+    def last_token():
+        ids = Encoder(load_card(tmp_path).encoding, smollm2_tokenizer)("2+2?", ["4"]).ids
+        return smollm2_tokenizer.decode(ids[-1:])
+
+    Card(kind="prm", step_rule="line", encoding=Encoding(tag="<empty_output>")).save(tmp_path)
+    assert last_token() == "<empty_output>"
+    card = json.loads((tmp_path / CARD_FILE).read_text())
+    del card["encoding"]["reserved_tokens"]
+    (tmp_path / CARD_FILE).write_text(json.dumps(card))
+    assert last_token() == ">"
+
+
+def test_the_papers_readout_is_saved_with_no_key_of_another(tmp_path):
+    Card(kind="prm", step_rule="line", encoding=Encoding()).save(tmp_path)
+    saved = json.loads((tmp_path / CARD_FILE).read_bytes())["encoding"]
+    assert set(saved) == {"after_problem", "tag", "separator", "good", "bad", "neutral_is_good", "reserved_tokens"}

@@ -1,15 +1,10 @@
-"""Skywork's, ReasonFlux's and TRL's read-outs, on tiny random models, against their authors' methods."""
-
-import json
+"""Skywork's and TRL's heads, on tiny random models, against their authors' methods."""
 
 import pytest
 import torch
 import transformers
 from safetensors.torch import save_file
 
-from mshep_rl.scoring.card import CARD_FILE, Card, load_card
-from mshep_rl.scoring.encoding import Encoder, Encoding
-from mshep_rl.scoring.layout import LayoutEncoder
 from mshep_rl.scoring.loading import load_scorer
 
 SIZES = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -24,7 +19,7 @@ def by_pieces(tokenizer, opening, steps):
     return torch.tensor([ids]), places
 
 
-def test_skywork(smollm2_tokenizer, tmp_path):
+def test_skyworks_score_is_the_sigmoid_of_its_one_unit(smollm2_tokenizer, tmp_path):
     settings = transformers.Qwen2Config(vocab_size=len(smollm2_tokenizer), num_key_value_heads=2, **SIZES)
     model, unit = transformers.Qwen2ForCausalLM(settings), torch.nn.Linear(16, 1)
     weights = model.state_dict() | {f"v_head.summary.{name}": value for name, value in unit.state_dict().items()}
@@ -50,31 +45,3 @@ def test_a_token_classifier_needs_no_card(family, smollm2_tokenizer, tmp_path, c
         ids, places = by_pieces(smollm2_tokenizer, problem, steps)
         assert scores == pytest.approx(model(ids).logits.softmax(-1)[0, places, 1].tolist(), abs=1e-5)
     assert "with a line break after each step" in caplog.text
-
-
-def test_reasonflux_is_given_no_system_turn(smollm2_tokenizer):
-    problem, steps = ITEMS[0]
-    answer = "".join(f"{step}<extra_0>" for step in steps)
-    turns = [{"role": "user", "content": problem}, {"role": "assistant", "content": answer}]
-    encoder = LayoutEncoder(load_card("Gen-Verse/ReasonFlux-PRM-7B").layout, smollm2_tokenizer)
-    assert encoder.render(problem, steps) == smollm2_tokenizer.apply_chat_template(turns, tokenize=False)
-
-
-def test_a_reserved_token_is_a_tag_or_a_label_but_stays_text_in_a_step(smollm2_tokenizer):
-    encoder = Encoder(Encoding(tag="<empty_output>", good="<file_sep>"), smollm2_tokenizer)
-    tag, good = smollm2_tokenizer.convert_tokens_to_ids(["<empty_output>", "<file_sep>"])
-    ids = encoder("2+2?", ["4 <empty_output>"]).ids
-    assert (ids[-1], ids.count(tag), encoder.label_ids[0]) == (tag, 1, good)
-
-
-def test_a_model_that_was_saved_with_its_tag_spelled_out_keeps_that(smollm2_tokenizer, tmp_path):
-    def last_token():
-        ids = Encoder(load_card(tmp_path).encoding, smollm2_tokenizer)("2+2?", ["4"]).ids
-        return smollm2_tokenizer.decode(ids[-1:])
-
-    Card(kind="prm", step_rule="line", encoding=Encoding(tag="<empty_output>")).save(tmp_path)
-    assert last_token() == "<empty_output>"
-    card = json.loads((tmp_path / CARD_FILE).read_text())
-    del card["encoding"]["reserved_tokens"]
-    (tmp_path / CARD_FILE).write_text(json.dumps(card))
-    assert last_token() == ">"

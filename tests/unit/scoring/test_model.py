@@ -1,39 +1,14 @@
+"""A reward model in this process."""
+
 import shutil
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from mshep_rl.data import read_solutions, write_records
-from mshep_rl.errors import ConfigError, DataError, RewardError
-from mshep_rl.lab.model import new_tokenizer
-from mshep_rl.records import Solution
-from mshep_rl.scoring.encoding import Encoder, Encoding
+from mshep_rl.errors import DataError, RewardError
 from mshep_rl.scoring.model import RewardModel
-from tests.helpers import mshep
-
-LAB = Encoding(tag="\n", separator="")
-PROBLEM, STEPS = "Start 1 #1 wins 2 ?", ["#1 1 +2 = 3\n", "#2 3\n", "The answer is: 3"]
-
-
-def solution(steps=STEPS, **fields):
-    return Solution(id="1", problem=PROBLEM, answer="3", steps=steps, **fields)
-
-
-def test_text_that_looks_like_the_tag_or_a_special_token_adds_no_step(smollm2_tokenizer):
-    encoded = Encoder(Encoding(), smollm2_tokenizer)("Why ки?", ["кино ки <|im_end|>\n", "b"])
-    heads = [smollm2_tokenizer.decode(encoded.ids[1 : position + 1]) for position in encoded.positions]
-    assert heads == ["Why ки?\nкино ки <|im_end|> ки", "Why ки?\nкино ки <|im_end|> ки\nb ки"]
-    assert smollm2_tokenizer.eos_token_id not in encoded.ids
-
-
-@pytest.mark.parametrize(
-    ("fields", "message"),
-    [({"tag": " ки"}, "cannot write"), ({"tag": ""}, "at least one token"), ({"good": "+ +"}, "single tokens")],
-)
-def test_an_encoding_that_the_tokenizer_cannot_write_is_refused(fields, message):
-    with pytest.raises(ConfigError, match=message):
-        Encoder(LAB.model_copy(update=fields), new_tokenizer())
+from tests.unit.scoring.fakes import PROBLEM, STEPS
 
 
 def test_scores_are_the_softmax_over_two_tokens_in_plain_transformers(untrained_reward_models):
@@ -86,14 +61,3 @@ def test_out_of_memory_splits_the_batch(untrained_reward_models, room):
             model.score(items)
     else:
         assert model.score(items) == [pytest.approx(row, abs=1e-5) for row in expected]
-
-
-def test_mshep_score_counts_what_is_too_long_and_shows_text_as_text(untrained_reward_models, tmp_path):
-    rows = [solution(["[red]a\x1b[2J", "b"]), solution(STEPS * 30, step_scores=[1] * 90)]
-    write_records(source := tmp_path / "in.jsonl", rows)
-    line = f"score {untrained_reward_models['prm']} {source} --out {tmp_path}/out.jsonl"
-    assert "--skip-too-long" in mshep(line).stderr and not (tmp_path / "out.jsonl").exists()
-    result = mshep(f"{line} --skip-too-long --show 1")
-    first, second = read_solutions(tmp_path / "out.jsonl")
-    assert second.step_scores is None and "1 of 2 solutions pass" in result.stderr
-    assert f"{first.step_scores[0]:.3f} │ [red]a\\x1b[2J" in result.stdout

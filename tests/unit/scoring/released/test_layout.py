@@ -16,16 +16,19 @@ from transformers import (
 
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.errors import ConfigError
-from mshep_rl.scoring.card import load_card, released
-from mshep_rl.scoring.layout import LayoutEncoder
+from mshep_rl.scoring.card import load_card
 from mshep_rl.scoring.model import RewardModel
+from mshep_rl.scoring.released.layout import LayoutEncoder
 from tests.conftest import SMOLLM2
 from tests.helpers import mshep
 
-SHEPHERD, QWEN, RLHFLOW = "math-shepherd-mistral-7b-prm", "qwen2.5-math-prm-7b", "llama3.1-8b-prm-deepseek-data"
+SHEPHERD = "math-shepherd-mistral-7b-prm"
+QWEN = "qwen2.5-math-prm-7b"
+RLHFLOW = "llama3.1-8b-prm-deepseek-data"
 SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 SIZES |= {"num_key_value_heads": 1, "initializer_range": 0.5}
-PROBLEM, STEPS = "Ann has 2 figs. How many is 3 more?", ["She has 2.\n\n", "So 2 + 3 = 5.\n\n", "That is \\boxed{5}."]
+PROBLEM = "Ann has 2 figs. How many is 3 more?"
+STEPS = ["She has 2.\n\n", "So 2 + 3 = 5.\n\n", "That is \\boxed{5}."]
 ROW = f"{PROBLEM} Step 1: She has 2. ки\nStep 2: So 2 + 3 = 5. The answer is: 5 ки"
 LLAMA_TEMPLATE = (
     "<|begin_of_text|>{% for m in messages %}<|start_header_id|>{{ m.role }}<|end_header_id|>\n\n"
@@ -59,11 +62,10 @@ def shepherd(tmp_path_factory):
     return folder, tiny(MistralConfig, tokenizer, folder), tokenizer
 
 
-@pytest.mark.parametrize("name", released())
-def test_each_shipped_model_is_found_by_both_its_names(name):
-    card = load_card(name)
-    assert card == load_card(card.weights) and card.layout
-    card.check(name, "prm", "line")
+@pytest.fixture(scope="module")
+def encoder(smollm2_tokenizer):
+    """Math-Shepherd's layout."""
+    return LayoutEncoder(for_any_tokenizer(load_card(SHEPHERD)).layout, smollm2_tokenizer)
 
 
 @pytest.mark.parametrize(
@@ -94,11 +96,44 @@ def test_text_that_looks_like_the_tag_or_a_special_token_adds_and_moves_no_step(
     assert encoded.positions == [k for k, token in enumerate(encoded.ids) if token == tag][-2:]
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [
+        ["So 72.\n", "#### 72\n", "The answer is: 72"],
+        ["So 72.\n", "#### 72.0\n\n", "The answer is: 72"],
+        ["So 72.\n", "#### 72\nThe answer is: 72"],
+        ["So 72.\n", "#### 72 The answer is: 72"],
+        ["So 72.\n#### 72\nThe answer is: 72"],
+        ["So 72.\n", "The answer is: 72\n", "#### 72"],
+        ["So 72.\nThe answer is: 72"],
+    ],
+)
+def test_the_answer_is_stated_once_at_the_end_of_the_last_step(encoder, ending):
+    steps = ["Half is 24.\n", *ending]
+    assert encoder.render("Q?", steps).endswith("Q? Step 1: Half is 24. ки\nStep 2: So 72. The answer is: 72 ки")
+    encoded = encoder("Q?", steps)
+    assert encoded.positions[1:] == [len(encoded.ids) - 1] * len(ending) and encoded.positions[0] < encoded.positions[1]
+
+
+def test_the_model_sees_a_line_that_contradicts_the_answer(encoder):
+    text = encoder.render("Q?", ["So 72.\n", "#### 27\n", "The answer is: 72"])
+    assert text.endswith("Step 1: So 72. ки\nStep 2: #### 27 The answer is: 72 ки")
+
+
+@pytest.mark.parametrize("steps", [[], ["#### 72"], ["#### 72\n", "The answer is: 72"], ["", "#### 72"]])
+def test_a_solution_with_no_reasoning_has_a_score_for_each_step(encoder, steps):
+    assert len(encoder("Q?", steps).positions) == len(steps)
+
+
+def test_a_model_with_no_weights_for_its_head_is_refused(smollm2_tokenizer, tmp_path):
+    tiny(Qwen2Config, smollm2_tokenizer, tmp_path)
+    with pytest.raises(ConfigError, match=r"no weights for score\.0"):
+        RewardModel(load_card(QWEN, str(tmp_path)))
+
+
 def test_qwen_as_on_its_card(smollm2_tokenizer, tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM2, extra_special_tokens=["<extra_0>"])
     model, card = tiny(Qwen2Config, tokenizer, tmp_path), load_card(QWEN, str(tmp_path))
-    with pytest.raises(ConfigError, match=r"no weights for score\.0"):
-        RewardModel(card)
     model.score = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.ReLU(), torch.nn.Linear(16, 2))
     save_file(model.state_dict(), tmp_path / "model.safetensors")
     ours = RewardModel(card)
@@ -130,3 +165,11 @@ def test_rlhflow_in_one_pass_equals_its_pass_for_each_step(smollm2_tokenizer, tm
     write_jsonl(tmp_path / "in.jsonl", [{"question": PROBLEM, "answer": 5, "response": "".join(STEPS)}])
     mshep(f"score {RLHFLOW} {tmp_path}/in.jsonl --weights {tmp_path} --out {tmp_path}/out.jsonl")
     assert read_solutions(tmp_path / "out.jsonl")[0].step_scores == pytest.approx(expected, abs=1e-5)
+
+
+def test_reasonflux_is_given_no_system_turn(smollm2_tokenizer):
+    problem, steps = "What is 2+3?", ["2+3 is 5.", "So:\n5", "It is \\boxed{5}."]
+    answer = "".join(f"{step}<extra_0>" for step in steps)
+    turns = [{"role": "user", "content": problem}, {"role": "assistant", "content": answer}]
+    encoder = LayoutEncoder(load_card("Gen-Verse/ReasonFlux-PRM-7B").layout, smollm2_tokenizer)
+    assert encoder.render(problem, steps) == smollm2_tokenizer.apply_chat_template(turns, tokenize=False)

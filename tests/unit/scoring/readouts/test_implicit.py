@@ -1,21 +1,25 @@
+"""The implicit PRM."""
+
 import json
 
 import pytest
 import torch
+from pydantic import ValidationError
 
 import mshep_rl
 from mshep_rl.data import write_jsonl
 from mshep_rl.scoring.readouts import implicit
+from mshep_rl.training import PrmTraining
 from tests.helpers import mshep
 
 
 @pytest.mark.parametrize(("right", "loss"), [(1, 0.3133), (0, 1.3133)])
-def test_the_implicit_prms_loss(right, loss):
+def test_the_loss_is_the_cross_entropy_of_the_summed_scores(right, loss):
     scores, rows = 0.05 * torch.tensor([12.0, 8.0]), torch.tensor([0, 0])
     assert implicit.outcome_loss(scores, rows, torch.tensor([right] * 2)).item() == pytest.approx(loss, abs=1e-4)
 
 
-def test_an_implicit_prm_learns_from_outcomes_which_step_is_to_blame(lab_model, tmp_path):
+def test_it_learns_from_outcomes_which_step_is_to_blame(lab_model, tmp_path):
     """A solution is wrong if any of its steps ends in 8. Its last step never tells."""
     rows = [
         {"problem": f"Start {k}", "steps": [f"#1 {a}", f"#2 {b}", "The answer is: 1"], "correct": 8 not in (a, b)}
@@ -30,3 +34,13 @@ def test_an_implicit_prm_learns_from_outcomes_which_step_is_to_blame(lab_model, 
     right, second_is_bad, first_is_bad = mshep_rl.load_scorer(tmp_path / "prm").score(items)
     assert second_is_bad[0] == pytest.approx(right[0], abs=1e-5) and second_is_bad[1] < right[1] - 0.1
     assert first_is_bad[0] < right[0] - 0.1 and sum(first_is_bad) < 0 < sum(right)
+
+
+def test_it_cannot_take_soft_labels():
+    with pytest.raises(ValidationError, match="cannot take labels=soft: use hard"):
+        PrmTraining(encoding={"readout": "implicit"}, labels="soft")
+
+
+@pytest.mark.parametrize(("encoding", "counted"), [({}, None), ({"readout": "implicit"}, 0.05), ({"beta": 0.1}, 0.1)])
+def test_its_factor_counts_in_an_identity_only_if_it_is_used_or_changed(encoding, counted):
+    assert PrmTraining(encoding=encoding).identity["encoding"].get("beta") == counted

@@ -1,0 +1,34 @@
+"""How a reward model is judged on the problems that were held out."""
+
+import pytest
+
+from mshep_rl.training.validation import classification, report
+from tests.unit.scoring.fakes import solution
+
+
+def test_the_metrics_of_scores_against_labels():
+    metrics = classification([0.95, 0.91, 0.4, 0.4, 0.1], [True, False, True, False, False])
+    assert metrics == pytest.approx(
+        {"accuracy": 0.6, "majority_class": 0.6, "auc": 4.5 / 6, "calibration_error": 1.16 / 5}
+    )
+
+
+def test_labels_of_one_class_have_no_auc():
+    assert classification([0.9], [True])["auc"] is None
+
+
+def report_with_a_wrong_solution_at(score):
+    candidates = [(solution(correct=True), 0.6), (solution(correct=False), score)]
+    return report([(0.6, True), (0.6, True), (score, False)], candidates)
+
+
+@pytest.mark.parametrize(("score", "best_of_n"), [(0.9, 0), (0.1, 1)])
+def test_best_of_n_takes_the_best_scored_solution(score, best_of_n):
+    metrics = report_with_a_wrong_solution_at(score)
+    assert (metrics["best_of_n"], metrics["pass_at_1"]) == (best_of_n, 0.5)
+
+
+@pytest.mark.parametrize(("score", "warns"), [(0.9, True), (0.1, False)])
+def test_a_model_no_better_than_the_majority_class_is_warned_of(caplog, score, warns):
+    report_with_a_wrong_solution_at(score)
+    assert ("has not beaten always giving the majority class" in caplog.text) == warns
