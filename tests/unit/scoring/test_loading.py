@@ -11,10 +11,11 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.gym import MathSteps, OrmReward, PrmReward
 from mshep_rl.lab import counting
 from mshep_rl.lab.problems import solve
-from mshep_rl.scoring.loading import load_scorer
+from mshep_rl.scoring.loading import load_scorer, score_kind
 from mshep_rl.scoring.server.local import served
 from tests import user_code
 from tests.helpers import mshep
+from tests.unit.scoring.server.fakes import LOW, serving
 
 NAME = "tests.user_code:minus_length"
 ITEMS = [("p", ["ab\n", "c"]), ("q", [])]
@@ -94,3 +95,13 @@ def test_a_recipe_takes_the_oracle_but_not_for_other_steps_than_lines(tmp_path):
     line = f"run lab given.prm=lab:oracle --until audit --dry-run --out {tmp_path}"
     assert mshep(line).exit_code == 0
     assert "step rule line" in mshep(f"{line} task.step_rule=paragraph").stderr
+
+
+def test_a_scorer_says_what_its_scores_are_from_a_folder_or_a_url(untrained_reward_models):
+    for source, kind in ((untrained_reward_models["prm"], "probabilities"), (LOW, None)):
+        with serving(source) as url:
+            assert [score_kind(source), score_kind(url), score_kind(load_scorer(url))] == [kind] * 3
+
+
+def test_the_oracles_scores_are_probabilities():
+    assert score_kind("lab:oracle") == score_kind(load_scorer("lab:oracle")) == "probabilities"

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from mshep_rl.errors import DataError, RewardError
-from mshep_rl.scoring.model import RewardModel
+from mshep_rl.scoring.model import RewardModel, is_out_of_memory
 from tests.unit.scoring.fakes import PROBLEM, STEPS
 
 
@@ -61,3 +61,8 @@ def test_out_of_memory_splits_the_batch(untrained_reward_models, room):
             model.score(items)
     else:
         assert model.score(items) == [pytest.approx(row, abs=1e-5) for row in expected]
+
+
+def test_each_way_of_saying_out_of_memory():
+    said = ["CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", "CUDA error: out of memory"]
+    assert [is_out_of_memory(RuntimeError(text)) for text in (*said, "device-side assert")] == [True, True, False]

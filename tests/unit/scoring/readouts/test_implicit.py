@@ -1,6 +1,7 @@
 """The implicit PRM."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -8,9 +9,12 @@ from pydantic import ValidationError
 
 import mshep_rl
 from mshep_rl.data import write_jsonl
+from mshep_rl.lab.model import new_model
+from mshep_rl.scoring.loading import load_scorer, score_kind
 from mshep_rl.scoring.readouts import implicit
 from mshep_rl.training import PrmTraining
 from tests.helpers import mshep
+from tests.unit.scoring.server.fakes import save_implicit_prm, serving
 
 
 @pytest.mark.parametrize(("right", "loss"), [(1, 0.3133), (0, 1.3133)])
@@ -44,3 +48,19 @@ def test_it_cannot_take_soft_labels():
 @pytest.mark.parametrize(("encoding", "counted"), [({}, None), ({"readout": "implicit"}, 0.05), ({"beta": 0.1}, 0.1)])
 def test_its_factor_counts_in_an_identity_only_if_it_is_used_or_changed(encoding, counted):
     assert PrmTraining(encoding=encoding).identity["encoding"].get("beta") == counted
+
+
+def test_its_digest_covers_both_of_its_models(lab_model, tmp_path):
+    original = save_implicit_prm(lab_model, tmp_path / "implicit")
+    copy = shutil.copytree(original, tmp_path / "copy")
+    contents = [load_scorer(original).content(), load_scorer(copy).content()]
+    for part in (copy / "reference", copy):
+        new_model(seed=1)[0].save_pretrained(part)
+        contents.append(load_scorer(copy).content())
+    assert contents[0] == contents[1] and len(set(contents)) == 3
+
+
+def test_its_scores_are_log_ratios_from_a_folder_or_a_url(lab_model, tmp_path):
+    folder = save_implicit_prm(lab_model, tmp_path / "implicit")
+    with serving(folder) as url:
+        assert [score_kind(folder), score_kind(url), score_kind(load_scorer(url))] == ["log_ratios"] * 3

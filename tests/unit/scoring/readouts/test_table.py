@@ -43,6 +43,7 @@ class ToyReadout(Readout):
 USE_THE_TOY = """
 import json
 import sys
+from pathlib import Path
 
 import mshep_rl
 from mshep_rl.training import PrmTraining
@@ -56,7 +57,7 @@ found = {
     "identity": PrmTraining().identity,
     "content": mshep_rl.load_scorer(other_prm).content(),
 }
-print(json.dumps(found))
+Path("found.json").write_text(json.dumps(found))
 """
 
 
@@ -105,7 +106,7 @@ def with_a_toy(lab_model, untrained_reward_models, tmp_path_factory):
         command, cwd=folder, env=os.environ | {"PYTHONPATH": str(folder)}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-6000:]
-    return json.loads(done.stdout)
+    return json.loads((folder / "found.json").read_text())
 
 
 def test_a_new_readout_trains_and_scores_with_its_own_setting(with_a_toy):

@@ -1,7 +1,9 @@
 """The released models' layouts, on tiny random models of their architectures, against the methods on their cards."""
 
 import pytest
+import sentencepiece
 import torch
+import transformers
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import (
@@ -14,13 +16,16 @@ from transformers import (
     set_seed,
 )
 
+from mshep_rl import config
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.errors import ConfigError
+from mshep_rl.models import load_tokenizer
 from mshep_rl.scoring.card import load_card
 from mshep_rl.scoring.model import RewardModel
-from mshep_rl.scoring.released.layout import LayoutEncoder
+from mshep_rl.scoring.released.layout import Layout, LayoutEncoder
 from tests.conftest import SMOLLM2
 from tests.helpers import mshep
+from tests.unit.models.fakes import save_sentencepiece_model
 
 SHEPHERD = "math-shepherd-mistral-7b-prm"
 QWEN = "qwen2.5-math-prm-7b"
@@ -173,3 +178,15 @@ def test_reasonflux_is_given_no_system_turn(smollm2_tokenizer):
     turns = [{"role": "user", "content": problem}, {"role": "assistant", "content": answer}]
     encoder = LayoutEncoder(load_card("Gen-Verse/ReasonFlux-PRM-7B").layout, smollm2_tokenizer)
     assert encoder.render(problem, steps) == smollm2_tokenizer.apply_chat_template(turns, tokenize=False)
+
+
+def test_a_tokenizer_that_gives_other_ids_than_the_cards_is_refused(tmp_path):
+    mistral_folder = save_sentencepiece_model(tmp_path)
+    reference = sentencepiece.SentencePieceProcessor(str(mistral_folder / "tokenizer.model"))
+    released = config.read_yaml(config.find("math-shepherd-mistral-7b-prm", "reward_models"))["layout"]
+    ids = {key: reference.piece_to_id(piece) for key, piece in (("good", "▁+"), ("bad", "▁-"), ("tag", "▁ки"))}
+    LayoutEncoder(Layout(**released | {"ids": ids}), load_tokenizer(mistral_folder))
+    with pytest.raises(ConfigError, match=f"good is {ids['good']}, not 648, bad is .*, not 387, tag is .*, not 12902"):
+        LayoutEncoder(Layout(**released), load_tokenizer(mistral_folder))
+    with pytest.raises(ConfigError, match="gives other token ids"):
+        LayoutEncoder(Layout(**released | {"ids": ids}), transformers.AutoTokenizer.from_pretrained(mistral_folder))
