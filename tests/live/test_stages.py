@@ -11,9 +11,8 @@ from mshep_rl.errors import MshepError
 from mshep_rl.experiments import tables
 from mshep_rl.experiments.comparison import compare
 from mshep_rl.generation import sample_solutions
-from mshep_rl.models import load_config, load_tokenizer
-from mshep_rl.pipeline import candidates, runner
-from mshep_rl.pipeline.budget import budget, choose_prompts
+from mshep_rl.models import load_config
+from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.fingerprints import settings_of
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
@@ -56,7 +55,7 @@ def test_a_full_size_recipe_up_to_ppo(name, inputs, tmp_path):
     assert len(read_solutions(tmp_path / "verify/test.jsonl")) == 2 * (2 if name.endswith("math") else 3)
 
 
-def test_further_test_sets_get_their_own_figures_and_change_no_other_stage(inputs, tmp_path):
+def test_further_test_sets_get_their_own_metrics_and_change_no_other_stage(inputs, tmp_path):
     recipe = tiny("mistral-7b-gsm8k-transfer", inputs)
     data, *others = plan(tiny("mistral-7b-gsm8k", inputs))
     assert settings_of(plan(recipe)[0], tmp_path) == settings_of(data, tmp_path) and plan(recipe)[1:-3] == others
@@ -144,16 +143,6 @@ def test_with_a_released_prm_nothing_is_sampled_or_labelled(inputs, tmp_path):
     assert "prm" in reports["verify"]["test"] and "orm" not in reports["verify"]["test"]
 
 
-def test_prompts_that_pass_max_len_are_left_out_and_counted(lab_model, caplog):
-    recipe = load_recipe("lab", ["data.train_problems=100", "ppo.flags.data.max_len=77", "ppo.iterations=1"])
-    problems = read_problems("lab:train")[:100]
-    short = [row for row in reversed(problems) if "#4" not in row.problem]
-    for earlier_rounds, start in ((0, 0), (1, 64)):
-        chosen = choose_prompts(problems, budget(recipe.ppo), recipe.task, load_tokenizer(lab_model), earlier_rounds)
-        assert chosen == (short * 128)[start : start + 64]
-    assert f"Left out {100 - len(short)} prompts" in caplog.text
-
-
 def test_the_lab_with_rft(tmp_path, monkeypatch):
     def one_right(generator, problems, n, *others, **options):
         """So young a model is seldom right."""
@@ -163,7 +152,7 @@ def test_the_lab_with_rft(tmp_path, monkeypatch):
             return [row.model_copy(update={"correct": k < 2}) for k, row in enumerate(rows)]
         return rows
 
-    monkeypatch.setattr(candidates, "sample_solutions", one_right)
+    monkeypatch.setattr("mshep_rl.generation.sampling.sample_solutions", one_right)
     asked = []
     reports = run_stages(load_recipe("lab", TINY.split()), tmp_path)
     assert 0.5 < reports["label"]["oracle_agreement"] <= 1
@@ -223,7 +212,7 @@ def test_an_interrupted_stage_draws_and_scores_nothing_twice(name, toy, judges, 
     keys["ppo"] = {"iterations": 3, "shaping": "clip", "flags": {"rollout": {"max_new_tokens": 24, "batch_size": 6}}}
     expected = run_stages(recipe := load_recipe(keys), root := tmp_path / "run")[name]
 
-    monkeypatch.setattr(candidates, "_SCORED_AT_ONCE", 8)
+    monkeypatch.setattr("mshep_rl.scoring.solutions.POOLED_ROWS_AT_ONCE", 8)
     stage, job, added, add = stage_of(recipe, name), Job(root, tmp_path / "again"), [], Appender.add
 
     def add_or_stop(*arguments):

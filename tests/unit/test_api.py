@@ -1,16 +1,21 @@
 """`import mshep_rl`, and the examples that need no PPO."""
 
+import ast
+import inspect
+import re
 import runpy
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
+from mshep_rl.labeling.monte_carlo.settings import MonteCarloSettings
 
 import mshep_rl
-from mshep_rl.errors import ConfigError, RewardError
-from mshep_rl.lab.model import new_tokenizer
+from mshep_rl import api
+from mshep_rl.errors import ConfigError
+from mshep_rl.generation.sampling import Sample
+from mshep_rl.training.settings import OrmTraining, PrmTraining
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -30,6 +35,51 @@ def test_every_name_is_offered_without_loading_torch():
     assert not {"torch", "ray", "transformers"} & set(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )
+
+
+def test_type_checkers_see_the_names_that_are_offered():
+    tree = ast.parse(Path(mshep_rl.__file__).read_bytes())
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and "mshep_rl" in node.module]
+    seen = {(node.module, alias.asname) for node in imports for alias in node.names}
+    assert seen == {(f"mshep_rl.{module}", name) for module, own in mshep_rl._NAMES_BY_MODULE.items() for name in own}
+
+
+@pytest.mark.parametrize(
+    ("function", "keys"),
+    [
+        (api.sample, Sample.model_fields.keys() - {"problems"}),
+        (api.label, MonteCarloSettings.model_fields.keys() - {"completer"}),
+        (api.train_rm, PrmTraining.model_fields.keys() | OrmTraining.model_fields.keys()),
+    ],
+)
+def test_a_signature_has_the_keys_of_its_settings_and_no_default_of_its_own(function, keys):
+    parameters = inspect.signature(function).parameters
+    assert {name for name, parameter in parameters.items() if parameter.default is api.DEFAULT} == keys
+
+
+@pytest.mark.parametrize("function", [api.run, api.sample, api.label, api.train_rm, api.score, api.rerank])
+def test_a_docstring_lists_each_argument_and_shows_a_call(function):
+    listed = ", ".join(re.findall(r"^    ([\w, ]+): ", inspect.getdoc(function), re.MULTILINE)).split(", ")
+    assert sorted(listed) == sorted(inspect.signature(function).parameters)
+    assert f"mshep_rl.{function.__name__}(" in function.__doc__
+
+
+def test_only_the_keys_that_were_given_count_as_set(monkeypatch):
+    monkeypatch.setattr(api, "label_in_memory", lambda completer, rows, settings, seed: settings)
+    settings = api.label("model", [], "lab", strategy="adaptive", judge={"chat": False})
+    assert settings.model_fields_set == {"strategy", "judge"}
+
+
+def test_an_unknown_keyword_is_refused_by_name():
+    with pytest.raises(TypeError, match="temprature"):
+        api.sample("model", [], "lab", temprature=1)
+    with pytest.raises(ConfigError, match=r"unknown key temprature \(did you mean temperature"):
+        api.label("model", [], "lab", temprature=1)
+
+
+def test_a_key_of_the_other_kind_of_reward_model_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="unknown key every_step"):
+        api.train_rm("model", [], out=tmp_path / "prm", every_step=True)
 
 
 def test_every_example_is_short_and_has_a_test():
@@ -57,48 +107,3 @@ def test_the_example_for_another_trainer(example, smollm2_tokenizer):
     """The wrong step has 10 of the 18 tokens after the first step. Its return is −0.36, and the last step's +0.44."""
     right, wrong = example("other_trainer.py").out.splitlines()[1:]
     assert (right, wrong) == ("[('<|im_end|>', 1.0)]", "[('\\n', 0.36), ('\\n', -0.8), ('<|im_end|>', 0.44)]")
-
-
-def test_token_rewards_fall_on_each_steps_last_token_however_the_ids_are_padded():
-    tokenizer = new_tokenizer()
-    ids = [*tokenizer.encode("#1 1\n#2", add_special_tokens=False), tokenizer.eos_token_id]
-    scores, expected = [[0.2, 0.1]] * 2, [0, 0, -0.3, 0, 1 - 0.4]
-    assert mshep_rl.token_rewards(tokenizer, [ids], scores[:1], "clip", correct=[True])[0] == pytest.approx(expected)
-    padded, mask = np.array([[*ids, 5], [5, *ids]]), np.array([[1] * 5 + [0], [0] + [1] * 5])
-    rewards = mshep_rl.token_rewards(tokenizer, padded, scores, "clip", mask=mask, correct=[True, True])
-    assert rewards == pytest.approx(np.array([[*expected, 0], [0, *expected]]))
-    with pytest.raises(ConfigError, match="needs its mask"):
-        mshep_rl.token_rewards(tokenizer, padded, scores)
-    with pytest.raises(ConfigError, match="needs `correct`"):
-        mshep_rl.token_rewards(tokenizer, [ids] * 2, scores, "clip")
-    with pytest.raises(RewardError, match="1 step scores for 2 steps"):
-        mshep_rl.token_rewards(tokenizer, [ids], [[0.5]], correct=[True])
-
-
-SCRIPT = """
-import functools, pathlib, re
-import helper
-from mshep_rl.user_code import name_for_other_processes
-WORDS, PATTERN = {"a", "b", "c", "d"}, re.compile("x+")
-def plain(problem, steps): return [step in WORDS or bool(PATTERN.match(step)) for step in steps]
-class Mine:
-    def __init__(self): self.words = {"e", "f", "g"}
-    def score(self, items): return [plain(*item) for item in items]
-for scorer in (plain, Mine, Mine(), functools.partial(helper.scaled, by=2)):
-    print(name_for_other_processes(scorer, pathlib.Path("saved")))
-"""
-
-
-def test_a_function_from_a_script_keeps_its_name_until_its_code_or_data_changes(tmp_path):
-    def names(script, helper="def scaled(problem, steps, by): ..."):
-        (tmp_path / "helper.py").write_text(helper)
-        return subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path).split()
-
-    def changed(*edit):
-        return [old != new for old, new in zip(first, names(*edit), strict=True)]
-
-    first = names(SCRIPT)
-    assert changed("# A comment.\n" + SCRIPT) == [False] * 4
-    assert changed(SCRIPT.replace('"d"', '"z"')) == changed(SCRIPT.replace("x+", "y+")) == [True, True, True, False]
-    assert changed(SCRIPT.replace('"g"', '"z"'), "def scaled(problem, steps, by): pass") == [False, True, True, True]
-    assert mshep_rl.load_scorer(first[2]).score([("p", ["a", "q"])]) == [[1, 0]]

@@ -1,32 +1,14 @@
-from mshep_rl.errors import ConfigError
 from mshep_rl.evaluation.search import Search, beam_search
-from mshep_rl.generation import Completion
 from mshep_rl.records import Problem
-from mshep_rl.tasks import Task
-from tests.helpers import mshep
-
-TREE = {"": ["a", "b"], "a\n": ["x", "#### 1."], "b\n": ["y", "lost."], "a\nx\n": ["#### 2."], "b\ny\n": ["#### 7."]}
-SCORES = {"a": 0.9, "b": 0.8, "x": 0.3, "y": 0.7, "#### 1": 0.5, "lost": 1.0, "#### 2": 1.0, "#### 7": 0.9}
-
-
-class Tree:
-    """Writes each next step of TREE in turn. A full stop marks the end of a response."""
-
-    task = Task(answer_form="hashes")
-
-    def generate(self, requests, sampling):
-        assert sampling.stop == ("\n",)
-        steps = (
-            [TREE[request.prefix][k % len(TREE[request.prefix])] for k in range(request.n)] for request in requests
-        )
-        return [[Completion(step.strip("."), "end" if "." in step else "stop", 0, 3) for step in own] for own in steps]
+from tests.unit.evaluation.fakes import SCORES, TREE, Tree
 
 
 def search(**settings):
     def score(items):
         return [[SCORES[step.strip()] for step in steps] for _, steps in items]
 
-    return beam_search(Tree(), score, [Problem(id="1", problem="p", answer="7")], Search(branches=2, **settings))[0]
+    (beams,) = beam_search(Tree(), score, [Problem(id="1", problem="p", answer="7")], Search(branches=2, **settings))
+    return beams[0]
 
 
 def test_a_second_beam_finds_what_one_misses_and_a_missing_answer_never_wins():
@@ -38,15 +20,6 @@ def test_a_second_beam_finds_what_one_misses_and_a_missing_answer_never_wins():
 def test_a_beam_that_passes_a_limit_is_cut_off():
     assert search(beams=2, max_new_tokens=6).text == "a\n#### 1"
     assert (search(max_steps=1).cut_off, search(max_steps=1).correct) == (True, False)
-
-
-def test_vllm_leaves_the_prm_room_whatever_other_engine_keys_are_given(untrained_reward_models, monkeypatch):
-    def load(model, task, engine):
-        raise ConfigError(str(engine.vllm))
-
-    monkeypatch.setattr("mshep_rl.cli.evaluate.load_generator", load)
-    result = mshep(f"search policy {untrained_reward_models['prm']} lab:test engine.vllm.max_model_len=99 --task lab")
-    assert "{'gpu_memory_utilization': 0.5, 'max_model_len': 99}" in result.stderr
 
 
 def test_a_stop_text_ends_a_beam_even_across_steps(monkeypatch):

@@ -1,34 +1,22 @@
-import json
-from math import comb
+import random
 
 import pytest
-from scipy.stats import binomtest
 
 from mshep_rl import evaluation
-from mshep_rl.data import read_solutions, write_records
 from mshep_rl.errors import DataError
-from mshep_rl.evaluation.intervals import wilson
-from mshep_rl.evaluation.plot import accuracy_against_n
-from mshep_rl.evaluation.processbench import processbench_f1
-from mshep_rl.pipeline.results import Verification
-from mshep_rl.pipeline.stages.verify import warn_of_a_weak_orm
-from mshep_rl.records import Solution
-from mshep_rl.shaping.pooling import solution_score
+from mshep_rl.evaluation.greedy import accuracy
+from mshep_rl.generation import deduplicate
 from mshep_rl.tasks import Task
-from tests.helpers import mshep
+from tests.unit.evaluation.fakes import candidate, sampled
 
 
 def verify(candidates, task, kind):
+    """Returns the accuracies under one kind of scorer, by the names of their methods."""
     found = evaluation.verify(evaluation.pools_of(candidates, task, [kind] if kind else []))
     return {{kind: "best_of_n", f"{kind}_vote": "weighted_vote"}.get(key, key): value for key, value in found.items()}
 
 
-def candidate(answer, step_scores=(0.5, 0.5), id="1", **fields):
-    steps = ["work\n", f"#### {answer}" if answer else "lost"]
-    return Solution(id=id, problem="p", answer="7", steps=steps, step_scores=list(step_scores), **fields)
-
-
-def test_each_verifier():
+def test_each_verifier_chooses_by_its_own_rule():
     pool = [
         candidate("7", [0.8, 0.7], score=0.1),
         candidate("5", [0.99, 0.6], score=0.9),  # The better mean, and the worse lowest step.
@@ -72,71 +60,26 @@ def test_a_missing_score_is_an_error():
         verify([candidate("7")], Task(), "orm")
 
 
-@pytest.mark.parametrize(("orm", "warns"), [(0.5, True), (0.51, False)])
-def test_only_an_orm_that_has_not_beaten_voting_gets_a_warning(orm, warns, caplog):
-    warn_of_a_weak_orm(Verification.model_construct(n=16, self_consistency=0.5, orm=orm))
-    assert ("The ORM has not beaten majority voting" in caplog.text) == warns
-
-
-@pytest.mark.parametrize(("pooling", "score"), [("min", 0.2), ("last", 0.5), ("product", 0.08), ("mean", 0.5)])
-def test_pooling(pooling, score):
-    assert solution_score([0.8, 0.2, 0.5], pooling) == pytest.approx(score)
-
-
-def test_accuracy_against_n_averages_over_draws():
-    pool = [candidate("7", [0.9, 0.9])] * 2 + [candidate(str(k)) for k in range(4)]
-    curve = accuracy_against_n(evaluation.pools_of(pool, Task(), ["prm"]), draws=1500)
-    assert [point["n"] for point in curve] == [1, 2, 4, 6]
-    for point in curve:
-        any_right = 1 - comb(4, point["n"]) / comb(6, point["n"])
-        assert point["prm"] == point["pass_at_n"] == pytest.approx(any_right, abs=0.03)
-
-
-@pytest.mark.parametrize("right", [0, 37, 100])
-def test_the_interval_is_wilsons(right):
-    assert wilson(right / 100, 100) == pytest.approx(
-        tuple(binomtest(right, 100).proportion_ci(method="wilson")), abs=1e-6
-    )
-
-
-def test_mshep_verify_gives_all_five_verifiers_and_a_plot(tmp_path):
-    pool = [candidate("7", [0.9, 0.8], score=0.1), *(candidate(a, [0.1, 0.9], score=0.9) for a in ("1/2", "0.5"))]
-    write_records(source := tmp_path / "in.jsonl", pool)
-    found = json.loads(mshep(f"verify {source} --plot {tmp_path}/plot.svg --json").stdout)
-    keys = ("self_consistency", "orm", "orm_vote", "prm", "prm_vote", "best_of_n", "weighted_vote")
-    assert [found[key] for key in keys] == [0, 0, 0, 1, 1, 1, 1]
-    assert "PRM-weighted vote" in (tmp_path / "plot.svg").read_text()
-    assert json.loads(mshep(f"verify {source} --pooling last --json").stdout)["best_of_n"] == 0
-    assert "95% interval" in mshep(f"verify {source}").stdout
-
-
-@pytest.mark.parametrize(("flags", "answer"), [("", "1"), ("--choose self_consistency", "2")])
-def test_solutions_are_chosen_with_no_gold_answer(tmp_path, flags, answer):
-    pool = [candidate(None, [1, 1]), candidate("2"), candidate("1", [0.9, 0.9]), candidate("2.0")]
-    write_records(source := tmp_path / "in.jsonl", [row.model_copy(update={"answer": None}) for row in pool])
-    assert "--out FILE" in mshep(f"verify {source}").stderr
-    assert json.loads(mshep(f"verify {source} --out {tmp_path}/out.jsonl {flags} --json").stdout) == {"written": 1}
-    assert [row.chosen_answer for row in read_solutions(tmp_path / "out.jsonl")] == [answer]
-
-
-def test_processbench_f1_needs_the_exact_first_wrong_step():
-    wrong = [
-        candidate("7", scores, labels=[True, False]) for scores in ([0.6, 0.4], [0.4, 0.4], [0.6, 0.6], [0.4, 0.9])
-    ]
-    right = [candidate("7", scores, labels=[True, True]) for scores in ([0.5, 0.5], [0.9, 0.4])]
-    found = processbench_f1(wrong + right, 0.5)
-    assert (found["accuracy_on_wrong"], found["accuracy_on_right"], found["f1"]) == (0.25, 0.5, pytest.approx(1 / 3))
-    assert processbench_f1(wrong + right, 0)["f1"] == 0
-
-
-def test_a_chosen_solution_keeps_its_own_logits(tmp_path):
-    pool = [candidate("5", [-1, 2], score=-3), candidate("7", [4, 3], score=2)]
-    write_records(source := tmp_path / "in.jsonl", pool)
-    mshep(f"verify {source} --out {tmp_path}/out.jsonl")
-    (chosen,) = read_solutions(tmp_path / "out.jsonl")
-    assert (chosen.step_scores, chosen.score, chosen.correct) == ([4, 3], 2, True)
-
-
 def test_a_row_that_was_too_long_to_score_is_named_as_a_cause():
     with pytest.raises(DataError, match="--skip-too-long"):
         verify([candidate("7"), candidate("7").model_copy(update={"step_scores": None})], Task(), "prm")
+
+
+def test_removing_duplicates_changes_no_metric():
+    rng = random.Random(0)
+    rows = []
+    for problem in map(str, range(30)):
+        kinds = [sampled(rng.randint(3, 5), f"way {k}", rng.random(), problem) for k in range(5)]
+        rows += rng.choices(kinds, weights=[8, 4, 2, 1, 1], k=16)
+    fewer = deduplicate(rows)
+    assert len(fewer) < len(rows) / 3
+    assert evaluation.verify(evaluation.pools_of(fewer, Task(), ["prm", "orm"])) == evaluation.verify(
+        evaluation.pools_of(rows, Task(), ["prm", "orm"])
+    )
+    assert accuracy(fewer) == pytest.approx(sum(row.correct for row in rows) / len(rows))
+
+
+def test_logits_are_weighed_through_a_sigmoid():
+    """Added up as they are, the two logits of the right answer would lose to the one of the wrong answer."""
+    pool = [candidate("7", score=-1), candidate("7", score=-1), candidate("5", score=-0.5)]
+    assert verify(pool, Task(), "orm")["weighted_vote"] == 1

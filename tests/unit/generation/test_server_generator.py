@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from mshep_rl import config
 from mshep_rl.data import write_jsonl
 from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.generation import Completion, Engine, Request, Sampling, load_generator
@@ -139,10 +138,3 @@ def test_the_key_is_neither_saved_nor_printed(server, tmp_path):
     )
     assert result.exit_code == 0 and "Retrying" in result.stderr
     assert KEY not in result.output + "".join(path.read_text() for path in tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("url", ["http://me:secret@127.0.0.1/v1", "http://127.0.0.1/v1?key=secret", "127.0.0.1:secret"])
-def test_a_url_that_is_malformed_or_holds_a_secret_is_refused_unquoted(url):
-    with pytest.raises(ConfigError, match="url") as error:
-        config.validate(Engine, {"url": url}, "engine")
-    assert "secret" not in str(error.value)

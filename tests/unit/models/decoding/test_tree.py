@@ -1,4 +1,4 @@
-"""The tree decoder draws what the plain one draws, whatever it remembers."""
+"""The tree decoder draws what the plain one draws, whatever its cache holds."""
 
 import random
 
@@ -26,7 +26,7 @@ def assert_same(found, expected):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_each_architecture(architecture):
+def test_it_draws_as_the_plain_decoder_does_for_each_architecture(architecture):
     sampling, seeds = Sampling(max_new_tokens=10, batch_size=5), range(len(PROMPTS))
     expected = decode_all(wide_model(architecture), PROMPTS, seeds, sampling, STOPS)
     assert len({len(row.ids) for row in expected}) > 2

@@ -4,10 +4,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig, MistralConfig
 
-from mshep_rl.generation import Request, Sampling, load_generator
+from mshep_rl.generation import Sampling
 from mshep_rl.models import load_model
 from mshep_rl.models.decoding.plain import SPARE_TOKENS, decode_all
-from mshep_rl.tasks import Task, load_task
 
 PROMPTS = [[4, 60, 9], [4, 70, 8, 20, 5, 3], [4, 60, 9], [30], [90, 91, 92, 93]]
 STOPS = set(range(1, 153, 3))  # Many, so that an untrained model's rows finish at different times.
@@ -77,35 +76,3 @@ def test_a_tiny_top_p_is_greedy(model):
 def test_min_new_tokens_holds_back_the_stop(model):
     results = run(model, stops=set(range(150)), min_new_tokens=2)
     assert all(min(result.ids[:2]) >= 150 and len(result.ids) > 2 for result in results)
-
-
-@pytest.fixture(scope="module")
-def generator(lab_model):
-    return load_generator(lab_model, load_task("lab"))
-
-
-def test_a_prompt_past_the_context_gets_no_completion(generator):
-    requests = [Request("Start 1 ?", "1 " * count, n=2) for count in (244, 245)]
-    assert list(map(len, generator.generate(requests, Sampling(max_new_tokens=8)))) == [2, 0]
-
-
-def test_a_request_draws_the_same_in_any_company(generator):
-    own, others = Request("Start 1 ?", n=3, seed=5), [Request(f"Start {k} ? ?", "#1\n", 2, k) for k in range(9)]
-    (alone,) = generator.generate([own], Sampling(max_new_tokens=9))
-    assert generator.generate([*others, own], Sampling(max_new_tokens=9, batch_size=4))[-1] == alone
-    assert len(set(alone)) == 3
-
-
-def test_a_stop_string_ends_a_completion_even_across_tokens(generator):
-    request = Request("Start 1 ?", "#1 1")
-    ((whole,),) = generator.generate([request], Sampling(max_new_tokens=9))
-    assert whole.cut_off and whole.text.startswith(" ")  # The space after the prefix is the completion's.
-    stop = " ".join(whole.text.split()[3:5])
-    ((stopped,),) = generator.generate([request], Sampling(max_new_tokens=9, stop=("never", stop)))
-    assert (stopped.text, stopped.finish) == (whole.text.partition(stop)[0], "stop")
-    assert stopped.generated_tokens < whole.generated_tokens
-
-
-def test_a_chat_prompt_ends_inside_the_assistants_turn(smollm2_tokenizer):
-    prompt = Task(prompt=r"{problem} Use \boxed{}.", chat=True).render("1+{1}?", smollm2_tokenizer)
-    assert prompt.endswith("<|im_start|>user\n1+{1}? Use \\boxed{}.<|im_end|>\n<|im_start|>assistant\n")

@@ -1,11 +1,11 @@
-"""How a vote groups answers."""
+"""How a vote groups answers: by the grader for maths, and under a checker that says only True or False."""
 
 import random
 from itertools import combinations
 
 import pytest
 
-from mshep_rl.evaluation import grouping, pools_of
+from mshep_rl.evaluation import pools_of, verify, voting
 from mshep_rl.grading import grade_answer
 from mshep_rl.records import Solution
 from mshep_rl.tasks import Task
@@ -35,7 +35,7 @@ GROUPS = [
 
 
 def votes(answers):
-    return grouping.MathsVotes().cast(answers)
+    return voting.MathsVotes().cast(answers)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -57,7 +57,7 @@ def test_a_percentage_does_not_join_its_two_readings():
 
 def test_answers_that_differ_are_not_compared(monkeypatch):
     compared = []
-    monkeypatch.setattr(grouping, "judge", lambda *pair: compared.append(pair) or grade_answer(*pair))
+    monkeypatch.setattr(voting, "grade_answer", lambda *pair: compared.append(pair) or grade_answer(*pair))
     answers = [f"({a}, \\frac{{\\pi}}{{{b}}})" for a, b in combinations(range(11, 40), 2)]
     assert len(set(votes(answers))) == len(answers) and len(compared) < len(answers) / 10
 
@@ -66,3 +66,46 @@ def test_a_time_out_is_counted(caplog):
     rows = [Solution(id="1", problem="?", answer="1", correct=False, steps=[f"\\boxed{{{a}}}"]) for a in ("9^{9^9}", 2)]
     assert pools_of(rows * 2, Task(), [])[0].votes == [0, 1, 0, 1]
     assert "timed out 1 times in grouping" in caplog.text
+
+
+CALLS = []
+
+
+def same_first_word(problem, response):
+    CALLS.append(response)
+    return response.split()[1].lower() == problem.answer.split()[0].lower()
+
+
+def same_amount(problem, response):
+    """An answer with no unit fits any."""
+    ours, gold = response.split()[1:], problem.answer.split()
+    return all(one == other for one, other in zip(ours, gold, strict=False))
+
+
+def checked_pools(answers, checker=same_first_word, gold="w1"):
+    rows = [Solution(id="1", problem="q", answer=gold, steps=[f"Answer: {answer}"]) for answer in answers]
+    return pools_of(rows, Task(checker=f"{__name__}:{checker.__name__}"), [])
+
+
+@pytest.mark.parametrize("count", [256, 1000])
+def test_the_calls_grow_in_step_with_the_answers(count):
+    CALLS.clear()
+    (pool,) = checked_pools([f"w{k}" for k in range(count)])
+    assert len(set(pool.votes)) == count and len(CALLS) < 30 * count
+
+
+@pytest.mark.parametrize("word", ["a", "w1", "z"])
+def test_a_majority_is_found_though_no_two_word_it_alike(word):
+    """A wrong answer has 15 votes in one wording. The right one has 16, among 256."""
+    answers = [f"{word} ({k})" for k in range(16)] + ["w0"] * 15 + [f"w{k}" for k in range(2, 227)]
+    random.Random(0).shuffle(answers)
+    assert verify(checked_pools(answers, gold=word))["self_consistency"] == 1
+
+
+def test_rare_answers_that_differ_only_in_case_vote_together():
+    (pool,) = checked_pools([f"{letter}{k}" for k in range(100) for letter in "wW"])
+    assert pool.votes == [k // 2 for k in range(200)]
+
+
+def test_an_answer_that_fits_two_others_does_not_unite_them():
+    assert checked_pools(["5", "5 cm", "5 m", "6", "6 cm"], same_amount)[0].votes == [0, 1, 2, 3, 3]
