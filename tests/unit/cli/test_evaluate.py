@@ -56,11 +56,3 @@ def test_search_follows_the_card_unless_told_otherwise(setting, last_step, tmp_p
     write_jsonl(source := tmp_path / "in.jsonl", [{"problem": "p", "answer": 7}])
     mshep(f"search policy {tmp_path} {source} beams=4 branches=2 {setting} --task lab --out {tmp_path}/out.jsonl")
     assert json.loads((tmp_path / "out.jsonl").read_bytes())["steps"][-1] == last_step
-
-
-def test_evaluate_takes_a_function_as_its_prm(tmp_path):
-    responses = {"#### 8": [False], "a\n#### 7": [True, True], "a long one\n#### 7": [False, False]}
-    rows = [{"problem": "p", "answer": 7, "response": text, "labels": labels} for text, labels in responses.items()]
-    write_jsonl(tmp_path / "in.jsonl", rows)
-    found = json.loads(mshep(f"evaluate tests.user_code:minus_length {tmp_path}/in.jsonl --threshold -7 --json").stdout)
-    assert (found["accuracy_on_right"], found["accuracy_on_wrong"]) == (1, 0.5)

@@ -26,9 +26,8 @@ def test_the_curve_draws_samples_and_not_rows():
     for point in curve:
         n = point.n
         assert point.accuracies["pass_at_n"] == pytest.approx(1 - comb(2, n) / comb(8, n), abs=0.03)
-        assert point.accuracies["prm"] == pytest.approx(
-            comb(6, n) / comb(8, n), abs=0.03
-        )  # Either wrong one outscores it.
+        # Either wrong candidate outscores the right one.
+        assert point.accuracies["prm"] == pytest.approx(comb(6, n) / comb(8, n), abs=0.03)
 
 
 def test_more_copies_than_could_be_drawn_are_refused():
