@@ -47,7 +47,7 @@ def _rows(source: str, count: int) -> Iterator[dict[str, Any]]:
         *steps, answer = renumbered(solution).splitlines()
         steps[-1] += f" The answer is: {answer.removeprefix('#### ')}"
         steps = [f"Step {k}: {step}" for k, step in enumerate(steps, 1)]
-        yield math_shepherd.write(problem, steps, [rng.random() < 0.5 for _ in steps])
+        yield math_shepherd.to_row(problem, steps, [rng.random() < 0.5 for _ in steps])
 
 
 def _plain(file: Path, encode: Encoder) -> str:

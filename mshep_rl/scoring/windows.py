@@ -97,7 +97,3 @@ class WindowedScorer(LoadedScorer):
                     steps = [text[-int(len(text) * _SHRINK) :]]
                 else:  # The problem alone is too long.
                     raise
-
-
-# FORWARDS
-InWindows = WindowedScorer

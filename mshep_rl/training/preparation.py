@@ -11,10 +11,10 @@ from statistics import fmean
 from typing import NamedTuple, TypeVar
 
 from mshep_rl.data.formats.math_shepherd import NUMBERING
-from mshep_rl.labeling import warn_if_lopsided
+from mshep_rl.labeling.warnings import warn_if_lopsided
 from mshep_rl.records import Solution, wording
 from mshep_rl.scoring.encoding import Encoded, Encoder
-from mshep_rl.scoring.readouts.interface import Target, unusable
+from mshep_rl.scoring.readouts.interface import Target, target_error
 from mshep_rl.steps import split_steps
 from mshep_rl.tasks import Task
 from mshep_rl.training.examples import in_chunks, one_ahead, read_all
@@ -108,7 +108,7 @@ def _only_steps(whole: Encoded, steps: list[int]) -> Encoded:
 def step_targets(solution: Solution, settings: PrmTraining) -> dict[int, Target]:
     """Returns a PRM's targets by the index of their step. A step that is missing has no loss."""
     if solution.labels is None:
-        raise unusable(solution, "has no `labels`: run `mshep label` first")
+        raise target_error(solution, "has no `labels`: run `mshep label` first")
     targets = settings.label_kind.targets(solution)
     if settings.until_first_bad and False in solution.labels:
         targets = targets[: solution.labels.index(False) + 1]
@@ -133,7 +133,7 @@ def outcome(solution: Solution, task: Task) -> bool:
     if task.can_check(solution):
         return task.check(solution, solution.text, solution.cut_off).correct
     if not solution.labels:
-        raise unusable(solution, "has no `correct`, no gold answer and no `labels`")
+        raise target_error(solution, "has no `correct`, no gold answer and no `labels`")
     return solution.labels[-1]
 
 

@@ -7,7 +7,8 @@ from safetensors.torch import load_file
 from mshep_rl.data import read_solutions, write_records
 from mshep_rl.generation import Engine, Sampling, load_generator, sample_solutions
 from mshep_rl.lab.model import new_tokenizer
-from mshep_rl.labeling import Labeling, label_solutions
+from mshep_rl.labeling import label_solutions
+from mshep_rl.labeling.settings import Label
 from mshep_rl.models import packing
 from mshep_rl.records import Problem, Solution
 from mshep_rl.scoring.encoding import Encoding
@@ -82,7 +83,7 @@ def test_lora_trains_a_packed_model_as_it_does_a_padded_one(tmp_path, monkeypatc
 def test_labels_are_the_same_with_any_prefix_cache(policy, strategy):
     generators = [load_generator(policy, TASK, Engine(prefix_cache_gib=gib)) for gib in (0, 5e-5, 1)]
     solutions = sample_solutions(generators[0], PROBLEMS, 4, Sampling(max_new_tokens=12))
-    settings = Labeling(n=3, strategy=strategy, max_new_tokens=12, batch_size=8)
+    settings = Label(n=3, strategy=strategy, max_new_tokens=12, batch_size=8)
     plain, bounded, cached = (label_solutions(generator, solutions, settings)[0] for generator in generators)
     assert plain == bounded == cached
     assert len({tuple(row.labels) for row in plain}) > 2

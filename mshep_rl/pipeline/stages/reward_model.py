@@ -1,4 +1,3 @@
 # FORWARDS
-from mshep_rl.pipeline.stages.training import RewardModelStage as RewardModelStage  # noqa
 from mshep_rl.pipeline.stages.training import PrmStage as PrmStage  # noqa
 from mshep_rl.pipeline.stages.training import OrmStage as OrmStage  # noqa

@@ -10,7 +10,7 @@ import json
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from pydantic import NonNegativeFloat
 
@@ -19,7 +19,7 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.models import Model, saved_file
 from mshep_rl.records import Solution
 from mshep_rl.scoring.forward import Batch, label_logits
-from mshep_rl.scoring.readouts.interface import LabelKind, Readout, Target, unusable
+from mshep_rl.scoring.readouts.interface import LabelKind, Readout, Target, target_error
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -47,11 +47,13 @@ def _count_targets(solution: Solution) -> list[Target]:
     A label with no rollouts of its own counts as one. So does the right solution behind a good label with no hit.
     """
     if solution.hits is None or solution.rollouts is None:
-        raise unusable(solution, "has no `hits` and `rollouts`, which labels=beta needs and Monte-Carlo labels have")
+        raise target_error(
+            solution, "has no `hits` and `rollouts`, which labels=beta needs and Monte-Carlo labels have"
+        )
     targets: list[Target] = []
     for hits, rollouts, good in zip(solution.hits, solution.rollouts, solution.labels or [], strict=True):
         if not 0 <= hits <= rollouts:
-            raise unusable(solution, "has `hits` outside 0 to its `rollouts`")
+            raise target_error(solution, "has `hits` outside 0 to its `rollouts`")
         misses = rollouts - hits
         if good:
             hits = max(hits, 1)
@@ -105,7 +107,7 @@ class BetaReadout(Readout):
         """Maps hidden states (S, size) to κ (S, 1)."""
         from torch.nn.functional import layer_norm, softplus
 
-        unit: Model = self._head["unit"]
+        unit = cast("nn.Linear", self._head["unit"])
         normed = layer_norm(hidden.float(), hidden.shape[-1:])
         start = math.log(math.expm1(_FIRST_CONCENTRATION - _LEAST_CONCENTRATION))
         change = _LEARNING_RATE_FACTOR * unit(normed.to(unit.weight.dtype)).float()

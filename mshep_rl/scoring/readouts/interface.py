@@ -42,7 +42,7 @@ class LabelKind:
     """Whether it reads the hits and rollouts that only Monte-Carlo labelling records."""
 
 
-def unusable(solution: Solution, reason: str) -> DataError:
+def target_error(solution: Solution, reason: str) -> DataError:
     """Returns the error for a solution that gives no targets."""
     return DataError(f"a solution to problem {solution.id} {reason}")
 
@@ -53,13 +53,13 @@ def _hard_targets(solution: Solution) -> list[Target]:
 
 def _soft_targets(solution: Solution) -> list[Target]:
     if solution.soft_labels is None or {"early", "inferred"} & set(solution.sources or []):
-        raise unusable(
+        raise target_error(
             solution,
             "has no `soft_labels` from all N completions: only strategy=paper gives them, "
             "since a count that stopped at its first hit is not a soft label",
         )
     if not all(0 <= share <= 1 for share in solution.soft_labels):
-        raise unusable(solution, "has `soft_labels` outside 0 to 1")
+        raise target_error(solution, "has `soft_labels` outside 0 to 1")
     return [(share, 1 - share) for share in solution.soft_labels]
 
 

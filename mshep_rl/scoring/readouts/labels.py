@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from mshep_rl.models import Model
 from mshep_rl.records import Solution
 from mshep_rl.scoring.forward import Batch, class_probabilities, cross_entropy, label_logits
-from mshep_rl.scoring.readouts.interface import HARD_LABELS, SOFT_LABELS, LabelKind, Readout, Target, unusable
+from mshep_rl.scoring.readouts.interface import HARD_LABELS, SOFT_LABELS, LabelKind, Readout, Target, target_error
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,7 +20,7 @@ _TARGETS_BY_RATING: dict[int, Target] = {1: (1.0, 0.0, 0.0), -1: (0.0, 1.0, 0.0)
 
 def _rating_targets(solution: Solution) -> list[Target]:
     if solution.ratings is None:
-        raise unusable(solution, "has no `ratings` of -1, 0 or 1, which labels=three needs and PRM800K has")
+        raise target_error(solution, "has no `ratings` of -1, 0 or 1, which labels=three needs and PRM800K has")
     return [_TARGETS_BY_RATING[rating] for rating in solution.ratings]
 
 

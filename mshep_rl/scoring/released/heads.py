@@ -64,6 +64,11 @@ def _hidden_states_at_steps(model: Model, batch: Batch) -> torch.Tensor:
     return hidden[rows, positions]
 
 
+def _own_logits(model: TwoWayQwen | ValueQwen, batch: Batch) -> torch.Tensor:
+    logits: torch.Tensor = model(batch)
+    return logits
+
+
 def _classifier_logits(model: Model, batch: Batch) -> torch.Tensor:
     if model.config.num_labels != 2:
         raise ConfigError(f"{model.name_or_path} has {model.config.num_labels} classes, and a PRM from TRL has 2")
@@ -78,8 +83,8 @@ def _classifier_logits(model: Model, batch: Batch) -> torch.Tensor:
 
 HEADS = {
     "tokens": Head(None, label_logits),
-    "two_way": Head(TwoWayQwen, TwoWayQwen.__call__),
-    "value": Head(ValueQwen, ValueQwen.__call__),
+    "two_way": Head(TwoWayQwen, _own_logits),
+    "value": Head(ValueQwen, _own_logits),
     "classifier": Head(AutoModelForTokenClassification, _classifier_logits),
 }
 """The heads, by a layout's `head`."""

@@ -2,7 +2,10 @@
 
 import json
 
-from mshep_rl.scoring.card import CARD_FILE, Card, load_card
+import pytest
+
+from mshep_rl.errors import ConfigError
+from mshep_rl.scoring.card import CARD_FILE, Card, Description, load_card
 from mshep_rl.scoring.encoding import Encoder, Encoding
 
 
@@ -23,3 +26,14 @@ def test_the_papers_readout_is_saved_with_no_key_of_another(tmp_path):
     Card(kind="prm", step_rule="line", encoding=Encoding()).save(tmp_path)
     saved = json.loads((tmp_path / CARD_FILE).read_bytes())["encoding"]
     assert set(saved) == {"after_problem", "tag", "separator", "good", "bad", "neutral_is_good", "reserved_tokens"}
+
+
+def test_no_function_that_a_models_card_names_is_run():
+    with pytest.raises(ConfigError, match="give its --task"):
+        Description(kind="prm", step_rule="tests.user_code:crash").split("text")
+
+
+def test_a_released_prm_takes_limits_and_one_of_ours_only_its_own_rule():
+    load_card("qwen2.5-math-prm-7b").check("it", "prm", "reasoning min_length=9")
+    with pytest.raises(ConfigError, match="was trained on the step rule line"):
+        Description(kind="prm", step_rule="line").check("it", "prm", "line max_steps=9")

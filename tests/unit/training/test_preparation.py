@@ -6,12 +6,14 @@ import pytest
 
 from mshep_rl.errors import DataError
 from mshep_rl.lab.model import new_tokenizer
+from mshep_rl.records import Solution
 from mshep_rl.scoring.encoding import Encoder
 from mshep_rl.tasks import Task
 from mshep_rl.training import OrmTraining, PrmTraining
 from mshep_rl.training.preparation import (
     Preparation,
     curriculum,
+    guess_task,
     outcome,
     outcome_targets,
     split_by_problem,
@@ -115,3 +117,17 @@ def test_a_problems_solutions_stay_together():
 def test_the_order_follows_the_seed_and_changes_with_the_epoch():
     assert ordered() == ordered() != ordered(seed=1)
     assert ordered()[12:32] != ordered()[32:]
+
+
+@pytest.mark.parametrize(
+    ("steps", "rule"),
+    [
+        (["We get:\nx = 2\n", "So 2.\n", "#### 2"], "line"),
+        (["a\n\n", "b\n\n", "c"], "line"),
+        (["a\nb\n\n", "c"], "paragraph"),
+        (["a\nb", "c"], "paragraph"),
+        (["Step 1: a", "Step 2: b"], "marker"),
+    ],
+)
+def test_with_no_task_a_reward_model_records_the_rule_that_gives_its_steps(steps, rule):
+    assert guess_task([Solution(id="1", problem="p", answer="2", steps=steps)]).step_rule == rule

@@ -1,3 +1,5 @@
+"""Solutions that pass a reward model's context."""
+
 import pytest
 from fastapi.testclient import TestClient
 
@@ -25,30 +27,48 @@ class Short(LoadedScorer):
         return rows if self.card.kind == "prm" else [row[-1:] for row in rows]
 
 
-def test_windows_overlap_and_leave_what_fits_alone(caplog):
-    scorer = WindowedScorer(Short("prm"))
-    rows = scorer.score([("pp", ["aa"] * 4), ("pp", ["aa"] * 7), ("pp", ["a", "b" * 30, "c"])])
+ITEMS = [("pp", ["aa"] * 4), ("pp", ["aa"] * 7), ("pp", ["a", "b" * 30, "c"])]
+LONG_PROBLEM, LONG_STEPS = "Start 1", [f"#{k % 9} 7 +2 = 9\n" for k in range(90)]
+
+
+def test_windows_overlap_and_leave_what_fits_alone():
+    rows = WindowedScorer(Short("prm")).score(ITEMS)
     assert rows == [[2, 4, 6, 8], [2, 4, 6, 8, 6, 8, 6], [1, 7, 1]]
     assert [isinstance(row, WindowScores) for row in rows] == [False, True, True]
+
+
+def test_closing_says_how_many_solutions_were_scored_in_windows(caplog):
+    scorer = WindowedScorer(Short("prm"))
+    scorer.score(ITEMS)
     scorer.close()
     assert "2 of 3 solutions passed the PRM's context" in caplog.text
+
+
+def test_an_orm_scores_the_last_steps_that_fit():
     assert WindowedScorer(Short("orm")).score([("pp", ["aaaaa", "bbbb", "ccc"])]) == [[7]]
+
+
+def test_a_problem_that_alone_is_too_long_is_an_error():
     with pytest.raises(TooLong):
-        scorer.score([("p" * 11, ["a", "b"])])
+        WindowedScorer(Short("prm")).score([("p" * 11, ["a", "b"])])
 
 
 def test_a_long_trace_is_an_error_unless_the_task_asks_for_windows(untrained_reward_models, tmp_path):
-    prm, item = untrained_reward_models["prm"], ("Start 1", [f"#{k % 9} 7 +2 = 9\n" for k in range(90)])
-    write_jsonl(tmp_path / "in.jsonl", [{"problem": item[0], "steps": item[1]}])
+    prm = untrained_reward_models["prm"]
+    write_jsonl(tmp_path / "in.jsonl", [{"problem": LONG_PROBLEM, "steps": LONG_STEPS}])
     (tmp_path / "task.yaml").write_text("past_context: window")
     line = f"score {prm} {tmp_path}/in.jsonl --out {tmp_path}/out.jsonl"
     assert "past_context: window" in mshep(line).stderr
     assert "1 of 1 solutions passed" in mshep(f"{line} --task {tmp_path}/task.yaml").stderr
-    scores, model = read_solutions(tmp_path / "out.jsonl")[0].step_scores, load_scorer(prm)
-    assert len(scores) == 90 and scores[:5] == pytest.approx(model.score([(item[0], item[1][:5])])[0], abs=1e-5)
+    scores = read_solutions(tmp_path / "out.jsonl")[0].step_scores
+    (first_five,) = load_scorer(prm).score([(LONG_PROBLEM, LONG_STEPS[:5])])
+    assert len(scores) == 90 and scores[:5] == pytest.approx(first_five, abs=1e-5)
 
+
+def test_a_served_model_is_scored_in_the_same_windows(untrained_reward_models):
+    model, items = load_scorer(untrained_reward_models["prm"]), [(LONG_PROBLEM, LONG_STEPS)]
     client = RewardClient("http://testserver", "prm")
     client._http = TestClient(create_app([model]))
     with pytest.raises(RewardError, match="past the reward model's limit"):
-        client.score([item])
-    assert WindowedScorer(client).score([item])[0] == pytest.approx(scores, abs=1e-5)
+        client.score(items)
+    assert WindowedScorer(client).score(items)[0] == pytest.approx(WindowedScorer(model).score(items)[0], abs=1e-5)
