@@ -52,12 +52,12 @@ def _cuda_fixes(gpus: int, cuda: str | None, tools: dict[str, str | None]) -> di
 
 def _library_fixes(gpus: int, versions: dict[str, str]) -> dict[str, str]:
     """Returns what to install, by what it is needed for."""
-    from mshep_rl.ppo.checks.launch import check_install
-    from mshep_rl.ppo.openrlhf.upstream import stock_parser
+    from mshep_rl.ppo.checks.machine import check_install
+    from mshep_rl.ppo.openrlhf.arguments import openrlhf_parser
 
     fixes = {}
     try:
-        stock_parser()
+        openrlhf_parser()
         check_install(gpu=gpus > 0)
     except ConfigError as error:
         fixes["PPO"] = str(error)

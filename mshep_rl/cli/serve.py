@@ -30,9 +30,7 @@ def serve(
     ] = None,
     cpu_dtype: CpuDtypeFlag = Dtype.float32,
     kind: KindFlag = None,
-    task: Annotated[
-        str | None, typer.Option(help="For /get_reward: cut responses by this task's step rule.")
-    ] = None,
+    task: Annotated[str | None, typer.Option(help="For /get_reward: cut responses by this task's step rule.")] = None,
 ) -> None:
     """Serve a scorer: POST /score, POST /get_reward, GET /health, GET /metrics.
 

@@ -4,8 +4,8 @@ import asyncio
 import json
 import re
 import socket
-import threading
 from contextlib import suppress
+from types import SimpleNamespace
 
 import aiohttp
 import httpx
@@ -13,19 +13,55 @@ import psutil
 import pytest
 
 from mshep_rl.errors import ConfigError, RunError
-from mshep_rl.scoring.client import BatchingClient, RewardClient, served_card
-from mshep_rl.scoring.loading import load_scorer
+from mshep_rl.scoring.client import BatchingClient, RewardClient, health, served_card
 from mshep_rl.scoring.model import RewardModel
-from mshep_rl.scoring.server import gate
 from mshep_rl.scoring.server.app import create_app
 from mshep_rl.scoring.server.local import served
 from tests.helpers import wait_until
 
 PROBLEM, STEPS = "Start 1 #1 wins 2 ?", ["#1 1 +2 = 3\n", "The answer is: 3"]
+TOKEN = "open-sesame"
 
 
 def post(url, **body):
     return httpx.post(url, trust_env=False, **body)
+
+
+def body(steps=STEPS):
+    return {"items": [{"problem": PROBLEM, "steps": steps}]}
+
+
+def metric(url, name, **options):
+    text = httpx.get(f"{url}/metrics", trust_env=False, **options).text
+    return float(re.search(rf"^{name} (.*)", text, re.MULTILINE)[1])
+
+
+def answers(url):
+    with suppress(ConfigError):
+        return health(url)
+
+
+def connection_to(url):
+    return socket.create_connection(("127.0.0.1", httpx.URL(url).port), 30)
+
+
+def child_with(argument):
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            if argument in child.cmdline():
+                return child
+    raise LookupError(argument)
+
+
+async def all_at_once(url, bodies, **options):
+    """Posts each body on a connection of its own, as OpenRLHF does, and returns the statuses and the replies."""
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), **options) as session:
+
+        async def ask(sent):
+            async with session.post(f"{url}/score", json=sent) as reply:
+                return reply.status, await reply.json()
+
+        return await asyncio.gather(*map(ask, bodies))
 
 
 @pytest.fixture(scope="module")
@@ -75,41 +111,33 @@ def test_a_server_that_cannot_start_says_why(lab_model, tmp_path):
         pytest.fail("it started")
 
 
-def test_a_stock_request_needs_the_form_of_its_prompt(urls, judges, offline):
-    body = {"query": [f"Q: {PROBLEM} A:{''.join(STEPS)}</s>"], "prompts": [f"Q: {PROBLEM} A:"]}
-    client = httpx.AsyncClient(
-        transport=httpx.ASGITransport(create_app([RewardModel(judges["prm"])], "Q: {problem} A:"))
-    )
-    fits, other = (
-        asyncio.run(client.post("http://app/get_reward", json=sent)).json()
-        for sent in (body, {"query": ["p r"], "prompts": ["p"]})
-    )
-    assert fits["rewards"] == pytest.approx(min(offline), abs=1e-5)
-    assert "mshep serve --prompt" in other["detail"]
+REWARD_REQUEST = {"query": [f"Q: {PROBLEM} A:{''.join(STEPS)}</s>"], "prompts": [f"Q: {PROBLEM} A:"]}
+
+
+def get_reward_with_own_prompt(model, sent):
+    app = create_app([RewardModel(model)], prompt="Q: {problem} A:")
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app))
+    return asyncio.run(client.post("http://app/get_reward", json=sent)).json()
+
+
+def test_get_reward_gives_the_lowest_step_score(judges, offline):
+    reply = get_reward_with_own_prompt(judges["prm"], REWARD_REQUEST)
+    assert reply["rewards"] == pytest.approx(min(offline), abs=1e-5)
+
+
+def test_get_reward_refuses_a_prompt_of_another_form(judges):
+    reply = get_reward_with_own_prompt(judges["prm"], {"query": ["p r"], "prompts": ["p"]})
+    assert "mshep serve --prompt" in reply["detail"]
+
+
+def test_get_reward_refuses_a_problem_that_still_has_its_chat_template(urls):
     chat = {"query": ["<|im_start|>user\np r"], "prompts": ["<|im_start|>user\np"]}
     assert "mshep serve --prompt" in post(f"{urls['prm']}/get_reward", json=chat).json()["detail"]
-    assert "does not start" in post(f"{urls['prm']}/get_reward", json=body | {"prompts": ["x"]}).json()["detail"]
 
 
-def body(steps=STEPS):
-    return {"items": [{"problem": PROBLEM, "steps": steps}]}
-
-
-def metric(url, name, **options):
-    return float(
-        re.search(rf"^{name} (.*)", httpx.get(f"{url}/metrics", trust_env=False, **options).text, re.MULTILINE)[1]
-    )
-
-
-async def all_at_once(url, bodies, **options):
-    """Each on a connection of its own, as OpenRLHF sends them."""
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), **options) as session:
-
-        async def ask(sent):
-            async with session.post(f"{url}/score", json=sent) as reply:
-                return reply.status, await reply.json()
-
-        return await asyncio.gather(*map(ask, bodies))
+def test_get_reward_refuses_a_query_that_does_not_start_with_its_prompt(urls):
+    reply = post(f"{urls['prm']}/get_reward", json=REWARD_REQUEST | {"prompts": ["x"]})
+    assert "does not start" in reply.json()["detail"]
 
 
 def test_concurrent_requests_share_batches_and_a_bad_one_harms_none(urls, offline):
@@ -124,88 +152,64 @@ def test_concurrent_requests_share_batches_and_a_bad_one_harms_none(urls, offlin
     assert metric(urls["prm"], "mshep_queued_solutions") == 0
 
 
-def test_limits_on_the_queue_and_on_bodies(judges, monkeypatch):
-    model, go_on = RewardModel(judges["prm"]), threading.Event()
-    model._model.register_forward_pre_hook(lambda *_: go_on.wait(30) and None)
-    monkeypatch.setattr(gate, "BODY_BYTES", 1000)
-
-    async def endless():
-        while True:
-            yield b" " * 100
-
-    async def ask():
-        client = httpx.AsyncClient(transport=httpx.ASGITransport(create_app([model], queue=2)), base_url="http://app")
-        accepted = [asyncio.create_task(client.post("/score", json=body())) for _ in range(2)]
-        while "mshep_queued_solutions 2" not in (await client.get("/metrics")).text:
-            await asyncio.sleep(0.01)
-        full = await client.post("/score", json=body())
-        assert (full.status_code, full.headers["Retry-After"]) == (503, "1")
-        for content in (b" " * 1001, endless()):
-            assert (await client.post("/score", content=content)).status_code == 413
-        monkeypatch.setattr(gate, "HELD_BYTES", 300)
-        assert (await client.post("/score", content=b" " * 200)).status_code == 503
-        go_on.set()
-        assert [(await task).status_code for task in accepted] == [200, 200]
-        assert (await client.post("/score", json=body())).status_code == 200
-
-    asyncio.run(ask())
+@pytest.fixture(scope="class")
+def guarded(judges, tmp_path_factory):
+    """The `url` and the `log` of a server with a token and two replicas, which score one row at a time."""
+    log = tmp_path_factory.mktemp("guarded") / "log"
+    with served(judges["prm"], log, flags=["--replicas", "2", "--batch-tokens", "1"], token=TOKEN) as url:
+        yield SimpleNamespace(url=url, log=log)
 
 
-def test_two_replicas_behind_a_token_finish_what_they_accepted_on_sigterm(judges, offline, tmp_path, monkeypatch):
-    monkeypatch.setenv("MSHEP_TOKEN", "open-sesame")
-    headers = {"Authorization": "Bearer open-sesame"}
-    with served(judges["prm"], tmp_path / "log", flags=["--replicas", "2", "--batch-tokens", "1"]) as url:
-        assert RewardClient(url, "prm").score([(PROBLEM, STEPS)]) == [pytest.approx(offline, abs=1e-5)]
-        assert post(url.replace("//", "//mshep:open-sesame@") + "/score", json=body()).status_code == 200
-        assert post(f"{url}/score", json=body(), headers={"Authorization": "Bearer other"}).status_code == 401
-        assert httpx.get(f"{url}/metrics", trust_env=False).status_code == 401
-        monkeypatch.delenv("MSHEP_TOKEN")
+class TestWithAToken:
+    """These share one server, which comes back at the same URL after a test has ended it."""
+
+    @pytest.fixture(autouse=True)
+    def once_it_answers(self, guarded, monkeypatch):
+        monkeypatch.delenv("MSHEP_TOKEN", raising=False)
+        wait_until(lambda: answers(guarded.url))
+
+    def test_a_client_sends_the_token_in_its_environment(self, guarded, offline, monkeypatch):
+        monkeypatch.setenv("MSHEP_TOKEN", TOKEN)
+        assert RewardClient(guarded.url, "prm").score([(PROBLEM, STEPS)]) == [pytest.approx(offline, abs=1e-5)]
+
+    def test_the_token_may_be_the_password_in_a_url(self, guarded):
+        url = guarded.url.replace("//", f"//mshep:{TOKEN}@")
+        assert post(f"{url}/score", json=body()).status_code == 200
+
+    def test_a_request_without_the_right_token_is_refused(self, guarded):
+        assert post(f"{guarded.url}/score", json=body(), headers={"Authorization": "Bearer other"}).status_code == 401
+        assert httpx.get(f"{guarded.url}/metrics", trust_env=False).status_code == 401
+
+    def test_a_client_without_the_token_is_told_where_to_put_it(self, guarded):
         with pytest.raises(ConfigError, match="needs its token in MSHEP_TOKEN"):
-            served_card(url)
+            served_card(guarded.url)
+
+    def test_sigterm_finishes_what_was_accepted_and_waits_for_no_upload(self, guarded, offline):
+        url = guarded.url
+        headers = {"Authorization": f"Bearer {TOKEN}"}
 
         async def ask_and_terminate():
             replies = asyncio.create_task(all_at_once(url, [{"items": body()["items"] * 500}] * 3, headers=headers))
             while await asyncio.to_thread(metric, url, "mshep_queued_solutions", headers=headers) < 1500:
                 assert not replies.done()
-            for child in psutil.Process().children():
-                with suppress(psutil.NoSuchProcess):
-                    if "--replicas" in child.cmdline():
-                        child.terminate()
-                        return await replies, await asyncio.to_thread(child.wait, 30)
+            server = child_with("--replicas")
+            server.terminate()
+            return await replies, await asyncio.to_thread(server.wait, 30)
 
-        with socket.create_connection(("127.0.0.1", httpx.URL(url).port), 30) as stalled:
-            start = (
-                "POST /score HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer open-sesame\r\nContent-Length: 99\r\n\r\n{"
-            )
-            stalled.sendall(start.encode())
+        with connection_to(url) as stalled:
+            head = f"POST /score HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 99\r\n\r\n"
+            stalled.sendall(head.encode() + b"{")
             replies, status = asyncio.run(ask_and_terminate())
             assert stalled.recv(100).startswith(b"HTTP/1.1 503")
-    assert [reply["step_scores"] for _, reply in replies] == [[pytest.approx(offline, abs=1e-5)] * 500] * 3
-    assert status == 0 and "open-sesame" not in (tmp_path / "log").read_text()
-
-
-def test_a_stalled_upload_is_timed_out(monkeypatch):
-    monkeypatch.setattr(gate, "STALL_S", 0.05)
-
-    async def stalling():
-        yield b"{"
-        await asyncio.sleep(600)
-
-    async def ask():
-        transport = httpx.ASGITransport(create_app([load_scorer(lambda problem, steps: [0.5] * len(steps))]))
-        async with httpx.AsyncClient(transport=transport, base_url="http://test") as client:
-            return [
-                (await client.post("/score", **sent)).status_code
-                for sent in ({"content": stalling()}, {"json": body()})
-            ]
-
-    assert asyncio.run(ask()) == [408, 200]
+        assert [reply["step_scores"] for _, reply in replies] == [[pytest.approx(offline, abs=1e-5)] * 500] * 3
+        assert status == 0
+        assert TOKEN not in guarded.log.read_text()
 
 
 def test_work_is_dropped_once_its_client_has_gone(urls):
     url, items = urls["prm"], [{"problem": f"{k}", "steps": ["1 " * 200]} for k in range(4096)]
     before = metric(url, "mshep_batches")
-    with socket.create_connection(("127.0.0.1", httpx.URL(url).port), 30) as leaving:
+    with connection_to(url) as leaving:
         content = json.dumps({"items": items}).encode()
         leaving.sendall(f"POST /score HTTP/1.1\r\nHost: a\r\nContent-Length: {len(content)}\r\n\r\n".encode() + content)
         wait_until(lambda: metric(url, "mshep_batches") > before)

@@ -84,7 +84,8 @@ def test_reuse_runs_nothing_and_still_takes_the_stages(place):
 
 
 def test_a_reward_models_card_runs_nothing():
-    card = json.loads((file := RUN / "prm/reward_model.json").read_text())
+    file = RUN / "prm/reward_model.json"
+    card = json.loads(file.read_text())
     for name in names():
         file.write_text(json.dumps(card | {"step_rule": name}))
         scorer = mshep_rl.load_scorer(RUN / "prm")
@@ -100,7 +101,7 @@ def test_a_report_draws_a_checkers_curve_from_what_the_stage_saved():
     figure = "Accuracy against the number of candidates"
     assert mshep(f"report {RUN}").exit_code == 0 and figure not in (RUN / "report.html").read_text()
     stage = stage_of(load_recipe("recipe.yaml", [checker]), "verify")
-    figures = worker.run_stage(stage, Job(RUN.resolve(), RUN.resolve() / "verify"))
+    metrics = worker.run_stage(stage, Job(RUN.resolve(), RUN.resolve() / "verify"))
     whole = json.loads((RUN / "verify/against_n.json").read_text())["curve"][-1]
-    assert whole.items() >= figures["test"].items()
+    assert whole.items() >= metrics["test"].items()
     assert mshep(f"report {RUN}").exit_code == 0 and figure in (RUN / "report.html").read_text()

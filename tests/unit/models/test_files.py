@@ -51,7 +51,8 @@ DAMAGES = [
 
 @pytest.mark.parametrize(("damage", "cause"), DAMAGES)
 def test_a_damaged_model_gets_one_line_before_any_work(damage, cause, untrained_reward_models, tmp_path):
-    damage(folder := shutil.copytree(untrained_reward_models["prm"], tmp_path / "model"))
+    folder = shutil.copytree(untrained_reward_models["prm"], tmp_path / "model")
+    damage(folder)
     write_jsonl(tmp_path / "in.jsonl", [{"problem": "Start 1", "answer": 1, "steps": ["1"], "labels": [True]}])
     commands = [f"{name} {folder} {tmp_path}/in.jsonl" for name in ("score", "train-rm", "sample --task lab")]
     sources = " ".join(f"task.{split}={tmp_path}/in.jsonl" for split in ("train", "validation", "test"))

@@ -11,22 +11,33 @@ from sentencepiece import sentencepiece_model_pb2
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Sampling
-from mshep_rl.generation.decoding import decode_all
+from mshep_rl.lab.model import new_tokenizer
 from mshep_rl.models import load_model, load_tokenizer, text_ids
+from mshep_rl.models.decoding.plain import decode_all
 from mshep_rl.ppo.checks.inputs import check_tokenizer
 from tests.architectures import current_model
 from tests.helpers import mshep
 
 
-def test_a_folder_with_only_sentencepieces_file_gives_sentencepieces_ids(mistral_folder, tmp_path):
+@pytest.fixture
+def saved_again(mistral_folder, tmp_path):
+    """A copy of the folder, in which our tokenizer has saved a tokenizer.json."""
+    folder = shutil.copytree(mistral_folder, tmp_path / "saved-again")
+    load_tokenizer(mistral_folder).save_pretrained(folder)
+    return folder
+
+
+def test_a_folder_with_only_sentencepieces_file_gives_sentencepieces_ids(mistral_folder, saved_again):
     reference = sentencepiece.SentencePieceProcessor(str(mistral_folder / "tokenizer.model"))
-    tokenizer = load_tokenizer(mistral_folder)
+    for tokenizer in (load_tokenizer(mistral_folder), load_tokenizer(saved_again)):
+        for text in ("+", "-", "Why? Step 1: So. ки\nStep 2: 1+2"):
+            assert text_ids(tokenizer, text) == reference.encode(text)
+
+
+def test_ppo_takes_such_a_folder_only_once_our_tokenizer_has_saved_it(mistral_folder, saved_again):
     with pytest.raises(ConfigError, match="OpenRLHF would misread"):
         check_tokenizer(str(mistral_folder))
-    tokenizer.save_pretrained(mended := shutil.copytree(mistral_folder, tmp_path / "mended"))
-    for text in ("+", "-", "Why? Step 1: So. ки\nStep 2: 1+2"):
-        assert text_ids(tokenizer, text) == text_ids(load_tokenizer(mended), text) == reference.encode(text)
-    check_tokenizer(str(mended))
+    check_tokenizer(str(saved_again))
 
 
 @pytest.fixture
@@ -59,22 +70,29 @@ def test_a_model_that_was_trained_on_transformers_ids_keeps_them(folder_with_run
     assert load_tokenizer(folder_with_runs_of_spaces).tokenize("So  So")[:2] == ["▁So", "▁▁"]
 
 
-@pytest.mark.parametrize("name", ["gemma3", "mistral3", "qwen3_5"])
-def test_a_current_architecture_samples_trains_and_scores(name, lab_model, tmp_path):
-    from mshep_rl.lab.model import new_tokenizer
+@pytest.fixture(scope="module", params=["gemma3", "mistral3", "qwen3_5"])
+def current_folder(request, tmp_path_factory):
+    """The folder of a tiny untrained model of a current architecture."""
+    folder = tmp_path_factory.mktemp(request.param)
+    for part in (current_model(request.param), new_tokenizer()):
+        part.save_pretrained(folder)
+    return folder
 
-    for part in (current_model(name), new_tokenizer()):
-        part.save_pretrained(tmp_path / "model")
-    model, prompts = load_model(tmp_path / "model")[0], [[4, 60, 9], [4, 70, 8, 20, 5, 3], [4, 60, 9], [30]] * 2
+
+def test_a_current_architecture_samples(current_folder):
+    model, _ = load_model(current_folder)
+    prompts = [[4, 60, 9], [4, 70, 8, 20, 5, 3], [4, 60, 9], [30]] * 2
     results = decode_all(model, prompts, range(8), Sampling(max_new_tokens=8), set(range(1, 160, 4)))
     assert len({len(result.ids) for result in results}) > 1  # So rows were dropped from the cache midway.
     for prompt, result in zip(prompts, results, strict=True):
         log_probs = model(input_ids=torch.tensor([prompt + result.ids])).logits[0, len(prompt) - 1 : -1].log_softmax(-1)
         assert result.log_probs == pytest.approx(log_probs[range(len(result.ids)), result.ids].tolist(), abs=1e-3)
 
+
+def test_a_current_architecture_trains_and_scores(current_folder, tmp_path):
     rows = [{"problem": f"Start {k}", "steps": ["#1 7", "#2 8"], "labels": [True, False]} for k in range(8)]
     write_jsonl(tmp_path / "in.jsonl", rows)
     settings = 'lr=0.02 steps=30 batch_size=8 encoding={"tag":"\\n","separator":""}'
-    assert mshep(f"train-rm {tmp_path}/model {tmp_path}/in.jsonl {settings} --out {tmp_path}/prm").exit_code == 0
+    assert mshep(f"train-rm {current_folder} {tmp_path}/in.jsonl {settings} --out {tmp_path}/prm").exit_code == 0
     assert mshep(f"score {tmp_path}/prm {tmp_path}/in.jsonl --out {tmp_path}/scored.jsonl").exit_code == 0
     assert read_solutions(tmp_path / "scored.jsonl")[0].step_scores == pytest.approx([1, 0], abs=0.3)

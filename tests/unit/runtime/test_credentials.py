@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,9 +15,11 @@ from mshep_rl import config
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.stage import Stage
-from mshep_rl.ppo.openrlhf.hidden_flags import hide_secrets
+from mshep_rl.ppo.openrlhf.arguments import hide_secrets
 from mshep_rl.runtime import credentials
 from tests.helpers import mshep, stage_of, unpack_saved
+
+SAVED_RUN = Path("arms/step/seed-0")
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +49,7 @@ def test_a_text_loses_its_secrets(text, shown):
     assert credentials.redact(text) == shown
 
 
-def test_what_only_looks_like_a_secret_stays():
+def test_a_setting_that_only_looks_like_a_secret_stays():
     settings = {
         "flags": {"data": {"input_key": "question1"}, "ckpt": {"best_metric_key": "eval_pass1"}},
         "engine": {"key_variable": "OPENAI_API_KEY", "url": "http://host:8000/a@b?n=1", "vllm": {"hf_token": True}},
@@ -55,6 +58,9 @@ def test_what_only_looks_like_a_secret_stays():
         "mine": {"step_token": "step_end", "stop_token": "END_STEP", "url": "http://host/a?sort_key=a&key=train"},
     }
     assert credentials.hidden(settings) == credentials.without_secrets(settings) == settings
+
+
+def test_a_text_that_only_looks_like_a_secret_stays():
     text = "engine.vllm.hf_token: Input should be a string; max_tokens=12345678, token=5, me@host"
     text += "; --logger.wandb.key is required"
     assert credentials.redact(text) == text
@@ -91,7 +97,8 @@ def test_a_child_process_gets_back_what_a_file_and_a_command_line_hide(monkeypat
 
 def test_openrlhfs_arguments_work_but_print_no_secret():
     wandb, reward = SimpleNamespace(key="MADEUP", org="us"), SimpleNamespace(remote_url=["http://me:MADEUP@host"])
-    hide_secrets(args := SimpleNamespace(logger=SimpleNamespace(wandb=wandb), reward=reward))
+    args = SimpleNamespace(logger=SimpleNamespace(wandb=wandb), reward=reward)
+    hide_secrets(args)
     sent = pickle.loads(pickle.dumps(args))
     assert "MADEUP" not in str(sent) and "org='us'" in str(sent)
     assert (sent.logger.wandb.key, sent.reward.remote_url) == ("MADEUP", ["http://me:MADEUP@host"])
@@ -139,22 +146,37 @@ class Careless(Stage):
 @pytest.fixture
 def saved_run():
     unpack_saved(1, ".")
-    return Path("arms/step/seed-0")
+    return SAVED_RUN
 
 
-def test_a_stage_gets_its_secret_and_the_run_keeps_and_shows_none(saved_run):
-    Path("mine.yaml").write_text(
-        f'extends: {saved_run}/config.yaml\nnote: "a\\e[2Jb"\n'
-        "stages: {mine: {type: 'tests.unit.runtime.test_credentials:Careless', api_key: MADEUP-123}}"
+@pytest.fixture(scope="module")
+def careless_run(tmp_path_factory):
+    """The `folder` in which a saved run has been given the stage `Careless`, and the `output` of that command."""
+    folder = tmp_path_factory.mktemp("careless")
+    unpack_saved(1, folder)
+    (folder / "mine.yaml").write_text(
+        f'extends: {SAVED_RUN}/config.yaml\nnote: "a\\e[2Jb"\n'
+        f"stages: {{mine: {{type: '{__name__}:Careless', api_key: MADEUP-123}}}}"
     )
-    result = mshep(f"run mine.yaml --out {saved_run}")
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(credentials, "_known", set())
+        monkeypatch.chdir(folder)
+        return SimpleNamespace(folder=folder, output=mshep(f"run mine.yaml --out {SAVED_RUN}").output)
+
+
+def test_a_stage_gets_its_secret_and_the_run_keeps_and_shows_none(careless_run):
+    saved_run = careless_run.folder / SAVED_RUN
     assert mshep_rl.load_run(saved_run).stages == {"mine": {"reversed": "321-PUEDAM", "echo": "sent ***"}}
     assert files_with_a_secret(saved_run) == []
-    shown = result.output + (saved_run / "logs/mine.log").read_text() + (saved_run / "report.html").read_text()
+    shown = careless_run.output + (saved_run / "logs/mine.log").read_text() + (saved_run / "report.html").read_text()
     assert "logging in with ***" in shown and "MADEUP" not in shown and "\x1b" not in shown
-    again = f"run {saved_run}/config.yaml --out {saved_run}"
+
+
+def test_a_saved_recipe_needs_a_secret_again_only_for_a_stage_that_must_run(careless_run):
+    shutil.copytree(careless_run.folder, ".", symlinks=True, dirs_exist_ok=True)
+    again = f"run {SAVED_RUN}/config.yaml --out {SAVED_RUN}"
     assert json.loads(mshep(f"{again} --dry-run --json").stdout)["mine"] == "done"
-    (saved_run / "mine/stage.json").unlink()
+    (SAVED_RUN / "mine/stage.json").unlink()
     assert "give stages.mine.api_key again" in mshep(again).stderr
 
 
@@ -162,7 +184,8 @@ def test_a_stage_that_is_taken_from_an_earlier_releases_folder_leaves_its_secret
     saved = saved_run / "data/recipe.yaml"
     saved.write_text(saved.read_text().replace("vllm: {}", "vllm: {hf_token: MADEUP}"))
     folder = RunFolder("new", load_recipe("recipe.yaml"))
-    assert folder.reuse(data := stage_of(folder.recipe, "data"), [saved_run]) and folder.current([data])
+    data = stage_of(folder.recipe, "data")
+    assert folder.reuse(data, [saved_run]) and folder.current([data])
     assert files_with_a_secret("new") == [] and files_with_a_secret(saved_run) == [saved]
 
 

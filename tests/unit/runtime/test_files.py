@@ -80,7 +80,8 @@ def test_nothing_is_written_to_a_file_that_is_about_to_be_replaced(tmp_path):
 
 
 def test_the_holder_of_a_lock_may_replace_its_file_and_leaves_no_lock_behind(tmp_path):
-    with locked(path := tmp_path / "new" / "a"):
+    path = tmp_path / "new" / "a"
+    with locked(path):
         write_text(path, ["text"])
     assert list(path.parent.iterdir()) == [path]
 

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,7 +22,8 @@ def ask():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
-            if (reply := replies.pop(0) if len(replies) > 1 else replies[0]) is STALL:
+            reply = replies.pop(0) if len(replies) > 1 else replies[0]
+            if reply is STALL:
                 self.rfile.read(1)  # Until the client hangs up.
             elif reply is not HANG_UP:
                 self.send_response(reply[0])
@@ -31,7 +33,7 @@ def ask():
                 self.wfile.write(reply[1].encode())
 
     def ask(*script, retry_s=60):
-        """The last reply repeats."""
+        """Asks for two steps' scores, and gets the scripted replies in order. The last one repeats."""
         replies.extend(script)
         return RewardClient(f"http://127.0.0.1:{server.server_port}", "prm", retry_s).score([("p", ["a", "b"])])
 
@@ -46,7 +48,9 @@ def test_a_server_that_is_away_is_tried_again(ask):
 
 
 def test_retry_after_is_honoured(ask, monkeypatch):
-    monkeypatch.setattr("tenacity.nap.time.sleep", (waits := []).append)
+    waits = []
+    # Only tenacity's `time` is replaced, since other threads of this process sleep too.
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=waits.append))
     assert ask((503, "", ("Retry-After", "7")), (200, '{"step_scores": [[0.5, 1]]}')) == [[0.5, 1]]
     assert waits == [7]
 

@@ -14,9 +14,8 @@ from mshep_rl.scoring.server.app import create_app
 from tests.helpers import wait_until
 
 ITEMS = [("p", ["a"])]
-
-
 FAILING = set()
+"""The problems on which `low` fails."""
 
 
 def low(problem, steps):
@@ -36,6 +35,7 @@ LOW, HIGH = f"{__name__}:low", f"{__name__}:high"
 
 @contextmanager
 def serving(source, port=0, **options):
+    """Yields the URL of a server on loopback. The options are those of `create_app`."""
     listener = socket.create_server(("127.0.0.1", port))
     server = uvicorn.Server(uvicorn.Config(create_app([load_scorer(source)], **options), log_config=None))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
