@@ -19,9 +19,17 @@ def save_tiny_model(tokenizer, folder):
         part.save_pretrained(folder)
 
 
+def ask(n):
+    return f"Double {n}."
+
+
+def work(n):
+    return f"It is {n} * 2 = {2 * n}."
+
+
 def write_inputs(tokenizer, folder):
+    """Writes a tiny model, and a few rows in place of each data set and released model that the recipes name."""
     save_tiny_model(tokenizer, folder / "model")
-    ask, work = "Double {}.".format, lambda n: f"It is {n} * 2 = {2 * n}."
     for split, numbers in (("train", range(10)), ("test", range(10, 13))):
         rows = [{"question": ask(n), "answer": f"{work(n)}\n#### {2 * n}"} for n in numbers]
         write_jsonl(folder / f"gsm8k-{split}.jsonl", rows)
@@ -50,7 +58,9 @@ def write_inputs(tokenizer, folder):
 
 
 def overrides(name, folder):
-    recipe, data = load_recipe(name), "math" if name.endswith("math") else "gsm8k"
+    """Returns the `KEY=VALUE`s that point a recipe at the inputs in `folder`, and make each stage tiny."""
+    recipe = load_recipe(name)
+    data = "math" if name.endswith("math") else "gsm8k"
     keys = {"model": folder / "model", "ranks": 1, "workers": 1, "data.validation_problems": 2}
     keys |= {f"task.{split}": folder / f"{data}-{split}.jsonl" for split in ("train", "test")}
     stand_ins = {

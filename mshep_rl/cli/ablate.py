@@ -1,13 +1,16 @@
-"""`mshep ablate` and `mshep report`."""
+"""The commands `mshep ablate` and `mshep report`."""
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mshep_rl.cli.console import AsJson, describe_size, print_table, print_text
 from mshep_rl.errors import RunError
+
+if TYPE_CHECKING:
+    from mshep_rl.experiments.ablation import StagesLeft
 
 
 def ablate(
@@ -27,46 +30,31 @@ def ablate(
     Example: mshep ablate orm-vs-step --out runs/orm-vs-step
     """
     from mshep_rl.experiments import ablation as ablations
-    from mshep_rl.experiments import tables
     from mshep_rl.experiments.report import write_report
+    from mshep_rl.experiments.tables import ablation_tables
 
-    loaded, out = ablations.load_ablation(ablation, overrides or []), out.expanduser()
+    loaded = ablations.load_ablation(ablation, overrides or [])
+    out = out.expanduser()
     if dry_run:
-        _print_plan(ablations.dry_run(loaded, out, reuse or []), as_json)
+        left = ablations.dry_run(loaded, out, reuse or [])
+        if as_json:
+            _print_plan_as_json(left)
+        else:
+            _print_plan(left)
         return
+
     results = ablations.ablate(loaded, out, reuse or [])
-    path = write_report(out)
+    report_file = write_report(out)
     if as_json:
-        print(json.dumps(results))
+        print(json.dumps(results.as_json()))
     else:
-        for header, rows in tables.ablation_tables(results):
-            print_table(header, rows)
-        print_text(f"{loaded.recipe_for(loaded.names[0], 0).note.strip()}\nCurves, samples and warnings are in {path}")
-    if failed := [arm for arm, own in results["arms"].items() if own["failed"]]:
+        for table in ablation_tables(results):
+            print_table(*table)
+        note = loaded.recipe_for(loaded.names[0], 0).note
+        print_text(f"{note.strip()}\nCurves, samples and warnings are in {report_file}")
+    failed = [name for name, arm in results.arms.items() if arm.failed]
+    if failed:
         raise RunError(f"these arms failed, as results.json records: {', '.join(failed)}. The same command tries again")
-
-
-def _print_plan(left: dict[str, dict[int, dict[str, Any]]], as_json: bool) -> None:
-    """In JSON, an arm whose seeds are all in one state has just that state."""
-    states = {arm: {seed: " ".join(stages) or "done" for seed, stages in seeds.items()} for arm, seeds in left.items()}
-    if as_json:
-        print(json.dumps({arm: _in_one_line(seeds) for arm, seeds in states.items()}))
-        return
-    rows = [(arm, str(seed), state) for arm, seeds in states.items() for seed, state in seeds.items()]
-    print_table(("arm", "seed", "to run"), rows)
-    sizes: dict[tuple[str, str], dict[str, None]] = {}
-    for arm, seeds in left.items():
-        for stages in seeds.values():
-            for name, stage in stages.items():
-                sizes.setdefault((name, describe_size(stage.size)), {})[arm] = None
-    if sizes:
-        print_table(("stage", "size for each seed", "arms"), [(*key, ", ".join(arms)) for key, arms in sizes.items()])
-
-
-def _in_one_line(states: dict[int, str]) -> str:
-    if len(set(states.values())) == 1:
-        return next(iter(states.values()))
-    return "; ".join(f"seed {seed}: {state}" for seed, state in states.items())
 
 
 def report(folder: Annotated[Path, typer.Argument(help="The folder of a run or an ablation.")]) -> None:
@@ -77,3 +65,31 @@ def report(folder: Annotated[Path, typer.Argument(help="The folder of a run or a
     from mshep_rl.experiments.report import write_report
 
     print(write_report(folder.expanduser()))
+
+
+def _print_plan(left: "StagesLeft") -> None:
+    rows = []
+    arms_by_stage_and_size: dict[tuple[str, str], list[str]] = {}
+    for arm, seeds in left.items():
+        for seed, stages in seeds.items():
+            rows.append((arm, str(seed), " ".join(stages) or "done"))
+            for name, stage in stages.items():
+                arms = arms_by_stage_and_size.setdefault((name, describe_size(stage.size)), [])
+                if arm not in arms:
+                    arms.append(arm)
+    print_table(("arm", "seed", "to run"), rows)
+    if arms_by_stage_and_size:
+        sizes = [(name, size, ", ".join(arms)) for (name, size), arms in arms_by_stage_and_size.items()]
+        print_table(("stage", "size for each seed", "arms"), sizes)
+
+
+def _print_plan_as_json(left: "StagesLeft") -> None:
+    """Prints one line of text for each arm. It names the seeds only if they are in different states."""
+    lines = {}
+    for arm, seeds in left.items():
+        states = {seed: " ".join(stages) or "done" for seed, stages in seeds.items()}
+        if len(set(states.values())) == 1:
+            lines[arm] = next(iter(states.values()))
+        else:
+            lines[arm] = "; ".join(f"seed {seed}: {state}" for seed, state in states.items())
+    print(json.dumps(lines))

@@ -1,9 +1,9 @@
-"""`mshep run`."""
+"""The command `mshep run`."""
 
 import json
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,7 +11,8 @@ from mshep_rl.cli.console import AsJson, describe_size, print_table, print_text
 from mshep_rl.runtime import credentials
 
 if TYPE_CHECKING:
-    from mshep_rl.pipeline.runner import StageState
+    from mshep_rl.pipeline.checks import StageState
+    from mshep_rl.pipeline.results import Run
 
 logger = logging.getLogger(__name__)
 
@@ -29,50 +30,55 @@ def run(
 
     Example: mshep run lab seed=1 --out runs/lab
     """
-    from mshep_rl.pipeline import runner
+    from mshep_rl.pipeline import checks
     from mshep_rl.pipeline.recipe import load_recipe
-    from mshep_rl.pipeline.stage import TRIAL_FOLDER
-    from mshep_rl.pipeline.trial import as_trial
+    from mshep_rl.pipeline.trial import as_trial, trial_folder
 
     loaded = load_recipe(recipe, overrides or [], out)
     if trial:
-        loaded, out = as_trial(loaded), (out or Path("runs") / Path(recipe).name.removesuffix(".yaml")) / TRIAL_FOLDER
+        loaded = as_trial(loaded)
+        out = trial_folder(recipe, out)
     if out is None:
         raise typer.BadParameter("name the run folder", param_hint="--out")
     if dry_run:
-        _print_plan(runner.dry_run(loaded, out, until), as_json)
+        states = checks.dry_run(loaded, out, until)
+        if as_json:
+            _print_plan_as_json(states)
+        else:
+            _print_plan(states)
         return
-    results = runner.run(loaded, out, until)
-    from mshep_rl.experiments.report import write_report
 
-    report = write_report(out.expanduser())
+    from mshep_rl.experiments.report import run_and_report  # A dry run need not wait for matplotlib.
+
+    results = run_and_report(loaded, out, until)
     if as_json:
-        print(json.dumps(results))
-        return
-    if trial:
-        print(f"The trial passed: {', '.join(results['seconds'])}. Its folder, {out}, can be deleted.")
-        return
-    _print_results(results)
-    if loaded.note:
-        print_text(loaded.note.strip())
-    for warning in results["warnings"]:
+        print(json.dumps(results.as_json()))
+    elif trial:
+        print(f"The trial passed: {', '.join(results.seconds)}. Its folder, {out}, can be deleted.")
+    else:
+        _print_results(results, loaded.note, out)
+
+
+def _print_results(results: "Run", note: str, out: Path) -> None:
+    from mshep_rl.experiments.findings import run_summary
+    from mshep_rl.experiments.report import REPORT_FILE
+    from mshep_rl.experiments.tables import run_table
+    from mshep_rl.pipeline.results import RESULTS_FILE
+
+    print_table(*run_table(results))
+    for line in run_summary(results):
+        print(line)
+    if note:
+        print_text(note.strip())
+    for warning in results.warnings:
         logger.warning(warning)
-    print(f"All figures are in {out / 'results.json'}, and curves and samples in {report}")
+    print(f"All metrics are in {out / RESULTS_FILE}, and curves and samples in {out / REPORT_FILE}")
 
 
-def _print_plan(stages: dict[str, "StageState"], as_json: bool) -> None:
-    states = {name: "done" if stage.done else "to run" for name, stage in stages.items()}
-    if as_json:
-        details = {
-            "commands": {name: stage.commands for name, stage in stages.items()},
-            "sizes": {name: stage.size for name, stage in stages.items()},
-            "estimates": {name: stage.footprint.in_gib() for name, stage in stages.items() if stage.footprint},
-            "reasons": {name: stage.reason for name, stage in stages.items() if stage.reason},
-        }
-        print(json.dumps(credentials.redacted(states | details)))
-        return
+def _print_plan(stages: dict[str, "StageState"]) -> None:
     for name, stage in stages.items():
-        print_text(f"# {name}: {states[name]}" + (f" again, because {stage.reason}" if stage.reason else ""))
+        again = f" again, because {stage.reason}" if stage.reason else ""
+        print_text(f"# {name}: {stage.status}{again}")
         if stage.size:
             print(f"# size: {describe_size(stage.size)}")
         if stage.footprint and stage.footprint.host:
@@ -83,37 +89,12 @@ def _print_plan(stages: dict[str, "StageState"], as_json: bool) -> None:
             print_text("\n".join(["# which starts:", *started]))
 
 
-def _print_results(results: dict[str, Any]) -> None:
-    from mshep_rl.experiments.tables import run_table
-
-    print_table(*run_table(results))
-    if (gain := results.get("gain")) and gain["interval"]:
-        low, high = (100 * bound for bound in gain["interval"])
-        start = "SFT" if results.get("fine_tuned", True) else "the starting model"
-        print(
-            f"Gain over {start} on test: {100 * gain['mean']:+.1f} points "
-            f"(paired 95% interval: {low:+.1f} to {high:+.1f})."
-        )
-    for number, own in enumerate(results.get("rounds", [results]), 1):
-        _print_round(own, f"Round {number}. " if "rounds" in results else "")
-    for name, figures in results.get("stages", {}).items():
-        print(f"{name}: {json.dumps(figures)}")
-
-
-def _print_round(figures: dict[str, Any], title: str) -> None:
-    if (ledger := figures.get("labeling", {})).get("completions"):
-        agreement = ledger["oracle_agreement"]
-        print(
-            f"{title}Labels: {ledger['steps']:,} steps from {ledger['completions']:,} completions "
-            f"(the paper's way: {ledger['paper_completions']:,})"
-            + ("." if agreement is None else f"; {agreement:.1%} agree with the oracle.")
-        )
-    if (audit := figures.get("audit")) and audit["passed"]:  # Any other verdict is among the warnings.
-        print(f"{title}Audit: {audit['verdict']}")
-    if ppo := figures.get("ppo"):
-        moved = ppo["weight_change"]
-        print(
-            f"{title}PPO: {ppo['iterations']} iterations, {ppo['rollouts']:,} rollouts, "
-            f"{ppo['steps_paid']:,} non-zero step rewards"
-            + ("." if moved is None else f"; the weights moved by {moved:.2g} of their norm.")
-        )
+def _print_plan_as_json(stages: dict[str, "StageState"]) -> None:
+    plan = {
+        **{name: stage.status for name, stage in stages.items()},
+        "commands": {name: stage.commands for name, stage in stages.items()},
+        "sizes": {name: stage.size for name, stage in stages.items()},
+        "estimates": {name: stage.footprint.in_gib() for name, stage in stages.items() if stage.footprint},
+        "reasons": {name: stage.reason for name, stage in stages.items() if stage.reason},
+    }
+    print(json.dumps(credentials.redacted(plan)))

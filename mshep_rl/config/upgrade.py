@@ -48,7 +48,7 @@ A new setting needs a row here, or all saved work would start over. These values
 follow a new default. A key is matched by the end of its dotted name.
 """
 
-KEYS_OF_ONE_METHOD = ("adaptive", "nli_model", "consensus", "check_share", "encoding.beta")
+KEYS_OF_ONE_METHOD = ("adaptive", "nli_model", "consensus", "encoding.beta")
 """The keys that count only while their labelling method or readout is in use. Saved settings may list them anyway.
 
 None of them can be None, so today's settings lack one only when it is not in use.

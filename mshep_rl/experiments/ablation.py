@@ -1,4 +1,7 @@
-"""An ablation: arms × seeds of one recipe. Each is an ordinary run folder, and takes stages from its siblings."""
+"""Reads and runs an ablation: arms × seeds of one recipe.
+
+Each arm and seed is an ordinary run folder, `ARM/seed-K`, which takes the stages that its siblings have finished.
+"""
 
 import logging
 import threading
@@ -6,20 +9,21 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
 from mshep_rl import config
-from mshep_rl.config import earlier_defaults
+from mshep_rl.config import RawConfig, earlier_defaults
 from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError, MshepError
-from mshep_rl.experiments.comparison import compare
-from mshep_rl.pipeline import runner
-from mshep_rl.pipeline.plan import plan, until, worth_running
+from mshep_rl.experiments.comparison import AblationResults, compare
+from mshep_rl.pipeline import checks, runner
+from mshep_rl.pipeline.checks import StageState
+from mshep_rl.pipeline.plan import plan, until
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
+from mshep_rl.pipeline.results import RESULTS_FILE, Run
 from mshep_rl.pipeline.run_folder import RunFolder
-from mshep_rl.pipeline.runner import StageState
 from mshep_rl.runtime import credentials, machine
 from mshep_rl.runtime.files import locked
 
@@ -28,8 +32,13 @@ logger = logging.getLogger(__name__)
 ABLATION_FILE = "ablation.yaml"
 _SHAPING = "ppo.shaping"
 
+StagesLeft = dict[str, dict[int, dict[str, StageState]]]
+"""The stages that are left to run, by their arm, their seed and their name."""
+
 
 class Ablation(config.Config):
+    """A recipe, the arms that change it, and the seeds with which each arm runs."""
+
     format_version: Literal[1] = 1
     """The version of this format."""
     recipe: str
@@ -44,9 +53,9 @@ class Ablation(config.Config):
     """The accuracy for which the rollouts needed are reported."""
     baseline: str | None = None
     """The arm that the others are set against, seed by seed. None is the first."""
-    shared: dict[str, Any] = Field(default_factory=dict)
+    shared: RawConfig = Field(default_factory=dict)
     """Recipe keys, spelled with their dots, for every arm."""
-    arms: dict[Annotated[str, Field(pattern=r"^\w[\w+-]*$")], dict[str, Any] | None] = Field(min_length=1)
+    arms: dict[Annotated[str, Field(pattern=r"^\w[\w+-]*$")], RawConfig | None] = Field(min_length=1)
     """For each arm, its own recipe keys. None leaves the arm out."""
 
     @model_validator(mode="after")
@@ -61,51 +70,85 @@ class Ablation(config.Config):
 
     @property
     def names(self) -> list[str]:
+        """The names of the arms that are not left out."""
         return [name for name, keys in self.arms.items() if keys is not None]
 
     @property
     def seeds_by_draw(self) -> list[list[int]]:
-        """The seeds of one draw run in turn, so that its stages are made only once."""
+        """The seeds that share each draw. They must run in turn, so that the draw's stages are made only once."""
         groups: dict[int, list[int]] = {}
         for seed in self.seeds:
             groups.setdefault(seed % self.draws if self.draws else seed, []).append(seed)
         return list(groups.values())
 
     def recipe_for(self, arm: str, seed: int) -> Recipe:
-        shared, own = list(_dotted(self.shared)), [*_dotted(self.arms[arm] or {}), ("seed", seed)]
+        """Returns an arm's whole recipe for one seed."""
+        shared = list(_dotted(self.shared))
+        own = [*_dotted(self.arms[arm] or {}), ("seed", seed)]
         if self.draws:
             own += [("seed", seed % self.draws), ("ppo.seed", seed)]
         recipe = self._load(arm, [*shared, *own])
-        inside = [key for key, _ in shared if key.startswith(f"{_SHAPING}.")]
-        if inside and _SHAPING in dict(own):
-            chosen = self._load(arm, [*(pair for pair in shared if pair[0] not in inside), *own]).policy
+        # A shared key inside the shaping must not make a baseline into something else.
+        inside_shaping = [key for key, _ in shared if key.startswith(f"{_SHAPING}.")]
+        if inside_shaping and _SHAPING in dict(own):
+            outside_shaping = [(key, value) for key, value in shared if key not in inside_shaping]
+            chosen = self._load(arm, [*outside_shaping, *own]).policy
             if chosen != recipe.policy:
                 raise ConfigError(
-                    f"{', '.join(inside)} would turn the arm {arm} from {chosen} into {recipe.policy}: "
-                    f"set it for the arms that it is meant for, as arms.NAME.{inside[0]}"
+                    f"{', '.join(inside_shaping)} would turn the arm {arm} from {chosen} into {recipe.policy}: "
+                    f"set it for the arms that it is meant for, as arms.NAME.{inside_shaping[0]}"
                 )
         return recipe
 
-    def _load(self, arm: str, keys: Sequence[tuple[str, Any]]) -> Recipe:
-        # A shared key inside the task or the shaping must outlast an arm's choice of which one.
-        keys = sorted(keys, key=lambda pair: pair[0] not in ("task", _SHAPING))
+    def _load(self, arm: str, overrides: Sequence[tuple[str, object]]) -> Recipe:
+        # The choice of a task or a shaping goes first, so that a shared key inside it outlasts that choice.
+        choices = [(key, value) for key, value in overrides if key in ("task", _SHAPING)]
+        others = [(key, value) for key, value in overrides if key not in ("task", _SHAPING)]
         with _naming(arm):
-            return load_recipe(self.recipe, keys)
+            return load_recipe(self.recipe, [*choices, *others])
 
 
-def _dotted(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A mapping sets its own keys and leaves their siblings, but a shaping config is whole."""
-    for key, value in tree.items():
-        if isinstance(value, dict) and value and prefix + key != _SHAPING:
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+# Reading an ablation
 
 
-def _spelled_alike(tree: dict[str, Any]) -> dict[str, Any]:
-    """Recipe keys get their dots, so that a later setting replaces an earlier one however each is spelled."""
+def load_ablation(name: str, overrides: Sequence[str] = ()) -> Ablation:
+    """Reads a name in `recipes/ablations/` or a YAML file. An override that is no key of its own is for every arm."""
+    tree = config.read_extending(name, "recipes/ablations", prepare=_with_dotted_recipe_keys)
+    for setting in overrides:
+        key, value = config.parse_setting(setting)
+        match key.split("."):
+            case ["arms", arm, *inner] if inner:
+                _set_recipe_key(_mapping_at(tree, "arms", arm), ".".join(inner), value)
+            case ["shared", *inner] if inner:
+                _set_recipe_key(_mapping_at(tree, "shared"), ".".join(inner), value)
+            case [first, *_] if first in Ablation.model_fields:
+                tree = config.override(tree, setting)
+            case _:
+                _set_recipe_key(_mapping_at(tree, "shared"), key, value)
+    return config.validate(Ablation, tree, name)
 
-    def flat(keys: Any) -> Any:
+
+def _set_recipe_key(keys: RawConfig, key: str, value: object) -> None:
+    """Sets a key with its dots. If it were nested, one inside `ppo.shaping` would stand for the whole shaping."""
+    keys.pop(key, None)  # Later keys win, so it must move to the end.
+    keys[key] = value
+
+
+def _mapping_at(tree: RawConfig, *path: str) -> RawConfig:
+    """Returns the mapping at `path`. It is made if need be, and copied in case a YAML anchor shares it."""
+    for key in path:
+        inner = tree.get(key) or {}
+        if not isinstance(inner, dict):
+            raise ConfigError(f"{key} must be a mapping, not {inner!r}")
+        tree[key] = dict(inner)
+        tree = tree[key]
+    return tree
+
+
+def _with_dotted_recipe_keys(tree: RawConfig) -> RawConfig:
+    """Spells every recipe key with its dots, so that a later setting replaces an earlier one however each is given."""
+
+    def flat(keys: object) -> object:
         return dict(_dotted(keys)) if isinstance(keys, dict) else keys
 
     if "shared" in tree:
@@ -115,43 +158,55 @@ def _spelled_alike(tree: dict[str, Any]) -> dict[str, Any]:
     return tree
 
 
-def load_ablation(name: str, overrides: Sequence[str] = ()) -> Ablation:
-    """An override that names no key of the ablation is a recipe's, for every arm."""
-    tree = config.read_extending(name, "recipes/ablations", prepare=_spelled_alike)
-    for setting in overrides:
-        key, parsed = config.parse_setting(setting)
-        # A recipe's key keeps its dots: nested, one inside `ppo.shaping` would stand for the whole config.
-        match key.split("."):
-            case ["arms", arm, *inner] if inner:
-                keys = _mapping(tree, "arms", arm)
-            case ["shared", *inner] if inner:
-                keys = _mapping(tree, "shared")
-            case [first, *_] if first in Ablation.model_fields:
-                tree = config.override(tree, setting)
-                continue
-            case inner:
-                keys = _mapping(tree, "shared")
-        keys.pop(".".join(inner), None)  # Later keys win, so it must move to the end.
-        keys[".".join(inner)] = parsed
-    return config.validate(Ablation, tree, name)
+def _dotted(tree: RawConfig, prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Yields each value by its dotted key, so that it leaves its siblings as they are. A shaping config stays whole."""
+    for key, value in tree.items():
+        if isinstance(value, dict) and value and prefix + key != _SHAPING:
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
-def _mapping(tree: dict[str, Any], *path: str) -> dict[str, Any]:
-    """The mapping at `path`, made if need be, and copied in case a YAML anchor shares it."""
-    for key in path:
-        if not isinstance(inner := tree.get(key) or {}, dict):
-            raise ConfigError(f"{key} must be a mapping, not {inner!r}")
-        tree[key] = dict(inner)
-        tree = tree[key]
-    return tree
+# Running an ablation
+
+
+def ablate(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> AblationResults:
+    """Runs every arm and seed, and returns the results. An arm that fails is recorded there, and the others go on.
+
+    `reuse` names further runs and ablations whose stages may be taken.
+    """
+    ablation = _checked(ablation, root, reuse)
+    seed = ablation.seeds[0]
+    for arm in ablation.names:
+        recipe = arm_recipe(ablation, arm, seed, root, reuse)
+        with _naming(arm):
+            checks.check(recipe, folder_of(root, arm, seed))
+    with locked(root / ABLATION_FILE):
+        config.save(ablation, root / ABLATION_FILE)
+        return _AblationRunner(ablation, root, reuse).run()
+
+
+def dry_run(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> StagesLeft:
+    """Makes every arm's checks and writes nothing. Returns the stages that no folder has finished yet."""
+    ablation = _checked(ablation, root, reuse)
+    left: StagesLeft = {}
+    for arm in ablation.names:
+        left[arm] = {}
+        states: dict[str, StageState] = {}
+        for seed in ablation.seeds:
+            recipe = arm_recipe(ablation, arm, seed, root, reuse)
+            planned = plan(recipe)
+            finished = {name for run in _siblings(root, reuse) for name in RunFolder(run, recipe).current(planned)}
+            to_run = [stage.name for stage in planned if stage.name not in finished]
+            if not states or not set(to_run) <= states.keys():  # Checks and sizes do not depend on the seed.
+                with _naming(arm):
+                    states = checks.dry_run(recipe, folder_of(root, arm, seed))
+            left[arm][seed] = {name: states[name] for name in to_run}
+    return left
 
 
 def folder_of(root: Path, arm: str, seed: int) -> Path:
     return root / arm / f"seed-{seed}"
-
-
-def _siblings(root: Path, reuse: Sequence[Path]) -> list[Path]:
-    return [*reuse, *(run for folder in (root, *reuse) for run in sorted(folder.glob("*/seed-*")))]
 
 
 def arm_recipe(ablation: Ablation, arm: str, seed: int, root: Path, reuse: Sequence[Path] = ()) -> Recipe:
@@ -162,8 +217,7 @@ def arm_recipe(ablation: Ablation, arm: str, seed: int, root: Path, reuse: Seque
     recipe = ablation.recipe_for(arm, seed)
     if recipe.method == "sft" or recipe.verify_policy or recipe.test_sets or recipe.stages:
         return recipe  # These use every reward model, or may.
-    used = recipe.used_reward_models
-    unused: dict[str, Any] = dict.fromkeys(kind for kind in recipe.reward_models if kind not in used)
+    unused: RawConfig = {kind: None for kind in recipe.reward_models if kind not in recipe.used_reward_models}
     if not unused:
         return recipe
     stages = until(plan(recipe), "verify")
@@ -172,39 +226,65 @@ def arm_recipe(ablation: Ablation, arm: str, seed: int, root: Path, reuse: Seque
     return recipe.model_copy(update=unused | {"given": recipe.given.model_copy(update=unused)})
 
 
-def dry_run(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> dict[str, dict[int, dict[str, StageState]]]:
-    """Makes every arm's checks and writes nothing. Returns, for each arm and seed, the stages that are left to run.
+class _AblationRunner:
+    """Runs the draws side by side in threads, and saves results.json after each run."""
 
-    A stage that another folder has finished is left out.
-    """
-    _check_folders(root, reuse)
-    ablation = _as_begun(ablation, root)
-    _warn_of_equal_arms(ablation)
-    left: dict[str, dict[int, dict[str, StageState]]] = {}
-    for arm in ablation.names:
-        left[arm], states = {}, dict[str, StageState]()
-        for seed in ablation.seeds:
-            recipe = arm_recipe(ablation, arm, seed, root, reuse)
-            planned = plan(recipe)
-            finished = {name for run in _siblings(root, reuse) for name in RunFolder(run, recipe).current(planned)}
-            to_run = [stage.name for stage in worth_running(planned, finished) if stage.name not in finished]
-            if not states or not set(to_run) <= states.keys():  # Checks and sizes do not depend on the seed.
-                with _naming(arm):
-                    states = runner.dry_run(recipe, folder_of(root, arm, seed))
-            left[arm][seed] = {name: states[name] for name in to_run}
-    return left
+    def __init__(self, ablation: Ablation, root: Path, reuse: Sequence[Path]) -> None:
+        self._ablation = ablation
+        self._root = root
+        self._reuse = reuse
+        self._outcomes: dict[tuple[str, int], Run | str] = {}
+        self._stop = threading.Event()
+        self._saving = threading.Lock()
+
+    def run(self) -> AblationResults:
+        self._save()
+        with ThreadPoolExecutor(1 if machine.has_gpu() else self._ablation.jobs) as pool:
+            try:
+                list(pool.map(self._run_draw, self._ablation.seeds_by_draw))
+            finally:
+                self._stop.set()
+        return self._save()
+
+    def _run_draw(self, seeds: list[int]) -> None:
+        for seed in seeds:
+            for arm in self._ablation.names:
+                try:
+                    self._outcomes[arm, seed] = self._run_arm(arm, seed)
+                except (MshepError, OSError) as error:
+                    if self._stop.is_set():
+                        return
+                    self._outcomes[arm, seed] = credentials.redact(str(error))
+                    logger.warning("The arm %s failed for seed %d: %s", arm, seed, error)
+                self._save()
+
+    def _run_arm(self, arm: str, seed: int) -> Run:
+        context = runner.ArmContext(f"{arm}, seed {seed}", _siblings(self._root, self._reuse), self._stop)
+        recipe = arm_recipe(self._ablation, arm, seed, self._root, self._reuse)
+        return runner.run(recipe, folder_of(self._root, arm, seed), arm=context)
+
+    def _save(self) -> AblationResults:
+        ablation = self._ablation
+        with self._saving:
+            results = compare(ablation.names, ablation.seeds, dict(self._outcomes), ablation.baseline, ablation.target)
+            write_json(self._root / RESULTS_FILE, results.as_json())
+            return results
 
 
-def _check_folders(root: Path, reuse: Sequence[Path]) -> None:
+def _checked(ablation: Ablation, root: Path, reuse: Sequence[Path]) -> Ablation:
+    """Checks the folders and the arms, and returns the ablation under the defaults that it was begun with."""
     for folder in reuse:
-        if not (folder / "results.json").is_file():
+        if not (folder / RESULTS_FILE).is_file():
             raise ConfigError(f"--reuse {folder} is not the folder of a run or an ablation")
     if root.is_file() or (not (root / ABLATION_FILE).is_file() and any(root.glob("[!.]*"))):
         raise ConfigError(f"--out {root} is not empty, and is not an ablation's folder")
+    ablation = as_begun(ablation, root)
+    _warn_of_equal_arms(ablation)
+    return ablation
 
 
-def _as_begun(ablation: Ablation, root: Path) -> Ablation:
-    """If an earlier release began the ablation, all its arms and seeds keep that release's defaults."""
+def as_begun(ablation: Ablation, root: Path) -> Ablation:
+    """Returns the ablation with an earlier release's defaults for all its arms and seeds, if that release began it."""
     if earlier_defaults.apply_to_ablation(root / ABLATION_FILE, root.glob("*/seed-*")):
         return ablation.model_copy(update={"shared": {"defaults": 1} | ablation.shared})
     return ablation
@@ -216,63 +296,22 @@ def _warn_of_equal_arms(ablation: Ablation) -> None:
         recipe = ablation.recipe_for(arm, ablation.seeds[0])
         with _naming(arm):
             plans[arm] = plan(recipe)
-        if (first := next(name for name, own in plans.items() if own == plans[arm])) != arm:
+        first = next(name for name, stages in plans.items() if stages == plans[arm])
+        if first != arm:
             logger.warning(
                 "The arms %s and %s have the same stages: this recipe uses no key in which they differ.", first, arm
             )
 
 
+def _siblings(root: Path, reuse: Sequence[Path]) -> list[Path]:
+    """Lists the run folders whose stages an arm may take."""
+    return [*reuse, *(run for folder in (root, *reuse) for run in sorted(folder.glob("*/seed-*")))]
+
+
 @contextmanager
 def _naming(arm: str) -> Iterator[None]:
+    """Puts the arm's name before any refusal in the block."""
     try:
         yield
     except ConfigError as error:
         raise ConfigError(f"the arm {arm}: {error}") from None
-
-
-def ablate(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> dict[str, Any]:
-    """Returns what it writes to results.json. An arm that fails is recorded there, and the others go on.
-
-    `reuse` names further runs and ablations whose stages may be taken.
-    """
-    _check_folders(root, reuse)
-    ablation = _as_begun(ablation, root)
-    _warn_of_equal_arms(ablation)
-    for arm in ablation.names:
-        recipe = arm_recipe(ablation, arm, ablation.seeds[0], root, reuse)
-        with _naming(arm):
-            runner.check(recipe, folder_of(root, arm, ablation.seeds[0]))
-    outcomes: dict[tuple[str, int], dict[str, Any] | str] = {}
-    stop, saving = threading.Event(), threading.Lock()
-
-    def save() -> dict[str, Any]:
-        with saving:
-            results = compare(ablation.names, ablation.seeds, dict(outcomes), ablation.baseline, ablation.target)
-            write_json(root / "results.json", results)
-            return results
-
-    def run_seeds(seeds: list[int]) -> None:
-        for seed in seeds:
-            run_seed(seed)
-
-    def run_seed(seed: int) -> None:
-        for arm in ablation.names:
-            context = runner.ArmContext(f"{arm}, seed {seed} ", _siblings(root, reuse), stop)
-            try:
-                recipe = arm_recipe(ablation, arm, seed, root, reuse)
-                outcomes[arm, seed] = runner.run(recipe, folder_of(root, arm, seed), company=context)
-            except (MshepError, OSError) as error:
-                if stop.is_set():
-                    return
-                outcomes[arm, seed] = credentials.redact(str(error))
-                logger.warning("The arm %s failed for seed %d: %s", arm, seed, error)
-            save()
-
-    with locked(root / ABLATION_FILE), ThreadPoolExecutor(1 if machine.has_gpu() else ablation.jobs) as pool:
-        config.save(ablation, root / ABLATION_FILE)
-        save()
-        try:
-            list(pool.map(run_seeds, ablation.seeds_by_draw))
-        finally:
-            stop.set()
-    return save()

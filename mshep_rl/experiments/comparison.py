@@ -1,97 +1,228 @@
-"""An ablation's results.json: each arm over its seeds, and against the baseline."""
+"""An ablation's results.json: each arm over its seeds, and against the baseline.
 
-from collections.abc import Mapping, Sequence
+Every list here has one value for each seed. That value is None if the seed has failed or has not finished.
+"""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Literal, TypeVar
 
-from mshep_rl.evaluation.intervals import over_seeds
+from pydantic import Field, ValidationError
+
+from mshep_rl.errors import ConfigError
+from mshep_rl.evaluation.intervals import estimate_mean
+from mshep_rl.pipeline.results import RESULTS_FILE, FurtherTest, Metrics, Run, Verification
+from mshep_rl.scoring.card import Kind
 
 WINDOW = 3
-"""Iterations whose mean accuracy must reach the target, since one batch is noisy."""
+"""The number of iterations whose mean accuracy must reach the target, since one batch is noisy."""
+
+_REWARD_MODEL_OF: dict[str, Kind] = {"step_ppo": "prm", "orm_ppo": "orm"}
+"""The reward model that each of these policies learns by."""
+
+Value = TypeVar("Value")
+
+
+class Estimate(Metrics):
+    """A mean over the seeds, with Student's 95% interval if there are at least two."""
+
+    mean: float | None
+    interval: tuple[float, float] | None
+
+    @staticmethod
+    def of(values: Sequence[float | None]) -> "Estimate":
+        return Estimate.model_validate(estimate_mean(values)._asdict())
+
+
+class Difference(Estimate):
+    """An arm's greedy test accuracy minus the baseline's, paired by seed."""
+
+    values: list[float | None]
+
+
+class RewardModelResults(Metrics):
+    """The test accuracy of best-of-N under an arm's reward model, and of the vote among the same candidates."""
+
+    kind: Kind
+    best_of_n: list[float | None]
+    vote: list[float | None]
+
+
+class ArmResults(Estimate):
+    """One arm's results. Its `mean` and its `interval` are those of `greedy`."""
+
+    policy: str | None
+    greedy: list[float | None]
+    """The policy's greedy accuracy on the test problems."""
+    validation: list[float | None]
+    """The policy's greedy accuracy on the validation problems."""
+    difference: Difference | None
+    """The difference from the baseline, or None for the baseline itself."""
+    rollouts_to_target: list[int | None]
+    reward_model: RewardModelResults | None
+    verification: list[Verification | None]
+    """The verifiers on the policy's own candidates."""
+    tests: dict[str, list[FurtherTest | None]] = Field(default_factory=dict)
+    warnings: list[list[str] | None]
+    failed: dict[str, str]
+    """The error of each seed that failed."""
+
+
+class Labels(Metrics):
+    """What a run's first reward models learnt from."""
+
+    solutions: int
+    oracle_agreement: float | None
+
+
+class AblationResults(Metrics):
+    """An ablation's results. The fields with a default may be absent from an earlier release's."""
+
+    format_version: Literal[1]
+    seeds: list[int]
+    baseline: str
+    target: float
+    arms: dict[str, ArmResults]
+    generated_tokens: dict[str, list[int | None]] = Field(default_factory=dict)
+    labels: dict[str, list[Labels | None]] = Field(default_factory=dict)
+
+    @classmethod
+    def read(cls, root: Path) -> "AblationResults":
+        file = root / RESULTS_FILE
+        try:
+            return cls.model_validate(json.loads(file.read_bytes()))
+        except (json.JSONDecodeError, ValidationError) as error:
+            raise ConfigError(f"{file} is damaged: {error}") from None
 
 
 def compare(
     arms: Sequence[str],
     seeds: Sequence[int],
-    outcomes: Mapping[tuple[str, int], dict[str, Any] | str],
+    outcomes: Mapping[tuple[str, int], Run | str],
     baseline: str | None,
     target: float,
-) -> dict[str, Any]:
-    """`outcomes` holds each finished run's results, or its error. Every list has one value a seed, or null."""
-    baseline = baseline if baseline and baseline in arms else arms[0]
-    runs = {arm: [outcomes.get((arm, seed)) for seed in seeds] for arm in arms}
-    found = {arm: _arm(own, seeds, target) for arm, own in runs.items()}
-    for arm, own in found.items():
-        pairs = zip(own["greedy"], found[baseline]["greedy"], strict=True)
-        differences = [None if None in pair else pair[0] - pair[1] for pair in pairs]
-        own["difference"] = None if arm == baseline else {"values": differences, **over_seeds(differences)}
-    tokens = {arm: list(map(_tokens, own)) for arm, own in runs.items()}
-    labels = {arm: list(map(_labels, own)) for arm, own in runs.items()}
-    settings = {"format_version": 1, "seeds": list(seeds), "baseline": baseline, "target": target}
-    return settings | {"arms": found, "generated_tokens": tokens, "labels": labels}
+) -> AblationResults:
+    """Gathers an ablation's results. `outcomes` has each finished run, or its error, by its arm and its seed."""
+    if baseline is None or baseline not in arms:
+        baseline = arms[0]
+    finished = {key: outcome for key, outcome in outcomes.items() if isinstance(outcome, Run)}
+    errors = {key: outcome for key, outcome in outcomes.items() if isinstance(outcome, str)}
+    runs = {arm: [finished.get((arm, seed)) for seed in seeds] for arm in arms}
+    results = {}
+    for arm in arms:
+        difference = None if arm == baseline else _difference(runs[arm], runs[baseline])
+        failed = {str(seed): errors[arm, seed] for seed in seeds if (arm, seed) in errors}
+        results[arm] = _arm_results(runs[arm], difference, failed, target)
+    return AblationResults(
+        format_version=1,
+        seeds=list(seeds),
+        baseline=baseline,
+        target=target,
+        arms=results,
+        generated_tokens={arm: _each(runs[arm], _generated_tokens) for arm in arms},
+        labels={arm: _each(runs[arm], _labels) for arm in arms},
+    )
 
 
-def _labels(run: dict[str, Any] | str | None) -> dict[str, Any] | None:
-    """Returns what a run's first reward models learnt from, or None if it sampled nothing."""
-    if not isinstance(run, dict) or "sampling" not in run:
-        return None
-    agreement = run.get("labeling", {}).get("oracle_agreement")
-    return {"solutions": run["sampling"]["distinct"], "oracle_agreement": agreement}
+def paired_differences(ours: Sequence[float | None], theirs: Sequence[float | None]) -> list[float | None]:
+    """Returns ours minus theirs for each seed, or None where either is unknown."""
+    return [None if a is None or b is None else a - b for a, b in zip(ours, theirs, strict=False)]
 
 
-def _tokens(run: dict[str, Any] | str | None) -> int | None:
-    """Returns what a PPO run generated, with the sampling and labelling behind the reward model that paid it.
-
-    It is None where a stage has not counted its tokens.
-    """
-    if not isinstance(run, dict) or "ppo" not in run:
-        return None
-    counts: list[float | None] = []
-    for own in run.get("rounds", [run]):
-        counts.append(own.get("ppo", {}).get("generated_tokens"))
-        if run["policy"] in ("step_ppo", "orm_ppo") and (sampling := own.get("sampling")):
-            labeling = own.get("labeling") if run["policy"] == "step_ppo" else None
-            share = labeling["problems"] / sampling["problems"] if labeling else 1  # A PRM needs only those labelled.
-            sampled = sampling.get("generated_tokens")
-            counts += [sampled and share * sampled, labeling["generated_tokens"] if labeling else 0]
-    return None if None in counts else round(sum(filter(None, counts)))
+def accuracies_of(verifier: str, verifications: Sequence[Verification | None]) -> list[float | None]:
+    """Returns each seed's accuracy under one verifier, which is named by its field of `Verification`."""
+    return [getattr(verification, verifier) if verification else None for verification in verifications]
 
 
 def rollouts_to_reach(target: float, accuracies: Sequence[float], rollouts: int) -> int | None:
-    """By the accuracy of the sampled training rollouts. None if it was never reached."""
-    ends = range(WINDOW, len(accuracies) + 1)
-    reached = next((end for end in ends if fmean(accuracies[end - WINDOW : end]) >= target), None)
-    return reached and reached * rollouts // len(accuracies)
+    """Returns the rollouts after which the iterations' `accuracies` first reached the target, or None if never."""
+    for end in range(WINDOW, len(accuracies) + 1):
+        if fmean(accuracies[end - WINDOW : end]) >= target:
+            return end * rollouts // len(accuracies)
+    return None
 
 
-def _rollouts_over_rounds(target: float, run: dict[str, Any]) -> int | None:
-    trainings = [own["ppo"] for own in run.get("rounds", [run]) if "ppo" in own]
-    accuracies = [accuracy for ppo in trainings for accuracy in ppo["accuracies"]]
-    return rollouts_to_reach(target, accuracies, sum(ppo["rollouts"] for ppo in trainings))
+def _arm_results(
+    runs: Sequence[Run | None], difference: Difference | None, failed: dict[str, str], target: float
+) -> ArmResults:
+    policy = next((run.policy for run in runs if run), None)
+    greedy = _each(runs, _greedy)
+    estimate = Estimate.of(greedy)
+    results = ArmResults(
+        policy=policy,
+        greedy=greedy,
+        mean=estimate.mean,
+        interval=estimate.interval,
+        validation=_each(runs, lambda run: run.validation.greedy.get(run.policy)),
+        difference=difference,
+        rollouts_to_target=_each(runs, lambda run: _rollouts_over_rounds(target, run)),
+        reward_model=_reward_model(runs, policy),
+        verification=_each(runs, lambda run: run.verification if policy == "sft" else run.policy_verification),
+        warnings=_each(runs, lambda run: run.warnings),
+        failed=failed,
+    )
+    names = dict.fromkeys(name for run in runs if run for name in run.tests)
+    tests = {name: [run.tests.get(name) if run else None for run in runs] for name in names}
+    return results.model_copy(update={"tests": tests}) if tests else results
 
 
-def _arm(outcomes: Sequence[dict[str, Any] | str | None], seeds: Sequence[int], target: float) -> dict[str, Any]:
-    runs = [outcome if isinstance(outcome, dict) else None for outcome in outcomes]
-    policy = next((run["policy"] for run in runs if run), "")
+def _each(runs: Sequence[Run | None], measure: Callable[[Run], Value | None]) -> list[Value | None]:
+    return [measure(run) if run else None for run in runs]
 
-    def each(*path: str) -> list[Any]:
-        values: list[Any] = runs
-        for key in path:
-            values = [value and value.get(key) for value in values]
-        return values
 
-    kind = {"step_ppo": "prm", "orm_ppo": "orm"}.get(policy, "")
-    scorer = {"kind": kind, "best_of_n": each("verification", kind), "vote": each("verification", "self_consistency")}
-    tests = {name: each("tests", name) for run in runs if run for name in run.get("tests", {})}
-    return {
-        **({"tests": tests} if tests else {}),
-        "policy": policy or None,
-        "greedy": each("greedy", policy),
-        **over_seeds(each("greedy", policy)),
-        "validation": each("validation", "greedy", policy),
-        "rollouts_to_target": [run and _rollouts_over_rounds(target, run) for run in runs],
-        "reward_model": scorer if kind else None,
-        "verification": each("verification" if policy == "sft" else "policy_verification"),
-        "warnings": each("warnings"),
-        "failed": {str(seed): error for seed, error in zip(seeds, outcomes, strict=True) if isinstance(error, str)},
-    }
+def _greedy(run: Run) -> float | None:
+    return run.greedy.get(run.policy)
+
+
+def _difference(runs: Sequence[Run | None], baseline: Sequence[Run | None]) -> Difference:
+    values = paired_differences(_each(runs, _greedy), _each(baseline, _greedy))
+    estimate = Estimate.of(values)
+    return Difference(values=values, mean=estimate.mean, interval=estimate.interval)
+
+
+def _reward_model(runs: Sequence[Run | None], policy: str | None) -> RewardModelResults | None:
+    if policy not in _REWARD_MODEL_OF:
+        return None
+    kind = _REWARD_MODEL_OF[policy]
+    verifications = _each(runs, lambda run: run.verification)
+    best_of_n, vote = accuracies_of(kind, verifications), accuracies_of("self_consistency", verifications)
+    return RewardModelResults(kind=kind, best_of_n=best_of_n, vote=vote)
+
+
+def _rollouts_over_rounds(target: float, run: Run) -> int | None:
+    trainings = [own.ppo for own in run.every_round if own.ppo]
+    accuracies = [accuracy for ppo in trainings for accuracy in ppo.accuracies]
+    return rollouts_to_reach(target, accuracies, sum(ppo.rollouts for ppo in trainings))
+
+
+def _labels(run: Run) -> Labels | None:
+    if not run.sampling:
+        return None
+    agreement = run.labeling.oracle_agreement if run.labeling else None
+    return Labels(solutions=run.sampling.distinct, oracle_agreement=agreement)
+
+
+def _generated_tokens(run: Run) -> int | None:
+    """Returns the tokens of a run's PPO, and of the sampling and labelling behind its reward model.
+
+    It returns None if the run has no PPO, or if a stage did not count its tokens.
+    """
+    reward_model = _REWARD_MODEL_OF.get(run.policy)
+    total = 0.0
+    for own in run.every_round:
+        if not own.ppo or own.ppo.generated_tokens is None:
+            return None
+        total += own.ppo.generated_tokens
+        if not reward_model or not own.sampling:
+            continue
+        sampled = own.sampling.generated_tokens
+        if sampled is None:
+            return None
+        if reward_model == "prm" and own.labeling:  # A PRM needs only the samples of the problems that were labelled.
+            total += (own.labeling.problems or 0) / own.sampling.problems * sampled
+            total += own.labeling.generated_tokens or 0
+        else:
+            total += sampled
+    return round(total)

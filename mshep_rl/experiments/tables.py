@@ -1,164 +1,233 @@
-"""Results as rows of text, for the terminal and for the report."""
+"""Puts the results of a run or an ablation into rows of text, for the terminal and for the report."""
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
+from typing import NamedTuple
 
-from mshep_rl.experiments.cells import Table, mean_percent, percent, with_interval
-from mshep_rl.experiments.margins import finding_of_verifiers, labels_table, margins_table
+from mshep_rl.experiments.comparison import AblationResults, ArmResults, Estimate, accuracies_of, paired_differences
+from mshep_rl.pipeline.results import FurtherTest, Gain, LabelMetrics, Run, Validation, Verification
 
-_RUN_ROWS = (
-    ("greedy", "sft", "{start}, greedy"),
-    ("greedy", "rft", "RFT, greedy"),
-    ("greedy", "step_ppo", "Step-PPO, greedy"),
-    ("greedy", "oracle_ppo", "PPO on the oracle's scores, greedy"),
-    ("greedy", "monte_carlo_ppo", "PPO on Monte-Carlo values, greedy"),
-    ("greedy", "orm_ppo", "ORM-PPO, greedy"),
-    ("greedy", "outcome_ppo", "Outcome-only PPO, greedy"),
-    ("verification", "self_consistency", "{writer}, majority vote of {n}"),
-    ("verification", "orm", "{writer}, ORM best of {n}"),
-    ("verification", "prm", "{writer}, PRM best of {n}"),
-    ("verification", "pass_at_n", "{writer}, any of {n} right"),
-)
-_VERIFIERS = {"self_consistency": "vote", "orm": "ORM", "orm_vote": "ORM vote", "prm": "PRM", "prm_vote": "PRM vote"}
+POLICY_TITLES = {
+    "rft": "RFT",
+    "step_ppo": "Step-PPO",
+    "oracle_ppo": "PPO on the oracle's scores",
+    "monte_carlo_ppo": "PPO on Monte-Carlo values",
+    "orm_ppo": "ORM-PPO",
+    "outcome_ppo": "Outcome-only PPO",
+}
+_VERIFIER_ROWS = {
+    "self_consistency": "majority vote of {n}",
+    "orm": "ORM best of {n}",
+    "prm": "PRM best of {n}",
+    "pass_at_n": "any of {n} right",
+}
+_VERIFIER_COLUMNS = {
+    "self_consistency": "vote",
+    "orm": "ORM",
+    "orm_vote": "ORM vote",
+    "prm": "PRM",
+    "prm_vote": "PRM vote",
+}
+_UNKNOWN = "–"
 
 
-def run_table(results: dict[str, Any]) -> Table:
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+class Margins(NamedTuple):
+    """A row that says how far a PRM's best of N is ahead of its rivals. A cell is empty where there is no rival."""
+
+    name: str
+    accuracy: str
+    over_the_vote: str
+    over_the_orm: str
+    over_the_baseline: str
+
+
+# A run
+
+
+def run_table(run: Run) -> Table:
     """Returns the accuracies, or the stages' times for a run that has no accuracy yet."""
-    start, tests = "SFT" if results.get("fine_tuned", True) else "Starting model", results.get("tests", {})
-    columns = [results.get("validation", {}), results, *tests.values()]
-    rows: list[Sequence[str]] = [
-        (
-            title.format(n=results[group].get("n"), start=start, writer=results.get("verify_model", start)),
-            *(f"{own[group][key]:.1%}" if group in own else "–" for own in columns),
-        )
-        for group, key, title in _RUN_ROWS
-        if key in results.get(group, {})
-    ]
+    start = "SFT" if run.fine_tuned else "Starting model"
+    columns: list[Validation | Run | FurtherTest] = [run.validation, run, *run.tests.values()]
+    rows = []
+    for model, title in ({"sft": start} | POLICY_TITLES).items():
+        if model in run.greedy:
+            rows.append((f"{title}, greedy", *(_share(column.greedy.get(model)) for column in columns)))
+    for verifier, title in _VERIFIER_ROWS.items():
+        if run.verification and getattr(run.verification, verifier) is not None:
+            accuracies = accuracies_of(verifier, [column.verification for column in columns])
+            name = f"{run.verify_model or start}, {title.format(n=run.verification.n)}"
+            rows.append((name, *map(_share, accuracies)))
     if not rows:
-        return ("stage", "seconds"), [(name, f"{seconds:.0f}") for name, seconds in results["seconds"].items()]
-    counts = results["problems"]
-    apart = f"; verifiers, {counts['verify']}" if "verify" in counts else ""
-    further = [f"{name} ({own['problems']})" for name, own in tests.items()]
-    return ("accuracy", f"validation ({counts['validation']})", f"test ({counts['test']}{apart})", *further), rows
+        return Table(("stage", "seconds"), [(name, f"{seconds:.0f}") for name, seconds in run.seconds.items()])
+    counts = run.problems
+    verified = f"; verifiers, {counts['verify']}" if "verify" in counts else ""
+    further = [f"{name} ({test.problems})" for name, test in run.tests.items()]
+    header = ("accuracy", f"validation ({counts['validation']})", f"test ({counts['test']}{verified})", *further)
+    return Table(header, rows)
 
 
-def arms_table(results: dict[str, Any]) -> Table:
-    header = ("arm", "validation %", "greedy test %, ±95%", "by seed", f"minus {results['baseline']}")
-    rows: list[Sequence[str]] = []
-    for name, arm in results["arms"].items():
-        by_seed = zip(results["seeds"], arm["greedy"], strict=True)
-        each = ", ".join("failed" if str(seed) in arm["failed"] else percent(value) for seed, value in by_seed)
-        rows.append(
-            (name, mean_percent(arm["validation"]), with_interval(arm), each, with_interval(arm["difference"], "+"))
-        )
-    return header, rows
+def ledger_table(ledger: LabelMetrics) -> Table:
+    """Returns the five metrics of a labelling that matter most. results.json has them all."""
+    rows = [("steps labelled", f"{ledger.steps:,}")]
+    if ledger.completions:
+        rows.append(("completions", f"{ledger.completions:,}"))
+        if ledger.paper_completions:
+            rows.append(("times fewer than the paper's way", f"{ledger.paper_completions / ledger.completions:.1f}"))
+        rows.append(("tokens generated", f"{ledger.generated_tokens:,}"))
+    if ledger.oracle_agreement is not None:
+        rows.append(("labels that agree with the oracle", _share(ledger.oracle_agreement)))
+    elif ledger.seconds is not None:
+        rows.append(("seconds", f"{ledger.seconds:,.0f}"))
+    return Table(("labelling", ""), rows)
 
 
-def costs_table(results: dict[str, Any]) -> Table:
-    """Returns what each PPO arm took, and how good its reward model is. Each figure is a mean over the seeds."""
-    reached = f"rollouts to reach {results['target']:.0%}"
-    rows: list[Sequence[str]] = []
-    for name, arm in results["arms"].items():
-        if (arm["policy"] or "").endswith("ppo"):
-            counts = [count for count in results.get("generated_tokens", {}).get(name, ()) if count is not None]
-            scorer = arm["reward_model"] or {"best_of_n": [], "vote": []}
-            tokens = f"{fmean(counts):,.0f}" if counts else "–"
-            rows.append((name, _rollouts(arm), tokens, mean_percent(scorer["best_of_n"]), mean_percent(scorer["vote"])))
-    return ("arm", reached, "tokens generated", "reward model's best of N, %", "majority vote, %"), rows
+# An ablation
 
 
-def finding(results: dict[str, Any]) -> str:
-    """Returns the main result of a run or of an ablation, in one sentence."""
-    return _finding_of_arms(results) if "arms" in results else _finding_of_a_run(results)
-
-
-def _finding_of_a_run(results: dict[str, Any]) -> str:
-    greedy, policy = results.get("greedy", {}), results.get("policy", "")
-    if policy not in greedy:
-        return "The run has not reached its evaluation yet."
-    gain = results.get("gain")
-    if not (gain and gain["interval"]):
-        return f"The model answers {greedy[policy]:.1%} of the test problems rightly."
-    title = next(title for _, key, title in _RUN_ROWS if key == policy).removesuffix(", greedy")
-    low, high = gain["interval"]
-    return (
-        f"{title} took greedy test accuracy from {greedy['sft']:.1%} to {greedy[policy]:.1%}, a change of "
-        f"{with_interval(gain, '+')} points{', which is within the noise' if low <= 0 <= high else ''}."
-    )
-
-
-def _finding_of_arms(results: dict[str, Any]) -> str:
-    """The leading arm is chosen on the validation problems, so that its test figure is not the luckiest of many."""
-    baseline, arms = results["baseline"], results["arms"]
-    differences = [value for arm in arms.values() if arm["difference"] for value in arm["difference"]["values"]]
-    if not any(differences) and (of_verifiers := finding_of_verifiers(results)):
-        return of_verifiers
-    rivals = [
-        name for name, arm in arms.items() if name != baseline and (arm["difference"] or {}).get("mean") is not None
-    ]
-    if not rivals:
-        return f"No arm can be compared with {baseline} yet."
-    best = max(rivals, key=lambda name: fmean(share for share in arms[name]["validation"] if share is not None))
-    difference = arms[best]["difference"]
-    if not difference["interval"]:
-        certainty = "in one seed, which gives no interval"
-    elif difference["interval"][0] <= 0 <= difference["interval"][1]:
-        certainty = "which is within the seeds' noise"
-    else:
-        certainty = "which is beyond the seeds' noise"
-    return (
-        f"Of the arms beside {baseline}, {best} did best on validation, and on test it differs from {baseline} by "
-        f"{with_interval(difference, '+')} points, {certainty}."
-    )
-
-
-def ledger_table(ledger: dict[str, Any]) -> Table:
-    """Returns the five figures of a labelling that matter most. results.json has them all."""
-    rows: list[Sequence[str]] = [("steps labelled", f"{ledger['steps']:,}")]
-    if completions := ledger.get("completions"):
-        rows.append(("completions", f"{completions:,}"))
-        if ledger["paper_completions"]:
-            rows.append(("times fewer than the paper's way", f"{ledger['paper_completions'] / completions:.1f}"))
-        rows.append(("tokens generated", f"{ledger['generated_tokens']:,}"))
-    if (agreement := ledger.get("oracle_agreement")) is not None:
-        rows.append(("labels that agree with the oracle", f"{agreement:.1%}"))
-    elif "seconds" in ledger:
-        rows.append(("seconds", f"{ledger['seconds']:,.0f}"))
-    return ("labelling", ""), rows
-
-
-def verification_table(results: dict[str, Any]) -> Table:
-    """Each arm's own candidates under each verifier, as in the paper's third table."""
-    return ("verified, test %", *_VERIFIERS.values()), [
-        (name, *(mean_percent([seed and seed.get(key) for seed in arm["verification"]]) for key in _VERIFIERS))
-        for name, arm in results["arms"].items()
-        if any(arm["verification"])
-    ]
-
-
-def further_tests_table(results: dict[str, Any]) -> Table:
-    """Returns, for each arm and further test set, its policy's accuracy and the verifiers' on the starting model."""
-    rows: list[Sequence[str]] = []
-    for name, arm in results["arms"].items():
-        for test, seeds in arm.get("tests", {}).items():
-            greedy = mean_percent([seed and seed["greedy"][arm["policy"]] for seed in seeds])
-            verified = [
-                mean_percent([seed and seed.get("verification", {}).get(key) for seed in seeds]) for key in _VERIFIERS
-            ]
-            rows.append((f"{name} on {test}", greedy, *verified))
-    return ("further tests, %", "greedy", *_VERIFIERS.values()), rows
-
-
-def ablation_tables(results: dict[str, Any]) -> list[Table]:
+def ablation_tables(results: AblationResults) -> list[Table]:
     """Returns those of an ablation's tables that have rows."""
-    kinds = arms_table, costs_table, labels_table, verification_table, further_tests_table, margins_table
-    made = [table(results) for table in kinds]
-    return [(header, rows) for header, rows in made if rows]
+    makers = (arms_table, costs_table, labels_table, verification_table, further_tests_table, margins_table)
+    tables = [make(results) for make in makers]
+    return [table for table in tables if table.rows]
 
 
-def _rollouts(arm: dict[str, Any]) -> str:
-    counts, seeds = list(filter(None, arm["rollouts_to_target"])), sum(share is not None for share in arm["greedy"])
+def arms_table(results: AblationResults) -> Table:
+    """Returns each arm's greedy accuracy, and its difference from the baseline's."""
+    rows = []
+    for name, arm in results.arms.items():
+        by_seed = [
+            "failed" if str(seed) in arm.failed else _percent(accuracy)
+            for seed, accuracy in zip(results.seeds, arm.greedy, strict=True)
+        ]
+        difference = with_interval(arm.difference, signed=True)
+        rows.append((name, _mean_percent(arm.validation), with_interval(arm), ", ".join(by_seed), difference))
+    return Table(("arm", "validation %", "greedy test %, ±95%", "by seed", f"minus {results.baseline}"), rows)
+
+
+def costs_table(results: AblationResults) -> Table:
+    """Returns what each PPO arm took, and how good its reward model is, as means over the seeds."""
+    rows = []
+    for name, arm in results.arms.items():
+        if not (arm.policy and arm.policy.endswith("ppo")):
+            continue
+        counts = [count for count in results.generated_tokens.get(name, ()) if count is not None]
+        tokens = f"{fmean(counts):,.0f}" if counts else _UNKNOWN
+        best_of_n = _mean_percent(arm.reward_model.best_of_n if arm.reward_model else [])
+        vote = _mean_percent(arm.reward_model.vote if arm.reward_model else [])
+        rows.append((name, _rollouts_to_target(arm), tokens, best_of_n, vote))
+    reached = f"rollouts to reach {results.target:.0%}"
+    return Table(("arm", reached, "tokens generated", "reward model's best of N, %", "majority vote, %"), rows)
+
+
+def labels_table(results: AblationResults) -> Table:
+    """Returns what each arm sampled and labelled, in the seeds that all have finished. Equal arms give no rows."""
+    arms = {name: seeds for name, seeds in results.labels.items() if any(seeds)}
+    finished_by_all = [all(one_seed) for one_seed in zip(*arms.values(), strict=True)]
+    rows = []
+    for name, seeds in arms.items():
+        labels = [own for own, is_counted in zip(seeds, finished_by_all, strict=True) if own and is_counted]
+        if labels:
+            agreement = Estimate.of([own.oracle_agreement for own in labels])
+            rows.append((name, f"{fmean(own.solutions for own in labels):,.0f}", with_interval(agreement)))
+    differ = any(row[1:] != rows[0][1:] for row in rows)
+    return Table(("arm", "distinct solutions sampled", "labels that agree with the oracle, %"), rows if differ else [])
+
+
+def verification_table(results: AblationResults) -> Table:
+    """Returns each verifier's accuracy on each arm's own candidates, as in the paper's third table."""
+    rows = [(name, *_verifier_cells(arm.verification)) for name, arm in results.arms.items() if any(arm.verification)]
+    return Table(("verified, test %", *_VERIFIER_COLUMNS.values()), rows)
+
+
+def further_tests_table(results: AblationResults) -> Table:
+    """Returns, for each arm and further test set, its policy's accuracy and the verifiers' on the starting model."""
+    rows = []
+    for name, arm in results.arms.items():
+        for test, seeds in arm.tests.items():
+            greedy = _mean_percent([seed.greedy.get(str(arm.policy)) for seed in seeds if seed])
+            rows.append((f"{name} on {test}", greedy, *_verifier_cells(_verifications(seeds))))
+    return Table(("further tests, %", "greedy", *_VERIFIER_COLUMNS.values()), rows)
+
+
+def margins_table(results: AblationResults) -> Table:
+    header = ("PRM's best of N, ±95%", "test %", "minus vote", "minus ORM", f"minus {results.baseline}")
+    return Table(header, prm_margins(results))
+
+
+def prm_margins(results: AblationResults) -> list[Margins]:
+    """Returns how far each arm's PRM is ahead on the test problems and on each further test set, paired by seed."""
+    baseline = _verifications_by_test(results.arms[results.baseline])
+    rows = []
+    for name, arm in results.arms.items():
+        for test, seeds in _verifications_by_test(arm).items():
+            prm = accuracies_of("prm", seeds)
+            baseline_prm = [] if name == results.baseline else accuracies_of("prm", baseline.get(test, []))
+            margins = Margins(
+                name=f"{name} on {test}" if test else name,
+                accuracy=with_interval(Estimate.of(prm)),
+                over_the_vote=_margin(prm, accuracies_of("self_consistency", seeds)),
+                over_the_orm=_margin(prm, accuracies_of("orm", seeds)),
+                over_the_baseline=_margin(prm, baseline_prm),
+            )
+            if margins.accuracy:
+                rows.append(margins)
+    return rows
+
+
+def _verifications_by_test(arm: ArmResults) -> dict[str | None, list[Verification | None]]:
+    """Returns each seed's verification, by the further test set. The task's own test problems are under None."""
+    return {None: arm.verification, **{test: _verifications(seeds) for test, seeds in arm.tests.items()}}
+
+
+def _verifications(seeds: Sequence[FurtherTest | None]) -> list[Verification | None]:
+    return [seed.verification if seed else None for seed in seeds]
+
+
+# Cells
+
+
+def with_interval(estimate: Estimate | Gain | None, *, signed: bool = False) -> str:
+    """Returns a share in percent, with the half-width of its interval if it has one. An unknown share is empty."""
+    if estimate is None or estimate.mean is None:
+        return ""
+    mean = f"{100 * estimate.mean:+.1f}" if signed else _percent(estimate.mean)
+    if not estimate.interval:
+        return mean
+    _, high = estimate.interval
+    return f"{mean} ±{_percent(high - estimate.mean)}"
+
+
+def _share(share: float | None) -> str:
+    return _UNKNOWN if share is None else f"{share:.1%}"
+
+
+def _percent(share: float | None) -> str:
+    return _UNKNOWN if share is None else f"{100 * share:.1f}"
+
+
+def _mean_percent(shares: Sequence[float | None]) -> str:
+    known = [share for share in shares if share is not None]
+    return _percent(fmean(known) if known else None)
+
+
+def _margin(ours: Sequence[float | None], theirs: Sequence[float | None]) -> str:
+    return with_interval(Estimate.of(paired_differences(ours, theirs)), signed=True)
+
+
+def _verifier_cells(seeds: Sequence[Verification | None]) -> list[str]:
+    return [_mean_percent(accuracies_of(verifier, seeds)) for verifier in _VERIFIER_COLUMNS]
+
+
+def _rollouts_to_target(arm: ArmResults) -> str:
+    counts = [count for count in arm.rollouts_to_target if count]
     if not counts:
         return "not reached"
-    return f"{fmean(counts):,.0f}" + ("" if len(counts) == seeds else f", in {len(counts)} of {seeds} seeds")
+    finished_seeds = sum(accuracy is not None for accuracy in arm.greedy)
+    if len(counts) == finished_seeds:
+        return f"{fmean(counts):,.0f}"
+    return f"{fmean(counts):,.0f}, in {len(counts)} of {finished_seeds} seeds"

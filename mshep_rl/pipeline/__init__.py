@@ -1,1 +1,8 @@
-"""Recipes, their stages, and the run folder that lets a run resume."""
+"""Runs a recipe as a series of stages, in a folder from which it can resume.
+
+- `recipe` and `sections` hold a run's settings, and `trial` shrinks them to a handful of rows.
+- `stage` says what a stage is, `stages/` has the built-in ones, and `plan` connects them.
+- `checks` refuses a run before any work, and makes the dry run.
+- `runner` starts a `worker` process for each stage that `run_folder/` does not already hold.
+- `results` has the stages' metrics, which make up results.json.
+"""

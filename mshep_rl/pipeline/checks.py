@@ -1,48 +1,133 @@
-"""Refuses, before any stage starts, what would otherwise stop a run hours in."""
+"""Refuses, before any stage starts, what would otherwise stop a run hours in. A dry run also estimates each stage."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from mshep_rl.data import local_file
-from mshep_rl.errors import Unreachable
-from mshep_rl.models.footprint import MOST_ON_A_CPU, Footprint
-from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.stage import Stage
+from mshep_rl.errors import Refusals, Unreachable
+from mshep_rl.models.footprint import MAX_CPU_PROCESSES, Footprint, warn_of_shortages
+from mshep_rl.pipeline import plan, worker
+from mshep_rl.pipeline.recipe import Recipe
+from mshep_rl.pipeline.run_folder import RunFolder
+from mshep_rl.pipeline.run_folder.record import StageRecord
+from mshep_rl.pipeline.run_folder.settings import check_inputs
+from mshep_rl.pipeline.stage import Job, Preview, Stage
 from mshep_rl.runtime import credentials, machine
 
 
+@dataclass(frozen=True)
+class StageState:
+    """What a dry run says of one stage."""
+
+    done: bool
+    reason: str | None
+    """Why a stage that was once finished must run again."""
+    size: dict[str, int]
+    commands: list[str]
+    """The command of its own process, then those that it starts."""
+    footprint: Footprint | None
+
+    @property
+    def status(self) -> str:
+        return "done" if self.done else "to run"
+
+
+@dataclass(frozen=True)
+class _CheckedRun:
+    wanted: list[Stage]
+    finished: set[str]
+    preview: Preview
+
+
+def check(recipe: Recipe, out: Path, until: str | None = None) -> list[Stage]:
+    """Makes every check and writes nothing. Returns the stages that are wanted, finished or not."""
+    return _check_run(RunFolder(out, recipe), until, dry_run=False).wanted
+
+
+def dry_run(recipe: Recipe, out: Path, until: str | None = None) -> dict[str, StageState]:
+    """Makes every check and writes nothing. Returns what each stage would do, by its name."""
+    folder = RunFolder(out, recipe)
+    run = _check_run(folder, until, dry_run=True)
+    footprints = _measure(run.wanted, run.preview)
+    warn_of_shortages({name: own for name, own in footprints.items() if name not in run.finished}, folder.root)
+    states = {}
+    for stage in run.wanted:
+        worker_command = shlex.join(["python", *worker.command(stage, folder.root, "PORT")])
+        job = Job(root=folder.root, out=folder.partial(stage.name))
+        states[stage.name] = StageState(
+            done=stage.name in run.finished,
+            reason=_why_again(stage, folder, run.finished),
+            size=run.preview.sizes[stage.name],
+            commands=[worker_command, *stage.commands(job)],
+            footprint=footprints.get(stage.name),
+        )
+    return states
+
+
+def _check_run(folder: RunFolder, until: str | None, dry_run: bool) -> _CheckedRun:
+    planned = plan.Plan(folder.recipe)
+    wanted = plan.until(planned.stages, until)
+    finished = set(folder.current(planned.stages))
+    preview = planned.preview(folder.root, finished, dry_run)
+    with preview.refusals.gathering():
+        folder.check()
+    for stage in wanted:
+        if stage.needs <= finished:
+            with preview.refusals.gathering():
+                check_inputs(stage, folder.root)
+    check_stages([stage for stage in wanted if stage.name not in finished], preview, folder.root)
+    preview.refusals.raise_all()
+    return _CheckedRun(wanted, finished, preview)
+
+
 def check_stages(stages: Sequence[Stage], preview: Preview, root: Path) -> None:
-    """Adds what the stages refuse to `preview.refusals`. `root` is the run folder."""
-    found, needed = preview.refusals, dict[str, int]()
+    """Adds to `preview.refusals` whatever would stop these stages in the run folder `root`."""
+    gpus_needed: dict[str, int] = {}
     for stage in stages:
-        _check_places(stage, stages, preview, root)
-        for key in credentials.left_out(stage.model_dump(by_alias=True)):
-            own = f"stages.{stage.name}.{key}" if stage.type else key
-            found.add_for_this_machine(f"a saved recipe holds no secret, so give {own} again, as KEY=VALUE")
-        with found.gathering():
+        _check_inputs_are_safe(stage, stages, root, preview.refusals)
+        _check_secrets(stage, preview.refusals)
+        with preview.refusals.gathering():
             stage.check(preview)
-        with found.gathering():
-            for what, count in stage.gpus().items():
-                needed[what] = max(count, needed.get(what, 0))
-    present = machine.gpu_count() if needed else 0
-    if present and (over := [f"{count} for {what}" for what, count in needed.items() if count > present]):
-        found.add_for_this_machine(f"this machine has {present} GPUs, and the recipe needs {', '.join(over)}")
-    preview.gpu = present > 0 or (preview.dry_run and max(needed.values(), default=0) > MOST_ON_A_CPU)
+        with preview.refusals.gathering():
+            for setting, count in stage.gpus().items():
+                gpus_needed[setting] = max(count, gpus_needed.get(setting, 0))
+    if gpus_needed:
+        _check_gpus(gpus_needed, preview)
 
 
-def _check_places(stage: Stage, to_run: Sequence[Stage], preview: Preview, root: Path) -> None:
+def _check_inputs_are_safe(stage: Stage, to_run: Sequence[Stage], root: Path, refusals: Refusals) -> None:
     """Refuses a run that would write into one of the user's inputs, or move it away."""
-    for names in stage.user_files.values():
-        for path in filter(None, map(local_file, names)):
-            if path.is_dir() and root.is_relative_to(path.resolve()):
-                preview.refusals.add(f"--out {root} is inside the input {path}: name another folder")
-            for later in to_run if path.exists() else ():
-                if path.resolve().is_relative_to(root / later.name):
-                    preview.refusals.add(f"the stage {later.name} would replace the input {path}: name another --out")
+    paths = [local_file(name) for names in stage.user_files.values() for name in names]
+    for path in paths:
+        if path is None or not path.exists():
+            continue
+        if path.is_dir() and root.is_relative_to(path.resolve()):
+            refusals.add(f"--out {root} is inside the input {path}: name another folder")
+        for other in to_run:
+            if path.resolve().is_relative_to(root / other.name):
+                refusals.add(f"the stage {other.name} would replace the input {path}: name another --out")
 
 
-def measure_stages(stages: Sequence[Stage], preview: Preview) -> dict[str, Footprint]:
+def _check_secrets(stage: Stage, refusals: Refusals) -> None:
+    prefix = f"stages.{stage.name}." if stage.type else ""
+    for key in credentials.left_out(stage.model_dump(by_alias=True)):
+        refusals.add_for_this_machine(f"a saved recipe holds no secret, so give {prefix}{key} again, as KEY=VALUE")
+
+
+def _check_gpus(needed: dict[str, int], preview: Preview) -> None:
+    """Refuses a machine with too few GPUs, and decides whether the estimates are made for GPUs."""
+    present = machine.gpu_count()
+    too_many = [f"{count} for {setting}" for setting, count in needed.items() if count > present]
+    if present and too_many:
+        reason = f"this machine has {present} GPUs, and the recipe needs {', '.join(too_many)}"
+        preview.refusals.add_for_this_machine(reason)
+    preview.gpu = present > 0 or (preview.dry_run and max(needed.values()) > MAX_CPU_PROCESSES)
+
+
+def _measure(stages: Sequence[Stage], preview: Preview) -> dict[str, Footprint]:
     """Puts each stage's size in the preview, and returns its footprint. What the hub did not give is left out."""
     footprints = {}
     for stage in stages:
@@ -52,3 +137,12 @@ def measure_stages(stages: Sequence[Stage], preview: Preview) -> dict[str, Footp
         with suppress(Unreachable):
             footprints[stage.name] = stage.footprint(preview)
     return footprints
+
+
+def _why_again(stage: Stage, folder: RunFolder, finished: set[str]) -> str | None:
+    if stage.name in finished or not StageRecord.read(folder.root / stage.name):
+        return None
+    waits_for = sorted(stage.needs - finished)
+    if waits_for:
+        return f"it reads {' and '.join(waits_for)}, which must run first"
+    return folder.why_again(stage)

@@ -1,140 +1,135 @@
 """Turns a recipe into its stages, in order. This is the only place that knows how they connect."""
 
-from collections.abc import Collection
+import inspect
+import re
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from mshep_rl import config
+from mshep_rl.config import RawConfig, user_code
 from mshep_rl.data import read_problems
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.budget import budget
-from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.recipe import Recipe
+from mshep_rl.pipeline.recipe import Recipe, SplitUse
 from mshep_rl.pipeline.sections import FurtherModel
-from mshep_rl.pipeline.stage import Output, Source, Stage, in_round
+from mshep_rl.pipeline.stage import TRIAL_FOLDER, Output, Preview, Source, Stage, in_round
 from mshep_rl.pipeline.stages.audit import AuditStage, audited_part
-from mshep_rl.pipeline.stages.data import DataStage
-from mshep_rl.pipeline.stages.evaluate import EvaluateStage
-from mshep_rl.pipeline.stages.further_tests import FurtherTestsStage
+from mshep_rl.pipeline.stages.data import DataStage, FurtherTestsStage
+from mshep_rl.pipeline.stages.evaluation import EvaluateStage, VerifyStage
 from mshep_rl.pipeline.stages.given_labels import GivenLabelsStage
 from mshep_rl.pipeline.stages.label import LABELS, LabelStage
 from mshep_rl.pipeline.stages.ppo import PpoStage
-from mshep_rl.pipeline.stages.reward_model import OrmStage, PrmStage
-from mshep_rl.pipeline.stages.rft import RIGHT, RftStage, RolloutsStage
+from mshep_rl.pipeline.stages.rft import RIGHT, RftStage, RolloutsStage, SearchStage
 from mshep_rl.pipeline.stages.sample import SOLUTIONS, SampleStage
-from mshep_rl.pipeline.stages.search import SearchStage
-from mshep_rl.pipeline.stages.sft import SftStage
-from mshep_rl.pipeline.stages.verify import VerifyStage
-from mshep_rl.pipeline.users_stage import users_stage
+from mshep_rl.pipeline.stages.training import OrmStage, PrmStage, SftStage
 from mshep_rl.records import Problem
 from mshep_rl.scoring.card import Kind
 
 TRIAL_LABELS = 256
 """The rows of `given.labels` that a trial reads."""
 
+_RESERVED_NAMES = ("logs", "superseded", TRIAL_FOLDER, "commands", "sizes", "reasons", "estimates")
+"""The other folders of a run, and the other keys of a dry run's JSON."""
+
 AnyStage = TypeVar("AnyStage", bound=Stage)
 
 
 def plan(recipe: Recipe) -> list[Stage]:
+    """Returns the recipe's stages, in order."""
     return Plan(recipe).stages
 
 
 def until(planned: list[Stage], last: str | None) -> list[Stage]:
+    """Returns the stages up to the one named `last`, or all of them if that is None."""
+    if last is None:
+        return planned
     names = [stage.name for stage in planned]
-    if last is not None and last not in names:
+    if last not in names:
         raise ConfigError(f"--until {last}: the stages are {', '.join(names)}")
-    return planned[: names.index(last) + 1] if last else planned
-
-
-def worth_running(planned: list[Stage], finished: Collection[str]) -> list[Stage]:
-    """Leaves out a stage that only advises, if the stages that it would advise have all finished without it."""
-    wanted = []
-    for number, stage in enumerate(planned, 1):
-        later = [other.name for other in planned[number:] if not other.only_advises]
-        if not (
-            stage.only_advises and stage.name not in finished and later and all(name in finished for name in later)
-        ):
-            wanted.append(stage)
-    return wanted
+    return planned[: names.index(last) + 1]
 
 
 class Plan:
-    """A recipe's stages, with the policy and the scorers that they end in."""
+    """A recipe's stages, with the policy and the scorers that they end in.
+
+    Each private method adds stages. Meanwhile, `policy` and `scorers` are the latest ones.
+    """
 
     def __init__(self, recipe: Recipe) -> None:
-        self._recipe, self._round, self._engine = recipe, 1, recipe.on_cpu(recipe.engine)
+        self._recipe = recipe
+        self._engine = recipe.on_cpu(recipe.engine)
+        self._round = 1
         self.stages: list[Stage] = []
-        self._data = self._add(
-            DataStage,
-            "data",
-            data=recipe.data,
-            further_tests=recipe.test_sets,
-            task_has_a_checker=recipe.task.checker is not None,
-        )
+        self._data = self._read_data()
         start = self._fine_tune("sft", FurtherModel())
         self.policy: Source = start
-        self.scorers: dict[Kind, Source] = {
-            kind: name for kind in recipe.reward_models if (name := getattr(recipe.given, kind))
-        }
-        first_scorers: dict[Kind, Source] = {}
-        for self._round in range(1, recipe.rounds + 1):
-            trained = self._train_reward_models(self._kinds_to_train())
-            self.scorers = {
-                kind: source for kind in recipe.reward_models if (source := trained.get(kind) or self.scorers.get(kind))
-            }
-            first_scorers = first_scorers or self.scorers
-            verified = []
-            if trained or (self.scorers and self._round == 1):
-                model = self._model(recipe.verify_model) or self.policy
-                verified.append(self._verify("verify", model, "validation", "test").name)
-                if "prm" in self.scorers:
-                    verified.append(self._audit(self.stages[-1].output / "validation.jsonl").name)
-            if recipe.method == "ppo":
-                self.policy = self._ppo(after=verified)
-            elif recipe.method == "rft":
-                self.policy = self._rft()
+        self.scorers: dict[Kind, Source] = dict(recipe.given.scorers)
+
+        self._add_round(recipe.trained_reward_models)
+        first_scorers = self.scorers
+        while self._round < recipe.rounds:
+            self._round += 1
+            self._add_round(self._kinds_for_a_later_round())
         if recipe.retrain:
             self._round += 1
-            self.scorers = self.scorers | self._train_reward_models(list(recipe.trained_reward_models))
-        self._round = 1
+            self._train_reward_models(recipe.trained_reward_models)
+
+        self._round = 1  # The remaining stages belong to no round, so their names get no number.
         self._evaluate("evaluate", start, {split: self._data.file(split) for split in ("validation", "test")})
         if recipe.verify_policy and recipe.method != "sft":
-            self._verify("verify_policy", self.policy, "test")
+            self._verify("verify_policy", self.policy, self.scorers, {"test": self._problems("verify")})
         self._tests = self._further_tests(start, first_scorers) if recipe.test_sets else None
         for name, keys in recipe.stages.items():
             if keys is not None:
-                self.stages.append(users_stage(name, keys, recipe, [stage.name for stage in self.stages]))
+                self._add_users_stage(name, keys)
 
     def preview(self, root: Path, finished: set[str], dry_run: bool = False) -> Preview:
         """Returns what the stages may look at in their checks. Finished splits are read from the run folder."""
-        read = partial(_saved_splits, root / self._data.name) if self._data.name in finished else self._data.read_splits
-        preview = Preview(self._recipe.model, read, self._recipe.split_for("sft"), dry_run)
+        saved_splits = partial(_saved_splits, root / self._data.name)
+        read_splits = saved_splits if self._data.name in finished else self._data.read_splits
+        preview = Preview(self._recipe.model, read_splits, self._recipe.split_for("sft"), dry_run)
         preview.origins = {stage.output: stage.model for stage in self.stages if isinstance(stage, SftStage)}
-        if tests := self._tests:
-            for name, file in tests.files.items():
-                saved = partial(read_problems, root / file.path)
-                preview.readers[file] = saved if tests.name in finished else partial(tests.read, name)
+        if self._tests:
+            for name, file in self._tests.files.items():
+                if self._tests.name in finished:
+                    preview.readers[file] = partial(read_problems, root / file.path)
+                else:
+                    preview.readers[file] = partial(self._tests.read, name)
         return preview
 
-    def _add(self, kind: type[AnyStage], name: str, **fields: Any) -> AnyStage:
-        stage = kind(name=in_round(name, self._round), task=self._recipe.task, seed=self._recipe.seed, **fields)
+    def _add(self, kind: type[AnyStage], name: str, **fields: object) -> AnyStage:
+        common = {"name": in_round(name, self._round), "task": self._recipe.task, "seed": self._recipe.seed}
+        stage = kind.model_validate(common | fields)
         self.stages.append(stage)
         return stage
 
-    def _problems(self, use: str) -> Output:
+    def _problems(self, use: SplitUse) -> Output:
         return self._data.file(self._recipe.split_for(use))
 
-    def _fine_tune(self, name: str, further: FurtherModel) -> Source:
-        """Every round shares the stage. A recipe with no `sft` takes the model as it is."""
+    # The data and the starting models
+
+    def _read_data(self) -> DataStage:
         recipe = self._recipe
+        has_a_checker = recipe.task.checker is not None
+        return self._add(
+            DataStage, "data", data=recipe.data, further_tests=recipe.test_sets, task_has_a_checker=has_a_checker
+        )
+
+    def _fine_tune(self, name: str, further: FurtherModel) -> Source:
+        """Adds a model's SFT, which every round shares. A recipe with no `sft` takes the model as it is."""
+        recipe = self._recipe
+        model = further.model or recipe.model
         if not recipe.sft:
-            return further.model or recipe.model
-        labelled_problems = min(filter(None, (recipe.sample.problems, recipe.label.problems)), default=None)
+            return model
+        limits = [limit for limit in (recipe.sample.problems, recipe.label.problems) if limit]
+        labelled_problems = min(limits, default=None)
         stage = SftStage(
             name=name,
             task=recipe.task,
             seed=recipe.seed,
-            model=further.model or recipe.model,
+            model=model,
             problems=self._problems("sft"),
             sft=recipe.on_cpu(recipe.sft),
             ranks=recipe.ranks,
@@ -151,32 +146,48 @@ class Plan:
             return self._fine_tune(f"sft_{name}", self._recipe.models[name])
         return name
 
-    def _kinds_to_train(self) -> list[Kind]:
-        """A later round trains anew only the reward models that the policy learns by, and only on new labels."""
+    # A round
+
+    def _add_round(self, kinds_to_train: Sequence[Kind]) -> None:
+        """Trains reward models, verifies and audits the scorers if any is new, and then trains the policy."""
         recipe = self._recipe
-        if self._round == 1:
-            return list(recipe.trained_reward_models)
+        self._train_reward_models(kinds_to_train)
+        checks = []
+        if kinds_to_train or (self.scorers and self._round == 1):
+            model = self._model(recipe.verify_model) or self.policy
+            problems = {"validation": self._data.file("validation"), "test": self._problems("verify")}
+            verify = self._verify("verify", model, self.scorers, problems)
+            checks.append(verify.name)
+            if "prm" in self.scorers:
+                checks.append(self._audit(verify.output / "validation.jsonl").name)
+        if recipe.method == "ppo":
+            self.policy = self._ppo(after=checks)
+        elif recipe.method == "rft":
+            self.policy = self._rft()
+
+    def _kinds_for_a_later_round(self) -> list[Kind]:
+        """Returns the reward models that the policy learns by. With given labels, none has anything new to learn."""
+        recipe = self._recipe
         if recipe.given.labels:
             return []
         return [kind for kind in recipe.trained_reward_models if kind in recipe.used_reward_models]
 
-    def _train_reward_models(self, kinds: list[Kind]) -> dict[Kind, Output]:
+    def _train_reward_models(self, kinds: Sequence[Kind]) -> None:
         if not kinds:
-            return {}
+            return
         recipe = self._recipe
         solutions = self._given_labels() if recipe.given.labels else self._sample()
         common = {"reward_base": self._model(recipe.reward_base) or self.policy, "ranks": recipe.ranks}
-        trained: dict[Kind, Output] = {}
+        scorers = dict(self.scorers)
         if "prm" in kinds and recipe.prm:
-            labelled = solutions if recipe.given.labels or recipe.prm.is_implicit else self._label(solutions)
-            trained["prm"] = self._add(
-                PrmStage, "prm", solutions=labelled, prm=recipe.on_cpu(recipe.prm), **common
-            ).output
+            must_label = recipe.prm.needs_step_labels and not recipe.given.labels
+            labelled = self._label(solutions) if must_label else solutions
+            prm = self._add(PrmStage, "prm", solutions=labelled, prm=recipe.on_cpu(recipe.prm), **common)
+            scorers["prm"] = prm.output
         if "orm" in kinds and recipe.orm:
-            trained["orm"] = self._add(
-                OrmStage, "orm", solutions=solutions, orm=recipe.on_cpu(recipe.orm), **common
-            ).output
-        return trained
+            orm = self._add(OrmStage, "orm", solutions=solutions, orm=recipe.on_cpu(recipe.orm), **common)
+            scorers["orm"] = orm.output
+        self.scorers = {kind: scorers[kind] for kind in recipe.reward_models}  # The PRM always comes first.
 
     def _sample(self) -> Output:
         recipe = self._recipe
@@ -192,42 +203,37 @@ class Plan:
         return stage.output / SOLUTIONS
 
     def _label(self, solutions: Output) -> Output:
-        recipe = self._recipe
-        takes_the_training_problems = recipe.label.needs_references and not recipe.label.references
-        completer, label = self._model(recipe.label.completer), recipe.label
+        recipe, label = self._recipe, self._recipe.label
+        completer = self._model(label.completer) or self.policy
+        takes_the_training_problems = label.needs_references and not label.references
         if label.completer in recipe.models:  # The name stands for that model, and for no file.
             label = label.model_copy(update={"completer": None})
         stage = self._add(
             LabelStage,
             "label",
             solutions=solutions,
-            completer=completer or self.policy,
+            completer=completer,
             label=label,
             references=self._data.file("train") if takes_the_training_problems else None,
-            engine=recipe.on_cpu(recipe.label.engine or recipe.engine),
+            engine=recipe.on_cpu(label.engine or recipe.engine),
             workers=recipe.workers,
         )
         return stage.output / LABELS
 
     def _given_labels(self) -> Output:
         recipe = self._recipe
-        held_out = self._data.file("validation"), self._data.file("test"), self._problems("verify")
         stage = self._add(
             GivenLabelsStage,
             "label",
             labels=recipe.given.labels,
-            held_out=held_out,
+            held_out=(self._data.file("validation"), self._data.file("test"), self._problems("verify")),
             further_tests=recipe.test_sets,
             skip_bad_rows=recipe.data.skip_bad_rows,
             most_rows=TRIAL_LABELS if recipe.trial else None,
         )
         return stage.output / LABELS
 
-    def _verify(self, name: str, model: Source, *splits: str) -> Stage:
-        files = {"validation": self._data.file("validation"), "test": self._problems("verify")}
-        return self._verify_on(name, model, self.scorers, {split: files[split] for split in splits})
-
-    def _verify_on(self, name: str, model: Source, scorers: dict[Kind, Source], problems: dict[str, Output]) -> Stage:
+    def _verify(self, name: str, model: Source, scorers: dict[Kind, Source], problems: dict[str, Output]) -> Stage:
         return self._add(
             VerifyStage,
             name,
@@ -242,23 +248,23 @@ class Plan:
 
     def _audit(self, candidates: Output) -> Stage:
         recipe, ppo = self._recipe, self._recipe.ppo
-        is_paid = recipe.method == "ppo" and "prm" in ppo.reward_models
+        ppo_uses_the_prm = recipe.method == "ppo" and "prm" in ppo.reward_models
         return self._add(
             AuditStage,
             "audit",
             model=self.policy,
-            scorers={kind: self.scorers[kind] for kind in ppo.reward_models} if is_paid else {},
+            scorers={kind: self.scorers[kind] for kind in ppo.reward_models} if ppo_uses_the_prm else {},
             candidates=candidates,
-            shaping=audited_part(ppo.shaping) if is_paid else None,
+            shaping=audited_part(ppo.shaping) if ppo_uses_the_prm else None,
             pooling=recipe.pooling,
-            stops_ppo=is_paid and not recipe.ignore_audit,
+            stops_ppo=ppo_uses_the_prm and not recipe.ignore_audit,
             cpu_dtype=recipe.cpu_dtype,
         )
 
     def _ppo(self, after: list[str]) -> Output:
-        """PPO waits for verification and the audit, so that their warnings come before its cost."""
+        """Adds PPO. It waits for verification and the audit, so that their warnings come before its cost."""
         recipe = self._recipe
-        return self._add(
+        stage = self._add(
             PpoStage,
             "ppo",
             model=self.policy,
@@ -269,11 +275,13 @@ class Plan:
             earlier_rounds=self._round - 1,
             cpu_dtype=recipe.cpu_dtype,
             after=after,
-        ).output
+        )
+        return stage.output
 
     def _rft(self) -> Output:
+        """Adds the sampling or the search for right solutions, on PPO's budget, and the fine-tuning on them."""
         recipe = self._recipe
-        fields: dict[str, Any] = {
+        common = {
             "model": self.policy,
             "problems": self._problems("ppo"),
             "ppo": budget(recipe.ppo),
@@ -284,12 +292,23 @@ class Plan:
         }
         rollouts: Stage
         if recipe.search:
-            fields |= {"scorers": {"prm": self.scorers["prm"]}, "cpu_dtype": recipe.cpu_dtype}
-            rollouts = self._add(SearchStage, "rollouts", search=recipe.search, **fields)
+            scorers = {"prm": self.scorers["prm"]}
+            rollouts = self._add(
+                SearchStage, "rollouts", search=recipe.search, scorers=scorers, cpu_dtype=recipe.cpu_dtype, **common
+            )
         else:
-            rollouts = self._add(RolloutsStage, "rollouts", batch_size=recipe.sample.batch_size, **fields)
-        right, settings = rollouts.output / RIGHT, recipe.on_cpu(recipe.rft)
-        return self._add(RftStage, "rft", model=self.policy, solutions=right, rft=settings, ranks=recipe.ranks).output
+            rollouts = self._add(RolloutsStage, "rollouts", batch_size=recipe.sample.batch_size, **common)
+        stage = self._add(
+            RftStage,
+            "rft",
+            model=self.policy,
+            solutions=rollouts.output / RIGHT,
+            rft=recipe.on_cpu(recipe.rft),
+            ranks=recipe.ranks,
+        )
+        return stage.output
+
+    # After the rounds
 
     def _evaluate(self, name: str, start: Source, problems: dict[str, Output]) -> None:
         recipe = self._recipe
@@ -323,8 +342,24 @@ class Plan:
         )
         self._evaluate("evaluate_test_sets", start, tests.files)
         if scorers:
-            self._verify_on("verify_test_sets", self._model(recipe.verify_model) or start, scorers, tests.files)
+            self._verify("verify_test_sets", self._model(recipe.verify_model) or start, scorers, tests.files)
         return tests
+
+    def _add_users_stage(self, name: str, keys: RawConfig) -> None:
+        where, earlier = f"stages.{name}", [stage.name for stage in self.stages]
+        if not re.fullmatch(r"[a-z]\w*", name, re.ASCII) or name in (*earlier, *_RESERVED_NAMES):
+            raise ConfigError(f"{where}: a stage needs a new name, of letters, digits and underscores")
+        type_name = keys.get("type")
+        kind = user_code.find(str(type_name)) if user_code.is_function_name(type_name) else None
+        if not (inspect.isclass(kind) and issubclass(kind, Stage)) or kind.run is Stage.run:
+            raise ConfigError(f"{where}.type must be the module:Class of a mshep_rl.Stage that has a `run`")
+        stage = config.validate(
+            kind, keys | {"name": name, "task": self._recipe.task, "seed": self._recipe.seed}, where
+        )
+        unknown = sorted({*stage.needs, *stage.after} - set(earlier))
+        if unknown:
+            raise ConfigError(f"{where} needs the stage {unknown[0]}, but those before it are {', '.join(earlier)}")
+        self.stages.append(stage)
 
 
 def _saved_splits(folder: Path) -> dict[str, list[Problem]]:

@@ -1,37 +1,44 @@
-"""A recipe: the settings of every stage of one run."""
+"""Reads a recipe, and refuses one whose keys do not fit together."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, cast, get_args
+from typing import Annotated, Literal, TypeVar, cast, get_args
 
 from pydantic import Field, model_validator
 
 from mshep_rl import config
-from mshep_rl.config import earlier_defaults
+from mshep_rl.config import RawConfig, earlier_defaults
 from mshep_rl.errors import ConfigError
 from mshep_rl.evaluation.search import Search
 from mshep_rl.generation import Engine
-from mshep_rl.generation.to_file import Sample
-from mshep_rl.lab.sizes import WIDTHS
-from mshep_rl.labeling.settings import MONTE_CARLO, Label
+from mshep_rl.generation.sampling import Sample
+from mshep_rl.lab.model import WIDTHS
+from mshep_rl.labeling.settings import Label
 from mshep_rl.models import CpuDtype
-from mshep_rl.pipeline.sections import Data, Evaluate, FurtherModel, Given, Greedy, Ppo, Verify
+from mshep_rl.pipeline.sections import Data, Evaluate, FurtherModel, Given, Ppo, Verify
+from mshep_rl.records import Pooling
 from mshep_rl.scoring.card import CARD_FILE, Kind, load_card
-from mshep_rl.shaping.pooling import Pooling
 from mshep_rl.shaping.settings import ScoreKind
 from mshep_rl.tasks import Task
 from mshep_rl.training import OrmTraining, PrmTraining, Training
 
-__all__ = ["Data", "Evaluate", "Given", "Greedy", "Ppo", "Recipe", "Verify", "load_recipe", "sources_of"]
-
 CONFIG_FILE = "config.yaml"
+"""The file in a run folder that has the recipe of its latest run."""
+STAGE_RECIPE_FILE = "recipe.yaml"
+"""The file in a stage's folder that has the recipe which the stage ran under."""
+
+SplitUse = Literal["sft", "ppo", "verify"]
+Override = str | tuple[str, object]
+"""`KEY=VALUE`, or a pair of the two."""
 
 _Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$")]
 _HasDtype = TypeVar("_HasDtype", bound=Engine | Training)
 
 
 class Recipe(config.Config):
+    """The settings of every stage of one run."""
+
     format_version: Literal[1] = 1
     """The version of this format."""
     libraries: dict[str, str] = Field(default_factory=dict)
@@ -39,7 +46,7 @@ class Recipe(config.Config):
     defaults: Literal[1, 2] = 2
     """Which defaults hold. A run that an earlier release began goes on with 1, so that nothing is done again."""
     note: str = ""
-    """What a reader must know about the figures. It is printed under the table."""
+    """What a reader must know about the results. It is printed under the table."""
     seed: int = 0
     """The seed from which each stage derives its own."""
     jobs: config.ProcessCount = 1
@@ -100,155 +107,33 @@ class Recipe(config.Config):
     """The greedy answers that measure accuracy."""
     tests: dict[_Name, str | None] = Field(default_factory=dict)
     """Further test sets: a source for each name. The models and the verifiers are measured on each. None drops one."""
-    stages: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
+    stages: dict[str, RawConfig | None] = Field(default_factory=dict)
     """Stages of your own, by name. Each has a `type`, which is its `module:Class`, and that class's fields."""
     trial: bool = False
     """`--trial` sets it. RFT then trains on wrong answers too, and only the first rows of `given.labels` are read."""
 
     @model_validator(mode="before")
     @classmethod
-    def _room_for_solutions_as_long_as_the_sampled_ones(cls, keys: Any) -> Any:
-        """A response that is cut off counts as wrong. So a later stage with no limit of its own follows `sample`."""
+    def _follow_the_samples_length(cls, keys: object) -> object:
+        """Gives `sample`'s higher token limit to each later stage that sets none, since a cut-off response is wrong."""
         if not isinstance(keys, dict) or keys.get("defaults") == 1 or not isinstance(keys.get("sample"), dict):
             return keys
         limit = keys["sample"].get("max_new_tokens")
-        if isinstance(limit, int) and limit > Sample().max_new_tokens:
-            for name in ("label", "verify", "evaluate"):
-                if isinstance(section := keys.get(name, {}), dict):
-                    keys = keys | {name: {"max_new_tokens": limit} | section}
+        if not isinstance(limit, int) or limit <= Sample().max_new_tokens:
+            return keys
+        keys = dict(keys)
+        for name in ("label", "verify", "evaluate"):
+            section = keys.get(name, {})
+            if isinstance(section, dict):
+                keys[name] = {"max_new_tokens": limit} | section
         return keys
 
     @model_validator(mode="after")
-    def _stages_fit_together(self) -> "Recipe":
-        if reasons := [*self._misfits(), *self._misfits_of_models(), *self._misfits_of_ppo()]:
-            raise ValueError("; ".join(reasons))
+    def _keys_fit_together(self) -> "Recipe":
+        errors = [*_stage_errors(self), *_labeling_errors(self), *_model_errors(self), *_ppo_errors(self)]
+        if errors:
+            raise ValueError("; ".join(errors))
         return self
-
-    def _misfits(self) -> Iterator[str]:
-        if not (self.task.train and self.task.test):
-            yield "a recipe needs task.train and task.test"
-        for name, training in self.trainings.items():
-            try:
-                training.passes(self.ranks, f"{name}.")
-            except ConfigError as error:
-                yield str(error)
-        if self.rounds > 1 and self.method == "sft":
-            yield "rounds needs a method that trains a policy: ppo or rft"
-        if self.engine.url or (self.sample.engine and self.sample.engine.url):
-            yield "a server cannot run the models that this run makes: give it as label.engine.url"
-        if self.label.engine and self.label.engine.url and self.label.needs_model and not self.label.completer:
-            yield "label.engine.url needs label.completer, the served model's name"
-        if self.prm and self.prm.labels == "soft" and not self.given.labels and not self.label.gives_soft_labels:
-            yield "prm.labels=soft needs label.strategy=paper: a count that stops early is not a soft label"
-        if self.prm and self.prm.labels == "beta" and not self.given.labels and self.label.methods[0] != MONTE_CARLO:
-            yield "prm.labels=beta needs the counts of label.method=monte_carlo"
-        if self.search and self.method == "rft" and "prm" not in self.reward_models:
-            yield "search needs the keys of `prm`, or given.prm"
-        if self.search and self.method == "ppo":
-            yield "search finds solutions to fine-tune on, so it needs method=rft"
-        if self.label.strategy == "adaptive" and self.label.adaptive.guided:
-            yield "label.adaptive.guided needs scores: run `mshep score` and `mshep label`, and set given.labels"
-        if self.retrain and not (self.verify_policy and self.method != "sft"):
-            yield "retrain needs verify_policy, and a method that trains a policy: ppo or rft"
-        if self.retrain and (self.given.labels or not self.trained_reward_models):
-            yield "retrain needs a reward model that this run trains from its own samples"
-        if taken := sorted(self.tests.keys() & {"validation", "test", "gain"}):
-            yield f"tests.{taken[0]} needs another name"
-
-    def _misfits_of_models(self) -> Iterator[str]:
-        if not self.sft and self.model in WIDTHS:
-            yield "the lab's model is untrained, so it needs sft"
-        for name, further in self.models.items():
-            if further.model in WIDTHS and self.model not in WIDTHS:
-                yield f"models.{name}.model is the lab's, but `model` is not: set it to a model for your task"
-            if further.unseen and not self.sft:
-                yield f"models.{name}.unseen needs sft"
-        for name in filter(None, (self.reward_base, self.verify_model, self.label.completer)):
-            if name in WIDTHS and name not in self.models and not Path(name).is_dir():
-                yield f"{name} is untrained: give it as models.NAME.model, and use NAME in its place"
-        if self.verify_model and self.method != "sft":
-            yield "verify_model needs method=sft: before a policy is trained, its own candidates must be verified"
-        if self.label.completer in self.models and self.label.engine and self.label.engine.url:
-            yield "a server cannot run a completer that this run makes: remove label.engine.url"
-
-    def _misfits_of_ppo(self) -> Iterator[str]:
-        if self.method != "ppo":
-            return
-        for kind in self.ppo.reward_models:
-            if kind not in self.reward_models:
-                yield f"ppo.shaping uses the {kind.upper()}'s scores, so it needs the keys of `{kind}`, or given.{kind}"
-        if self.ppo.oracle and not self.task.oracle_judges_steps:
-            yield "ppo.oracle needs a built-in task, with its `oracle` and the step rule line"
-        if self.ppo.oracle and not self.ppo.shaping.needs_prm:
-            yield "ppo.oracle needs step rewards in ppo.shaping"
-        try:
-            self.ppo.shaping.check_scores(self._score_kind)
-        except ConfigError as error:
-            yield f"ppo.shaping: {error}"
-        if self.ppo.completions and (self.ppo.oracle or not self.ppo.shaping.needs_prm):
-            yield "ppo.completions needs step rewards, as ppo.shaping=monte-carlo has, and no ppo.oracle"
-
-    @property
-    def _score_kind(self) -> ScoreKind | None:
-        """The kind of step score that PPO is given. That of a given PRM is checked with the stage that loads it."""
-        if self.ppo.completions:
-            return "advantages"
-        if self.ppo.oracle:
-            return "probabilities"
-        if self.pooling == "sum":
-            return "log_ratios"
-        return "probabilities" if self.prm and not self.given.prm else None
-
-    @property
-    def pooling(self) -> Pooling:
-        """How its PRM's step scores rank solutions. Of given ones, only a folder of ours is asked."""
-        if self.given.prm and (Path(self.given.prm).expanduser() / CARD_FILE).is_file():
-            return load_card(self.given.prm).pooling
-        if not self.prm or self.given.prm:
-            return "min"
-        return "sum" if self.prm.is_implicit else self.prm.encoding.pooling
-
-    @property
-    def used_reward_models(self) -> list[Kind]:
-        """The kinds of scorer that the policy learns by."""
-        if self.method == "ppo":
-            return self.ppo.reward_models
-        return ["prm"] if self.method == "rft" and self.search else []
-
-    @property
-    def test_sets(self) -> dict[str, str]:
-        return {name: source for name, source in self.tests.items() if source}
-
-    @property
-    def trainings(self) -> dict[str, Training]:
-        """The settings of each training that the run has, by their keys."""
-        names = ["sft", *self.trained_reward_models, *(["rft"] if self.method == "rft" else [])]
-        return {name: training for name in names if (training := getattr(self, name))}
-
-    @property
-    def reward_models(self) -> tuple[Kind, ...]:
-        """The kinds of scorer that the run has, trained or given."""
-        return tuple(kind for kind in get_args(Kind) if getattr(self, kind) or getattr(self.given, kind))
-
-    @property
-    def trained_reward_models(self) -> tuple[Kind, ...]:
-        return tuple(kind for kind in self.reward_models if not getattr(self.given, kind))
-
-    @property
-    def sources(self) -> dict[str, str]:
-        return sources_of(self.task, self.data)
-
-    def on_cpu(self, settings: _HasDtype) -> _HasDtype:
-        """Returns an engine's or a training's settings, with the recipe's `cpu_dtype` unless they have their own."""
-        if settings.cpu_dtype or self.cpu_dtype == "float32":
-            return settings
-        return cast(_HasDtype, settings.model_copy(update={"cpu_dtype": self.cpu_dtype}))
-
-    def split_for(self, use: str) -> str:
-        """Returns the name of the data stage's file that `sft`, `ppo` or `verify` reads."""
-        if getattr(self.data, f"{use}_source"):
-            return use
-        return self.split_for("sft") if use == "ppo" else {"sft": "train", "verify": "test"}[use]
 
     @property
     def policy(self) -> str:
@@ -263,28 +148,74 @@ class Recipe(config.Config):
             return "step_ppo"
         return "orm_ppo" if self.ppo.shaping.needs_orm else "outcome_ppo"
 
-    def as_saved(self) -> dict[str, Any]:
+    @property
+    def reward_models(self) -> tuple[Kind, ...]:
+        """The kinds of scorer that the run has, trained or given."""
+        return tuple(kind for kind in get_args(Kind) if getattr(self, kind) or kind in self.given.scorers)
+
+    @property
+    def trained_reward_models(self) -> tuple[Kind, ...]:
+        """The kinds of scorer that the run trains."""
+        return tuple(kind for kind in self.reward_models if kind not in self.given.scorers)
+
+    @property
+    def used_reward_models(self) -> list[Kind]:
+        """The kinds of scorer that the policy learns by."""
+        if self.method == "ppo":
+            return self.ppo.reward_models
+        return ["prm"] if self.method == "rft" and self.search else []
+
+    @property
+    def pooling(self) -> Pooling:
+        """How its PRM's step scores rank solutions. Of given PRMs, only a folder that we trained is asked."""
+        if self.given.prm:
+            has_a_card = (Path(self.given.prm).expanduser() / CARD_FILE).is_file()
+            return load_card(self.given.prm).pooling if has_a_card else "min"
+        return self.prm.pooling if self.prm else "min"
+
+    @property
+    def trainings(self) -> dict[str, Training]:
+        """The settings of each training that the run has, by their keys."""
+        trainings: dict[str, Training] = {"sft": self.sft} if self.sft else {}
+        trainings |= {kind: getattr(self, kind) for kind in self.trained_reward_models}
+        if self.method == "rft":
+            trainings["rft"] = self.rft
+        return trainings
+
+    @property
+    def test_sets(self) -> dict[str, str]:
+        """The source of each further test set that has not been dropped."""
+        return {name: source for name, source in self.tests.items() if source}
+
+    def split_for(self, use: SplitUse) -> str:
+        """Returns the name of the data stage's file that SFT, PPO or verification reads."""
+        if use == "verify":
+            return "verify" if self.data.verify_source else "test"
+        if use == "ppo" and self.data.ppo_source:
+            return "ppo"
+        return "sft" if self.data.sft_source else "train"
+
+    def on_cpu(self, settings: _HasDtype) -> _HasDtype:
+        """Returns an engine's or a training's settings, with the recipe's `cpu_dtype` unless they have their own."""
+        if settings.cpu_dtype or self.cpu_dtype == "float32":
+            return settings
+        return cast(_HasDtype, settings.model_copy(update={"cpu_dtype": self.cpu_dtype}))
+
+    def as_saved(self) -> RawConfig:
         """Returns every key with its value, but the shaping as it was written: the launcher reports its defaults."""
         tree = self.model_dump(mode="json", by_alias=True)
         tree["ppo"]["shaping"] = self.ppo.shaping.as_written()
         return tree
 
 
-def sources_of(task: Task, data: Data) -> dict[str, str]:
-    """Returns where each of the data stage's files comes from, by the key that names it."""
-    named = {f"task.{split}": getattr(task, split) for split in ("train", "validation", "test")}
-    named |= {f"data.{use}_source": getattr(data, f"{use}_source") for use in ("sft", "ppo", "verify")}
-    return {key: source for key, source in named.items() if source}
-
-
 def load_recipe(
-    name: str | Path | Mapping[str, Any], overrides: Sequence[str | tuple[str, Any]] = (), out: Path | None = None
+    name: str | Path | Mapping[str, object], overrides: Sequence[Override] = (), out: Path | None = None
 ) -> Recipe:
-    """Returns the recipe that a name, a YAML file or a dict holds. An override is `KEY=VALUE`, or a pair of the two.
+    """Returns the recipe that a name in `recipes/`, a YAML file or a dict holds, with the overrides applied.
 
     If `out` is a run folder that an earlier release began, the recipe gets that release's defaults.
     """
-    tree = _read(name, overrides, "default", {})
+    tree = _read(name, overrides, default_shaping="default", overrides_by_file={})
     if earlier_defaults.apply_to_run(tree, out):
         tree = _read(name, overrides, earlier_defaults.DEFAULT_SHAPING, earlier_defaults.shipped_recipes())
         tree = earlier_defaults.filled_in(tree)
@@ -292,11 +223,11 @@ def load_recipe(
 
 
 def _read(
-    name: str | Path | Mapping[str, Any],
-    overrides: Sequence[str | tuple[str, Any]],
+    name: str | Path | Mapping[str, object],
+    overrides: Sequence[Override],
     default_shaping: str,
-    overrides_by_file: Mapping[Path, Mapping[str, Any]],
-) -> dict[str, Any]:
+    overrides_by_file: Mapping[Path, RawConfig],
+) -> RawConfig:
     expand = partial(_expand, default_shaping=default_shaping)
     tree = config.read_extending(name, "recipes", expand, overrides_by_file=overrides_by_file)
     for setting in overrides:
@@ -304,16 +235,109 @@ def _read(
     return tree
 
 
-def _expand(tree: dict[str, Any], default_shaping: str) -> dict[str, Any]:
+def _expand(tree: RawConfig, default_shaping: str) -> RawConfig:
     """Replaces the names of a task and of a shaping config by their contents, so that overrides reach inside."""
     if isinstance(tree.get("task"), str):
         tree["task"] = config.read_yaml(config.find(tree["task"], "envs"))
-    if isinstance(ppo := tree.get("ppo"), dict):
-        if isinstance(ppo.get("shaping"), str):
-            shaping = default_shaping if ppo["shaping"] == "default" else ppo["shaping"]
-            ppo["shaping"] = config.read_yaml(config.find(shaping, "recipes/shaping"))
-        for key in ("flags", "gpu_flags"):
-            if isinstance(ppo.get(key), dict):  # A file may spell a flag with its dots.
-                for flag, value in config.flatten(ppo.pop(key)).items():
-                    config.assign(ppo, f"{key}.{flag}", value)
+    ppo = tree.get("ppo")
+    if not isinstance(ppo, dict):
+        return tree
+    if isinstance(ppo.get("shaping"), str):
+        shaping = default_shaping if ppo["shaping"] == "default" else ppo["shaping"]
+        ppo["shaping"] = config.read_yaml(config.find(shaping, "recipes/shaping"))
+    for key in ("flags", "gpu_flags"):
+        if isinstance(ppo.get(key), dict):  # A file may spell a flag with its dots.
+            for flag, value in config.flatten(ppo.pop(key)).items():
+                config.assign(ppo, f"{key}.{flag}", value)
     return tree
+
+
+def _stage_errors(recipe: Recipe) -> Iterator[str]:
+    if not (recipe.task.train and recipe.task.test):
+        yield "a recipe needs task.train and task.test"
+    for name, training in recipe.trainings.items():
+        try:
+            training.passes(recipe.ranks, f"{name}.")
+        except ConfigError as error:
+            yield str(error)
+    if recipe.rounds > 1 and recipe.method == "sft":
+        yield "rounds needs a method that trains a policy: ppo or rft"
+    if recipe.engine.url or (recipe.sample.engine and recipe.sample.engine.url):
+        yield "a server cannot run the models that this run makes: give it as label.engine.url"
+    if recipe.search and recipe.method == "rft" and "prm" not in recipe.reward_models:
+        yield "search needs the keys of `prm`, or given.prm"
+    if recipe.search and recipe.method == "ppo":
+        yield "search finds solutions to fine-tune on, so it needs method=rft"
+    if recipe.retrain and not (recipe.verify_policy and recipe.method != "sft"):
+        yield "retrain needs verify_policy, and a method that trains a policy: ppo or rft"
+    if recipe.retrain and (recipe.given.labels or not recipe.trained_reward_models):
+        yield "retrain needs a reward model that this run trains from its own samples"
+    taken = recipe.tests.keys() & {"validation", "test", "gain"}
+    if taken:
+        yield f"tests.{min(taken)} needs another name"
+
+
+def _labeling_errors(recipe: Recipe) -> Iterator[str]:
+    label, prm = recipe.label, recipe.prm
+    is_served = label.engine and label.engine.url
+    if is_served and label.needs_model and not label.completer:
+        yield "label.engine.url needs label.completer, the served model's name"
+    if is_served and label.completer in recipe.models:
+        yield "a server cannot run a completer that this run makes: remove label.engine.url"
+    if label.strategy == "adaptive" and label.adaptive.guided:
+        yield "label.adaptive.guided needs scores: run `mshep score` and `mshep label`, and set given.labels"
+    if not prm or recipe.given.labels:
+        return
+    if prm.labels == "soft" and not label.gives_soft_labels:
+        yield "prm.labels=soft needs label.strategy=paper: a count that stops early is not a soft label"
+    if prm.needs_counts and not label.gives_counts:
+        yield f"prm.labels={prm.labels} needs the counts of label.method=monte_carlo"
+
+
+def _model_errors(recipe: Recipe) -> Iterator[str]:
+    if not recipe.sft and recipe.model in WIDTHS:
+        yield "the lab's model is untrained, so it needs sft"
+    for name, further in recipe.models.items():
+        if further.model in WIDTHS and recipe.model not in WIDTHS:
+            yield f"models.{name}.model is the lab's, but `model` is not: set it to a model for your task"
+        if further.unseen and not recipe.sft:
+            yield f"models.{name}.unseen needs sft"
+    for model in (recipe.reward_base, recipe.verify_model, recipe.label.completer):
+        if model in WIDTHS and model not in recipe.models and not Path(model).is_dir():
+            yield f"{model} is untrained: give it as models.NAME.model, and use NAME in its place"
+    if recipe.verify_model and recipe.method != "sft":
+        yield "verify_model needs method=sft: before a policy is trained, its own candidates must be verified"
+
+
+def _ppo_errors(recipe: Recipe) -> Iterator[str]:
+    if recipe.method != "ppo":
+        return
+    ppo = recipe.ppo
+    for kind in ppo.reward_models:
+        if kind not in recipe.reward_models:
+            yield f"ppo.shaping uses the {kind.upper()}'s scores, so it needs the keys of `{kind}`, or given.{kind}"
+    if ppo.oracle and not recipe.task.oracle_judges_steps:
+        yield "ppo.oracle needs a built-in task, with its `oracle` and the step rule line"
+    if ppo.oracle and not ppo.shaping.needs_prm:
+        yield "ppo.oracle needs step rewards in ppo.shaping"
+    try:
+        ppo.shaping.check_scores(_score_kind(recipe))
+    except ConfigError as error:
+        yield f"ppo.shaping: {error}"
+    if ppo.completions and (ppo.oracle or not ppo.shaping.needs_prm):
+        yield "ppo.completions needs step rewards, as ppo.shaping=monte-carlo has, and no ppo.oracle"
+
+
+def _score_kind(recipe: Recipe) -> ScoreKind | None:
+    """Returns the kind of step score that PPO is given, or None if only the stage that loads a given PRM can tell."""
+    if recipe.ppo.completions:
+        return "advantages"
+    if recipe.ppo.oracle:
+        return "probabilities"
+    if recipe.given.prm:
+        return "log_ratios" if recipe.pooling == "sum" else None
+    return recipe.prm.score_kind if recipe.prm else None
+
+
+# FORWARDS
+from mshep_rl.evaluation.greedy import Greedy as Greedy  # noqa

@@ -1,35 +1,32 @@
-"""Runs a recipe's stages that are not done yet."""
+"""Runs those of a recipe's stages that are not done yet, each in a worker process."""
 
 import logging
-import shlex
+import os
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from mshep_rl.config import user_code
 from mshep_rl.data import write_json
 from mshep_rl.data.files import follow_jsonl
 from mshep_rl.errors import RunError
-from mshep_rl.models.footprint import Footprint, warn_of_shortages
-from mshep_rl.pipeline import checks, plan
-from mshep_rl.pipeline.fingerprints import check_inputs
-from mshep_rl.pipeline.gpus import GpuPool
-from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.receipts import Receipt, read_receipt
+from mshep_rl.pipeline import checks, worker
+from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import Recipe
-from mshep_rl.pipeline.results import RESULTS_FILE, collect
+from mshep_rl.pipeline.results import RESULTS_FILE, Run, collect, load_run
 from mshep_rl.pipeline.run_folder import RunFolder
-from mshep_rl.pipeline.stage import Job, Stage
-from mshep_rl.pipeline.worker import EVENTS_FILE
-from mshep_rl.runtime import machine, progress
+from mshep_rl.pipeline.run_folder.record import StageRecord
+from mshep_rl.pipeline.stage import Stage
+from mshep_rl.runtime import credentials, machine, progress
 from mshep_rl.runtime.files import full_disk
-from mshep_rl.runtime.processes import log_tail, supervised, torchrun
+from mshep_rl.runtime.processes import log_tail, supervised
 
 logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,176 +34,194 @@ class ArmContext:
     """What a run is told when it is one arm of an ablation."""
 
     name: str = ""
+    """What comes before each of its messages."""
     siblings: Sequence[Path] = ()
-    """Run folders whose stages it may take."""
+    """The run folders whose stages it may take."""
     stop: threading.Event = field(default_factory=threading.Event)
+    """The event that interrupts it."""
 
 
-Company = ArmContext  # The name under which `run` first took it.
-
-
-@dataclass(frozen=True)
-class StageState:
-    """What a dry run says of one stage."""
-
-    done: bool
-    reason: str | None
-    """Why a stage that was once finished must run again."""
-    size: dict[str, int]
-    commands: list[str]
-    """Its own process, then those that it starts."""
-    footprint: Footprint | None = None
-
-
-def check(recipe: Recipe, out: Path, until: str | None = None) -> list[Stage]:
-    """Makes every check and writes nothing. Returns the stages that are wanted, finished or not."""
-    return _checked(recipe, out, until, dry_run=False)[0]
-
-
-def dry_run(recipe: Recipe, out: Path, until: str | None = None) -> dict[str, StageState]:
-    """Makes every check and writes nothing. Returns what each stage would do."""
-    wanted, finished, preview = _checked(recipe, out, until, dry_run=True)
-    folder, footprints, states = RunFolder(out, recipe), checks.measure_stages(wanted, preview), {}
-    warn_of_shortages({name: own for name, own in footprints.items() if name not in finished}, folder.root)
-    for stage in wanted:
-        reason = None
-        if stage.name not in finished and read_receipt(folder.root / stage.name):
-            waits_for = sorted(stage.needs - finished)
-            reason = (
-                f"it reads {' and '.join(waits_for)}, which must run first" if waits_for else folder.why_again(stage)
-            )
-        own = shlex.join(["python", *_command(stage, folder.root, "PORT")])
-        started = stage.commands(Job(folder.root, folder.partial(stage.name)))
-        states[stage.name] = StageState(
-            stage.name in finished, reason, preview.sizes[stage.name], [own, *started], footprints.get(stage.name)
-        )
-    return states
-
-
-def _checked(recipe: Recipe, out: Path, until: str | None, dry_run: bool) -> tuple[list[Stage], set[str], Preview]:
-    planned, folder = plan.Plan(recipe), RunFolder(out, recipe)
-    wanted = plan.until(planned.stages, until)
-    finished = set(folder.current(planned.stages))
-    wanted = plan.worth_running(wanted, finished)
-    preview = planned.preview(folder.root, finished, dry_run)
-    with preview.refusals.gathering():
-        folder.check()
-    for stage in wanted:
-        if stage.needs <= finished:
-            with preview.refusals.gathering():
-                check_inputs(stage, folder.root)
-    checks.check_stages([stage for stage in wanted if stage.name not in finished], preview, folder.root)
-    preview.refusals.raise_all()
-    return wanted, finished, preview
-
-
-def _command(stage: Stage, root: Path, port: str | None = None) -> list[str]:
-    worker = ["-m", "mshep_rl.pipeline.worker", str(root), stage.name]
-    return [*torchrun(stage.torchrun_ranks, port), *worker] if stage.torchrun_ranks else worker
-
-
-def run(recipe: Recipe, out: Path, until: str | None = None, company: ArmContext | None = None) -> dict[str, Any]:
-    """Returns what it writes to results.json."""
-    arm = company or ArmContext()
-    waiting = list(check(recipe, out, until))
-    planned, folder = plan.plan(recipe), RunFolder(out, recipe)
-    titles = {
-        stage.name: f"{arm.name}[{number}/{len(waiting)}] {stage.name}" for number, stage in enumerate(waiting, 1)
-    }
-    running: list[_Running] = []
-    done = {stage.name for stage in planned} - titles.keys()  # No stage waits for one that is left out.
-    gpus = GpuPool(recipe.jobs)
-
-    def save_results() -> dict[str, Any]:
-        results = collect(folder.current(planned), recipe)
-        write_json(folder.root / RESULTS_FILE, results)
-        return results
-
-    with folder.opened(), ExitStack() as stack:
-        if recipe.defaults == 1 and not arm.name:
+def run(recipe: Recipe, out: Path, until: str | None = None, arm: ArmContext | None = None) -> Run:
+    """Checks the run, finishes its stages up to the one named `until`, and returns its results."""
+    wanted = checks.check(recipe, out, until)
+    folder = RunFolder(out, recipe)
+    with folder.opened():
+        if recipe.defaults == 1 and arm is None:
             logger.info("This run keeps an earlier release's defaults. CHANGELOG.md says what has changed since.")
-        save_results()  # Figures from other settings must not stand beside the new config.yaml.
-        while waiting or running:
-            ready = [stage for stage in waiting if {*stage.needs, *stage.after} <= done and gpus.has_room(stage)]
-            if ready and len(running) < recipe.jobs:
-                stage = ready[0]
-                waiting.remove(stage)
-                if folder.reuse(stage, arm.siblings):
-                    if not arm.name:
-                        logger.info("%s: already done", titles[stage.name])
-                    done.add(stage.name)
-                    continue
-                _check_reports([other for other in planned if other.name in stage.after], folder)
-                if reason := folder.why_again(stage):
-                    logger.info("%s: runs again, because %s", titles[stage.name], reason)
-                running.append(_Running(stage, titles[stage.name], folder, stack, gpus.take(stage)))
-                continue
-            if arm.stop.wait(0.1):
-                raise RunError("interrupted")
-            for finished in [job for job in running if job.poll()]:
-                running.remove(finished)
-                gpus.give_back(finished.name)
-                done.add(finished.name)
-                save_results()
-        return save_results()
+        _Scheduler(folder, wanted, arm or ArmContext()).run()
+        return load_run(folder.root)
 
 
-def _check_reports(awaited: Sequence[Stage], folder: RunFolder) -> None:
-    for stage in awaited:
-        if receipt := read_receipt(folder.root / stage.name):
-            stage.check_report(receipt["report"])
+class _Scheduler:
+    """Starts each stage once the stages that it waits for are done, and a job and enough GPUs are free."""
+
+    def __init__(self, folder: RunFolder, wanted: Sequence[Stage], arm: ArmContext) -> None:
+        self._folder = folder
+        self._arm = arm
+        self._planned = plan(folder.recipe)
+        self._titles = {
+            stage.name: f"{arm.name} [{number}/{len(wanted)}] {stage.name}".lstrip()
+            for number, stage in enumerate(wanted, 1)
+        }
+        self._waiting = list(wanted)
+        self._running: list[_WorkerProcess] = []
+        self._done: set[str] = set()
+        self._gpus = GpuPool(folder.recipe.jobs)
+
+    def run(self) -> None:
+        self._save_results()  # Results of other settings must not stand beside the new config.yaml.
+        with ExitStack() as processes:
+            while self._waiting or self._running:
+                stage = self._next_stage()
+                if stage:
+                    self._start(stage, processes)
+                elif self._arm.stop.wait(_POLL_SECONDS):
+                    raise RunError("interrupted")
+                else:
+                    self._poll()
+        self._save_results()
+
+    def _next_stage(self) -> Stage | None:
+        if len(self._running) >= self._folder.recipe.jobs:
+            return None
+        for stage in self._waiting:
+            if {*stage.needs, *stage.after} <= self._done and self._gpus.has_room(stage):
+                return stage
+        return None
+
+    def _start(self, stage: Stage, processes: ExitStack) -> None:
+        """Reuses the stage if it has been made before, and starts its worker otherwise."""
+        self._waiting.remove(stage)
+        title = self._titles[stage.name]
+        if self._folder.reuse(stage, self._arm.siblings):
+            if not self._arm.name:
+                logger.info("%s: already done", title)
+            self._done.add(stage.name)
+            return
+        self._check_reports_before(stage)
+        reason = self._folder.why_again(stage)
+        if reason:
+            logger.info("%s: runs again, because %s", title, reason)
+        self._running.append(_WorkerProcess(stage, title, self._folder, processes, self._gpus.take(stage)))
+
+    def _check_reports_before(self, stage: Stage) -> None:
+        """Lets each stage that this one waits for stop the run, as the audit may before PPO."""
+        for earlier in self._planned:
+            record = StageRecord.read(self._folder.root / earlier.name) if earlier.name in stage.after else None
+            if record:
+                earlier.check_report(record.report)
+
+    def _poll(self) -> None:
+        finished = [process for process in self._running if process.poll()]
+        for process in finished:
+            self._running.remove(process)
+            self._gpus.give_back(process.name)
+            self._done.add(process.name)
+            self._save_results()
+
+    def _save_results(self) -> None:
+        records = self._folder.current(self._planned)
+        write_json(self._folder.root / RESULTS_FILE, collect(records, self._folder.recipe))
 
 
-class _Running:
-    """A stage's worker process, whose events become our log records."""
+class _WorkerProcess:
+    """A stage's running worker, whose events become our log records."""
 
     def __init__(
-        self, stage: Stage, title: str, folder: RunFolder, owner: ExitStack, variables: dict[str, str]
+        self, stage: Stage, title: str, folder: RunFolder, owner: ExitStack, gpu_variables: dict[str, str]
     ) -> None:
-        self.name, self._title, self._folder = stage.name, title, folder
+        """Starts the worker. It is ended when `owner` closes, if it has not finished by then."""
+        self.name = stage.name
+        self._title = title
+        self._folder = folder
         self._started = time.monotonic()
-        self._receipt: Receipt = {"warnings": []}
         self._error: str | None = None
         self._log = folder.root / "logs" / f"{stage.name}.log"
         self._settings = folder.begin(stage)
-        (folder.partial(stage.name) / EVENTS_FILE).unlink(missing_ok=True)
-        self._new_events = follow_jsonl(folder.partial(stage.name) / EVENTS_FILE)
-        env = user_code.search_path() | folder.secrets | variables | {"PATH": machine.path_with_our_programs()}
-        if threads := folder.recipe.threads:
-            env |= {"OMP_NUM_THREADS": str(threads), "TOKENIZERS_PARALLELISM": "false"}
+        events_file = folder.partial(stage.name) / worker.EVENTS_FILE
+        events_file.unlink(missing_ok=True)
+        self._new_events = follow_jsonl(events_file)
+        env = _environment(folder.recipe) | gpu_variables
         self._stack = owner.enter_context(ExitStack())
-        command = _command(stage, folder.root)
-        self._process = self._stack.enter_context(supervised(command, self._log, env=env))
+        self._process = self._stack.enter_context(supervised(worker.command(stage, folder.root), self._log, env=env))
         progress.report("loading", 0, 1, title)
 
     def poll(self) -> bool:
-        """Passes new events on. True once the stage is finished and saved."""
+        """Passes new events on, and says whether the stage is now finished and saved."""
         status = self._process.poll()
-        for event in self._new_events():
-            self._handle(event)
+        self._pass_on_events()
         if status is None:
             return False
         self._stack.close()
         progress.close(self._title)
-        if status or "report" not in self._receipt:
-            cause = self._error or f"its process ended with status {status}:\n{log_tail(self._log)}"
-            cause = full_disk(self._folder.root, "" if self._error else cause) or cause
-            raise RunError(f"the stage {self.name} failed: {cause}")
-        seconds = round(time.monotonic() - self._started, 1)
-        aside = self._folder.finish(self.name, self._settings, self._receipt | {"seconds": seconds})
-        logger.info("%s: done in %.0f s%s", self._title, seconds, f"; the earlier one is in {aside}" if aside else "")
+        outcome = worker.read_outcome(self._folder.partial(self.name))
+        if status != 0 or outcome is None:
+            raise RunError(f"the stage {self.name} failed: {self._cause_of_failure(status)}")
+        outcome = outcome.after(time.monotonic() - self._started)
+        superseded = self._folder.finish(self.name, self._settings, outcome)
+        note = f"; the earlier one is in {superseded}" if superseded else ""
+        logger.info("%s: done in %.0f s%s", self._title, outcome.seconds, note)
         return True
 
-    def _handle(self, event: dict[str, Any]) -> None:
-        match event:
-            case {"progress": [what, done, total, _]}:
-                progress.report(what, done, total, self._title)
-            case {"info": message}:
-                logger.info("%s: %s", self._title, message)
-            case {"warning": message}:
-                logger.warning("%s: %s", self._title, message)
-                self._receipt["warnings"].append(message)
-            case {"error": message}:
-                self._error = message
-            case {"report": report}:
-                self._receipt["report"] = report
+    def _pass_on_events(self) -> None:
+        for event in self._new_events():
+            match event:
+                case {"progress": [what, done, total, _]}:
+                    progress.report(what, done, total, self._title)
+                case {"info": message}:
+                    logger.info("%s: %s", self._title, message)
+                case {"warning": message}:
+                    logger.warning("%s: %s", self._title, message)
+                case {"error": message}:
+                    self._error = message
+
+    def _cause_of_failure(self, status: int) -> str:
+        """Returns the worker's own error, or else the end of its log. A full disk explains either one better."""
+        if self._error:
+            return full_disk(self._folder.root, "") or self._error
+        crash = f"its process ended with status {status}:\n{log_tail(self._log)}"
+        return full_disk(self._folder.root, crash) or crash
+
+
+def _environment(recipe: Recipe) -> dict[str, str]:
+    """Returns a worker's variables. They hold the secrets that its saved recipe leaves out."""
+    env = user_code.search_path() | credentials.handed_on(recipe.as_saved())
+    env["PATH"] = machine.path_with_our_programs()
+    if recipe.threads:
+        env |= {"OMP_NUM_THREADS": str(recipe.threads), "TOKENIZERS_PARALLELISM": "false"}
+    return env
+
+
+class GpuPool:
+    """Gives different GPUs to the stages that run side by side."""
+
+    def __init__(self, jobs: int) -> None:
+        count = machine.gpu_count() if jobs > 1 else 0  # With one job at a time, there is nothing to share out.
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._all = visible.split(",")[:count] if visible else [str(number) for number in range(count)]
+        self._held: dict[str, list[str]] = {}
+
+    def has_room(self, stage: Stage) -> bool:
+        return self._wanted(stage) <= len(self._free())
+
+    def take(self, stage: Stage) -> dict[str, str]:
+        """Holds GPUs for the stage, and returns the variables that show its process only those."""
+        self._held[stage.name] = self._free()[: self._wanted(stage)]
+        return {"CUDA_VISIBLE_DEVICES": ",".join(self._held[stage.name])} if self._all else {}
+
+    def give_back(self, name: str) -> None:
+        del self._held[name]
+
+    def _wanted(self, stage: Stage) -> int:
+        if not self._all:
+            return 0
+        asked = max(stage.gpus().values(), default=len(self._all))
+        return min(asked, len(self._all))
+
+    def _free(self) -> list[str]:
+        return [gpu for gpu in self._all if not any(gpu in held for held in self._held.values())]
+
+
+# FORWARDS
+from mshep_rl.pipeline.checks import check as check  # noqa
+from mshep_rl.pipeline.checks import dry_run as dry_run  # noqa

@@ -1,26 +1,43 @@
-"""What a stage is. Its fields are all that it reads, so they are also what decides whether it must run again."""
+"""What a stage is, and what it is handed: a `Job` when it runs, and a `Preview` when it is checked.
+
+A stage's fields are all that it reads, so they also decide whether it must run again.
+"""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, model_validator
 
-from mshep_rl.config import Config
+from mshep_rl.config import Config, RawConfig
 from mshep_rl.data import read_problems
-from mshep_rl.models.footprint import Footprint
+from mshep_rl.errors import ConfigError, DataError, Refusals
+from mshep_rl.lab.model import WIDTHS
+from mshep_rl.models import (
+    ModelConfig,
+    Tokenizer,
+    check_weights,
+    config_once_trained,
+    context_length,
+    load_config,
+    load_tokenizer,
+)
+from mshep_rl.models.footprint import Footprint, ModelSize
 from mshep_rl.records import Problem
+from mshep_rl.scoring.card import refuse_as_policy
 from mshep_rl.tasks import Task
 
-if TYPE_CHECKING:
-    from mshep_rl.pipeline.preview import Preview
-
 TRIAL_FOLDER = "trial"
-"""Where a trial goes inside a run folder, so no stage may have this name."""
+"""The folder of a trial inside a run folder, so no stage may have this name."""
 PROMPT_KEYS = ("prompt", "chat", "chat_arguments", "system")
+"""The keys of a task that a prompt depends on."""
 TASK_RULES = (*PROMPT_KEYS, "step_rule", "answer_form", "checker", "thinking")
 """The keys of a task that a response, its steps or its grade depend on."""
+
+Value = TypeVar("Value")
 
 
 class Output(Config):
@@ -30,11 +47,12 @@ class Output(Config):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_a_path(cls, value: Any) -> Any:
+    def _from_a_path(cls, value: object) -> object:
         return {"path": value} if isinstance(value, str) else value
 
     @property
     def stage(self) -> str:
+        """The name of the stage that writes it."""
         return self.path.partition("/")[0]
 
     def __truediv__(self, name: str) -> "Output":
@@ -47,7 +65,7 @@ Source = Output | str
 
 @dataclass(frozen=True)
 class Job:
-    """Where a stage runs."""
+    """The folders in which a stage runs."""
 
     root: Path
     """The run folder, which holds the finished stages."""
@@ -62,37 +80,44 @@ class Job:
         return str(path.resolve()) if path.exists() else source
 
     def problems(self, file: Output) -> list[Problem]:
+        """Reads a file of problems that an earlier stage wrote."""
         return read_problems(self.locate(file))
 
 
 class Stage(Config):
-    """A stage has a field for each setting and input, and a method `run`. All else is optional."""
+    """One step of a run. A subclass has a field for each setting and input, and a method `run`. All else is optional.
+
+    Example:
+        class CountAnswers(mshep_rl.Stage):
+            answers: mshep_rl.Output
+
+            def run(self, job):
+                return {"answers": len(mshep_rl.read_solutions(job.locate(self.answers)))}
+    """
 
     name: str
     """The name of its folder."""
     task: Task
     seed: int = 0
     after: tuple[str, ...] = ()
-    """Stages that it waits for without reading them."""
+    """The stages that it waits for without reading them."""
     type: str | None = None
     """The `module:Class` of a user's stage."""
 
     resumes: ClassVar[bool] = False
     """Whether `run` can take up what an interrupted run with the same settings and inputs left in its folder."""
     may_change: ClassVar[tuple[str, ...]] = ()
-    """Fields that do not affect the result, so that changing them reruns nothing."""
-    only_advises: ClassVar[bool] = False
-    """Whether it is left out once all later stages are finished, as they are in a folder from before it existed."""
+    """The fields that do not affect the result, so that changing them reruns nothing."""
 
-    def run(self, job: Job) -> BaseModel | dict[str, Any] | None:
-        """Does the work in `job.out`, and returns the figures for results.json."""
+    def run(self, job: Job) -> BaseModel | RawConfig | None:
+        """Does the work in `job.out`, and returns the metrics for results.json."""
         raise NotImplementedError
 
     def check(self, preview: "Preview") -> None:
         """Refuses, before any stage starts, what would stop this one hours later."""
 
-    def check_report(self, report: dict[str, Any]) -> None:
-        """Raises an error if what it has found should stop the stages that wait for it."""
+    def check_report(self, report: RawConfig) -> None:
+        """Raises an error if the metrics that `run` returned should stop the stages that wait for this one."""
 
     def size(self, preview: "Preview") -> dict[str, int]:
         """Returns the amounts of work that a dry run shows."""
@@ -115,7 +140,7 @@ class Stage(Config):
 
     @property
     def torchrun_ranks(self) -> int | None:
-        """How many processes torchrun starts for it. None runs it in one plain process."""
+        """The number of processes that torchrun starts for it. None runs it in one plain process."""
         return None
 
     @property
@@ -125,7 +150,7 @@ class Stage(Config):
 
     @property
     def user_files(self) -> dict[str, list[str]]:
-        """For each setting that names the user's files or models, those names. What is on disk counts by content."""
+        """The names of the user's files and models, by the setting that has them. What is on disk counts by content."""
         return {}
 
     @property
@@ -135,34 +160,133 @@ class Stage(Config):
 
     @property
     def output(self) -> Output:
+        """Its folder, as a later stage names it."""
         return Output(path=self.name)
 
     @property
     def inputs(self) -> list[Output]:
         """The outputs of earlier stages that its fields hold, alone or in a list or a dict."""
-        found = []
+        values: list[object] = []
         for _, value in self:
-            values = (
-                value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
-            )
-            found += [inner for inner in values if isinstance(inner, Output)]
-        return found
+            if isinstance(value, dict):
+                values += value.values()
+            elif isinstance(value, list | tuple):
+                values += value
+            else:
+                values.append(value)
+        return [value for value in values if isinstance(value, Output)]
 
     @property
     def needs(self) -> set[str]:
+        """The names of the stages that it reads."""
         return {output.stage for output in self.inputs}
 
     @property
     def own_seed(self) -> int:
-        """Each stage has a seed of its own, so that a resumed run draws what an unbroken one does."""
+        """A seed that is this stage's alone, so that a resumed run draws what an unbroken one does."""
         return zlib.crc32(f"{self.seed}/{self.name}".encode()) >> 1
 
 
 def given(**sources: Source | None) -> dict[str, list[str]]:
-    """Returns, in the form of `user_files`, those of the sources that the user gives."""
+    """Returns, in the form of `Stage.user_files`, those of the sources that the user gives."""
     return {key: [source] for key, source in sources.items() if isinstance(source, str)}
 
 
 def in_round(name: str, number: int) -> str:
     """Returns a stage's name in a round: `ppo`, then `ppo_2`, and so on."""
     return name if number == 1 else f"{name}_{number}"
+
+
+class Preview:
+    """What a stage can know before any stage has run, for its checks and its estimates.
+
+    A model that an earlier stage has yet to make is represented by the one that it descends from.
+    """
+
+    def __init__(
+        self, model: str, read_splits: Callable[[], dict[str, list[Problem]]], sft_split: str, dry_run: bool
+    ) -> None:
+        self._model = model
+        self._read_splits = read_splits
+        self._sft_split = sft_split
+        self._loaded: dict[object, Any] = {}
+        self.dry_run = dry_run
+        self.refusals = Refusals(dry_run)
+        self.gpu = False
+        """Whether estimates are made for GPUs."""
+        self.sizes: dict[str, dict[str, int]] = {}
+        """The sizes of the earlier stages, by their names."""
+        self.origins: dict[Output, str] = {}
+        """The model that each fine-tuning stage starts from. Any other stage's descends from the recipe's `model`."""
+        self.readers: dict[Output, Callable[[], list[Problem]]] = {}
+        """A reader for each file of problems that is not the data stage's."""
+
+    def splits(self) -> dict[str, list[Problem]]:
+        """Returns the problems of each file of the data stage."""
+        return self.once("splits", self._read_splits)
+
+    def problems(self, file: Output) -> list[Problem]:
+        if file in self.readers:
+            return self.once(file, self.readers[file])
+        return self.splits()[Path(file.path).stem]
+
+    def name_of(self, model: Source) -> str:
+        """Returns the model that is given, or the one that an earlier stage's model descends from."""
+        return self.origins.get(model, self._model) if isinstance(model, Output) else model
+
+    def tokenizer(self, model: Source) -> Tokenizer:
+        name = self.name_of(model)
+        if name in WIDTHS:
+            from mshep_rl.lab.model import new_tokenizer
+
+            return self.once(("tokenizer", name), new_tokenizer)
+        return self.once(("tokenizer", name), partial(load_tokenizer, name))
+
+    def config(self, model: Source) -> ModelConfig:
+        name = self.name_of(model)
+        if name in WIDTHS:
+            from mshep_rl.lab.model import new_model
+
+            return self.once(("config", name), lambda: new_model(0, name=name)[0].config)
+        config = self.once(("config", name), partial(load_config, name))
+        return config_once_trained(config) if isinstance(model, Output) else config
+
+    def model_size(self, model: Source) -> ModelSize:
+        return self.once(("size", self.name_of(model)), lambda: ModelSize.of(self.config(model)))
+
+    def check_policy(self, model: Source) -> None:
+        """Refuses a given model that is a reward model, or whose weights are not whole."""
+        if isinstance(model, str) and model not in WIDTHS:
+            refuse_as_policy(model)
+        self.check_weights(model)
+
+    def check_weights(self, model: Source) -> None:
+        """Refuses a given model whose weights are not whole."""
+        if isinstance(model, str) and model not in WIDTHS:
+            self.once(("weights", model), partial(check_weights, Path(model).expanduser()))
+
+    def check_room(self, model: Source, key: str, max_new_tokens: int) -> None:
+        """Refuses a limit on new tokens that fills the model's whole context. `key` names that setting."""
+        if self.name_of(model) in WIDTHS:
+            from mshep_rl.lab.model import CONTEXT_LENGTH, context_for, most_operations
+
+            context = CONTEXT_LENGTH
+            if max_new_tokens >= context:  # Long problems widen the context, but take seconds to read.
+                context = context_for(most_operations(self.splits()[self._sft_split]))
+        else:
+            context = context_length(self.config(model))
+        if max_new_tokens >= context:
+            raise ConfigError(
+                f"{key}={max_new_tokens} leaves no room for a prompt in the model's {context} tokens: lower it"
+            )
+
+    def once(self, key: object, load: Callable[[], Value]) -> Value:
+        """Loads a thing only once. What was refused, or what the hub did not give, is not tried again either."""
+        if key not in self._loaded:
+            try:
+                self._loaded[key] = load()
+            except (ConfigError, DataError) as error:
+                self._loaded[key] = error
+        if isinstance(self._loaded[key], Exception):
+            raise self._loaded[key]
+        return self._loaded[key]

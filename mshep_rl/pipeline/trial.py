@@ -5,22 +5,26 @@ What decides whether a stage fits and runs stays: models, ranks, workers, length
 
 import math
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
 
 from mshep_rl import config
+from mshep_rl.config import RawConfig
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.budget import budget
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
+from mshep_rl.pipeline.stage import TRIAL_FOLDER
 from mshep_rl.pipeline.stages.ppo import PpoStage
 from mshep_rl.ppo import batches
 
-_NOTE = "This was a trial, on a handful of rows. It shows that every stage runs, and its figures mean nothing."
+_NOTE = "This was a trial, on a handful of rows. It shows that every stage runs, and its results mean nothing."
 
 
 def as_trial(recipe: Recipe) -> Recipe:
-    data, problems = recipe.data, max(8, 2 * recipe.workers)
-    keys: dict[str, Any] = {
+    """Returns the recipe with its counts of problems, samples and steps cut to the fewest that run every stage."""
+    data = recipe.data
+    problems = max(8, 2 * recipe.workers)
+    keys: RawConfig = {
         "trial": True,
         "note": _NOTE,
         "ignore_audit": True,  # Two steps of training give no PRM that could be trusted.
@@ -46,21 +50,33 @@ def as_trial(recipe: Recipe) -> Recipe:
     return load_recipe(recipe.as_saved(), list(keys.items()))
 
 
-def _short_ppo(recipe: Recipe) -> dict[str, Any]:
-    """Asks for two of the smallest iterations that make an update. The second runs with Adam's state in place."""
-    keys: dict[str, Any] = {"ppo.iterations": min(recipe.ppo.iterations, 2)}
-    flags = config.flatten(recipe.ppo.flags)
-    gpu_flags = config.flatten(recipe.ppo.gpu_flags)
-    for group, own in (("flags", flags), ("gpu_flags", gpu_flags)):
-        if own.get("algo.dynamic_filtering_enable"):  # It would drop every group of an untuned model.
-            keys[f"ppo.{group}.algo.dynamic_filtering_enable"] = False
-    if recipe.method == "rft":
-        return keys | {"ppo.flags.rollout.batch_size": min(budget(recipe.ppo).batch_size, 8)}
+def trial_folder(recipe_name: str, out: Path | None) -> Path:
+    """Returns the folder of a trial: inside the run's own, or else under `runs/` by the recipe's name."""
+    run_folder = out or Path("runs") / Path(recipe_name).name.removesuffix(".yaml")
+    return run_folder / TRIAL_FOLDER
+
+
+def _short_ppo(recipe: Recipe) -> RawConfig:
+    """Returns the keys for two small iterations, of which the second runs with Adam's state in place."""
+    keys: RawConfig = {"ppo.iterations": min(recipe.ppo.iterations, 2)}
+    for section, flags in (("flags", recipe.ppo.flags), ("gpu_flags", recipe.ppo.gpu_flags)):
+        if config.flatten(flags).get("algo.dynamic_filtering_enable"):  # It would drop every group of an untuned model.
+            keys[f"ppo.{section}.algo.dynamic_filtering_enable"] = False
+    keys["ppo.flags.rollout.batch_size"] = _smallest_batch(recipe)
+    return keys
+
+
+def _smallest_batch(recipe: Recipe) -> int:
+    """Returns the fewest prompts in an iteration that fill an update, and that OpenRLHF can share out."""
     allowed = budget(recipe.ppo)
-    here = next(stage for stage in plan(recipe) if isinstance(stage, PpoStage)).flags_here()
-    least = math.ceil(here["train.batch_size"] / allowed.samples)
-    sizes = (size for size in range(least, allowed.batch_size) if batches.is_good_size(size, here))
-    return keys | {"ppo.flags.rollout.batch_size": next(sizes, allowed.batch_size)}
+    if recipe.method == "rft":
+        return min(allowed.batch_size, 8)
+    flags = next(stage for stage in plan(recipe) if isinstance(stage, PpoStage)).flags_here()
+    fewest = math.ceil(flags["train.batch_size"] / allowed.samples)
+    for size in range(fewest, allowed.batch_size):
+        if batches.is_good_size(size, flags):
+            return size
+    return allowed.batch_size
 
 
 def _at_most(count: int | None, limit: int) -> int:

@@ -8,10 +8,13 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from ipaddress import ip_address
+from pathlib import Path
 
 import psutil
 import pytest
+from typer.testing import Result
 
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.data.files import follow_jsonl
@@ -27,7 +30,7 @@ PPO = f"{LIGHT} ppo.shaping.terminal.orm_weight=1 ppo.iterations=16"
 UPSTREAM = ("data", "sft", "sample", "label", "prm", "orm", "verify")
 
 
-class Run:
+class Command:
     """A running command, and every process that it has been seen to start."""
 
     def __init__(self, process, logs):
@@ -43,7 +46,7 @@ class Run:
         assert self.running(), self.stderr
 
     def finish(self):
-        """The exit status, once nothing of the run is left."""
+        """Returns the exit status, once nothing of the run is left."""
         wait_until(lambda: not self.running(), 600)
         assert [process for process in self.seen if alive(process)] == []
         return self.process.returncode
@@ -59,7 +62,7 @@ def mshep_run(line, out):
         process = subprocess.Popen(
             command, stdout=stdout, stderr=stderr, start_new_session=True, preexec_fn=hear_sigint
         )
-    run = Run(process, out.parent)
+    run = Command(process, out.parent)
     try:
         yield run
     finally:
@@ -69,7 +72,7 @@ def mshep_run(line, out):
 
 
 def hear_sigint():
-    """As in a terminal, even if a shell started the tests in the background and so with SIGINT ignored."""
+    """Restores SIGINT, which is ignored if a shell started the tests in the background."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
@@ -91,17 +94,50 @@ def recipe(smollm2_tokenizer, tmp_path_factory):
     return f"smollm2-gsm8k model={folder}/model task.train={folder}/train.jsonl task.test={folder}/test.jsonl {TINY}"
 
 
+@dataclass
+class Interrupted:
+    """What was seen of a run that lost its reward server during PPO, and was then stopped by Ctrl-C."""
+
+    out: Path
+    status: int
+    stderr: str
+    commands: list[str]
+    addresses: set[str]
+    iterations: list[dict]
+    results: dict
+    finish_times: dict[str, int]
+
+
+@dataclass
+class Finished:
+    """The same run, once it was resumed and had ended."""
+
+    out: Path
+    stdout: str
+    stderr: str
+    results: dict
+
+
+def read_results(out):
+    return json.loads((out / "results.json").read_text())
+
+
+def commands_and_addresses(processes):
+    commands, addresses = [], set()
+    for process in filter(alive, processes):
+        with suppress(psutil.NoSuchProcess):
+            commands.append(" ".join(process.cmdline()))
+            addresses.update(end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end)
+    return commands, addresses
+
+
 @pytest.fixture(scope="module")
-def out(recipe, tmp_path_factory):
-    """A run that has stopped before PPO, in a folder whose name OpenRLHF would split."""
-    out = tmp_path_factory.mktemp("run") / "a, b@c"
+def interrupted(recipe, tmp_path_factory):
+    out = tmp_path_factory.mktemp("run") / "a, b@c"  # OpenRLHF would split this name.
     with mshep_run(f"{recipe} --until verify", out) as run:
         assert run.finish() == 0, run.stderr
     assert finish_times(out).keys() == set(UPSTREAM)
-    return out
 
-
-def test_ppo_stays_on_loopback_outlives_its_reward_server_and_ctrl_c_leaves_no_process(recipe, out):
     metrics = out / "ppo.partial" / "metrics.jsonl"
     with mshep_run(f"{recipe} {PPO}", out) as run:
         run.wait_for(metrics)
@@ -109,85 +145,141 @@ def test_ppo_stays_on_loopback_outlives_its_reward_server_and_ctrl_c_leaves_no_p
         servers[0].kill()
         wait_until(lambda: not run.running() or "is back, after" in run.stderr)
         run.wait_for(out / "ppo.partial/ckpt/checkpoints_ppo_ray/_actor/global_step4/metric.json")
-        assert "It is starting again" in run.stderr
-        commands, addresses = [], set()
-        for process in filter(alive, run.seen):
-            with suppress(psutil.NoSuchProcess):
-                commands.append(" ".join(process.cmdline()))
-                addresses.update(
-                    end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end
-                )
+        commands, addresses = commands_and_addresses(run.seen)
         os.killpg(run.process.pid, signal.SIGINT)
-        assert run.finish() == 130
+        status = run.finish()
+    return Interrupted(
+        out=out,
+        status=status,
+        stderr=run.stderr,
+        commands=commands,
+        addresses=addresses,
+        iterations=follow_jsonl(metrics)(),
+        results=read_results(out),
+        finish_times=finish_times(out),
+    )
+
+
+@pytest.fixture(scope="module")
+def finished(recipe, interrupted):
+    out = interrupted.out
+    with mshep_run(f"{recipe} {PPO}", out) as run:
+        assert run.finish() == 0, run.stderr
+    return Finished(out=out, stdout=run.stdout, stderr=run.stderr, results=read_results(out))
+
+
+def test_ppo_outlives_its_reward_server(interrupted):
+    assert "It is starting again" in interrupted.stderr and "is back, after" in interrupted.stderr
+
+
+def test_ctrl_c_ends_the_run_with_no_traceback_and_no_results_of_ppo(interrupted):
+    assert interrupted.status == 130 and "Traceback" not in interrupted.stderr
+    assert "ppo" not in interrupted.results
+
+
+def test_ppo_stays_on_loopback(interrupted):
+    commands, addresses = interrupted.commands, interrupted.addresses
     for name in ("raylet", "PolicyModelActor", "mshep_rl serve"):
         assert any(name in command for command in commands), name
     assert not any("dashboard.py" in command for command in commands)  # It asks cloud metadata addresses.
     assert addresses
     assert all(ip_address(address.removeprefix("::ffff:")).is_loopback for address in addresses), addresses
-    assert "Traceback" not in run.stderr
-    row = follow_jsonl(metrics)()[0]
+
+
+def test_an_iterations_metrics_agree_with_openrlhfs(interrupted):
+    row = interrupted.iterations[0]
     assert row["mshep/orm_reward"] == pytest.approx(row["mshep/orm_score"])
     assert row["return"] == pytest.approx(row["mshep/reward"], abs=1e-4)
     assert not row.keys() & {"kl", "mshep/kl_reward"}  # With no reference model, it was not measured.
-    assert "ppo" not in json.loads((out / "results.json").read_text())
 
 
-def test_the_run_resumes_to_its_end_and_then_has_nothing_to_do(recipe, out):
-    before, begun = finish_times(out), follow_jsonl(out / "ppo.partial" / "metrics.jsonl")()
-    with mshep_run(f"{recipe} {PPO}", out) as run:
-        assert run.finish() == 0, run.stderr
-    after, results = finish_times(out), json.loads((out / "results.json").read_text())
-    assert after.items() > before.items()
-    assert "CPU adapter is on" in run.stderr
-    assert "Step-PPO, greedy" in run.stdout
+def test_the_run_resumes_from_its_finished_stages_and_its_checkpoint(interrupted, finished):
+    assert finish_times(finished.out).items() > interrupted.finish_times.items()
+    rows = follow_jsonl(finished.out / "ppo" / "metrics.jsonl")()
+    assert rows[:4] == interrupted.iterations[:4] and [row["iteration"] for row in rows] == list(range(1, 17))
+    assert not (finished.out / "ppo" / "ckpt").exists()
 
+
+def test_the_command_prints_its_table_and_the_recipes_note(finished):
+    assert "CPU adapter is on" in finished.stderr
+    assert "Step-PPO, greedy" in finished.stdout
+    assert "not that accuracy rises" in finished.stdout
+
+
+def test_the_results_are_those_of_the_stages_files(finished):
+    out, results = finished.out, finished.results
     answers = read_solutions(out / "evaluate" / "step_ppo_test.jsonl")
     assert results["greedy"]["step_ppo"] == sum(row.correct for row in answers) / 4
     assert results["verification"].keys() >= {"n", "self_consistency", "orm", "prm", "pass_at_n"}
     labelled = read_solutions(out / "label" / "labels.jsonl")
     assert results["labeling"]["paper_completions"] == 2 * sum(len(row.steps[:-1]) for row in labelled)
     assert (results["ppo"]["iterations"], results["ppo"]["rollouts"]) == (16, 128)
-    rows = follow_jsonl(out / "ppo" / "metrics.jsonl")()
-    assert rows[:4] == begun[:4] and [row["iteration"] for row in rows] == list(range(1, 17))
-    assert not (out / "ppo" / "ckpt").exists()
     assert results["ppo"]["steps_paid"] > 0 and results["ppo"]["weight_change"] > 0
     assert any("labels are bad, because" in warning for warning in results["warnings"])
-    assert "not that accuracy rises" in run.stdout
-    prompt = json.loads((out / "ppo" / "prompts.jsonl").read_text().splitlines()[0])
+
+
+def test_ppos_prompts_have_the_chat_template(finished):
+    prompt = json.loads((finished.out / "ppo" / "prompts.jsonl").read_text().splitlines()[0])
     assert prompt["prompt"].endswith(f"user\n{prompt['problem']}<|im_end|>\n<|im_start|>assistant\n")
 
-    with mshep_run(f"{recipe} {PPO} --json", out) as again:
+
+def test_a_finished_run_has_nothing_to_do(recipe, finished):
+    before = finish_times(finished.out)
+    with mshep_run(f"{recipe} {PPO} --json", finished.out) as again:
         assert again.finish() == 0
-    assert (json.loads(again.stdout), finish_times(out)) == (results, after)
+    assert (json.loads(again.stdout), finish_times(finished.out)) == (finished.results, before)
 
 
-def test_an_ablation_shares_stages_and_records_a_failed_arm_without_losing_the_others(recipe, out, tmp_path):
-    """Its first arm is the run that has just ended. RFT fails, since a model this small is never right."""
+@dataclass
+class Ablated:
+    command: str
+    """The command, without its --out."""
+    root: Path
+    result: Result
+
+
+@pytest.fixture(scope="module")
+def ablated(recipe, finished, tmp_path_factory):
+    """An ablation whose first arm is the finished run. RFT fails, since a model this small is never right."""
+    folder = tmp_path_factory.mktemp("ablation")
     name, *overrides = f"{recipe} {PPO}".split()
     arms = {"ppo": {}, "rft": {"method": "rft"}, "sft": {"method": "sft"}}
-    (tmp_path / "mine.yaml").write_text(json.dumps({"recipe": name, "seeds": [0], "arms": arms}))
-    shutil.copytree(out, (root := tmp_path / "ablation") / "ppo" / "seed-0")
+    (folder / "mine.yaml").write_text(json.dumps({"recipe": name, "seeds": [0], "arms": arms}))
+    root = folder / "arms"
+    shutil.copytree(finished.out, root / "ppo" / "seed-0")
     (root / "ablation.yaml").touch()
-    result = mshep(f"ablate {tmp_path}/mine.yaml {' '.join(overrides)} --out {root} --json")
-    assert result.exit_code == 1 and "these arms failed" in result.stderr
-    found = json.loads(result.stdout)["arms"]
-    assert [found[arm]["greedy"] for arm in arms] == [[0], [None], [0]]
-    assert "RFT has nothing to train on" in found["rft"]["failed"]["0"]
+    command = f"ablate {folder}/mine.yaml {' '.join(overrides)} --json"
+    return Ablated(command, root, mshep(f"{command} --out {root}"))
+
+
+def test_an_ablation_records_a_failed_arm_without_losing_the_others(ablated):
+    assert ablated.result.exit_code == 1 and "these arms failed" in ablated.result.stderr
+    arms = json.loads(ablated.result.stdout)["arms"]
+    assert {name: arm["greedy"] for name, arm in arms.items()} == {"ppo": [0], "rft": [None], "sft": [0]}
+    assert "RFT has nothing to train on" in arms["rft"]["failed"]["0"]
+    assert "rft/seed-0 failed" in (ablated.root / "report.html").read_text()
+
+
+def test_an_ablations_arms_share_their_stages(ablated):
+    root = ablated.root
     assert (root / "sft/seed-0/prm/model.safetensors").samefile(root / "ppo/seed-0/prm/model.safetensors")
     assert [path.name for path in (root / "sft/seed-0/logs").iterdir()] == ["evaluate.log"]
-    page = (root / "report.html").read_text()
-    assert "rft/seed-0 failed" in page and page.count("seed-0 of ppo, sft") == 2
-
-    left = "rollouts rft evaluate"
-    dry = f"ablate {tmp_path}/mine.yaml {' '.join(overrides)} --out {tmp_path}/new --dry-run --json --reuse"
-    assert json.loads(mshep(f"{dry} {root}").stdout) == {"ppo": "done", "rft": left, "sft": "done"}
-    assert "not the folder of a run" in mshep(f"{dry} {tmp_path}/nowhere").stderr
+    assert (root / "report.html").read_text().count("seed-0 of ppo, sft") == 2
 
 
-def test_in_a_browser_the_report_shows_its_parts_and_model_text_stays_text(out, tmp_path):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+def test_another_ablation_may_reuse_those_stages(ablated, tmp_path):
+    dry_run = f"{ablated.command} --out {tmp_path}/new --dry-run --reuse"
+    left = json.loads(mshep(f"{dry_run} {ablated.root}").stdout)
+    assert left == {"ppo": "done", "rft": "rollouts rft evaluate", "sft": "done"}
+    assert "not the folder of a run" in mshep(f"{dry_run} {tmp_path}/nowhere").stderr
+
+
+def test_in_a_browser_the_report_shows_its_parts_and_model_text_stays_text(finished, tmp_path):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
         pytest.skip("chromium is not on the PATH")
-    folder, hostile = shutil.copytree(out, tmp_path / "run"), "</td><script>document.title='run'</script><b id=x>"
+    folder = shutil.copytree(finished.out, tmp_path / "run")
+    hostile = "</td><script>document.title='run'</script><b id=x>"
     rows = follow_jsonl(folder / "ppo/samples.jsonl")()
     rows[-1] |= {"problem": hostile, "answer": hostile, "steps": [hostile] * len(rows[-1]["steps"])}
     write_jsonl(folder / "ppo/samples.jsonl", [rows[0] | {"problem": "of iteration 1"}, rows[-1]])

@@ -9,7 +9,6 @@ def test_two_rounds_of_the_lab_each_with_a_prm_of_its_own(tmp_path):
     command = [sys.executable, "-m", "mshep_rl", "run", "lab", "rounds=3", "orm=null", "--trial", "--out", tmp_path]
     assert "The trial passed" in subprocess.check_output(command, text=True)
     assert [path.name for path in tmp_path.iterdir()] == ["trial"]
-    assert [
-        own["ppo"]["iterations"] for own in json.loads((tmp_path / "trial/results.json").read_text())["rounds"]
-    ] == [2, 2]
+    rounds = json.loads((tmp_path / "trial/results.json").read_text())["rounds"]
+    assert [own["ppo"]["iterations"] for own in rounds] == [2, 2]
     assert f"{tmp_path}/trial/prm_2 " in (tmp_path / "trial/logs/serve-prm.log").read_text()

@@ -1,1 +1,1 @@
-"""One file for each stage: what it reads, its checks, its size and its work. Each imports torch only when it runs."""
+"""The built-in stages. Each says what it reads, checks and sizes its work, and imports torch only when it runs."""

@@ -1,49 +1,10 @@
 import json
-from importlib import util
 
 import pytest
-from matplotlib.colors import to_hex
 
-from mshep_rl import config
 from mshep_rl.errors import ConfigError
-from mshep_rl.experiments.ablation import arm_recipe, load_ablation
-from mshep_rl.experiments.comparison import compare, rollouts_to_reach
-from mshep_rl.experiments.report.figures import learning_curves
-from mshep_rl.experiments.tables import arms_table, costs_table
-from mshep_rl.pipeline.budget import budget
-from mshep_rl.pipeline.plan import plan, until
-from tests.helpers import mshep, stage_of
-from tests.unit.experiments.test_studies import STUDIES
-
-SHIPPED = [path.stem for path in config.shipped("recipes/ablations").glob("*.yaml")]
-
-
-@pytest.mark.parametrize("name", [name for name in SHIPPED if name not in ("credit", *STUDIES)])
-def test_every_arm_of_a_shipped_ablation_has_the_same_upstream_stages_and_budget(name):
-    ablation = load_ablation(name)
-    recipes = [ablation.recipe_for(arm, 1) for arm in ablation.names]
-    upstream = [until(plan(recipe), "verify") for recipe in recipes]
-    assert all(own == upstream[0] for own in upstream)
-    but_the_rate = [
-        config.flatten(r.ppo.flags) | {"actor.adam.lr": None, "iterations": r.ppo.iterations} for r in recipes
-    ]
-    assert all(own == but_the_rate[0] for own in but_the_rate)
-    paid = [
-        (stage_of(r, "ppo").launcher_plan().rewards.resolved.shaping, r.ppo.oracle)
-        for r in recipes
-        if r.method == "ppo"
-    ]
-    assert len(set(paid)) == len(paid)
-
-
-def test_the_arms_of_credit_have_as_many_rollouts_and_its_seeds_share_two_draws():
-    ablation = load_ablation("credit")
-    budgets = [budget(ablation.recipe_for(arm, 0).ppo) for arm in ablation.names]
-    assert {allowed.prompts * allowed.samples for allowed in budgets} == {1280}
-    recipes = [ablation.recipe_for("step_ppo", seed) for seed in ablation.seeds]
-    assert len({stage_of(recipe, "prm").own_seed for recipe in recipes}) == 2
-    assert len({stage_of(recipe, "ppo").own_seed for recipe in recipes}) == 8
-    assert all(stage_of(ablation.recipe_for(arm, 0), "ppo").launcher_plan() for arm in ablation.names)
+from mshep_rl.experiments.ablation import arm_recipe, dry_run, load_ablation
+from mshep_rl.pipeline.plan import plan
 
 
 def test_overrides_reach_the_ablation_or_every_arms_recipe():
@@ -108,48 +69,6 @@ def test_a_bad_ablation_is_refused_by_name(override, message):
         load_ablation("orm-vs-step", [override]).recipe_for("sft", 0)
 
 
-def run(policy, accuracy):
-    verification = {"prm": 0.9, "orm": 0.7, "self_consistency": 0.5}
-    return {"policy": policy, "greedy": {"sft": 0.1, policy: accuracy}, "verification": verification}
-
-
-def test_differences_are_paired_by_seed_and_a_failed_seed_is_left_out():
-    outcomes = {("orm", k): run("orm_ppo", value) for k, value in enumerate([0.2, 0.5, 0.8])}
-    outcomes |= {("step", 0): run("step_ppo", 0.3), ("step", 1): "it broke", ("step", 2): run("step_ppo", 0.92)}
-    results = compare(["step", "orm"], [0, 1, 2], outcomes, "orm", 0.8)
-    step, orm = results["arms"].values()
-    assert (step["greedy"], step["failed"], step["reward_model"]["best_of_n"]) == (
-        [0.3, None, 0.92],
-        {"1": "it broke"},
-        [0.9, None, 0.9],
-    )
-    assert orm["interval"] == pytest.approx([0.5 - 4.3027 * 0.3 / 3**0.5, 0.5 + 4.3027 * 0.3 / 3**0.5], abs=1e-4)
-    assert step["difference"]["interval"] == pytest.approx([0.11 - 0.12706, 0.11 + 0.12706], abs=1e-4)
-    assert arms_table(results)[1][0][3:] == ("30.0, failed, 92.0", "+11.0 ±12.7")
-    assert costs_table(results)[1][0] == ("step", "not reached", "–", "90.0", "50.0")
-
-
-def test_every_arm_has_a_line_of_its_own():
-    rows = [{"mshep/accuracy": 0.5, "rollout/num_samples": 8}]
-    lines = learning_curves({str(arm): [rows] for arm in range(12)}).axes[0].lines
-    assert len({(to_hex(line.get_color()), line.get_linestyle()) for line in lines}) == 12
-
-
-def test_one_lucky_batch_does_not_reach_the_target():
-    assert rollouts_to_reach(0.8, [0.1, 0.9, 0.5, 0.8, 0.8, 0.9, 0.1], rollouts=70) == 60
-    assert rollouts_to_reach(0.8, [0.1, 0.9, 0.5], rollouts=30) is None
-
-
-def test_mshep_list_and_doctor(monkeypatch):
-    names = json.loads(mshep("list --json").stdout)
-    assert "orm-vs-step" in names["recipes/ablations"] and "math-shepherd-mistral-7b-prm" in names["reward_models"]
-    assert json.loads(mshep("doctor --json").stdout)["missing"] == {}
-    monkeypatch.setattr(
-        util, "find_spec", lambda name, real=util.find_spec: None if name == "torchdata" else real(name)
-    )
-    assert "needs torchdata" in (said := mshep("doctor").stdout) and "pip install" in said
-
-
 @pytest.mark.parametrize("spelled", ["𝑥 🙂", "\\ud835\\udc65 \\ud83d\\ude42"])
 def test_an_arm_keeps_every_character_of_a_prompt(spelled):
     ablation = load_ablation("orm-vs-step", [f'task.prompt="{spelled} {{problem}}"'])
@@ -169,3 +88,9 @@ def test_an_arm_keeps_every_character_of_a_prompt(spelled):
 def test_an_arm_has_only_the_stages_that_it_needs(arm, stages, tmp_path):
     recipe = arm_recipe(load_ablation("orm-vs-step", ["verify_policy=false"]), arm, 0, tmp_path)
     assert [stage.name for stage in plan(recipe)] == stages.split()
+
+
+def test_arms_that_a_recipe_makes_equal_are_warned_of(tmp_path, caplog):
+    keys = ["seeds=[0]", "data.train_problems=50", "label.problems=5", "arms.idle={models.unused.unseen: true}"]
+    dry_run(load_ablation("completer", keys), tmp_path)
+    assert caplog.text.count("have the same stages") == 1 and "The arms seen and idle" in caplog.text

@@ -2,11 +2,14 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import mshep_rl
+from mshep_rl.data import write_jsonl
 from mshep_rl.pipeline import runner, worker
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
@@ -27,14 +30,41 @@ def states(*overrides):
     return json.loads(mshep(f"run recipe.yaml {' '.join(overrides)} --out {RUN} --dry-run --json").stdout)
 
 
-def test_the_same_commands_rerun_nothing_and_give_the_same_results():
+@pytest.fixture
+def started(monkeypatch):
+    """The names of the stages that are started. Each runs in this process, in place of its worker."""
+    names = []
+
+    def run_here(command, *_, **__):
+        root, name = Path(command[-2]), command[-1]
+        names.append(name)
+        job = Job(root, root / f"{name}.partial")
+        report = worker.run_stage(stage_of(load_recipe(job.out / "recipe.yaml"), name), job)
+        write_jsonl(job.out / worker.EVENTS_FILE, [{"report": report}])
+        return nullcontext(SimpleNamespace(poll=lambda: 0))
+
+    monkeypatch.setattr(runner, "supervised", run_here)
+    return names
+
+
+def test_the_same_commands_add_only_the_audit_and_give_the_same_results(started):
     before = {path: json.loads(path.read_text()) for path in Path("arms").rglob("results.json")}
     assert mshep("ablate ablation.yaml --out arms").exit_code == 0
     run = mshep_rl.run("recipe.yaml", RUN)
+    assert started == ["audit", "audit"]  # That release had no such stage, and each arm audits its own shaping.
     assert len(before) == 3
     for path, results in before.items():
-        assert json.loads(path.read_text()).items() >= results.items()
+        after = json.loads(path.read_text())
+        after.get("seconds", {}).pop("audit", None)
+        assert after.items() >= results.items()
     assert (run.ppo.rollouts, run.verification.n, run.model) == (16, 2, str(RUN.resolve() / "ppo"))
+
+
+def test_an_audit_that_distrusts_the_prm_does_not_stop_that_releases_run(started):
+    shutil.rmtree(RUN / "evaluate")
+    run = mshep_rl.run("recipe.yaml", RUN)
+    assert started == ["audit", "evaluate"] and not run.audit.passed
+    assert not stage_of(run.recipe, "audit").stops_ppo
 
 
 def test_a_folder_is_read_as_it_was_saved():
@@ -60,7 +90,7 @@ def test_an_input_counts_by_its_content():
 
 def test_a_dry_run_gives_the_state_of_every_seed():
     left = json.loads(mshep("ablate ablation.yaml seeds=[0,1] --out arms --dry-run --json").stdout)
-    assert left["outcome"] == "seed 0: done; seed 1: sft ppo evaluate"
+    assert left["outcome"] == "seed 0: audit; seed 1: sft ppo evaluate"
     assert "16 completions" in " ".join(mshep("ablate ablation.yaml seeds=[0,1] --out arms --dry-run").stdout.split())
 
 

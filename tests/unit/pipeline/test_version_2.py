@@ -11,7 +11,7 @@ import pytest
 
 import mshep_rl
 from mshep_rl import config
-from mshep_rl.experiments.ablation import Ablation, _as_begun
+from mshep_rl.experiments.ablation import Ablation, as_begun
 from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
@@ -87,6 +87,6 @@ def test_an_arm_that_asks_for_the_earlier_defaults_does_not_give_them_to_its_sib
     ablation = Ablation(recipe="lab", seeds=[0], arms={"new": {}, "old": {"defaults": 1}})
     with RunFolder("arms/old/seed-0", ablation.recipe_for("old", 0)).opened():
         config.save(ablation, Path("arms/ablation.yaml"))
-    assert _as_begun(ablation, Path("arms")).recipe_for("new", 0).defaults == 2
+    assert as_begun(ablation, Path("arms")).recipe_for("new", 0).defaults == 2
     shutil.copytree("shipped/lab", "earlier/new/seed-0")
-    assert _as_begun(ablation, Path("earlier")).recipe_for("new", 0).defaults == 1
+    assert as_begun(ablation, Path("earlier")).recipe_for("new", 0).defaults == 1

@@ -5,16 +5,16 @@ from mshep_rl.data import read_problems, write_jsonl
 from mshep_rl.errors import DataError
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.stage import Job
-from mshep_rl.pipeline.stages.given_labels import as_the_policy_writes
-from mshep_rl.records import Solution
 from tests.helpers import stage_of
+from tests.unit.pipeline.fakes import numbered
 
 
 def read_splits(recipe):
     return stage_of(recipe, "data").read_splits()
 
 
-def run(tmp_path, train, test, held_out, recipe="smollm2-gsm8k"):
+def split(tmp_path, train, test, held_out, recipe="smollm2-gsm8k"):
+    """Runs the data stage on numbered problems, and returns the numbers in train and in validation."""
     for name, numbers in (("a", train), ("b", test)):
         write_jsonl(tmp_path / f"{name}.jsonl", [{"question": f"q{n}", "answer": f"#### {n}"} for n in numbers])
     overrides = [f"task.train={tmp_path}/a.jsonl", f"task.test={tmp_path}/b.jsonl"]
@@ -23,20 +23,15 @@ def run(tmp_path, train, test, held_out, recipe="smollm2-gsm8k"):
     return [{int(row.answer) for row in read_problems(tmp_path / f"{name}.jsonl")} for name in ("train", "validation")]
 
 
-def test_validation_is_held_out_of_training_whatever_the_order(tmp_path, caplog):
-    train, validation = run(tmp_path, [*range(10), *range(10)], [20], held_out=3)
-    assert (len(validation), train) == (3, set(range(10)) - validation)
-    assert run(tmp_path, reversed(range(10)), [20], held_out=3) == [train, validation]
-    assert not caplog.records
-
-
-def numbered(path, numbers, text="q{}"):
-    write_jsonl(path, [{"problem": text.format(n), "answer": n, "solution": "so"} for n in numbers])
-    return path
-
-
 def answers(splits):
     return {name: sorted(int(row.answer) for row in rows) for name, rows in splits.items()}
+
+
+def test_validation_is_held_out_of_training_whatever_the_order(tmp_path, caplog):
+    train, validation = split(tmp_path, [*range(10), *range(10)], [20], held_out=3)
+    assert (len(validation), train) == (3, set(range(10)) - validation)
+    assert split(tmp_path, reversed(range(10)), [20], held_out=3) == [train, validation]
+    assert not caplog.records
 
 
 def test_no_held_out_problem_is_in_any_training_data(tmp_path, caplog):
@@ -61,13 +56,13 @@ def test_no_held_out_problem_is_in_any_training_data(tmp_path, caplog):
 
 
 def test_validation_is_not_held_out_of_the_test_problems(tmp_path):
-    train, validation = run(tmp_path, range(10), range(7), held_out=2)
+    train, validation = split(tmp_path, range(10), range(7), held_out=2)
     assert (len(validation), train | validation) == (2, {7, 8, 9})
 
 
 def test_training_on_the_test_set_is_refused(tmp_path):
     with pytest.raises(DataError, match=r"every problem in .*a.jsonl is a test problem"):
-        run(tmp_path, range(10), range(12), held_out=1)
+        split(tmp_path, range(10), range(12), held_out=1)
 
 
 def test_test_rows_with_one_text_and_two_gold_answers_are_both_tested(tmp_path, caplog):
@@ -89,30 +84,9 @@ def test_a_built_in_task_loses_no_problem(name, subsets):
         assert splits[split] == list(lab.problems(subsets[1] + split))
 
 
-def test_given_labels_lose_the_problems_of_a_further_test_set(tmp_path):
-    (tmp_path / "data").mkdir()
-    for split, number in (("validation", 0), ("test", 1)):
-        numbered(tmp_path / "data" / f"{split}.jsonl", [number])
-    rows = [{"problem": f"q{n}", "answer": n, "steps": ["a"], "labels": [True]} for n in range(4)]
-    write_jsonl(tmp_path / "given.jsonl", rows)
-    keys = [f"given.labels={tmp_path}/given.jsonl", f"tests.more={numbered(tmp_path / 'more.jsonl', [2])}"]
-    stage_of(load_recipe("smollm2-gsm8k", keys), "label").run(Job(tmp_path, tmp_path))
-    assert [row.problem for row in read_problems(tmp_path / "labels.jsonl")] == ["q3"]
-
-
-def test_a_test_set_that_is_added_after_training_loses_what_was_trained_on(tmp_path, caplog):
-    (tmp_path / "data").mkdir()
-    for split, numbers in (("train", [0, 1]), ("validation", [2])):
-        numbered(tmp_path / "data" / f"{split}.jsonl", numbers)
-    recipe = load_recipe("smollm2-gsm8k", [f"tests.more={numbered(tmp_path / 'late.jsonl', range(1, 5))}"])
-    assert stage_of(recipe, "test_sets").run(Job(tmp_path, tmp_path)) == {"more": 2}
-    assert [row.answer for row in read_problems(tmp_path / "more.jsonl")] == ["3", "4"]
-    assert "1 of the 4 more problems are train problems of this run, and are not tested" in caplog.text
-
-
 def test_the_labs_oracle_is_refused_for_other_problems(tmp_path):
     with pytest.raises(DataError, match=r"task\.oracle=null"):
-        run(tmp_path, range(5), [20], held_out=1, recipe="lab")
+        split(tmp_path, range(5), [20], held_out=1, recipe="lab")
 
 
 def test_a_row_with_no_gold_answer_stops_a_run_unless_it_may_be_skipped(tmp_path, caplog):
@@ -127,7 +101,7 @@ def test_a_row_with_no_gold_answer_stops_a_run_unless_it_may_be_skipped(tmp_path
 
 def test_holding_out_everything_is_refused(tmp_path):
     with pytest.raises(DataError, match="validation_problems=5 leaves none"):
-        run(tmp_path, range(5), [20], held_out=5)
+        split(tmp_path, range(5), [20], held_out=5)
 
 
 def test_ppos_prompts_may_have_their_own_source_less_the_validation_problems(tmp_path):
@@ -151,14 +125,11 @@ def test_copies_of_a_validation_problem_in_another_case_or_spacing_leave_the_tra
     assert len(held_out) == 4 and len(splits["train"]) == 6 and not held_out & {row.answer for row in splits["train"]}
 
 
-def test_given_labels_keep_one_value_a_step_when_the_answer_becomes_a_step():
-    steps = ["Step 1: a", "Step 2: b The answer is: 4"]
-    row = Solution(
-        id="", problem="p", answer="4", steps=steps, labels=[True, False], step_scores=[0.9, 0.2], hits=[1, 0]
-    )
-    written = Solution(**as_the_policy_writes(row).row())
-    assert (written.steps[1:], written.step_scores, written.hits) == (
-        ["b", "The answer is: 4"],
-        [0.9, 0.2, 0.2],
-        [1, 0, 0],
-    )
+def test_a_test_set_that_is_added_after_training_loses_what_was_trained_on(tmp_path, caplog):
+    (tmp_path / "data").mkdir()
+    for split, numbers in (("train", [0, 1]), ("validation", [2])):
+        numbered(tmp_path / "data" / f"{split}.jsonl", numbers)
+    recipe = load_recipe("smollm2-gsm8k", [f"tests.more={numbered(tmp_path / 'late.jsonl', range(1, 5))}"])
+    assert stage_of(recipe, "test_sets").run(Job(tmp_path, tmp_path)) == {"more": 2}
+    assert [row.answer for row in read_problems(tmp_path / "more.jsonl")] == ["3", "4"]
+    assert "1 of the 4 more problems are train problems of this run, and are not tested" in caplog.text

@@ -1,0 +1,60 @@
+"""Builds run folders whose stages hold made-up files, and reads a recipe's PPO."""
+
+from pathlib import Path
+
+from mshep_rl.data import write_jsonl
+from mshep_rl.pipeline.plan import plan
+from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.pipeline.results import Outcome
+from mshep_rl.pipeline.run_folder import RunFolder
+from mshep_rl.pipeline.stage import Job
+from tests.helpers import stage_of
+
+STAGES = ["data", "sft", "sample", "label", "prm", "orm", "verify", "audit", "ppo", "evaluate"]
+
+
+LAB = load_recipe("lab")
+
+
+def begin(root, name, *overrides):
+    recipe = load_recipe("lab", overrides)
+    return RunFolder(root, recipe).begin(stage_of(recipe, name))
+
+
+def make(root, name, *overrides, content="made"):
+    settings = begin(root, name, *overrides)
+    for file in ("train", "validation", "test", "solutions", "labels"):
+        (root / f"{name}.partial" / f"{file}.jsonl").write_text(content)
+    return RunFolder(root, LAB).finish(name, settings, Outcome())
+
+
+def finished(root, *overrides):
+    recipe = load_recipe("lab", overrides)
+    with RunFolder(root, recipe).opened():
+        for stage in plan(recipe):
+            make(root, stage.name, *overrides)
+    return root
+
+
+def stale(root, *overrides):
+    planned = plan(recipe := load_recipe("lab", overrides))
+    current = RunFolder(root, recipe).current(planned)
+    return [stage.name for stage in planned if stage.name not in current]
+
+
+def why_again(root, name, *overrides):
+    recipe = load_recipe("lab", overrides)
+    return RunFolder(root, recipe).why_again(stage_of(recipe, name))
+
+
+def check_ppo(recipe):
+    return stage_of(recipe, "ppo").launcher_plan()
+
+
+def ppo_commands(recipe):
+    return stage_of(recipe, "ppo").commands(Job(Path("run"), Path("run/ppo")))
+
+
+def numbered(path, numbers, text="q{}"):
+    write_jsonl(path, [{"problem": text.format(n), "answer": n, "solution": "so"} for n in numbers])
+    return path

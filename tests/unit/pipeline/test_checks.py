@@ -1,0 +1,77 @@
+"""What `mshep run` refuses before any work, and what its dry run says."""
+
+import shutil
+
+import pytest
+
+from mshep_rl.errors import ConfigError, MshepError
+from mshep_rl.models import footprint
+from mshep_rl.pipeline import checks
+from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.ppo.checks import launch as launch_checks
+from mshep_rl.runtime import machine
+from tests.helpers import mshep
+from tests.unit.experiments.fakes import arms
+
+
+@pytest.fixture
+def places(lab_model, untrained_reward_models, tmp_path):
+    (tmp_path / "file").touch()
+    return {"here": tmp_path, "policy": lab_model, "prm": untrained_reward_models["prm"]}
+
+
+@pytest.mark.parametrize("trial", ["", "--trial"])
+def test_a_run_reports_all_its_refusals_at_once(trial, places):
+    keys = """model={prm} task.test={here}/none.jsonl ppo.flags.ds.zero_stage=9 ppo.flags.actor.num_gpus_per_node=-1
+        ppo.flags.data.max_len=32 given.orm={here}/none --out {here}/file"""
+    result = mshep(f"run lab {trial} {keys.format(**places)}")
+    expected = [
+        "not a policy",
+        "task.test: no such file",
+        "zero_stage must",
+        "per_node must",
+        "max_len 32",
+        "is a file",
+    ]
+    assert result.exit_code == 1 and [text for text in expected if text not in result.stderr] == []
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("ppo.flags.rollout.micro_batch_size=4096", "OpenRLHF refuses these flags"),
+        ("ppo.gpu_flags.ds.zero_stage=9", "ppo.gpu_flags: --ds.zero_stage must"),
+        ("model={policy} --out {policy}/run", "is inside the input"),
+        ("model={here}/run/sft --out {here}/run", "the stage sft would replace the input"),
+    ],
+)
+def test_a_recipes_dry_run_refuses(keys, message, places):
+    shutil.copytree(places["policy"], places["here"] / "run" / "sft")
+    result = mshep(f"run lab data.train_problems=9 --dry-run --out {places['here']}/new {keys.format(**places)}")
+    assert result.exit_code == 1 and message in result.stderr
+
+
+def test_too_few_gpus_are_refused_before_any_stage(monkeypatch, tmp_path):
+    monkeypatch.setattr(machine, "has_gpu", lambda: True)
+    monkeypatch.setattr(machine, "gpu_count", lambda: 4)
+    monkeypatch.setattr(launch_checks, "check_install", lambda _: None)
+    with pytest.raises(ConfigError, match="has 4 GPUs, and the recipe needs 8 for ranks, 8 for PPO"):
+        checks.check(load_recipe("mistral-7b-gsm8k", ["workers=4"]), tmp_path)
+
+
+def test_a_completer_that_may_see_no_problem_is_refused_before_any_stage(tmp_path):
+    with pytest.raises(MshepError, match="sft_unseen has no problem left"):
+        checks.check(arms("completer", "data.train_problems=100")["unseen"], tmp_path)
+
+
+def test_a_dry_run_estimates_each_stage_and_warns_where_this_machine_has_less(mistral, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(footprint, "_host_memory", lambda: 200 * footprint.GIB)
+    monkeypatch.setattr(footprint, "_gpu_memory", lambda: 24 * footprint.GIB)
+    monkeypatch.setattr(footprint, "free_bytes", lambda _: 300 * footprint.GIB)
+    estimates = {name: state.footprint for name, state in checks.dry_run(mistral, tmp_path / "run").items()}
+    assert estimates["sft"].disk == estimates["ppo"].disk == 2 * 7_241_732_096
+    assert estimates["sft"].host < 4 * 7.24e9 and estimates["ppo"].checkpoints == 2 * 2 * 12 * 7_241_732_096
+    assert all(14e9 < own.gpu < 80e9 for name, own in estimates.items() if name != "data")
+    for what in ("host memory", "memory on each GPU", "disk"):
+        assert any(line.startswith("ppo needs") and f"GiB of {what}" in line for line in caplog.messages)
+    assert not any(line.startswith("sample needs") and "disk" in line for line in caplog.messages)
