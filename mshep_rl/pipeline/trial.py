@@ -15,7 +15,7 @@ from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.stage import TRIAL_FOLDER
 from mshep_rl.pipeline.stages.ppo import PpoStage
-from mshep_rl.ppo import batches
+from mshep_rl.ppo import sizes
 
 _NOTE = "This was a trial, on a handful of rows. It shows that every stage runs, and its results mean nothing."
 
@@ -74,7 +74,7 @@ def _smallest_batch(recipe: Recipe) -> int:
     flags = next(stage for stage in plan(recipe) if isinstance(stage, PpoStage)).flags_here()
     fewest = math.ceil(flags["train.batch_size"] / allowed.samples)
     for size in range(fewest, allowed.batch_size):
-        if batches.is_good_size(size, flags):
+        if sizes.is_valid_batch_size(size, flags):
             return size
     return allowed.batch_size
 

@@ -4,7 +4,7 @@ import pytest
 
 from mshep_rl.config import changes
 from mshep_rl.config.upgrade import upgrade, without_added_keys
-from mshep_rl.labeling.settings import Labeling
+from mshep_rl.labeling.settings import Label
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.run_folder.record import StageRecord
@@ -20,7 +20,7 @@ ADVICE = (
 
 
 def test_a_missing_key_takes_the_value_that_it_stood_for_and_not_todays_default():
-    now = Labeling().identity
+    now = Label().identity
     saved = {key: value for key, value in now.items() if key != "adaptive"}
     assert changes(upgrade(saved, now), now) == (
         "adaptive.error_rate was 0.1, and is 0.2; adaptive.keep_rollouts was 0, and is 4"

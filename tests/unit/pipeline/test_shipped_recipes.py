@@ -9,8 +9,8 @@ import pytest
 from mshep_rl import config
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.ppo.checks import launch as launch_checks
-from mshep_rl.ppo.checks.placement import gpus_needed
 from mshep_rl.ppo.flags import read_flags
+from mshep_rl.ppo.sizes import gpus_needed
 from mshep_rl.runtime import machine
 from mshep_rl.shaping import load_shaping
 from mshep_rl.tasks import load_task
