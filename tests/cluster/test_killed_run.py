@@ -5,7 +5,7 @@ import json
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.data.files import follow_jsonl
 from mshep_rl.runtime.processes import kill
-from tests.live.test_run import finish_times, mshep_run
+from tests.live.running import finish_times, mshep_run
 
 
 def test_ppo_resumes_after_kill_9_and_workers_change_no_row(toy, judges, tmp_path):

@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
@@ -18,9 +18,9 @@ from typer.testing import Result
 
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.data.files import follow_jsonl
-from mshep_rl.runtime.processes import kill
 from tests.full_size import save_tiny_model
 from tests.helpers import alive, mshep, wait_until
+from tests.live.running import finish_times, mshep_run
 
 TINY = "data.validation_problems=4 sft.steps=20 sft.lr=0.03 sample.problems=4 label.n=2 prm.labels=soft prm.lr=0.03"
 TINY += " label.strategy=paper jobs=2 ppo.flags.rollout.max_new_tokens=16"
@@ -28,56 +28,6 @@ TINY += "".join(f" {stage}.max_new_tokens=16" for stage in ("sample", "label", "
 LIGHT = "ppo.shaping.advantage.estimator=reinforce ppo.shaping.kl.placement=none"  # Two models fewer to start.
 PPO = f"{LIGHT} ppo.shaping.terminal.orm_weight=1 ppo.iterations=16"
 UPSTREAM = ("data", "sft", "sample", "label", "prm", "orm", "verify")
-
-
-class Command:
-    """A running command, and every process that it has been seen to start."""
-
-    def __init__(self, process, logs):
-        self.process, self.seen, self._logs = process, set(), logs
-
-    def running(self):
-        with suppress(psutil.NoSuchProcess):
-            self.seen.update(psutil.Process(self.process.pid).children(recursive=True))
-        return self.process.poll() is None
-
-    def wait_for(self, path):
-        wait_until(lambda: not self.running() or path.exists(), 600)
-        assert self.running(), self.stderr
-
-    def finish(self):
-        """Returns the exit status, once nothing of the run is left."""
-        wait_until(lambda: not self.running(), 600)
-        assert [process for process in self.seen if alive(process)] == []
-        return self.process.returncode
-
-    stdout = property(lambda self: (self._logs / "stdout").read_text())
-    stderr = property(lambda self: (self._logs / "stderr").read_text())
-
-
-@contextmanager
-def mshep_run(line, out):
-    command = [sys.executable, "-m", "mshep_rl", "run", *line.split(), "--out", out]
-    with (out.parent / "stdout").open("w") as stdout, (out.parent / "stderr").open("w") as stderr:
-        process = subprocess.Popen(
-            command, stdout=stdout, stderr=stderr, start_new_session=True, preexec_fn=hear_sigint
-        )
-    run = Command(process, out.parent)
-    try:
-        yield run
-    finally:
-        process.kill()
-        process.wait()
-        kill(list(run.seen))
-
-
-def hear_sigint():
-    """Restores SIGINT, which is ignored if a shell started the tests in the background."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def finish_times(out):
-    return {path.parent.name: path.stat().st_mtime_ns for path in out.glob("*/stage.json")}
 
 
 @pytest.fixture(scope="module")
@@ -292,3 +242,13 @@ def test_in_a_browser_the_report_shows_its_parts_and_model_text_stays_text(finis
     assert html.escape(hostile, quote=False) in page and "<script" not in page and "<b " not in page
     assert all(title in page for title in ("Step-PPO, greedy", "steps labelled", "step_rule: line"))
     assert "of iteration 1" not in page
+
+
+def test_with_no_hub_a_dry_run_warns_and_prints_the_commands_but_a_run_stops(tmp_path):
+    command = [sys.executable, "-m", "mshep_rl", "run", "mistral-7b-gsm8k", "--until=sft", "--out", tmp_path / "run"]
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
+    dry, real = (
+        subprocess.run(command + more, env=offline, capture_output=True, text=True) for more in (["--dry-run"], [])
+    )
+    assert (dry.returncode, dry.stderr.count("Not checked"), real.returncode) == (0, 2, 1)
+    assert "# sft: to run\npython -m torch.distributed.run --nproc-per-node 8 " in dry.stdout

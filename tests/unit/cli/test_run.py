@@ -80,7 +80,8 @@ def test_a_dry_run_lists_the_stages_and_writes_nothing(tmp_path):
 
 
 def test_a_dry_run_gives_each_stages_size(tmp_path):
-    sizes = json.loads(mshep(f"run lab data.train_problems=3000 --dry-run --json --out {tmp_path}/run").stdout)["sizes"]
+    command = f"run lab data.train_problems=3000 label.strategy=exact --dry-run --json --out {tmp_path}/run"
+    sizes = json.loads(mshep(command).stdout)["sizes"]
     assert sizes["sample"] == {"problems": 3000, "completions": 12_000}
     assert sizes["label"]["completions"] == pytest.approx(2000 * 4 * 5.5 * 8, rel=0.05)
     assert sizes["ppo"] == {"problems": 2560, "completions": 2560, "updates": 160}

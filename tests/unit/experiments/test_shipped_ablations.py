@@ -70,4 +70,4 @@ def test_the_labelling_benchmarks_arms_load_whatever_the_run_labels_with(recipe)
     recipes = {name: load_recipe(recipe, arm.recipe_keys()) for name, arm in ARMS.items()}
     assert recipes["implicit"].prm.encoding.readout == "implicit"
     assert recipes["adaptive"].label.adaptive == load_recipe("lab").label.adaptive
-    assert not recipes["exact"].label.shares_under("exact")
+    assert not recipes["exact"].label.shares_prefixes

@@ -129,3 +129,8 @@ def test_ppo_on_the_oracle_is_refused_where_it_could_not_judge_steps(key):
 def test_an_absurd_count_is_refused_with_its_limit(key):
     with pytest.raises(ConfigError, match=rf"{key.rpartition('.')[2]}.*(less than or equal to|limit of) \d"):
         check_ppo(load_recipe("lab", [f"{key}=1000000000"]))
+
+
+def test_a_recipes_later_stages_follow_a_higher_limit_on_sampling_unless_they_have_their_own():
+    recipe = load_recipe("lab", ["sample.max_new_tokens=4096", "label={}", "evaluate={}"])
+    assert [own.max_new_tokens for own in (recipe.label, recipe.verify, recipe.evaluate)] == [4096, 64, 4096]
