@@ -11,7 +11,7 @@ _NAMES_BY_MODULE = {
     "api": ["label", "rerank", "run", "sample", "score", "train_rm"],
     "data": ["read_problems", "read_solutions", "write_records"],
     "grading": ["Verdict", "grade"],
-    "labeling.judge": ["Judge"],
+    "labeling.methods.judge": ["Judge"],
     "pipeline.results": ["Run", "load_run"],
     "pipeline.stage": ["Job", "Output", "Stage"],
     "records": ["Problem", "Solution"],
@@ -36,7 +36,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow `__getattr__`, so t
     from mshep_rl.data import write_records as write_records
     from mshep_rl.grading import Verdict as Verdict
     from mshep_rl.grading import grade as grade
-    from mshep_rl.labeling.judge import Judge as Judge
+    from mshep_rl.labeling.methods.judge import Judge as Judge
     from mshep_rl.pipeline.results import Run as Run
     from mshep_rl.pipeline.results import load_run as load_run
     from mshep_rl.pipeline.stage import Job as Job

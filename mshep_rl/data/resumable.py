@@ -165,9 +165,6 @@ class Groups(Generic[Record]):
     def __iter__(self) -> Iterator[list[Record]]:
         return (self[number] for number in range(self._count))
 
-    def starting_at(self, first: int) -> Iterator[list[Record]]:  # TEMPORARY
-        return (self[number] for number in range(first, self._count))
-
     def close(self) -> None:
         self._table.close()
 

@@ -12,7 +12,3 @@
 from mshep_rl.evaluation.verification import pools_of, verify
 
 __all__ = ["pools_of", "verify"]
-
-# FORWARDS
-from mshep_rl.evaluation.greedy import accuracy as accuracy
-from mshep_rl.evaluation.plot import accuracy_against_n as accuracy_against_n

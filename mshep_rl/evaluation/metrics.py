@@ -1,3 +1,3 @@
 # FORWARDS
-from mshep_rl.evaluation.verification import graded as graded
-from mshep_rl.evaluation.verification import with_weights as with_weights
+from mshep_rl.evaluation.verification import graded as graded  # noqa
+from mshep_rl.evaluation.verification import with_weights as with_weights  # noqa

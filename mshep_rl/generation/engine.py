@@ -1,7 +1,7 @@
 """Says what runs a model and on how many workers, and loads the generator for it."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from importlib import util
@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from mshep_rl.config import Config, ProcessCount, RawConfig, user_code
 from mshep_rl.data.digests import model_digest
-from mshep_rl.data.resumable import Results, UnitResult
+from mshep_rl.data.resumable import Results
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation.interface import PREFIX_CACHE_GIB, Generator
 from mshep_rl.generation.workers import Load, Models, Process, Unit, Units, distribute
@@ -147,27 +147,6 @@ class Generators:
         if self.workers > 1 and self.engine.url:
             raise ConfigError("a server needs no workers: raise engine.concurrency instead")
         return distribute(load, process, units, shard_size=shard_size, workers=self.workers, gpus_each=self.engine.gpus)
-
-    def load(self) -> list[Any]:  # TEMPORARY
-        engine = self.engine
-        if len(self.models) > 1:
-            engine = engine.with_gpu_share(0.9 / len(self.models))
-        return [load_generator(model, self.task, engine) for model in self.models]
-
-    def run(
-        self, work: Callable[..., Any], problems: Any, count: int, advance: Any, shard_size: int
-    ) -> Any:  # TEMPORARY
-        own = self.for_workers()
-
-        @contextmanager
-        def load() -> Iterator[list[Any]]:
-            with ExitStack() as stack:
-                yield [stack.enter_context(closing(model)) for model in own.load()]
-
-        def process(models: Any, units: Any, advance: Any) -> Any:
-            return (UnitResult(*result) for result in work(models, units, advance=advance))
-
-        return self.distribute(load, process, list(problems), shard_size)(0, advance)
 
 
 def from_anywhere(model: str | Path) -> str:

@@ -26,7 +26,6 @@ class TransformersGenerator:
         self._decode: Any = decoder_for(self._model, stop_ids(self._model, self._tokenizer), cache_gib)
         self.has_prefix_cache = uses_tree(self._model, cache_gib)
         """Whether a completion is cheap where it follows an earlier one."""
-        self.remembers = self.has_prefix_cache  # TEMPORARY: labeling/ reads this name through getattr.
 
     @time_limit.paused()
     def generate(

@@ -12,11 +12,11 @@ from mshep_rl.experiments import tables
 from mshep_rl.experiments.comparison import compare
 from mshep_rl.generation import sample_solutions
 from mshep_rl.models import load_config
-from mshep_rl.pipeline import runner
-from mshep_rl.pipeline.fingerprints import settings_of
+from mshep_rl.pipeline.checks import check, dry_run
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.results import Run, collect
+from mshep_rl.pipeline.run_folder.settings import settings_of
 from mshep_rl.pipeline.stage import Job
 from mshep_rl.pipeline.trial import as_trial
 from mshep_rl.pipeline.worker import run_stage
@@ -30,7 +30,7 @@ label.n=2 prm.steps=2 orm.steps=2 verify.n=2 method=rft verify_policy=true ppo.i
 
 def run_stages(recipe, root):
     reports = {}
-    for stage in runner.check(recipe, root):
+    for stage in check(recipe, root):
         (root / stage.name).mkdir(parents=True)
         reports[stage.name] = run_stage(stage, Job(root, root / stage.name))
     return reports
@@ -75,7 +75,7 @@ def test_further_test_sets_get_their_own_metrics_and_change_no_other_stage(input
 
 def test_a_further_test_set_that_cannot_be_read_is_refused_before_any_stage(inputs, tmp_path):
     with pytest.raises(MshepError, match=r"nowhere\.jsonl"):
-        runner.check(tiny("mistral-7b-gsm8k-transfer", inputs, "tests.svamp=nowhere.jsonl"), tmp_path)
+        check(tiny("mistral-7b-gsm8k-transfer", inputs, "tests.svamp=nowhere.jsonl"), tmp_path)
 
 
 def test_two_rounds_of_search_fine_tuning_and_relabelling(tmp_path):
@@ -114,7 +114,7 @@ def test_a_model_that_solves_nothing_stops_at_labelling_with_the_cause(inputs, t
 
 def test_a_model_that_must_not_see_the_labelled_problems_sees_no_rephrasing_of_them(inputs, tmp_path):
     keys = "models.new.unseen=true label.completer=new label.problems=3"
-    states = runner.dry_run(tiny("mistral-7b-gsm8k", inputs, *keys.split()), tmp_path)
+    states = dry_run(tiny("mistral-7b-gsm8k", inputs, *keys.split()), tmp_path)
     assert (states["sft"].size["problems"], states["sft_new"].size["problems"]) == (8, 5)
 
 

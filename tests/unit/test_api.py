@@ -14,7 +14,7 @@ import mshep_rl
 from mshep_rl import api
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation.sampling import Sample
-from mshep_rl.labeling.settings import Label
+from mshep_rl.labeling.monte_carlo.settings import MonteCarloSettings
 from mshep_rl.training.settings import OrmTraining, PrmTraining
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -48,7 +48,7 @@ def test_type_checkers_see_the_names_that_are_offered():
     ("function", "keys"),
     [
         (api.sample, Sample.model_fields.keys() - {"problems"}),
-        (api.label, Label.model_fields.keys() - {"completer", "judge", "nli_model", "consensus"}),
+        (api.label, MonteCarloSettings.model_fields.keys() - {"completer"}),
         (api.train_rm, PrmTraining.model_fields.keys() | OrmTraining.model_fields.keys()),
     ],
 )

@@ -26,7 +26,7 @@ def run_rounds(
     `advance` hears add up to the steps of all the solutions.
     """
     round_size = BATCHES_A_ROUND * sampling.batch_size
-    meter = ProgressMeter(advance, has_prefix_cache=getattr(completer, "remembers", False))
+    meter = ProgressMeter(advance, has_prefix_cache=getattr(completer, "has_prefix_cache", False))
     begun: deque[ProblemState] = deque()
     asked: Round = {}
 

@@ -7,17 +7,16 @@ from typing import ClassVar
 from mshep_rl.data import write_json, write_records
 from mshep_rl.data.resumable import in_shards
 from mshep_rl.evaluation.curve import accuracy_curve
-from mshep_rl.evaluation.greedy import Greedy, accuracy, greedy_work
+from mshep_rl.evaluation.greedy import accuracy, greedy_work
 from mshep_rl.evaluation.intervals import paired_gain
 from mshep_rl.evaluation.verification import pools_of, verify
 from mshep_rl.generation import Engine
 from mshep_rl.generation.engine import Generators
 from mshep_rl.generation.sampling import Ask, candidates_work
 from mshep_rl.models.footprint import Footprint
-from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.results import EvaluateMetrics, Verification, VerifyMetrics
 from mshep_rl.pipeline.sections import Evaluate, Verify
-from mshep_rl.pipeline.stage import Job, Output, Source, Stage
+from mshep_rl.pipeline.stage import Job, Output, Preview, Source, Stage
 from mshep_rl.pipeline.stages.generating import (
     by_split,
     check_generator,
@@ -128,7 +127,7 @@ class EvaluateStage(Stage):
         right_on_test = []
         for name, model in self.models.items():
             generators = Generators([job.locate(model)], self.task, self.engine, self.workers)
-            work = greedy_work(generators, all_problems, self._greedy, what=f"answers of {name}")
+            work = greedy_work(generators, all_problems, self.evaluate, what=f"answers of {name}")
             for split, answers in by_split(run_in_stage(work, job), problems, n=1).items():
                 write_records(job.out / f"{name}_{split}.jsonl", answers)
                 accuracies[split][name] = accuracy(answers)
@@ -139,10 +138,6 @@ class EvaluateStage(Stage):
             return EvaluateMetrics.model_validate(accuracies)
         gain = paired_gain(after=right_on_test[1], before=right_on_test[0])
         return EvaluateMetrics.model_validate({**accuracies, "gain": gain._asdict()})
-
-    @property
-    def _greedy(self) -> Greedy:  # TEMPORARY: it is `self.evaluate`, once `Evaluate` inherits from this `Greedy`.
-        return Greedy(**self.evaluate.model_dump(exclude={"sft"}))
 
     @property
     def user_files(self) -> dict[str, list[str]]:
@@ -159,7 +154,7 @@ class EvaluateStage(Stage):
     def footprint(self, preview: Preview) -> Footprint:
         *_, policy = self.models.values()
         records = preview.sizes[self.name].get("completions", 0)
-        return generation_footprint(preview, policy, self.engine, self.workers, self._greedy.sampling, records)
+        return generation_footprint(preview, policy, self.engine, self.workers, self.evaluate.sampling, records)
 
     def gpus(self) -> dict[str, int]:
         return generation_gpus(self.engine, self.workers)

@@ -5,13 +5,11 @@ import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import ClassVar
 
 from mshep_rl.data.resumable import Work, run_to_file
 from mshep_rl.generation import Engine, Sampling
 from mshep_rl.models.footprint import BYTES_PER_TOKEN, Footprint
-from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.stage import Job, Source, Stage
+from mshep_rl.pipeline.stage import Job, Preview, Source
 from mshep_rl.records import Problem, Solution
 from mshep_rl.runtime.cluster import users_cluster_exists
 from mshep_rl.tasks import Task
@@ -69,33 +67,3 @@ def by_split(rows: Iterable[Solution], problems: Mapping[str, Sequence[Problem]]
     """Takes `n` rows for each problem of all the splits, in order, and returns each split's rows."""
     remaining = iter(rows)
     return {split: list(islice(remaining, n * len(own))) for split, own in problems.items()}
-
-
-# TEMPORARY: delete this class once stages/label.py calls the functions above.
-class GeneratingStage(Stage):
-    engine: Engine
-    workers: int = 1
-
-    resumes: ClassVar[bool] = True
-    may_change: ClassVar[tuple[str, ...]] = ("workers",)
-
-    def gpus(self) -> dict[str, int]:
-        if self.engine.url or (self.workers > 1 and users_cluster_exists()):
-            return {}
-        return {"workers": self.workers * self.engine.gpus}
-
-    def check_model(self, preview: Preview, model: Source, key: str, max_new_tokens: int) -> None:
-        """`key` names the setting that holds `max_new_tokens`."""
-        preview.check_policy(model)
-        self.task.render("", preview.tokenizer(model))
-        preview.check_room(model, key, max_new_tokens)
-
-    def generation_footprint(
-        self, preview: Preview, model: Source, batch_size: int, max_new_tokens: int, records: int
-    ) -> Footprint:
-        """Returns the footprint of generating, and of keeping so many `records`."""
-        size = preview.model_size(model)
-        length = min(PROMPT_TOKENS + max_new_tokens, size.context)
-        disk = records * length * BYTES_PER_TOKEN
-        rows = min(batch_size, _ROWS_IN_VLLM) if preview.gpu and self.engine.backend != "transformers" else batch_size
-        return replace(size.inference(rows * length, self.workers, preview.gpu), disk=disk)

@@ -14,9 +14,8 @@ from mshep_rl.generation.sampling import Ask, candidates_work
 from mshep_rl.models import load_tokenizer
 from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.budget import Budget, choose_prompts
-from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.results import RolloutMetrics, TrainingMetrics
-from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Source, Stage, given
+from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Preview, Source, Stage, given
 from mshep_rl.pipeline.stages.generating import (
     check_generator,
     generation_footprint,

@@ -6,9 +6,8 @@ from mshep_rl.generation import Engine
 from mshep_rl.generation.engine import Generators
 from mshep_rl.generation.sampling import Sample, sample_to_file
 from mshep_rl.models.footprint import Footprint
-from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.results import SampleMetrics
-from mshep_rl.pipeline.stage import Job, Output, Source, Stage, given
+from mshep_rl.pipeline.stage import Job, Output, Preview, Source, Stage, given
 from mshep_rl.pipeline.stages.generating import check_generator, generation_footprint, generation_gpus
 from mshep_rl.records import distinct_problems
 

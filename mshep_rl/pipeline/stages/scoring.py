@@ -4,8 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from mshep_rl.models import CpuDtype
-from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.stage import TASK_RULES, Job, Source, Stage, given
+from mshep_rl.pipeline.stage import TASK_RULES, Job, Preview, Source, Stage, given
 from mshep_rl.scoring.card import Card, Kind, load_card
 from mshep_rl.scoring.client import is_url, served_content
 from mshep_rl.scoring.loading import check_files, function_name, is_function

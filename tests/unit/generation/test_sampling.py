@@ -2,7 +2,9 @@ import shutil
 
 import mshep_rl
 from mshep_rl.data import read_problems, read_solutions
+from mshep_rl.generation import Sampling, deduplicate, sample_solutions
 from tests.helpers import mshep
+from tests.unit.labeling.fakes import Scripted, solution
 
 SMALL = "n=2 max_new_tokens=6 batch_size=1 --task lab --json"
 
@@ -27,3 +29,17 @@ def test_python_samples_what_the_command_writes(lab_model, untrained_reward_mode
     problems = read_problems("lab:test")[:6]
     rows = mshep_rl.sample(lab_model, problems, "lab", seed=3, models=[other], n=2, max_new_tokens=6, batch_size=1)
     assert rows == read_solutions(tmp_path / "s.jsonl")
+
+
+def test_responses_that_come_out_as_one_step_are_warned_of(lab_model, tmp_path):
+    (tmp_path / "task.yaml").write_text("step_rule: marker")
+    line = f"sample {lab_model} lab:test problems=2 n=2 max_new_tokens=9 --task {tmp_path}/task.yaml"
+    assert "4 of 4 responses come out as one step" in mshep(f"{line} --out {tmp_path}/drawn.jsonl").stderr
+
+
+def test_sampling_grades_and_forgets_what_was_known_of_an_older_solution():
+    old = solution("x", "y", labels=[True, False], score=0.5, mine=1)
+    sampled = sample_solutions(Scripted({"": ["7", "7", "0", "7!"]}), [old], 4, Sampling())
+    assert [row.correct for row in sampled] == [True, True, False, False]
+    assert (sampled[0].labels, sampled[0].score, sampled[0].mine) == (None, None, 1)
+    assert len(deduplicate(sampled)) == 3

@@ -26,9 +26,9 @@ def test_stopping_early_keeps_the_rounds_full_and_the_problems_in_order():
 def test_progress_adds_up_to_the_steps_and_weighs_early_rounds_more_with_a_prefix_cache(strategy):
     rows = [*SOLUTIONS, solution("too long\n", "#### 0", id="2"), solution("#### 7", id="3")]
     firsts = []
-    for remembers in (False, True):
+    for has_prefix_cache in (False, True):
         completer, amounts = Reporting(ANSWERS), []
-        completer.remembers = remembers
+        completer.has_prefix_cache = has_prefix_cache
         label_solutions(completer, rows, Label(n=4, strategy=strategy), advance=amounts.append)
         assert sum(amounts) == pytest.approx(9) and min(amounts) > -1e-9
         firsts.append(amounts[1])  # After the problem that needs no completion.

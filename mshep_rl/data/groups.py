@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.data.resumable import Groups as Groups  # noqa

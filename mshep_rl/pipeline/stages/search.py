@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.pipeline.stages.rft import SearchStage as SearchStage  # noqa
