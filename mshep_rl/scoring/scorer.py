@@ -166,7 +166,3 @@ def check_user_scorer(name: str, scorer: UserScorer) -> None:
 def _describe(item: Item) -> str:
     problem, steps = item
     return f"the problem {problem[:60]!r}, with the solution {''.join(steps)[:60]!r}"
-
-
-# FORWARDS
-OF_A_FUNCTION = FUNCTION_PREFIX

@@ -1,2 +1,2 @@
 # FORWARDS
-from mshep_rl.training.preparation import guess_step_rule as guess_step_rule
+from mshep_rl.training.preparation import guess_step_rule as guess_step_rule  # noqa

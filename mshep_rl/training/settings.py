@@ -170,10 +170,6 @@ class PrmTraining(RewardTraining):
         return not self.trained_encoding.new_readout().learns_from_outcomes
 
     @property
-    def is_implicit(self) -> bool:  # TEMPORARY
-        return not self.needs_step_labels
-
-    @property
     def needs_counts(self) -> bool:
         """Whether it needs the hits and rollouts that only Monte-Carlo labelling records."""
         return self.label_kind.needs_counts

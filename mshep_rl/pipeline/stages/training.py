@@ -8,9 +8,8 @@ from mshep_rl.data import iter_problems, iter_solutions
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.lab.model import WIDTHS
 from mshep_rl.models.footprint import CUDA_CONTEXT, PROCESS, Footprint
-from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.results import TrainingMetrics
-from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Source, Stage, given
+from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Preview, Source, Stage, given
 from mshep_rl.records import Problem, distinct_problems, wordings
 from mshep_rl.scoring.encoding import Encoder
 from mshep_rl.training.reward_model import train_reward_model
