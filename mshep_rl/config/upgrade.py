@@ -5,7 +5,6 @@ memory when they are read, and the files are never rewritten.
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 from mshep_rl.config import RawConfig, flatten
 
@@ -55,7 +54,7 @@ None of them can be None, so today's settings lack one only when it is not in us
 """
 
 
-def upgrade(saved: Mapping[str, Any], now: Mapping[str, Any]) -> RawConfig:
+def upgrade(saved: Mapping[str, object], now: Mapping[str, object]) -> RawConfig:
     """Returns the `saved` settings by their dotted keys, in the form in which they can be compared with those of `now`.
 
     >>> upgrade({"task": {"chat": True}}, now={"task": {"chat": True, "thinking": True}})
@@ -70,7 +69,7 @@ def upgrade(saved: Mapping[str, Any], now: Mapping[str, Any]) -> RawConfig:
     return upgraded
 
 
-def without_added_keys(settings: Mapping[str, Any], section: str = "") -> RawConfig:
+def without_added_keys(settings: Mapping[str, object], section: str = "") -> RawConfig:
     """Returns nested JSON settings as an earlier release listed them. `section` is the key that they stand under.
 
     Where such a release saved only a hash of its settings, this is what was hashed.

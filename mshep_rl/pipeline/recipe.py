@@ -78,7 +78,7 @@ class Recipe(config.Config):
     sample: Sample = Sample()
     """The sampling of the solutions that reward models learn from."""
     label: Label = Label()
-    """The labelling of their steps."""
+    """The labelling of the sampled solutions' steps."""
     prm: PrmTraining | None = PrmTraining()
     """The PRM's training. None trains no PRM, and labels no steps."""
     orm: OrmTraining | None = OrmTraining()
@@ -86,7 +86,7 @@ class Recipe(config.Config):
     verify: Verify = Verify()
     """The sampling of the candidates on which voting and best-of-N are compared."""
     verify_model: str | None = None
-    """With `method: sft`, another model to write those candidates."""
+    """With `method: sft`, another model to write the candidates of `verify`."""
     ignore_audit: bool = False
     """Go on to PPO even if the audit finds that the PRM cannot be trusted."""
     method: Literal["ppo", "rft", "sft"] = "ppo"
@@ -337,7 +337,3 @@ def _score_kind(recipe: Recipe) -> ScoreKind | None:
     if recipe.given.prm:
         return "log_ratios" if recipe.pooling == "sum" else None
     return recipe.prm.score_kind if recipe.prm else None
-
-
-# FORWARDS
-from mshep_rl.evaluation.greedy import Greedy as Greedy  # noqa

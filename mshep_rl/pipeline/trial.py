@@ -41,7 +41,8 @@ def as_trial(recipe: Recipe) -> Recipe:
     if recipe.label.strategy == "adaptive":
         keys["label.adaptive.skip_unsolved"] = False
     for name, training in recipe.trainings.items():
-        one_pass = training.passes(recipe.ranks)[0] * recipe.ranks
+        rows_in_a_pass, _ = training.passes(recipe.ranks)
+        one_pass = rows_in_a_pass * recipe.ranks
         short = {"steps": 2, "epochs": None, "warmup_steps": 0, "checkpoint_steps": 1, "batch_size": one_pass}
         keys |= {f"{name}.{key}": value for key, value in short.items()}
     if recipe.method != "sft":

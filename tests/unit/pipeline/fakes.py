@@ -22,6 +22,7 @@ def begin(root, name, *overrides):
 
 
 def make(root, name, *overrides, content="made"):
+    """Finishes a stage with made-up files, and returns where its earlier version was moved to."""
     settings = begin(root, name, *overrides)
     for file in ("train", "validation", "test", "solutions", "labels"):
         (root / f"{name}.partial" / f"{file}.jsonl").write_text(content)
@@ -29,6 +30,7 @@ def make(root, name, *overrides, content="made"):
 
 
 def finished(root, *overrides):
+    """Finishes every stage of the lab in `root`, and returns that folder."""
     recipe = load_recipe("lab", overrides)
     with RunFolder(root, recipe).opened():
         for stage in plan(recipe):
@@ -37,7 +39,9 @@ def finished(root, *overrides):
 
 
 def stale(root, *overrides):
-    planned = plan(recipe := load_recipe("lab", overrides))
+    """Returns the names of the stages that would run again."""
+    recipe = load_recipe("lab", overrides)
+    planned = plan(recipe)
     current = RunFolder(root, recipe).current(planned)
     return [stage.name for stage in planned if stage.name not in current]
 

@@ -29,7 +29,8 @@ def names(folder):
 @pytest.mark.parametrize("name", names("recipes"))
 def test_every_recipe_passes_openrlhfs_parser_and_checks(name, gpu, monkeypatch):
     monkeypatch.setattr(machine, "has_gpu", lambda: gpu)
-    check_ppo(recipe := load_recipe(name, ["method=ppo", "search=null"]))
+    recipe = load_recipe(name, ["method=ppo", "search=null"])
+    check_ppo(recipe)
     words = shlex.split(ppo_commands(recipe)[-1].replace("LONGEST_PROMPT_AND_RESPONSE", "512"))
     plan = read_flags(
         words[words.index("mshep_rl.train_ppo_ray") + 1 :], lambda _: recipe.task, lambda _: recipe.ppo.shaping
@@ -92,4 +93,4 @@ def test_every_task_loads():
 
 
 def test_every_shaping_config_loads_and_rewards_something():
-    assert not any(load_shaping(name).gives_no_reward for name in names("recipes/shaping"))
+    assert not any(load_shaping(name).pays_nothing for name in names("recipes/shaping"))

@@ -104,8 +104,9 @@ def test_a_half_finished_labelling_file_goes_on():
 
 def test_a_half_finished_stage_goes_on(caplog):
     caplog.set_level("INFO")
-    folder = RunFolder("interrupted", recipe := load_recipe("recipe.yaml", out=Path("interrupted")))
-    folder.begin(stage := stage_of(recipe, "label"))
+    recipe = load_recipe("recipe.yaml", out=Path("interrupted"))
+    folder, stage = RunFolder("interrupted", recipe), stage_of(recipe, "label")
+    folder.begin(stage)
     assert worker.run_stage(stage, Job(folder.root, folder.partial("label")))["problems"] == 6
     assert "has 3 of its 6 problems already" in caplog.text
 

@@ -34,7 +34,8 @@ def without_pooling(card):
 )
 def test_a_folder_of_the_first_release_has_the_same_fingerprints(name, overrides, digest):
     """The digests are those of 9e02065. A new key that reaches them would make every saved run start over."""
-    parts = earlier_formats.version_1_parts(recipe := load_recipe(name, [*overrides, "defaults=1"]))
+    recipe = load_recipe(name, [*overrides, "defaults=1"])
+    parts = earlier_formats.version_1_parts(recipe)
     assert fingerprint([parts[stage.name].settings for stage in plan(recipe) if stage.name != "audit"])[:12] == digest
 
 
@@ -46,7 +47,8 @@ def test_an_earlier_releases_unfinished_work_under_a_served_scorer_goes_on(tmp_p
     del as_released["ppo.oracle"], as_released["task.thinking"], as_released["task.past_context"]
     (tmp_path / "ppo.partial/.settings.json").unlink()
     (tmp_path / "ppo.partial/.fingerprint").write_text(fingerprint(as_released))
-    (work := tmp_path / "ppo.partial/work").touch()
+    work = tmp_path / "ppo.partial/work"
+    work.touch()
     begin(tmp_path, "ppo", f"given.prm={url}")
     assert work.exists()
 

@@ -52,14 +52,16 @@ def test_only_a_stage_that_resumes_keeps_its_unfinished_work_and_only_for_equal_
         ("data", [], False),
     ):
         begin(tmp_path, name)
-        (work := tmp_path / f"{name}.partial" / "work").touch()
+        work = tmp_path / f"{name}.partial" / "work"
+        work.touch()
         begin(tmp_path, name, *overrides)
         assert work.exists() == kept
 
 
 def test_unfinished_work_comes_back_with_its_settings(tmp_path):
     begin(finished(tmp_path), "label", "label.n=2")
-    (work := tmp_path / "label.partial" / "work").write_text("days of it")
+    work = tmp_path / "label.partial" / "work"
+    work.write_text("days of it")
     make(tmp_path, "label", "label.n=3")
     assert not (tmp_path / "label" / "work").exists()
     begin(tmp_path, "label", "label.n=2")

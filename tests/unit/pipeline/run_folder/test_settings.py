@@ -85,9 +85,11 @@ def test_a_stage_that_reruns_names_the_changed_setting(lab_run, name, override, 
 )
 def test_a_users_function_counts_by_its_file(tmp_path, monkeypatch, key, parameters, first):
     module = key.replace(".", "_")
-    (file := tmp_path / f"{module}.py").write_text(f"def f({parameters}): ...\n")
+    file = tmp_path / f"{module}.py"
+    file.write_text(f"def f({parameters}): ...\n")
     monkeypatch.syspath_prepend(tmp_path)
-    root = finished(tmp_path / "run", setting := f"{key}={module}:f")
+    setting = f"{key}={module}:f"
+    root = finished(tmp_path / "run", setting)
     assert stale(root, setting) == []
     file.write_text(file.read_text() + "# Edited.")
     assert stale(root, setting)[0] == first
@@ -105,10 +107,12 @@ def test_a_users_file_and_the_run_folder_count_by_content_not_place(tmp_path):
 
 
 def test_a_given_model_counts_with_the_weights_that_its_file_names(tmp_path):
-    (weights := tmp_path / "weights").mkdir()
+    weights = tmp_path / "weights"
+    weights.mkdir()
     (weights / "model.safetensors").write_text("1")
     (tmp_path / "prm.yaml").write_text("{kind: prm, step_rule: line, encoding: {}, weights: weights}")
-    folder = finished(tmp_path / "run", given := f"given.prm={tmp_path}/prm.yaml")
+    given = f"given.prm={tmp_path}/prm.yaml"
+    folder = finished(tmp_path / "run", given)
     assert "ppo" not in stale(folder, given)
     (weights / "model.safetensors").write_text("22")
     assert {"verify", "audit", "ppo"} <= set(stale(folder, given))
