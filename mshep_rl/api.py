@@ -20,10 +20,9 @@ from mshep_rl.generation.sampling import Sample, sample_in_memory
 from mshep_rl.labeling.run import label_in_memory
 from mshep_rl.labeling.settings import Label
 from mshep_rl.models import CpuDtype
-from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.python_recipes import load_python_recipe
 from mshep_rl.pipeline.recipe import Recipe
-from mshep_rl.pipeline.results import Run, load_run
+from mshep_rl.pipeline.results import Run
 from mshep_rl.records import Pooling, Solution
 from mshep_rl.runtime.progress import shown
 from mshep_rl.scoring.card import Kind
@@ -64,14 +63,12 @@ def run(
     Example:
         mshep_rl.run("lab", "runs/lab", {"ppo.shaping": "orm"})
     """
-    from mshep_rl.experiments.report import write_report
+    from mshep_rl.experiments.report import run_and_report
 
     folder = Path(out).expanduser()
     loaded = load_python_recipe(recipe, overrides, folder)
     with shown():
-        runner.run(loaded, folder, until)
-        write_report(folder)
-    return load_run(folder)
+        return run_and_report(loaded, folder, until)
 
 
 def sample(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 _Z = 1.959964
 """The normal quantile that leaves 2.5% above it."""
@@ -41,8 +41,3 @@ def estimate_mean(values: Sequence[float | None]) -> Estimate:
 def paired_gain(after: Sequence[float], before: Sequence[float]) -> Estimate:
     """Returns the mean gain from `before` to `after`, which are on the same problems, with its interval."""
     return estimate_mean([float(new) - float(old) for new, old in zip(after, before, strict=True)])
-
-
-def over_seeds(values: Sequence[float | None]) -> dict[str, Any]:  # TEMPORARY
-    mean, interval = estimate_mean(values)
-    return {"mean": mean, "interval": interval and list(interval)}

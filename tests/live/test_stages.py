@@ -15,7 +15,7 @@ from mshep_rl.models import load_config
 from mshep_rl.pipeline.checks import check, dry_run
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
-from mshep_rl.pipeline.results import Run, collect
+from mshep_rl.pipeline.results import Outcome, Run, collect
 from mshep_rl.pipeline.run_folder.settings import settings_of
 from mshep_rl.pipeline.stage import Job
 from mshep_rl.pipeline.trial import as_trial
@@ -34,6 +34,10 @@ def run_stages(recipe, root):
         (root / stage.name).mkdir(parents=True)
         reports[stage.name] = run_stage(stage, Job(root, root / stage.name))
     return reports
+
+
+def run_of(reports, recipe, root):
+    return Run(**collect({name: Outcome(report=report) for name, report in reports.items()}, recipe), folder=root)
 
 
 @pytest.fixture(scope="module")
@@ -55,21 +59,24 @@ def test_a_full_size_recipe_up_to_ppo(name, inputs, tmp_path):
     assert len(read_solutions(tmp_path / "verify/test.jsonl")) == 2 * (2 if name.endswith("math") else 3)
 
 
-def test_further_test_sets_get_their_own_metrics_and_change_no_other_stage(inputs, tmp_path):
+def test_further_test_sets_change_no_other_stage(inputs, tmp_path):
     recipe = tiny("mistral-7b-gsm8k-transfer", inputs)
     data, *others = plan(tiny("mistral-7b-gsm8k", inputs))
     assert settings_of(plan(recipe)[0], tmp_path) == settings_of(data, tmp_path) and plan(recipe)[1:-3] == others
-    reports = run_stages(recipe, tmp_path)
-    results = collect({name: {"report": own, "seconds": 0, "warnings": []} for name, own in reports.items()}, recipe)
-    tests = Run(**results, folder=tmp_path).tests
+
+
+def test_further_test_sets_get_their_own_metrics(inputs, tmp_path):
+    recipe = tiny("mistral-7b-gsm8k-transfer", inputs)
+    run = run_of(run_stages(recipe, tmp_path), recipe, tmp_path)
+    tests = run.tests
     assert {name: (own.problems, own.verification.n) for name, own in tests.items()} == {
         "svamp": (1, 2),
         "gsm_hard": (2, 2),
     }
     (answer,) = read_solutions(tmp_path / "evaluate_test_sets/sft_svamp.jsonl")
     assert answer.problem == "A bag has 20. Doubled?" and tests["svamp"].greedy == {"sft": answer.correct}
-    assert tables.run_table(results)[0][-2:] == ("svamp (1)", "gsm_hard (2)")
-    _, rows = tables.further_tests_table(compare(["a"], [0], {("a", 0): results}, None, 0.8))
+    assert tables.run_table(run)[0][-2:] == ("svamp (1)", "gsm_hard (2)")
+    _, rows = tables.further_tests_table(compare(["a"], [0], {("a", 0): run}, None, 0.8))
     assert [row[0] for row in rows] == ["a on svamp", "a on gsm_hard"]
 
 
@@ -103,8 +110,7 @@ def test_further_models_complete_prefixes_and_start_a_prm_that_is_retrained(tmp_
     first, retrained = (load_scorer(tmp_path / name).score_solutions(candidates)[0] for name in ("prm", "prm_2"))
     assert candidates[0].step_scores == pytest.approx(retrained.step_scores, abs=1e-5)
     assert candidates[0].step_scores != pytest.approx(first.step_scores, abs=1e-5)
-    results = collect({name: {"report": own, "seconds": 0, "warnings": []} for name, own in reports.items()}, recipe)
-    assert Run(**results, folder=tmp_path).retrained.labeling.steps == reports["label_2"]["steps"]
+    assert run_of(reports, recipe, tmp_path).retrained.labeling.steps == reports["label_2"]["steps"]
 
 
 def test_a_model_that_solves_nothing_stops_at_labelling_with_the_cause(inputs, tmp_path):

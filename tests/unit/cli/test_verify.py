@@ -64,3 +64,11 @@ def test_a_file_with_labellings_own_rollouts_is_no_sample_to_verify(tmp_path):
     write_jsonl(tmp_path / "labels.jsonl", [row, row | {"from_rollout": True}])
     result = mshep(f"verify {tmp_path}/labels.jsonl")
     assert result.exit_code == 1 and "rollouts that labelling added" in result.stderr
+
+
+def test_mshep_verify_grades_and_votes_by_the_checker(tmp_path):
+    responses = ["Answer: Rome", "Answer: new york", "Answer: NEW YORK"]
+    write_jsonl(tmp_path / "in.jsonl", [{"problem": "p", "answer": "New\nYork", "response": responses}])
+    (tmp_path / "task.yaml").write_text("checker: tests.user_code:same_words")
+    metrics = json.loads(mshep(f"verify {tmp_path}/in.jsonl --task {tmp_path}/task.yaml --json").stdout)
+    assert (metrics["pass_at_1"], metrics["self_consistency"]) == (pytest.approx(2 / 3), 1)
