@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Arm:
+    """One way of labelling, and of training a PRM on those labels."""
+
     label: dict[str, Any] | None
     """Keys under the recipe's `label`. None labels nothing."""
     prm: dict[str, Any] = field(default_factory=dict)
@@ -14,7 +16,7 @@ class Arm:
     """What scores the steps first: the policy's own probabilities, or a PRM from the first quarter of the labels."""
 
     def recipe_keys(self) -> list[tuple[str, Any]]:
-        """No PPO runs here, but a recipe refuses a shaping that does not suit its PRM. `outcome` suits any."""
+        """Returns the overrides of the run's recipe. The shaping is `outcome`, since that suits any PRM."""
         keys = [(f"label.{key}", value) for key, value in (_PLAIN | (self.label or {})).items()]
         keys += [(f"prm.{key}", value) for key, value in self.prm.items()]
         return [*keys, ("ppo.shaping", "outcome")]

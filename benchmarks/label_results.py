@@ -10,6 +10,7 @@ from mshep_rl.data import write_jsonl
 from mshep_rl.data.files import follow_jsonl
 
 Row = dict[str, Any]
+"""One line of results.jsonl: an arm, a pool and a seed, with the ledger's counts and the PRM's accuracies."""
 
 RESULTS_FILE = "results.jsonl"
 
@@ -31,7 +32,8 @@ def by_setting(results: list[Row]) -> dict[tuple[int, int, str], list[Row]]:
 
 
 def print_results(results: list[Row]) -> None:
-    groups, rows = by_setting(results), []
+    groups = by_setting(results)
+    rows = []
     for (problems, solutions, arm), draws in groups.items():
         completions, seconds = _mean(draws, "completions"), _mean(draws, "seconds")
         fewer = f" ({draws[0]['paper_completions'] / completions:.1f}×)" if completions else ""
@@ -48,6 +50,7 @@ def _mean(draws: list[Row], key: str) -> float:
 
 
 def _percentages(draws: list[Row], key: str) -> str:
-    if not (known := [100 * row[key] for row in draws if row.get(key) is not None]):
+    known = [100 * row[key] for row in draws if row.get(key) is not None]
+    if not known:
         return "–"
     return f"{fmean(known):.1f} ({', '.join(f'{share:.1f}' for share in known)})"

@@ -27,7 +27,7 @@ METRICS = ("agreement", "false positives", "cross-entropy")
 
 
 def quality(hits: np.ndarray, truth: np.ndarray, n: int, soft: bool) -> list[float]:
-    """The expectation over all ways to keep `n` of the completions. A soft label is good from a half up."""
+    """Returns `METRICS`, averaged over all ways to keep `n` of the completions. A soft label is good from 0.5."""
     kept = np.arange(n + 1)
     chance = hypergeom.pmf(kept, NS[-1], hits[:, None], n)  # (steps, n + 1)
     label = kept / n if soft else np.minimum(kept, 1)

@@ -38,15 +38,20 @@ class Draw:
         self._model, self._arm, self._seed = run / "sft", arm, seed
 
     def label(self, pool: list[Solution]) -> tuple[list[Solution], Ledger]:
-        """The ledger's seconds include the training of a guide, and its scoring."""
+        """Returns the labelled pool and its ledger, whose seconds include the training and scoring of a guide."""
         if self._arm.label is None:
             return pool, Ledger()
         if not self._arm.guide:
             return self._label(pool)
-        started, problems = time.monotonic(), list(by_problem(pool))
-        cut = sum(map(len, problems[: len(problems) // 4])) if self._arm.guide == "prm" else 0
-        first, first_cost = self._label(pool[:cut])
-        scored = self._score_by_a_prm(first, pool[cut:])[0] if cut else self._policy().score_solutions(pool)
+        started = time.monotonic()
+        if self._arm.guide == "prm":
+            problems = by_problem(pool)
+            cut = sum(map(len, problems[: len(problems) // 4]))
+            first, first_cost = self._label(pool[:cut])
+            (scored,) = self._score_by_a_prm(first, pool[cut:])
+        else:
+            first, first_cost = [], Ledger()
+            scored = self._policy().score_solutions(pool)
         rest, cost = self._label(scored, guided=True)
         total = first_cost + cost
         total.seconds = time.monotonic() - started
@@ -60,7 +65,7 @@ class Draw:
         return metrics
 
     def _label(self, pool: list[Solution], guided: bool = False) -> tuple[list[Solution], Ledger]:
-        """The models are loaded afresh, so that no arm gains from another's prefix cache."""
+        """Labels with models that are loaded afresh, so that no arm gains from another's prefix cache."""
         recipe = self._recipe
         adaptive = recipe.label.adaptive.model_copy(update={"guided": guided})
         settings = recipe.label.model_copy(update={"adaptive": adaptive})
@@ -102,7 +107,8 @@ def main(
     draws: Annotated[int, typer.Option(help="Labellings, each with a PRM of its own seed.")] = 3,
     prm: bool = True,
 ) -> None:
-    if unknown := set(arm or ()) - ARMS.keys():
+    unknown = set(arm or ()) - ARMS.keys()
+    if unknown:
         raise typer.BadParameter(f"unknown arm {min(unknown)}")
     settings = settings or []
     recipe, results = load_recipe(run / "config.yaml", settings), read_results(out)

@@ -77,6 +77,7 @@ class Method:
     needs_gold_answers: bool = False
     """Whether a source without gold answers is refused when it is read."""
     gives_soft_labels: bool = False
+    """Whether a PRM can be trained on its `soft_labels`."""
     gives_counts: bool = False
     """Whether its labels come with the `hits` and `rollouts` of each prefix."""
     parts: Sequence["Method"] = ()
@@ -152,7 +153,7 @@ class Method:
         """Checks a sample of the input before any model is loaded. Without `refuse`, it may only warn."""
 
     def upper_bound(self, solutions: Sequence[Outline]) -> Cost | None:
-        """Returns the most that one problem can cost the completer, or None if the method states no bound."""
+        """Returns the most that one problem can cost the completer, or None if the method never states a bound."""
         return None
 
     def report(self, ledger: Ledger) -> dict[str, int]:

@@ -78,12 +78,6 @@ class Label(MonteCarloSettings):
         asked = {method.name: method.own_generator() for method in self.methods_in_use}
         return {name: generator for name, generator in asked.items() if generator}
 
-    @property
-    def methods(self) -> list[str]:  # TEMPORARY
-        return [method.name for method in self.methods_in_use if not method.parts]
-
-
-MONTE_CARLO = "monte_carlo"  # TEMPORARY
 
 # FORWARDS
 Labeling = Label

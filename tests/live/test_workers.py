@@ -62,17 +62,18 @@ def test_after_kill_9_the_same_command_ends_as_an_unbroken_run(command, unbroken
 
 
 def test_a_killed_workers_shard_is_done_again_and_no_row_is_lost_or_doubled(command, unbroken, tmp_path):
-    def working():
+    def both_workers():
         found = []
         for child in psutil.Process(process.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                found += [child] * ("_Worker.work" in " ".join(child.cmdline()))
-        return found
+                if "_Worker.work" in " ".join(child.cmdline()):
+                    found.append(child)
+        return found if len(found) == 2 else None
 
     out = tmp_path / "out.jsonl"
     with start(f"{command} --workers 2 --out {out}") as process:
         wait_until(lambda: (out.exists() and out.stat().st_size) or process.poll() is not None)
-        victim, _ = wait_until(lambda: len(found := working()) == 2 and found, 20)
+        victim, _ = wait_until(both_workers, 20)
         victim.kill()
         assert out.stat().st_size < len(unbroken[0])
         family = psutil.Process(process.pid).children(recursive=True)

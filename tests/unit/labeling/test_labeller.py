@@ -1,3 +1,5 @@
+"""Labelling with a completer that is loaded already, under a task with a checker."""
+
 import mshep_rl
 from mshep_rl.data import write_jsonl
 from mshep_rl.generation import Completion, Sampling, sample_solutions
