@@ -12,9 +12,8 @@ from mshep_rl.data.formats.gold import CALCULATOR_NOTE
 from mshep_rl.data.formats.math_shepherd import NUMBERING
 from mshep_rl.data.sources import is_readable_twice
 from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.results import LabelMetrics
-from mshep_rl.pipeline.stage import Job, Output, Stage, given
+from mshep_rl.pipeline.stage import Job, Output, Preview, Stage, given
 from mshep_rl.pipeline.stages.label import LABELS
 from mshep_rl.records import PER_STEP_FIELDS, Solution, wordings
 

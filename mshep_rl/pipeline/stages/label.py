@@ -14,9 +14,8 @@ from mshep_rl.labeling.references import with_worked_solutions
 from mshep_rl.labeling.run import label_to_file
 from mshep_rl.labeling.settings import Label
 from mshep_rl.models.footprint import Footprint
-from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.results import LabelMetrics
-from mshep_rl.pipeline.stage import TASK_RULES, Job, Output, Source, Stage, given
+from mshep_rl.pipeline.stage import TASK_RULES, Job, Output, Preview, Source, Stage, given
 from mshep_rl.pipeline.stages.generating import check_generator, generation_footprint, generation_gpus
 
 LABELS = "labels.jsonl"

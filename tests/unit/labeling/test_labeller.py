@@ -3,7 +3,8 @@
 import mshep_rl
 from mshep_rl.data import write_jsonl
 from mshep_rl.generation import Completion, Sampling, sample_solutions
-from mshep_rl.labeling import Labeling, label_solutions
+from mshep_rl.labeling import label_solutions
+from mshep_rl.labeling.settings import Label
 from mshep_rl.records import Problem
 from mshep_rl.tasks import Task
 from tests import user_code
@@ -20,7 +21,7 @@ def test_sampling_and_labelling_ask_the_checker_with_the_rows_other_fields():
             return [[Completion(texts.get(asked.prefix, "dog"), "end", 1, 1)] * asked.n for asked in requests]
 
     (solution,) = sample_solutions(Writer(), [PROBLEM.model_copy(update={"answer": None})], 1, Sampling())
-    (labelled,), _ = label_solutions(Writer(), [solution], Labeling(n=2, strategy="exact"))
+    (labelled,), _ = label_solutions(Writer(), [solution], Label(n=2, strategy="exact"))
     assert (solution.correct, labelled.labels) == (False, [True, False, False])
 
 
@@ -37,5 +38,5 @@ def test_a_cut_where_there_is_no_whitespace_changes_neither_the_response_nor_a_p
     mshep_rl.write_records(
         tmp_path / "out.jsonl", sampled + mshep_rl.read_solutions(tmp_path / "in.jsonl", task=Writer.task)
     )
-    labelled, _ = label_solutions(Writer(), mshep_rl.read_solutions(tmp_path / "out.jsonl"), Labeling(n=1))
+    labelled, _ = label_solutions(Writer(), mshep_rl.read_solutions(tmp_path / "out.jsonl"), Label(n=1))
     assert [(solution.text, solution.labels) for solution in labelled] == [("1,2,3", [True] * 3)] * 2
