@@ -55,9 +55,6 @@ class MonteCarloSettings(CommonSettings):
             return self.strategy in _SEARCHING
         return self.share and self.strategy != "paper"
 
-    def shares_under(self, strategy: str) -> bool:  # TEMPORARY
-        return self.model_copy(update={"strategy": strategy}).shares_prefixes
-
     @property
     def idle_keys(self) -> set[str]:
         """Spares the keys that the shipped recipes set, so that changing only `method` in one gives no warning."""
