@@ -33,7 +33,7 @@ class AgentExecutor(StepAgentExecutor):
         return await (super().execute if ours else self._openrlhf.execute)(*args, **kwargs)
 
     async def _ask_scorer(self, kind: Kind, settings: RolloutSettings, item: Item) -> list[float]:
-        """Gives the arm that times our bookkeeping scores that cost nothing."""
+        """Returns constant scores if there is no server, so that one arm times our bookkeeping alone."""
         return await super()._ask_scorer(kind, settings, item) if settings.urls[kind] else [0.25] * len(item[1])
 
 

@@ -12,8 +12,9 @@ import pytest
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.errors import RunError
 from mshep_rl.generation import Engine, Request, Sampling, load_generator
-from mshep_rl.labeling import Labeling, label_solutions
-from mshep_rl.labeling.models import load_models
+from mshep_rl.generation.generators import Generators
+from mshep_rl.labeling.labeller import load_labeller
+from mshep_rl.labeling.settings import Label
 from mshep_rl.records import Solution
 from mshep_rl.runtime.processes import free_port, log_tail, supervised
 from mshep_rl.tasks import Task, load_task
@@ -106,9 +107,9 @@ def test_a_judges_reply_becomes_labels(engine):
     rows = [
         Solution(id=str(k), problem=f"{k}.", answer="4", steps=steps) for k, steps in enumerate((["4"], ["1 " * 300]))
     ]
-    labeling = Labeling(method="judge", judge={"prompt": prompt, "chat": False, "max_new_tokens": 16, "stop": ["\n"]})
-    with closing(load_models(SMOLLM2, TASK, engine, labeling)) as models:
-        labelled, ledger = label_solutions(models, rows, labeling)
+    labeling = Label(method="judge", judge={"prompt": prompt, "chat": False, "max_new_tokens": 16, "stop": ["\n"]})
+    with load_labeller(Generators([SMOLLM2], TASK, engine), labeling) as labeller:
+        labelled, ledger = labeller.label_all(rows)
     assert [row.labels for row in labelled] == [[True], None]
     assert (ledger.completions, ledger.too_long_solutions) == (1, 1)
 

@@ -54,7 +54,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("flags", FAULTS)
-def test_the_launcher_refuses(flags, places):
+def test_each_fault_is_refused_with_its_cause(flags, places):
     with pytest.raises(MshepError, match=FAULTS[flags]):
         dry_run(places, flags)
 
@@ -80,18 +80,24 @@ def test_with_no_gpu_a_dry_run_checks_flags_that_need_one_as_for_gpus(places, ca
         dry_run(places, f"{flags} --data.max_len 2048")
 
 
+def fail_downloads_with(error, monkeypatch):
+    def download(*_, **__):
+        raise error
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setattr("transformers.utils.hub.hf_hub_download", download)
+
+
 @pytest.mark.parametrize("flag", ["--actor.model_name_or_path", "--mshep.prm"])
-def test_a_dry_run_warns_of_a_hub_that_is_away_and_refuses_a_name_that_it_lacks(flag, places, monkeypatch, caplog):
-    def refuse_with(error):
-        def download(*_, **__):
-            raise error
-
-        monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-        monkeypatch.setattr("transformers.utils.hub.hf_hub_download", download)
-
-    refuse_with(LocalEntryNotFoundError("no network"))
+def test_a_dry_run_only_warns_of_a_hub_that_is_away(flag, places, monkeypatch, caplog):
+    fail_downloads_with(LocalEntryNotFoundError("no network"), monkeypatch)
     dry_run(places, f"{flag} nobody/nothing")
     assert "Not checked, and a real run would stop here: nobody/nothing" in caplog.text
-    refuse_with(RepositoryNotFoundError("404", response=httpx.Response(404, request=httpx.Request("GET", "/"))))
+
+
+@pytest.mark.parametrize("flag", ["--actor.model_name_or_path", "--mshep.prm"])
+def test_a_dry_run_refuses_a_name_that_the_hub_lacks(flag, places, monkeypatch):
+    response = httpx.Response(404, request=httpx.Request("GET", "/"))
+    fail_downloads_with(RepositoryNotFoundError("404", response=response), monkeypatch)
     with pytest.raises(ConfigError, match="nobody/nothing: no such"):
         dry_run(places, f"{flag} nobody/nothing")

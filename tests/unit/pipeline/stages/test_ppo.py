@@ -1,3 +1,5 @@
+"""The launcher's command line, as the PPO stage makes it from a recipe."""
+
 import pytest
 
 from mshep_rl.errors import ConfigError
