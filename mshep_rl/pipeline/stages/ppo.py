@@ -21,10 +21,9 @@ from mshep_rl.models import Tokenizer, load_tokenizer, prompt_ids
 from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline import ppo_flags
 from mshep_rl.pipeline.budget import Budget, budget, choose_prompts
-from mshep_rl.pipeline.preview import Preview
 from mshep_rl.pipeline.results import PpoMetrics
 from mshep_rl.pipeline.sections import Ppo
-from mshep_rl.pipeline.stage import Job, Output, Source
+from mshep_rl.pipeline.stage import Job, Output, Preview, Source
 from mshep_rl.pipeline.stages.generating import PROMPT_TOKENS
 from mshep_rl.pipeline.stages.scoring import ScoringStage
 from mshep_rl.ppo import sizes

@@ -29,5 +29,3 @@ def test_the_agents_get_the_token_in_a_form_that_is_never_shown(monkeypatch, cap
 def test_a_reward_model_on_the_cpu_gets_every_core(monkeypatch):
     monkeypatch.setattr(cluster.os, "sched_getaffinity", lambda _: range(96))
     assert [cluster.cpu_server_variables(given)["OMP_NUM_THREADS"] for given in (None, "4")] == ["96", "4"]
-
-

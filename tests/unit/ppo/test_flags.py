@@ -80,5 +80,3 @@ def test_single_shaping_values_are_overridden_and_named_as_the_source():
     assert table["terminal.no_answer"] == {"value": -1, "source": "--mshep.shaping.terminal.no_answer"}
     assert (plan.flags["algo.kl.init_coef"], table["step.transforms"]["value"][0]["at"]) == (0.001, 0.25)
     assert table["step.weight"]["source"] == "config"
-
-

@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.ppo.sizes import gpus_needed as gpus_needed
