@@ -220,8 +220,3 @@ class GpuPool:
 
     def _free(self) -> list[str]:
         return [gpu for gpu in self._all if not any(gpu in held for held in self._held.values())]
-
-
-# FORWARDS
-from mshep_rl.pipeline.checks import check as check  # noqa
-from mshep_rl.pipeline.checks import dry_run as dry_run  # noqa
