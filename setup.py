@@ -10,7 +10,7 @@ setup(
     package_dir={"mshep_rl": "mshep_rl", **SHIPPED},
     package_data={
         "mshep_rl": ["py.typed"],
-        "mshep_rl.experiments.report": ["*.jinja"],
+        "mshep_rl.experiments": ["*.jinja"],
         **{name: ["*.yaml"] for name in SHIPPED},
     },
 )

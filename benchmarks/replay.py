@@ -14,7 +14,8 @@ import typer
 
 from mshep_rl.cli.console import print_table
 from mshep_rl.generation import Completion, Request, Sampling
-from mshep_rl.labeling import Labeling, label_solutions
+from mshep_rl.labeling import label_solutions
+from mshep_rl.labeling.settings import Label
 from mshep_rl.records import Solution
 from mshep_rl.tasks import Task
 
@@ -60,7 +61,7 @@ def main(traces: Path, most_steps: int = 16, draws: int = 20) -> None:
         solutions.append(Solution(id=name, problem=name, answer="1", steps=steps))
 
     def labels(keys: dict[str, Any], seed: int) -> tuple[list[bool], Any]:
-        rows, ledger = label_solutions(Replay(values), solutions, Labeling(**keys), seed)
+        rows, ledger = label_solutions(Replay(values), solutions, Label(**keys), seed)
         return [label for row in rows for label in (row.labels or [])[:-1]], ledger
 
     fresh, table = [labels(ARMS["paper"], draws + seed)[0] for seed in range(draws)], []

@@ -20,8 +20,8 @@ from mshep_rl.cli.console import print_table
 from mshep_rl.data import read_solutions
 from mshep_rl.generation import deduplicate
 from mshep_rl.records import Solution
-from mshep_rl.scoring.local_server import served
 from mshep_rl.scoring.model import RewardModel
+from mshep_rl.scoring.server.local import served
 
 
 async def _load(url: str, rows: Sequence[Solution], in_flight: int) -> tuple[float, list[float], Counter[int]]:

@@ -181,10 +181,3 @@ def wordings(*records: Problem) -> set[str]:
     texts = [record.problem for record in records]
     texts += [record.model_extra.get("original_question", "") for record in records if record.model_extra]
     return {wording(text) for text in texts if isinstance(text, str) and text.strip()}
-
-
-# FORWARDS
-OF_A_LABELLING = LABEL_FIELDS
-OF_ONE_SOLUTION = SOLUTION_FIELDS
-cut_into = step_fields
-distinct = distinct_problems

@@ -11,7 +11,7 @@ from mshep_rl.auditing.results import AsVerifier, AuditResult, PrmQuality
 from mshep_rl.auditing.summary import verdict
 from mshep_rl.errors import DataError
 from mshep_rl.evaluation import pools_of, verify
-from mshep_rl.evaluation.metrics import graded, with_weights
+from mshep_rl.evaluation.verification import graded
 from mshep_rl.records import Pooling, Solution
 from mshep_rl.scoring.loading import score_kind
 from mshep_rl.scoring.scorer import LoadedScorer
@@ -114,7 +114,7 @@ def _as_a_verifier(rows: list[Solution], task: Task, pooling: Pooling) -> AsVeri
     has_one_a_problem = len({row.id for row in rows}) == len(rows)
     if has_one_a_problem or any((row.model_extra or {}).get("from_rollout") for row in rows):
         return AsVerifier()
-    accuracy = verify(pools_of(with_weights(rows, ["prm"], pooling), task, ["prm"], pooling))
+    accuracy = verify(pools_of(rows, task, ["prm"], pooling))
     return AsVerifier(best_of_n=accuracy["prm"], self_consistency=accuracy["self_consistency"])
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from mshep_rl.auditing.results import AtThreshold, CalibrationBin, Difference, Mistake, PrmQuality, Weights, bootstrap
-from mshep_rl.evaluation.first_errors import first_error, prefix_scores
+from mshep_rl.evaluation.processbench import first_error, prefix_scores
 from mshep_rl.records import Pooling, Solution
 from mshep_rl.shaping.pooling import solution_score
 

@@ -1,7 +1,7 @@
 """The command `mshep audit`."""
 
 import json
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Annotated
 
@@ -16,13 +16,12 @@ from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import read_solutions
 from mshep_rl.errors import ConfigError, printable
 from mshep_rl.scoring.card import Kind
-from mshep_rl.scoring.loading import describe_scorer, load_scorer
 from mshep_rl.scoring.scorer import LoadedScorer
-from mshep_rl.scoring.windows import for_task
+from mshep_rl.scoring.solutions import Scoring
 from mshep_rl.shaping import load_shaping
 from mshep_rl.steps.rules import StepRule, is_function_rule
 from mshep_rl.tasks import Task, load_task
-from mshep_rl.training.guess import guess_step_rule
+from mshep_rl.training.preparation import guess_step_rule
 
 
 def audit(
@@ -58,8 +57,8 @@ def audit(
     with ExitStack() as stack:
 
         def load(name: str, kind: Kind, weights: str | None = None) -> LoadedScorer:
-            scorer = load_scorer(name, kind, weights=weights, cpu_dtype=cpu_dtype.value)
-            return stack.enter_context(closing(for_task(scorer, given_task)))
+            scoring = Scoring(name, kind, given_task, weights=weights, cpu_dtype=cpu_dtype.value)
+            return stack.enter_context(scoring.loaded())
 
         result = auditing.audit(
             rows,
@@ -85,8 +84,7 @@ def _checked_step_rule(prms: list[str], weights: str | None, task: Task | None) 
     """Refuses a PRM that does not suit the task, and returns the step rule of the first that records one."""
     rule = None
     for number, name in enumerate(prms):
-        card = describe_scorer(name, "prm", weights if number == 0 else None)
-        card.check(name, "prm", task.step_rule if task else None)
+        card = Scoring(name, "prm", task, weights=weights if number == 0 else None).checked_card()
         if rule is None and not is_function_rule(card.step_rule):
             rule = card.step_rule
     return rule

@@ -83,7 +83,3 @@ def print_metrics(metrics: Mapping[str, object], as_json: bool) -> None:
 def describe_size(size: Mapping[str, int]) -> str:
     """Returns counts as a phrase, such as "1,000 problems, 20 updates"."""
     return ", ".join(f"{count:,} {unit.replace('_', ' ')}" for unit, count in size.items())
-
-
-# FORWARDS
-print_figures = print_metrics

@@ -56,7 +56,7 @@ def shape(
 def _warn(resolved: Resolved) -> None:
     for warning in resolved.warnings:
         logger.warning("%s", warning)
-    if resolved.shaping.pays_nothing:
+    if resolved.shaping.gives_no_reward:
         logger.warning("This config gives no reward, and the launcher refuses it.")
     if resolved.shaping.kl.placement == "loss" and resolved.shaping.kl.estimator == "k1":
         logger.warning("The launcher refuses k1 in the loss without --algo.kl.unbiased_gradient.")

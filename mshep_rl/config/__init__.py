@@ -44,8 +44,3 @@ __all__ = [
     "suggest",
     "validate",
 ]
-
-# FORWARDS
-from mshep_rl.config.validation import SomeConfig as Model  # noqa
-MOST_PROCESSES = MAX_PROCESSES
-MOST_SAMPLES = MAX_SAMPLES

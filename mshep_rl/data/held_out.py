@@ -39,8 +39,3 @@ def without_held_out(problems: Sequence[Problem], held_out: Sequence[Problem]) -
     """Returns the problems that are neither held out nor copies or rephrasings of one that is."""
     known = wordings(*held_out)
     return [row for row in problems if not wordings(row) & known]
-
-
-# FORWARDS
-to_test = problems_to_test
-without = without_held_out

@@ -93,7 +93,7 @@ def pools_of(
     """
     if pooling is None:
         pooling = pooling_of(candidates) if "prm" in kinds else "min"
-    weighted_groups = by_problem(with_weights(list(candidates), kinds, pooling))
+    weighted_groups = by_problem(_with_weights(list(candidates), kinds, pooling))
     maths_votes = MathsVotes()
     pools = []
     for group, weighted in zip(by_problem(graded(candidates, task)), weighted_groups, strict=True):
@@ -191,7 +191,7 @@ def graded(candidates: Sequence[Solution], task: Task) -> list[Solution]:
     return rows
 
 
-def with_weights(candidates: list[Solution], kinds: Sequence[Kind], pooling: Pooling | None = None) -> list[Solution]:
+def _with_weights(candidates: list[Solution], kinds: Sequence[Kind], pooling: Pooling | None = None) -> list[Solution]:
     """Returns the candidates with scores that a vote can add up. The order among the scores is kept."""
     if "orm" in kinds:
         candidates = _as_probabilities(candidates, "score")

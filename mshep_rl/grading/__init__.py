@@ -29,6 +29,3 @@ __all__ = [
     "is_empty",
     "warn_of_timeouts",
 ]
-
-# FORWARDS
-judge = grade_answer

@@ -86,7 +86,7 @@ class Comparison:
 
     def _in_any_order(self, given: Sequence[str], wanted: Sequence[str]) -> bool:
         if len(given) != len(wanted):
-            return not wanted
+            return False
         unmatched = list(wanted)
         for item in given:
             equals = (other for other in unmatched if self._member(item, other))

@@ -11,7 +11,3 @@ from mshep_rl.labeling.labeller import label_solutions
 from mshep_rl.labeling.settings import Label
 
 __all__ = ["Label", "label_solutions"]
-
-# FORWARDS
-from mshep_rl.labeling.settings import Label as Labeling  # noqa
-from mshep_rl.labeling.warnings import warn_if_lopsided as warn_if_lopsided

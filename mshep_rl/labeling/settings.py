@@ -77,7 +77,3 @@ class Label(MonteCarloSettings):
         """The generators that are loaded beside the completer, by the names of their methods."""
         asked = {method.name: method.own_generator() for method in self.methods_in_use}
         return {name: generator for name, generator in asked.items() if generator}
-
-
-# FORWARDS
-Labeling = Label

@@ -135,8 +135,3 @@ def _host_memory() -> int:
     allowed = limit.read_text().strip() if limit.is_file() else ""
     total = psutil.virtual_memory().total
     return min(total, int(allowed)) if allowed.isdecimal() else total
-
-
-# FORWARDS
-MOST_ON_A_CPU = MAX_CPU_PROCESSES
-BYTES_A_TOKEN = BYTES_PER_TOKEN

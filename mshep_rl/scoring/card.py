@@ -188,7 +188,3 @@ def _download_card(name: str) -> Path:
             f"{name}: no such folder or file, none of {', '.join(shipped_cards())}, and the hub gave no model of that "
             f"name with a {CARD_FILE} ({cause})"
         ) from None
-
-
-# FORWARDS
-from mshep_rl.scoring.released.catalog import shipped_cards as released  # noqa

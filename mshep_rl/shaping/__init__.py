@@ -10,6 +10,3 @@ from mshep_rl.shaping.rewards import Facts, ResponseRewards, pay
 from mshep_rl.shaping.settings import Shaping, load_shaping
 
 __all__ = ["Facts", "Resolved", "ResponseRewards", "RolloutBatch", "Shaping", "load_shaping", "pay", "resolve"]
-
-# FORWARDS
-Payment = ResponseRewards

@@ -37,7 +37,3 @@ def check_for_ranking(step_scores: Sequence[float], pooling: Pooling) -> None:
     """Refuses a product of negative scores, in which two bad steps would make a good solution."""
     if pooling == "product" and min(step_scores, default=0) < 0:
         raise RewardError(f"pooling=product needs probabilities, but a step score is {min(step_scores)}")
-
-
-# FORWARDS
-from mshep_rl.records import Pooling as Pooling  # noqa

@@ -242,7 +242,7 @@ class Shaping(config.Config):
         return "ORM-PPO" if self.needs_orm else "Outcome-only PPO"
 
     @property
-    def pays_nothing(self) -> bool:
+    def gives_no_reward(self) -> bool:
         return not self.needs_prm and self.terminal == Terminal()
 
 

@@ -87,7 +87,3 @@ StepRule = Annotated[str, BeforeValidator(user_code.name_of), AfterValidator(che
 
 ` min_length=N` and ` max_steps=N` may follow it.
 """
-
-
-# FORWARDS
-ONE_STEP = ONE_STEP_WARNING

@@ -2,15 +2,11 @@
 
 import ast
 import doctest
+import importlib
 import re
 from pathlib import Path
 
 import pytest
-
-import mshep_rl.config.upgrade
-import mshep_rl.generation.cache
-import mshep_rl.gym
-import mshep_rl.scoring.loading
 
 ROOT = Path(__file__).parents[2]
 LAYERS = [
@@ -63,18 +59,11 @@ def test_every_install_line_pins_one_version(package):
     assert len(set(re.findall(rf"\b{package}(?:-cpu|\[\w+\])?==(\d[\d.]*\d)", text))) == 1
 
 
-@pytest.mark.parametrize(
-    "module",
-    [
-        mshep_rl.config.upgrade,
-        mshep_rl.generation.cache,
-        mshep_rl.grading,
-        mshep_rl.gym.environment,
-        mshep_rl.gym.wrappers,
-        mshep_rl.scoring.loading,
-        mshep_rl.steps.split,
-    ],
-)
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(module)
+WITH_EXAMPLES = [path for path in sorted((ROOT / "mshep_rl").rglob("*.py")) if b">>> " in path.read_bytes()]
+
+
+@pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_the_docstrings_examples_run(path):
+    name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    failed, attempted = doctest.testmod(importlib.import_module(name))
     assert attempted > failed == 0

@@ -75,3 +75,8 @@ def test_a_task_passes_arguments_and_a_system_prompt_to_the_chat_template(lab_mo
     tokenizer.chat_template = "{% for m in messages %}{{ m.role }}:{{ m.content }} {% endfor %}{{ enable_thinking }}"
     task = Task(prompt="{problem}", chat=True, system="Be brief.", chat_arguments={"enable_thinking": False})
     assert task.render("2+2?", tokenizer) == "system:Be brief. user:2+2? False"
+
+
+def test_a_chat_prompt_ends_inside_the_assistants_turn(smollm2_tokenizer):
+    prompt = Task(prompt=r"{problem} Use \boxed{}.", chat=True).render("1+{1}?", smollm2_tokenizer)
+    assert prompt.endswith("<|im_start|>user\n1+{1}? Use \\boxed{}.<|im_end|>\n<|im_start|>assistant\n")

@@ -166,7 +166,3 @@ def _end_of_question(text: str, tags: list[int], note: Note) -> int:
         note("there is no `Step 1:` and no question mark, so the question is taken to be the first sentence")
         return sentence.end()
     raise ValueError("nothing shows where the question ends: there is no `Step 1:`, and no end of a sentence")
-
-
-# FORWARDS
-write = to_row

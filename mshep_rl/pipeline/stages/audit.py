@@ -1,20 +1,20 @@
 """Audits the PRM, and PPO's shaping, on the validation candidates. It gives the run's one verdict on them."""
 
 import logging
-from contextlib import ExitStack, closing, suppress
-from typing import Any, ClassVar
+from contextlib import ExitStack, suppress
+from typing import ClassVar
 
 from mshep_rl import auditing
 from mshep_rl.auditing.summary import UNJUDGED, distrusts_the_prm
+from mshep_rl.config import RawConfig
 from mshep_rl.data import read_solutions, write_json
 from mshep_rl.errors import MshepError, RunError
 from mshep_rl.models.footprint import Footprint
-from mshep_rl.pipeline.preview import Preview
-from mshep_rl.pipeline.stage import Job, Output
+from mshep_rl.pipeline.results import AuditMetrics
+from mshep_rl.pipeline.stage import Job, Output, Preview
 from mshep_rl.pipeline.stages.scoring import ScoringStage
 from mshep_rl.records import Pooling
-from mshep_rl.scoring.loading import load_scorer, score_kind
-from mshep_rl.scoring.windows import for_task
+from mshep_rl.scoring.loading import score_kind
 from mshep_rl.shaping import Shaping
 from mshep_rl.shaping.settings import Advantage
 
@@ -32,6 +32,8 @@ def audited_part(shaping: Shaping) -> Shaping:
 
 
 class AuditStage(ScoringStage):
+    """Audits the scorers and the shaping on candidates that already have their scores."""
+
     candidates: Output
     shaping: Shaping | None
     """PPO's shaping. None where PPO does not use the PRM's scores."""
@@ -40,7 +42,6 @@ class AuditStage(ScoringStage):
     """Whether a PRM that cannot be trusted stops the run."""
 
     may_change: ClassVar[tuple[str, ...]] = ("stops_ppo",)
-    only_advises: ClassVar[bool] = True
 
     @property
     def functions(self) -> list[str]:
@@ -57,7 +58,7 @@ class AuditStage(ScoringStage):
                 with preview.refusals.gathering("ppo.shaping: "):
                     self.shaping.check_scores(kind)
 
-    def check_report(self, report: dict[str, Any]) -> None:
+    def check_report(self, report: RawConfig) -> None:
         if self.stops_ppo and distrusts_the_prm(report["verdict"]):
             raise RunError(
                 f"PPO was not started, because of the audit's verdict. {report['verdict']} The finished stages are "
@@ -68,27 +69,27 @@ class AuditStage(ScoringStage):
         size = preview.model_size(self.model)
         return size.inference(_TOKENS_AT_ONCE, 1, preview.gpu) if self.scorers else Footprint()
 
-    def run(self, job: Job) -> dict[str, Any]:
+    def run(self, job: Job) -> AuditMetrics:
+        rows = read_solutions(job.locate(self.candidates))
+        if not any(row.steps for row in rows):
+            logger.warning(_ALL_EMPTY)
+            return AuditMetrics(passed=False, verdict=_ALL_EMPTY)
         with ExitStack() as stack:
-            loaded = {}
-            for kind, source in self.scorers.items():
-                scorer = for_task(load_scorer(job.locate(source), kind, cpu_dtype=self.cpu_dtype), self.task)
-                loaded[kind] = stack.enter_context(closing(scorer))
-            rows = read_solutions(job.locate(self.candidates))
-            if not any(row.steps for row in rows):
-                logger.warning(_ALL_EMPTY)
-                return {"passed": False, "verdict": _ALL_EMPTY}
-            found = auditing.audit(
+            loaded = {kind: stack.enter_context(self.scoring(job, kind).loaded()) for kind in self.scorers}
+            result = auditing.audit(
                 rows,
                 self.task,
                 self.shaping,
-                loaded.get("prm"),
+                prm=loaded.get("prm"),
                 orm=loaded.get("orm"),
                 keep_scores=True,
                 pooling=None if self.pooling == "min" else self.pooling,  # The candidates record a served PRM's.
             )
-        write_json(job.out / AUDIT_FILE, found)
-        logger.log(logging.INFO if found["passed"] else logging.WARNING, "%s", found["verdict"])
-        return {key: found[key] for key in ("passed", "verdict", "exploits") if key in found} | {
-            "auc": found["prm"]["auc"]["mean"]
-        }
+        write_json(job.out / AUDIT_FILE, result)
+        logger.log(logging.INFO if result["passed"] else logging.WARNING, "%s", result["verdict"])
+        return AuditMetrics(
+            passed=result["passed"],
+            verdict=result["verdict"],
+            auc=result["prm"]["auc"]["mean"],
+            exploits=result.get("exploits", []),
+        )

@@ -105,7 +105,7 @@ def lost_rewards(flags: Flags, shaping: Shaping, task: Task, *, has_reward_func:
     """Yields the reasons against flags that would lose or distort a reward of the resolved `shaping`."""
     if not (flags["data.label_key"] or task.checker or has_reward_func):
         yield "--data.label_key is required: name the column of gold answers"
-    if shaping.pays_nothing:
+    if shaping.gives_no_reward:
         yield "the shaping config gives no reward: give it a `step` block or a terminal weight"
     if flags["train.agent_func_path"]:
         yield "--train.agent_func_path would be ignored: leave it out, as the launcher brings its own agent"

@@ -4,6 +4,3 @@
 - `listening.py` runs the app on a socket.
 - `local.py` starts a server in a child process, and keeps it running.
 """
-
-# FORWARDS
-from mshep_rl.scoring.server.app import create_app as create_app  # noqa

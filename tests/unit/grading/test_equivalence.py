@@ -340,3 +340,9 @@ def test_any_two_spellings_agree_exactly_when_their_numbers_do():
 )
 def test_options_units_and_sets_are_compared_by_their_meaning(answer, gold, equal):
     assert grade(f"\\boxed{{{answer}}}", gold) == equal
+
+
+@pytest.mark.parametrize("answer", [",", ",,", ";", "\\,", "\\text{}", "\\text{ or }", "\\text{ and }", "{}", "$", "."])
+@pytest.mark.parametrize("gold", ["1,000", "7", "1, 2", "(0,1)\\cup(2,3)", "(1, 2)", "x=1, y=2", "\\{1, 2\\}"])
+def test_an_answer_that_says_nothing_equals_no_gold_answer(answer, gold):
+    assert not grade(f"\\boxed{{{answer}}}", gold)

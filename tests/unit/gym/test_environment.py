@@ -14,6 +14,7 @@ from mshep_rl.gym import MathSteps, ShapedReward
 from mshep_rl.lab.problems import solve
 from mshep_rl.shaping import Shaping
 from mshep_rl.tasks import Task
+from tests import user_code
 from tests.unit.gym.playing import ID, SUM, play
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error:::gymnasium")
@@ -149,3 +150,10 @@ def test_a_row_with_no_gold_answer_is_left_out(tmp_path):
 def test_bad_input_is_refused(attempt, message):
     with pytest.raises((ConfigError, DataError), match=message):
         attempt()
+
+
+@pytest.mark.parametrize(("last", "reward"), [("a cat", 1), ("Answer: dog", 0)])
+def test_an_episode_ends_when_the_checker_accepts_or_an_answer_is_marked(last, reward):
+    env = MathSteps({"checker": user_code.has_the_word})
+    env.reset(options={"problem": "p", "word": "cat"})
+    assert [env.step(text)[1:3] for text in ("Let me think.", last)] == [(0, False), (reward, True)]

@@ -7,12 +7,13 @@ import sentencepiece
 import torch
 import transformers
 from sentencepiece import sentencepiece_model_pb2
+from transformers import Gemma3Config, Qwen3_5Config
 
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Sampling
 from mshep_rl.lab.model import new_tokenizer
-from mshep_rl.models import load_model, load_tokenizer, text_ids
+from mshep_rl.models import config_once_trained, load_model, load_tokenizer, text_ids
 from mshep_rl.models.decoding.plain import decode_all
 from mshep_rl.ppo.checks.inputs import check_tokenizer
 from tests.architectures import current_model
@@ -96,3 +97,8 @@ def test_a_current_architecture_trains_and_scores(current_folder, tmp_path):
     assert mshep(f"train-rm {current_folder} {tmp_path}/in.jsonl {settings} --out {tmp_path}/prm").exit_code == 0
     assert mshep(f"score {tmp_path}/prm {tmp_path}/in.jsonl --out {tmp_path}/scored.jsonl").exit_code == 0
     assert read_solutions(tmp_path / "scored.jsonl")[0].step_scores == pytest.approx([1, 0], abs=0.3)
+
+
+def test_ppo_is_checked_against_the_config_that_fine_tuning_will_save():
+    assert not hasattr(config_once_trained(Qwen3_5Config()), "vision_config")
+    assert hasattr(config_once_trained(Gemma3Config()), "vision_config")

@@ -93,4 +93,4 @@ def test_every_task_loads():
 
 
 def test_every_shaping_config_loads_and_rewards_something():
-    assert not any(load_shaping(name).pays_nothing for name in names("recipes/shaping"))
+    assert not any(load_shaping(name).gives_no_reward for name in names("recipes/shaping"))

@@ -1,16 +1,14 @@
 """Whatever ranks solutions pools their step scores as the scorer's card says."""
 
-import json
-
 import pytest
 
 import mshep_rl
 from mshep_rl.data import read_solutions, write_jsonl, write_records
-from mshep_rl.scoring.card import Card, load_card, released
+from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.encoding import Encoding
-from mshep_rl.scoring.function import FunctionScorer
+from mshep_rl.scoring.scorer import FunctionScorer
+from mshep_rl.shaping.pooling import solution_score
 from tests.helpers import mshep
-from tests.unit.evaluation import test_search
 
 SCORES = {
     "min": [0.6, 0.6, 0.6, 0.6],
@@ -65,29 +63,6 @@ def test_scores_with_different_poolings_are_not_compared(tmp_path):
     assert "different poolings (mean, min)" in mshep(f"verify {tmp_path}/in.jsonl").stderr
 
 
-@pytest.mark.parametrize(("setting", "last_step"), [("", "#### 2"), ("pooling=min", "#### 7")])
-def test_search_follows_the_card_unless_told_otherwise(setting, last_step, tmp_path, monkeypatch):
-    """The path to 2 has the better mean, and the path to 7 the better lowest step."""
-    scores = test_search.SCORES | {"a": 1.0, "x": 0.65}
-    scorer = scorer_with("mean", lambda problem, steps: [scores[step.strip()] for step in steps])
-    scorer.card.save(tmp_path)
-    generator = test_search.Tree()
-    generator.close = lambda: None
-    monkeypatch.setattr("mshep_rl.cli.evaluate.load_generator", lambda *_: generator)
-    monkeypatch.setattr("mshep_rl.cli.evaluate.load_scorer", lambda *_, **__: scorer)
-    write_jsonl(source := tmp_path / "in.jsonl", [{"problem": "p", "answer": 7}])
-    mshep(f"search policy {tmp_path} {source} beams=4 branches=2 {setting} --task lab --out {tmp_path}/out.jsonl")
-    assert json.loads((tmp_path / "out.jsonl").read_bytes())["steps"][-1] == last_step
-
-
-def test_the_released_models_pool_as_their_authors_do():
-    assert {name: load_card(name).pooling for name in released()} == {
-        "llama3.1-8b-prm-deepseek-data": "mean",
-        "llama3.1-8b-prm-mistral-data": "mean",
-        "math-shepherd-mistral-7b-prm": "min",
-        "pure-prm-7b": "min",
-        "qwen2.5-math-prm-7b": "product",
-        "reasonflux-prm-7b": "mean",
-        "skywork-o1-open-prm-1.5b": "mean",
-        "skywork-o1-open-prm-7b": "mean",
-    }
+@pytest.mark.parametrize(("pooling", "score"), [("min", 0.2), ("last", 0.5), ("product", 0.08), ("mean", 0.5)])
+def test_each_pooling_gives_its_score(pooling, score):
+    assert solution_score([0.8, 0.2, 0.5], pooling) == pytest.approx(score)

@@ -24,3 +24,16 @@ def test_a_prm_from_trl_is_read_with_the_separator_that_it_was_trained_with(sepa
     torch.save(settings, tmp_path / "training_args.bin")  # As the Trainer saves them.
     assert load_card(tmp_path).layout.tag == (separator or "\n")
     assert ("does not record its step_separator" in caplog.text) == (separator is None)
+
+
+def test_the_released_models_pool_as_their_authors_do():
+    assert {name: load_card(name).pooling for name in shipped_cards()} == {
+        "llama3.1-8b-prm-deepseek-data": "mean",
+        "llama3.1-8b-prm-mistral-data": "mean",
+        "math-shepherd-mistral-7b-prm": "min",
+        "pure-prm-7b": "min",
+        "qwen2.5-math-prm-7b": "product",
+        "reasonflux-prm-7b": "mean",
+        "skywork-o1-open-prm-1.5b": "mean",
+        "skywork-o1-open-prm-7b": "mean",
+    }

@@ -7,6 +7,7 @@ from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.plan import Plan, plan, until
 from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.pipeline.results import Outcome
 from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.trial import as_trial
 from tests.helpers import stage_of
@@ -40,7 +41,7 @@ def audited(root, recipe, prm):
             settings = folder.begin(stage)
             for file in ("train", "validation", "test", "solutions", "labels"):
                 (folder.partial(stage.name) / f"{file}.jsonl").write_text("")
-            folder.finish(stage.name, settings, {"report": {"passed": passed, "verdict": text}})
+            folder.finish(stage.name, settings, Outcome(report={"passed": passed, "verdict": text}))
 
 
 @pytest.mark.parametrize("prm", [AT_CHANCE, ALL_WRONG])

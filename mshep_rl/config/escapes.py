@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.config.yaml_text import eaten_backslash as eaten_backslash  # noqa

@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.config.user_code import value_digest as value_digest  # noqa

@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.lab.model import WIDTHS as WIDTHS

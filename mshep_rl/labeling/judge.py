@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.labeling.methods.judge import Judge as Judge

@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.pipeline.stage import Preview as Preview

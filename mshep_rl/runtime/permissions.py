@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.runtime.files import follow_umask as follow_umask  # noqa

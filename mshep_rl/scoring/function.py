@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.scoring.scorer import FunctionScorer as FunctionScorer  # noqa
