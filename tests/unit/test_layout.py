@@ -67,3 +67,10 @@ def test_the_docstrings_examples_run(path):
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     failed, attempted = doctest.testmod(importlib.import_module(name))
     assert attempted > failed == 0
+
+
+def test_every_path_that_the_architecture_page_names_exists():
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    paths = set(re.findall(r"`([\w/]+(?:/|\.py))`", page)) - {"__init__.py"}
+    assert len(paths) > 30
+    assert [path for path in sorted(paths) if not ((ROOT / path).exists() or (ROOT / "mshep_rl" / path).exists())] == []
