@@ -1,7 +1,6 @@
 """The `mshep` command. Each subcommand is a thin call into the package, and loads torch only if it needs it.
 
-`COMMANDS` says which module has each subcommand. They share the options in `arguments.py` and `reading.py`, and print
-through `console.py`.
+`COMMANDS` says which module has each subcommand. They share `arguments.py`, and print through `console.py`.
 """
 
 from pkgutil import resolve_name

@@ -8,11 +8,32 @@ import typer
 
 from mshep_rl import config
 from mshep_rl.cli.console import reserve
-from mshep_rl.cli.reading import SOURCE
 from mshep_rl.config.validation import SomeConfig
+from mshep_rl.data import Columns, Reading
 from mshep_rl.data.convert import check_out_file
 from mshep_rl.data.rows import DELIMITERS, PARQUET
 from mshep_rl.errors import ConfigError
+from mshep_rl.tasks import Task
+
+
+# typer takes a choice only as an enum.
+class Kind(str, Enum):
+    prm = "prm"
+    orm = "orm"
+
+
+class Neutral(str, Enum):
+    good = "good"
+    bad = "bad"
+
+
+class Dtype(str, Enum):
+    float32 = "float32"
+    bfloat16 = "bfloat16"
+    auto = "auto"
+
+
+SOURCE = "A JSON Lines, JSON, Parquet or CSV file, hub:NAME[:SUBSET]:SPLIT or lab:SPLIT."
 
 ModelName = Annotated[str, typer.Argument(help="A language model: a folder, a hub name, or its name on a server.")]
 Problems = Annotated[str, typer.Argument(help=SOURCE)]
@@ -27,26 +48,16 @@ BatchTokens = Annotated[
     int | None, typer.Option(min=1, help="Padded tokens in a batch. Default: 2048, or on a GPU 16384.")
 ]
 OutFile = Annotated[Path, typer.Option(help="The JSON Lines file to write.")]
-
-
-class Kind(str, Enum):
-    """The kinds of scorer, as an enum, which typer needs for a choice."""
-
-    prm = "prm"
-    orm = "orm"
-
-
+ColumnFlags = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="FIELD=NAME",
+        help=f"The column that holds a field: {', '.join(Columns.model_fields)}. Give it once for each.",
+    ),
+]
 KindFlag = Annotated[Kind | None, typer.Option(help="What a function scores: each step, by default, or the whole.")]
-
-
-class Dtype(str, Enum):
-    """The values of `CpuDtype`, as an enum, which typer needs for a choice."""
-
-    float32 = "float32"
-    bfloat16 = "bfloat16"
-    auto = "auto"
-
-
+NeutralFlag = Annotated[Neutral, typer.Option(help="The label for PRM800K's rating 0.")]
 CpuDtypeFlag = Annotated[
     Dtype, typer.Option(help="What the model computes in on a CPU. auto is bfloat16 where the processor has it.")
 ]
@@ -54,8 +65,7 @@ CpuDtypeFlag = Annotated[
 
 def settings_from(kind: type[SomeConfig], settings: list[str] | None) -> SomeConfig:
     """Returns the config that a command's KEY=VALUE arguments give."""
-    values = config.override({}, *(settings or []))
-    return config.validate(kind, values, "settings")
+    return config.validate(kind, config.override({}, *(settings or [])), "settings")
 
 
 def check_records_file(out: Path, source: str) -> None:
@@ -64,3 +74,36 @@ def check_records_file(out: Path, source: str) -> None:
     if out.suffix.lower() in (*DELIMITERS, *PARQUET, ".gz"):
         raise ConfigError(f"--out {out}: this command writes JSON Lines, which `mshep convert` can then convert")
     reserve(out)
+
+
+def reading_from(
+    flags: list[str] | None,
+    task: Task | None = None,
+    neutral: Neutral = Neutral.good,
+    *,
+    delimiter: str | None = None,
+    skip_bad_rows: bool = False,
+) -> Reading:
+    """Returns the options for reading a source, from a command's `--column` flags and its task."""
+    named = _named_columns(flags or [])
+    if delimiter == "\\t":
+        delimiter = "\t"
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        raise ConfigError(f"--delimiter {delimiter}: give one character, such as ';', or \\t for a tab")
+    columns = config.validate(Columns, named, "--column") if named else None
+    reading = Reading(columns=columns, neutral=neutral.value, delimiter=delimiter, skip_bad_rows=skip_bad_rows)
+    return reading.for_task(task)
+
+
+def _named_columns(flags: list[str]) -> dict[str, str]:
+    """Returns the column's name for each field, from flags of the form FIELD=NAME."""
+    named: dict[str, str] = {}
+    for flag in flags:
+        field, _, name = flag.partition("=")
+        if not (field and name):
+            raise ConfigError(f"--column {flag}: the form is FIELD=NAME, as in problem=Question")
+        if field not in Columns.model_fields:
+            raise ConfigError(f"--column {flag}: the field, before the =, is one of {', '.join(Columns.model_fields)}")
+        if named.setdefault(field, name) != name:
+            raise ConfigError(f"--column {field} is given twice")
+    return named

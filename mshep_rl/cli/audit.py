@@ -10,9 +10,8 @@ import typer
 from mshep_rl import auditing
 from mshep_rl.auditing.audit import EDITED
 from mshep_rl.auditing.summary import tables
-from mshep_rl.cli.arguments import CpuDtypeFlag, Dtype, Solutions, Weights
+from mshep_rl.cli.arguments import ColumnFlags, CpuDtypeFlag, Dtype, Solutions, Weights, reading_from
 from mshep_rl.cli.console import AsJson, print_table
-from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import read_solutions
 from mshep_rl.errors import ConfigError, printable
 from mshep_rl.scoring.card import Kind

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
+from mshep_rl.cli.arguments import ColumnFlags, reading_from
 from mshep_rl.cli.console import AsJson, print_table
-from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import Reading, read_solutions
 from mshep_rl.errors import ConfigError, DataError, RewardError, printable
 from mshep_rl.shaping import Facts, Resolved, load_shaping, resolve
