@@ -31,8 +31,8 @@ def run(
     Example: mshep run lab seed=1 --out runs/lab
     """
     from mshep_rl.pipeline import checks
+    from mshep_rl.pipeline.checks import as_trial, trial_folder
     from mshep_rl.pipeline.recipe import load_recipe
-    from mshep_rl.pipeline.trial import as_trial, trial_folder
 
     loaded = load_recipe(recipe, overrides or [], out)
     if trial:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -49,6 +49,22 @@ def until(planned: list[Stage], last: str | None) -> list[Stage]:
     if last not in names:
         raise ConfigError(f"--until {last}: the stages are {', '.join(names)}")
     return planned[: names.index(last) + 1]
+
+
+def worth_running(stages: list[Stage], finished: Collection[str], recipe: Recipe) -> list[Stage]:
+    """Leaves out the audit of an earlier release's run, if the stages after it have all finished without it.
+
+    The first release had no audit, and the PRM that its run was given may be gone by now.
+    """
+    if recipe.defaults != 1:
+        return stages
+    wanted = []
+    for number, stage in enumerate(stages, 1):
+        later = {other.name for other in stages[number:] if not isinstance(other, AuditStage)}
+        comes_too_late = isinstance(stage, AuditStage) and later and later <= set(finished)
+        if stage.name in finished or not comes_too_late:
+            wanted.append(stage)
+    return wanted
 
 
 class Plan:

@@ -18,8 +18,8 @@ from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import Recipe
 from mshep_rl.pipeline.results import RESULTS_FILE, Run, collect, load_run
 from mshep_rl.pipeline.run_folder import RunFolder
-from mshep_rl.pipeline.run_folder.record import StageRecord
 from mshep_rl.pipeline.stage import Stage
+from mshep_rl.pipeline.stage_record import StageRecord
 from mshep_rl.runtime import credentials, machine, progress
 from mshep_rl.runtime.files import full_disk
 from mshep_rl.runtime.processes import log_tail, supervised

@@ -7,8 +7,7 @@ from mshep_rl.config.upgrade import upgrade, without_added_keys
 from mshep_rl.labeling.settings import Label
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
-from mshep_rl.pipeline.run_folder.record import StageRecord
-from mshep_rl.pipeline.run_folder.settings import fingerprint
+from mshep_rl.pipeline.stage_record import StageRecord, fingerprint
 from tests.data.make_stage_settings import RECIPES, write_inputs
 from tests.helpers import ROOT, stage_of
 

@@ -5,11 +5,11 @@ import pytest
 from mshep_rl.auditing.summary import verdict
 from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.pipeline import runner
+from mshep_rl.pipeline.checks import as_trial
 from mshep_rl.pipeline.plan import Plan, plan, until
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.results import Outcome
 from mshep_rl.pipeline.run_folder import RunFolder
-from mshep_rl.pipeline.trial import as_trial
 from tests.helpers import stage_of
 
 AT_CHANCE = {"auc": {"mean": 0.52, "interval": [0.48, 0.56]}}

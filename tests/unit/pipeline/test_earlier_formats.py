@@ -5,10 +5,10 @@ import pytest
 
 from mshep_rl import config
 from mshep_rl.data.digests import file_digest
+from mshep_rl.pipeline import earlier_formats
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
-from mshep_rl.pipeline.run_folder import earlier_formats
-from mshep_rl.pipeline.run_folder.settings import fingerprint
+from mshep_rl.pipeline.stage_record import fingerprint
 from tests.unit.pipeline.fakes import begin, finished, stale
 
 RELEASED_CARDS = {
@@ -40,7 +40,7 @@ def test_a_folder_of_the_first_release_has_the_same_fingerprints(name, overrides
 
 
 def test_an_earlier_releases_unfinished_work_under_a_served_scorer_goes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr("mshep_rl.pipeline.run_folder.settings.served_content", lambda url: "its digest")
+    monkeypatch.setattr("mshep_rl.pipeline.stage_record.served_content", lambda url: "its digest")
     url = "http://me:MADEUP@127.0.0.1:9"
     settings = begin(finished(tmp_path), "ppo", f"given.prm={url}")
     as_released = {key: value for key, value in settings.items() if value != "its digest"} | {"scorers.prm": [url]}

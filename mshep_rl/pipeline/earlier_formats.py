@@ -23,18 +23,18 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.budget import budget
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import STAGE_RECIPE_FILE, Recipe, load_recipe
-from mshep_rl.pipeline.run_folder.record import content_digests
-from mshep_rl.pipeline.run_folder.settings import (
+from mshep_rl.pipeline.stage import Stage
+from mshep_rl.pipeline.stage_record import (
     SERVED,
     Settings,
     as_content,
     by_dotted_keys,
+    content_digests,
     fingerprint,
     outside_inputs,
     settings_of,
     stage_fields,
 )
-from mshep_rl.pipeline.stage import Stage
 from mshep_rl.pipeline.stages.label import LabelStage
 from mshep_rl.scoring.card import load_card
 

@@ -69,7 +69,7 @@ def test_unfinished_work_comes_back_with_its_settings(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["sft", "data"], ids=["resumes", "starts anew"])
-@pytest.mark.parametrize("failing", ["record.StageRecord.save", "folder.RunFolder._install"])
+@pytest.mark.parametrize("failing", ["StageRecord.save", "RunFolder._install"])
 def test_a_stage_whose_record_met_a_full_disk_is_finished_by_the_next_run(tmp_path, monkeypatch, name, failing):
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
