@@ -26,14 +26,11 @@ from mshep_rl.scoring.scorer import Item
 from mshep_rl.scoring.stock import say_one_reward_at_the_end
 from mshep_rl.scoring.windows import WindowScores, for_task
 from mshep_rl.shaping import Facts
-from mshep_rl.steps import TokenSteps, decode, locate_steps
+from mshep_rl.steps import decode, locate_steps
 from mshep_rl.tasks import Task, load_task
 
 TASK_VARIABLE = "MSHEP_ENV"
 """The environment variable that names the task where unmodified OpenRLHF loads this agent, with no `--mshep.env`."""
-
-AgentOutput = dict[str, Any]
-"""What an agent returns to OpenRLHF: the tokens, the `reward`, the `label` and more."""
 
 
 @dataclass(frozen=True)
@@ -42,35 +39,13 @@ class _Sample:
 
     prompt: str
     prompt_ids: list[int]
-    response_ids: list[int]
+    ids: list[int]
     cut_off: bool
     tokenizer: Tokenizer
 
-    @classmethod
-    def of(cls, output: AgentOutput, tokenizer: Tokenizer) -> "_Sample":
-        ((start, end),) = output["action_ranges"]
-        ids = output["observation_tokens"]
-        return cls(
-            prompt=output["prompt"],
-            prompt_ids=ids[:start],
-            response_ids=ids[start:end],
-            cut_off=output["truncated"],
-            tokenizer=tokenizer,
-        )
-
-
-@dataclass(frozen=True)
-class _Graded:
-    """A response's steps, and how it ends."""
-
-    response: TokenSteps
-    correct: bool
-    answered: bool
-    timed_out: bool = False
-    other_form: bool = False
-    """Whether it has an answer only in another form than the task's."""
-    outcome: reward_func.Outcome | None = None
-    """What the user's `reward_func` gave it, if there is one."""
+    @property
+    def text(self) -> str:
+        return decode(text_tokenizer(self.tokenizer), self.ids)
 
 
 class StepAgentExecutor(SingleTurnAgentExecutor):
@@ -93,33 +68,33 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
         hf_tokenizer: Tokenizer,
         llm_engine: Engine,
         images: object = None,
-    ) -> AgentOutput:
+    ) -> dict[str, Any]:
         """Samples one response. If the label is an `Assignment`, the output's label is the response's `Rollout`."""
         assignment = self._assignment(prompt, label)
         with self._barrier.member() as wait_for_the_others:
-            output: AgentOutput = await super().execute(
+            output: dict[str, Any] = await super().execute(
                 prompt, label, sampling_params, max_length, hf_tokenizer, llm_engine, images
             )
-            sample = _Sample.of(output, hf_tokenizer)
-            graded = await asyncio.to_thread(_grade, assignment, sample)
+            ((start, end),) = output["action_ranges"]
+            ids = output["observation_tokens"]
+            sample = _Sample(prompt, ids[:start], ids[start:end], output["truncated"], hf_tokenizer)
+            rollout, outcome = await asyncio.to_thread(_grade, assignment, sample)
             if assignment.settings.repeatable:
                 await wait_for_the_others()
 
         # Evaluation and the best checkpoint read `reward`, and dynamic filtering reads `scores`. So neither is shaped.
-        if graded.outcome:
-            output["reward"] = graded.outcome.reward
-            output["scores"] = graded.outcome.score
-            output["extra_logs"] = graded.outcome.extra_logs
+        if outcome:
+            output |= {"reward": outcome.reward, "scores": outcome.score, "extra_logs": outcome.extra_logs}
         else:
-            output["reward"] = output["scores"] = float(graded.correct)
+            output["reward"] = output["scores"] = float(rollout.facts.correct)
 
         if isinstance(label, Assignment):
-            output["label"] = await self._score(assignment, sample, graded, llm_engine, sampling_params, max_length)
+            output["label"] = await self._score(assignment, sample, rollout, llm_engine, sampling_params, max_length)
         else:
             output["extra_logs"] = {
-                "mshep/steps": float(len(graded.response.steps)),
-                "mshep/no_answer": float(not graded.answered),
-                "mshep/grader_timeouts": float(graded.timed_out),
+                "mshep/steps": float(len(rollout.facts.steps)),
+                "mshep/no_answer": float(not rollout.facts.answered),
+                "mshep/grader_timeouts": float(rollout.grader_timeout),
             }
         return output
 
@@ -138,54 +113,37 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
         self,
         assignment: Assignment,
         sample: _Sample,
-        graded: _Graded,
+        rollout: Rollout,
         engine: Engine,
         sampling: SamplingParams,
         max_length: int,
     ) -> Rollout:
-        """Asks each scorer about a graded response, and returns all that is then known of it."""
-        settings, response = assignment.settings, graded.response
-        item = (assignment.row.problem, response.steps)
+        """Asks each scorer about a graded rollout, and returns it with their scores."""
+        settings, facts = assignment.settings, rollout.facts
+        item = (rollout.problem, facts.steps)
         replies = asyncio.gather(*(self._ask_scorer(kind, settings, item) for kind in settings.kinds))
 
         scores: dict[Kind, list[float]] = {}
-        value_completions = value_tokens = 0
         if settings.completions:
-            if not response.steps:
+            if not facts.steps:
                 # The outcome reaches a response only through its steps' advantages, so a blank one counts as one step.
-                response = TokenSteps(response.text, steps=[response.text], ends=[len(sample.response_ids) - 1])
-            to_complete = monte_carlo.Response(
+                facts = replace(facts, steps=[sample.text], step_ends=[len(sample.ids) - 1])
+                rollout = replace(rollout, facts=facts)
+            response = monte_carlo.Response(
                 prompt=sample.prompt_ids,
-                ids=sample.response_ids,
-                step_ends=response.ends,
-                outcome=graded.outcome.reward if graded.outcome else float(graded.correct),
-                grade=lambda ids, cut_off: _outcome(assignment, replace(sample, response_ids=ids, cut_off=cut_off)),
+                ids=sample.ids,
+                step_ends=rollout.step_ends,
+                outcome=float(facts.correct) if facts.outcome is None else facts.outcome,
+                grade=lambda ids, cut_off: _outcome(assignment, replace(sample, ids=ids, cut_off=cut_off)),
             )
             limit = sampling.max_tokens or max_length - len(sample.prompt_ids)
-            scores["prm"] = await self._monte_carlo.score(to_complete, engine, sampling, settings.completions, limit)
-            value_completions, value_tokens = to_complete.completions, to_complete.tokens
+            scores["prm"] = await self._monte_carlo.score(response, engine, sampling, settings.completions, limit)
+            rollout = replace(rollout, value_completions=response.completions, value_tokens=response.tokens)
         scores |= dict(zip(settings.kinds, await replies, strict=True))
 
-        facts = Facts(
-            steps=response.steps,
-            step_ends=response.ends,
-            correct=graded.correct,
-            answered=graded.answered,
-            step_scores=scores.get("prm"),
-            orm_score=scores["orm"][0] if "orm" in scores else None,
-            outcome=graded.outcome.reward if graded.outcome else None,
-        )
-        return Rollout(
-            problem=assignment.row.problem,
-            answer=assignment.row.answer,
-            facts=facts,
-            cut_off=sample.cut_off,
-            grader_timeout=graded.timed_out,
-            other_form=graded.other_form,
-            value_completions=value_completions,
-            value_tokens=value_tokens,
-            past_context=any(isinstance(reply, WindowScores) for reply in scores.values()),
-        )
+        facts = replace(facts, step_scores=scores.get("prm"), orm_score=scores["orm"][0] if "orm" in scores else None)
+        past_context = any(isinstance(reply, WindowScores) for reply in scores.values())
+        return replace(rollout, facts=facts, past_context=past_context)
 
     async def _ask_scorer(self, kind: Kind, settings: RolloutSettings, item: Item) -> list[float]:
         """Returns one scorer's scores of a solution. Its client gathers concurrent calls into batches."""
@@ -199,38 +157,49 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
         return await self._clients[key].score(item)
 
 
-def _grade(assignment: Assignment, sample: _Sample) -> _Graded:
-    """Finds the steps among the sampled ids, and has the task or the user's `reward_func` grade the response."""
-    task = assignment.settings.task
-    response = locate_steps(text_tokenizer(sample.tokenizer), sample.response_ids, task.step_rule)
+def _grade(assignment: Assignment, sample: _Sample) -> tuple[Rollout, reward_func.Outcome | None]:
+    """Finds the steps among the sampled ids, and has the task or the user's `reward_func` grade the response.
+
+    Returns a rollout with no scores yet, and what the `reward_func` gave it if there is one.
+    """
+    task, row = assignment.settings.task, assignment.row
+    response = locate_steps(text_tokenizer(sample.tokenizer), sample.ids, task.step_rule)
+    outcome = None
+    timed_out = other_form = False
     if assignment.settings.reward_func:
         answer = task.final_answer(response.text, sample.cut_off)
         if task.answer_form == "any" and not sample.cut_off:  # The task need not be maths.
             answer = stated_answer(response.text, "any")
         outcome = _call_reward_func(assignment, sample)
-        return _Graded(response, correct=outcome.correct, answered=answer is not None, outcome=outcome)
-
-    verdict = task.check(assignment.row, response.text, sample.cut_off)
-    lacks_an_answer = verdict.answer is None and not sample.cut_off and not task.checker
-    return _Graded(
-        response,
-        correct=verdict.correct,
-        answered=verdict.answer is not None,
-        timed_out=verdict.reason == "timeout",
-        other_form=lacks_an_answer and extract_answer(response.text, "marked") is not None,
+        correct = outcome.correct
+    else:
+        verdict = task.check(row, response.text, sample.cut_off)
+        answer, correct = verdict.answer, verdict.correct
+        timed_out = verdict.reason == "timeout"
+        if answer is None and not sample.cut_off and not task.checker:
+            other_form = extract_answer(response.text, "marked") is not None
+    facts = Facts(
+        steps=response.steps,
+        step_ends=response.ends,
+        correct=correct,
+        answered=answer is not None,
+        outcome=outcome.reward if outcome else None,
     )
+    rollout = Rollout(
+        row.problem, row.answer, facts, cut_off=sample.cut_off, grader_timeout=timed_out, other_form=other_form
+    )
+    return rollout, outcome
 
 
 def _outcome(assignment: Assignment, sample: _Sample) -> float:
     """Returns the outcome of a Monte-Carlo completion, whose steps do not matter."""
     if assignment.settings.reward_func:
         return _call_reward_func(assignment, sample).reward
-    text = decode(text_tokenizer(sample.tokenizer), sample.response_ids)
-    return float(assignment.settings.task.check(assignment.row, text, sample.cut_off).correct)
+    return float(assignment.settings.task.check(assignment.row, sample.text, sample.cut_off).correct)
 
 
 def _call_reward_func(assignment: Assignment, sample: _Sample) -> reward_func.Outcome:
-    query = sample.tokenizer.decode(sample.prompt_ids + sample.response_ids, skip_special_tokens=False)
+    query = sample.tokenizer.decode(sample.prompt_ids + sample.ids, skip_special_tokens=False)
     return reward_func.call(str(assignment.settings.reward_func), query, sample.prompt, assignment.label)
 
 

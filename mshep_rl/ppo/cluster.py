@@ -2,12 +2,14 @@
 
 import logging
 import os
+import re
 import secrets
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from importlib import util
+from itertools import chain
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,12 +18,11 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.ppo.checks.machine import check_fit
-from mshep_rl.ppo.checks.rewards import check_reach
-from mshep_rl.ppo.plan import RewardSettings
+from mshep_rl.ppo.flags import RewardSettings
 from mshep_rl.runtime import credentials
 from mshep_rl.runtime.cluster import ray_session
 from mshep_rl.scoring.card import Kind
-from mshep_rl.scoring.client import served_content, token_in_the_environment
+from mshep_rl.scoring.client import health, served_content, token_in_the_environment
 from mshep_rl.scoring.server.local import dtype_flags, served
 
 logger = logging.getLogger(__name__)
@@ -32,7 +33,8 @@ _OPENRLHF_VARIABLES = {
     "RAY_ENABLE_ZERO_COPY_TORCH_TENSORS": "1",
 }
 """What OpenRLHF's `train` gives its workers when it starts Ray itself."""
-_RELEASE_S = 5
+_LOOPBACK_HOST = re.compile(r"localhost|127\..*|::1?|0\.0\.0\.0")
+RELEASE_S = 5
 """How long a job that has just ended may still hold its GPUs."""
 
 
@@ -75,10 +77,7 @@ def _wait_for_room(needed: dict[str, int], is_ours: bool) -> None:
         check_fit(needed, [ray.cluster_resources()], "this machine")
         return
     retrying = Retrying(
-        retry=retry_if_exception_type(ConfigError),
-        stop=stop_after_delay(_RELEASE_S),
-        wait=wait_fixed(0.5),
-        reraise=True,
+        retry=retry_if_exception_type(ConfigError), stop=stop_after_delay(RELEASE_S), wait=wait_fixed(0.5), reraise=True
     )
     retrying(lambda: check_fit(needed, available_resources_per_node().values(), "the Ray cluster"))
 
@@ -108,10 +107,10 @@ def serving(rewards: RewardSettings) -> Iterator[Callable[[], RewardSettings]]:
 
     node_addresses = {node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}
     check_reach(rewards, node_addresses)
-    single_node = len(node_addresses) == 1
+    one_node = len(node_addresses) == 1
     users_token = token_in_the_environment()
     token = users_token
-    if not (users_token or single_node):  # These servers will listen on the network.
+    if not (users_token or one_node):  # These servers will listen on the network.
         token = secrets.token_hex(32)
     credentials.remember({"mshep_token": token})
 
@@ -119,17 +118,10 @@ def serving(rewards: RewardSettings) -> Iterator[Callable[[], RewardSettings]]:
     replicas = max(rewards.gpus, 1) if models else 0
     host_class = ray.remote(num_cpus=0, num_gpus=min(rewards.gpus, 1))(_ServerHost)
     hosts = [host_class.remote() for _ in range(replicas)]
-    starts = [
-        host.start.remote(
-            models,
-            flags=dtype_flags(rewards.cpu_dtype),
-            on_gpu=rewards.gpus > 0,
-            single_node=single_node,
-            threads=os.environ.get("OMP_NUM_THREADS"),
-            token=token,
-        )
-        for host in hosts
-    ]
+    flags = dtype_flags(rewards.cpu_dtype)
+    threads = os.environ.get("OMP_NUM_THREADS")
+    on_gpu = rewards.gpus > 0
+    starts = [host.start.remote(models, flags, token, threads, on_gpu=on_gpu, one_node=one_node) for host in hosts]
 
     def wait_for_servers() -> RewardSettings:
         urls_by_host = ray.get(starts)
@@ -148,6 +140,29 @@ def serving(rewards: RewardSettings) -> Iterator[Callable[[], RewardSettings]]:
             ray.kill(host)
 
 
+def check_reach(rewards: RewardSettings, node_addresses: set[str]) -> None:
+    """Refuses a server on loopback if the cluster has other nodes, which could not reach it."""
+    for url in chain(*rewards.rollout.urls.values()):
+        if len(node_addresses) > 1 and _LOOPBACK_HOST.fullmatch(httpx.URL(url).host):
+            raise ConfigError(
+                f"the cluster's other nodes cannot reach {url}: use `mshep serve --host` and that address"
+            )
+
+
+def warn_of_short_contexts(rewards: RewardSettings, max_len: int) -> None:
+    """Warns of each served model for which a rollout of `max_len` tokens would be too long."""
+    for kind, replicas in rewards.rollout.urls.items():
+        limit = health(replicas[0]).get("context_length")
+        if limit and limit <= max_len and rewards.rollout.task.past_context == "error":
+            logger.warning(
+                "The %s reads %d tokens, step tags included, but --data.max_len allows %d. A longer one stops the run, "
+                "unless the task sets past_context: window.",
+                kind.upper(),
+                limit,
+                max_len,
+            )
+
+
 def _with_token(urls: Iterable[str], token: str) -> tuple[str, ...]:
     """Returns URLs that carry the token to the agents. Ray would write a variable that held it to its logs."""
     login = f"mshep:{quote(token, safe='')}".encode()
@@ -163,14 +178,7 @@ class _ServerHost:
     """A Ray actor that runs `mshep serve`, so that Ray counts the servers' GPU and ends them with the job."""
 
     def start(
-        self,
-        models: dict[Kind, str],
-        *,
-        flags: list[str],
-        on_gpu: bool,
-        single_node: bool,
-        threads: str | None,
-        token: str,
+        self, models: dict[Kind, str], flags: list[str], token: str, threads: str | None, on_gpu: bool, one_node: bool
     ) -> dict[Kind, str]:
         """Starts a server for each model, and returns their URLs."""
         import ray
@@ -179,7 +187,7 @@ class _ServerHost:
             os.environ.update(cpu_server_variables(threads))
         elif os.environ.get("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"):  # OpenRLHF's docs suggest setting it.
             os.environ["CUDA_VISIBLE_DEVICES"] = str(ray.get_gpu_ids()[0])
-        host = "127.0.0.1" if single_node else ray.util.get_node_ip_address()
+        host = "127.0.0.1" if one_node else ray.util.get_node_ip_address()
         logs = Path(tempfile.mkdtemp(prefix="mshep-serve-"))
         self._servers = ExitStack()
         return {

@@ -1,10 +1,10 @@
-"""Reads the launcher's flags, and merges the shaping config into them. It contacts no server and loads no model."""
+"""Reads the launcher's flags into a plan, with the shaping config merged in. It uses no server and no model."""
 
 import argparse
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NoReturn, get_args
+from typing import NoReturn, TypedDict, get_args
 
 from mshep_rl import config
 from mshep_rl.config import RawConfig, shipped
@@ -13,8 +13,8 @@ from mshep_rl.models import CpuDtype
 from mshep_rl.ppo import reward_func
 from mshep_rl.ppo.checks import values
 from mshep_rl.ppo.openrlhf.arguments import Flags, openrlhf_parser
-from mshep_rl.ppo.plan import LaunchPlan, RewardSettings, is_monte_carlo, is_served_by_us
 from mshep_rl.ppo.rollout import MONTE_CARLO, RolloutSettings
+from mshep_rl.runtime import credentials
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import RETRY_S, is_url
 from mshep_rl.scoring.loading import ORACLE, is_function
@@ -24,29 +24,87 @@ from mshep_rl.tasks import Task, load_task
 
 DRY_RUN = "mshep.dry_run"
 _OVERRIDE = "--mshep.shaping."
+_KINDS: tuple[Kind, ...] = ("prm", "orm")
 
 
-@dataclass
-class _OurFlags:
-    """The values of the `--mshep.*` flags, which `make_parser` describes."""
+class SavedRewards(TypedDict, total=False):
+    """The content of rewards.json. Checkpoints pickle it too, so it must hold only built-in types."""
 
-    env: str | None
-    shaping: str
-    prm: str | None
-    completions: int
-    orm: str | None
-    reward_gpus: int
-    retry_seconds: float
-    cpu_dtype: CpuDtype
+    format_version: int
+    shaping: RawConfig
+    """The `value` and the `source` of each dotted key of the shaping config."""
+    task: RawConfig
+    """The task's rules for steps and answers."""
+    models: dict[Kind, str]
+    served: dict[Kind, str]
+    """The digest of each served scorer. It is absent if none is served, and in an earlier release's files."""
+
+
+@dataclass(frozen=True)
+class RewardSettings:
+    """The shaping and the scorers of a run. OpenRLHF's processes find this in `args.mshep`."""
+
+    resolved: Resolved
+    rollout: RolloutSettings
+    models: dict[Kind, str]
+    """The reward models that the shaping config needs, as the user named them."""
+    remote_url: str | None
+    """The servers that OpenRLHF's own flag gave, each of which must be asked for its kind."""
+    gpus: int
+    """The GPUs that are reserved for the models that the launcher serves."""
+    cpu_dtype: CpuDtype = "float32"
+    served: dict[Kind, str] = field(default_factory=dict)
+    """The digest of each served scorer, once the servers are up."""
 
     @property
-    def models(self) -> dict[Kind, str]:
-        """The reward models that were given."""
-        named: dict[Kind, str | None] = {"prm": self.prm, "orm": self.orm}
-        return {kind: model for kind, model in named.items() if model}
+    def models_to_serve(self) -> dict[Kind, str]:
+        """The reward models that the launcher must serve itself."""
+        return {kind: model for kind, model in self.models.items() if is_served_by_us(model)}
+
+    def describe(self) -> SavedRewards:
+        """Returns what a run saves of these settings, without secrets."""
+        task = self.rollout.task.model_dump(include={"step_rule", "answer_form", "checker"}, exclude_none=True)
+        if self.rollout.reward_func:
+            task["reward_func"] = Path(self.rollout.reward_func).name  # The folder differs for each Ray job.
+        saved = SavedRewards(format_version=1, shaping=self.resolved.table(), task=task, models=self.models)
+        if self.served:
+            saved["served"] = self.served
+        return credentials.without_secrets(saved)
+
+    def __repr__(self) -> str:
+        # OpenRLHF prints its arguments, and a URL among these may hold a password.
+        return f"RewardSettings({self.describe()})"
 
 
-_OUR_FLAGS = {f"mshep.{field.name}": field.name for field in fields(_OurFlags)}
+@dataclass(frozen=True)
+class LaunchPlan:
+    """The launcher's command line, once it has been read."""
+
+    flags: Flags
+    """OpenRLHF's flags, with its defaults and the shaping config's values filled in."""
+    explicit: frozenset[str]
+    """The names of the flags that the user gave."""
+    rewards: RewardSettings | None = None
+    """None if no `--mshep` flag was given, which leaves the rewards to OpenRLHF."""
+    warnings: list[str] = field(default_factory=list)
+    dry_run: bool = False
+    is_checked: bool = True
+    """False for a real run with no `--mshep` flag, which OpenRLHF is left to check."""
+
+    @property
+    def reward_gpus(self) -> int:
+        """The GPUs that the launcher's own reward servers take."""
+        return self.rewards.gpus if self.rewards and self.rewards.models_to_serve else 0
+
+
+def is_served_by_us(model: str | None) -> bool:
+    """Says whether a scorer is named by its folder or hub name, so that it needs a server."""
+    return bool(model) and not (is_url(model) or is_function(model) or is_monte_carlo(model))
+
+
+def is_monte_carlo(model: str | None) -> bool:
+    """Says whether a scorer's name asks for Monte-Carlo values. A folder of that name comes first."""
+    return model == MONTE_CARLO and not Path(model).exists()
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -57,29 +115,19 @@ def make_parser() -> argparse.ArgumentParser:
     parser.error = _raise_config_error  # type: ignore[method-assign]  # One message, in place of two screens of usage.
     group = parser.add_argument_group("mshep-rl")
 
-    def add(name: str, description: str, kind: type = str, default: object = None) -> None:
+    def add(name: str, kind: type, default: object, description: str) -> None:
         suffix = "" if default is None else " (default: %(default)s)"
         group.add_argument(f"--mshep.{name}", type=kind, default=default, help=description + suffix)
 
     model = "a folder or hub name, which is served for you; `mshep serve` URLs, with commas between; or module:function"
-    add("env", "the task, which defines steps and final answers: a name in envs/, or a YAML file")
-    add("shaping", "how scores become rewards: a name in recipes/shaping/, or a YAML file", default="default")
-    add("prm", f"the process reward model: {model}; {MONTE_CARLO}; or {ORACLE}")
-    add("completions", f"with --mshep.prm {MONTE_CARLO}: the completions of each prefix", int, default=9)
-    add("orm", f"the outcome reward model: {model}")
-    add(
-        "reward_gpus",
-        "GPUs reserved for the models that are served for you; 0 uses the CPU, for small ones",
-        int,
-        default=1,
-    )
-    add(
-        "retry_seconds",
-        f"how long a reward server may be away; {START_LIMIT_S} if it is served for you",
-        float,
-        default=RETRY_S,
-    )
-    add("cpu_dtype", "what models on a CPU compute in: float32, bfloat16, or auto for the quicker", default="float32")
+    add("env", str, None, "the task, which defines steps and final answers: a name in envs/, or a YAML file")
+    add("shaping", str, "default", "how scores become rewards: a name in recipes/shaping/, or a YAML file")
+    add("prm", str, None, f"the process reward model: {model}; {MONTE_CARLO}; or {ORACLE}")
+    add("completions", int, 9, f"with --mshep.prm {MONTE_CARLO}: the completions of each prefix")
+    add("orm", str, None, f"the outcome reward model: {model}")
+    add("reward_gpus", int, 1, "GPUs reserved for the models that are served for you; 0 uses the CPU, for small ones")
+    add("retry_seconds", float, RETRY_S, f"how long a reward server may be away; {START_LIMIT_S} if served for you")
+    add("cpu_dtype", str, "float32", "what models on a CPU compute in: float32, bfloat16, or auto for the quicker")
     group.add_argument(
         f"--{DRY_RUN}", action="store_true", help="make every check, estimate the run, and start nothing"
     )
@@ -116,8 +164,9 @@ def gather_flags(
     flags, explicit = _parse(argv, refusals)
     dry_run = flags.pop(DRY_RUN)
     refusals.dry_run = dry_run
-    ours = _OurFlags(**{field: flags.pop(flag) for flag, field in _OUR_FLAGS.items()})
-    if explicit.isdisjoint(_OUR_FLAGS) and not overrides:
+    our_names = [name for name in flags if name.startswith("mshep.")]
+    ours = argparse.Namespace(**{name.removeprefix("mshep."): flags.pop(name) for name in our_names})
+    if explicit.isdisjoint(our_names) and not overrides:
         if dry_run:
             refusals.add(*values.bad_values(flags), *values.crashes(flags))
         return LaunchPlan(flags, explicit, dry_run=dry_run, is_checked=dry_run)
@@ -126,7 +175,7 @@ def gather_flags(
     if "logger.wandb.run_name" not in explicit:  # TensorBoard's folder takes this name too.
         started_at = flags["logger.wandb.run_name"].removeprefix("ppo_")
         flags["logger.wandb.run_name"] = f"{Path(ours.shaping).stem}-seed{flags['train.seed']}-{started_at}"
-    if "mshep.retry_seconds" not in explicit and any(map(is_served_by_us, ours.models.values())):
+    if "mshep.retry_seconds" not in explicit and (is_served_by_us(ours.prm) or is_served_by_us(ours.orm)):
         ours.retry_seconds = START_LIMIT_S
 
     task = Task()
@@ -144,7 +193,11 @@ def gather_flags(
 
     # From here on, every score comes from our agent.
     flags |= {"train.agent_func_path": str(shipped("envs") / "agent.py"), "reward.remote_url": None}
-    warnings = _warnings(ours, flags, rewards) if rewards else []
+    warnings = []
+    if rewards:
+        unused = [kind for kind in _KINDS if getattr(ours, kind) and kind not in rewards.models]
+        warnings += [f"--mshep.{kind} is not used: the shaping config gives it no weight." for kind in unused]
+        warnings += [*rewards.resolved.warnings, *values.flag_warnings(flags, rewards.resolved.shaping)]
     return LaunchPlan(flags, explicit, rewards=rewards, warnings=warnings, dry_run=dry_run)
 
 
@@ -181,7 +234,7 @@ def _parse(argv: Sequence[str], refusals: Refusals) -> tuple[Flags, frozenset[st
     return flags, frozenset(name for name, value in vars(given).items() if value is not unset)
 
 
-def _check_our_flags(ours: _OurFlags, refusals: Refusals) -> None:
+def _check_our_flags(ours: argparse.Namespace, refusals: Refusals) -> None:
     if ours.reward_gpus < 0:
         refusals.add("--mshep.reward_gpus must be 0 or more")
     if not ours.retry_seconds >= 0:  # This refuses NaN too.
@@ -193,7 +246,7 @@ def _check_our_flags(ours: _OurFlags, refusals: Refusals) -> None:
 
 
 def _reward_settings(
-    ours: _OurFlags, flags: Flags, task: Task, resolved: Resolved, refusals: Refusals
+    ours: argparse.Namespace, flags: Flags, task: Task, resolved: Resolved, refusals: Refusals
 ) -> RewardSettings:
     """Works out where each score comes from, and refuses a reward that would have no source or be lost."""
     shaping = resolved.shaping
@@ -212,7 +265,7 @@ def _reward_settings(
         refusals.add(f"--reward.remote_url {remote} would be ignored: give a `mshep serve`, or a .py file")
     refusals.add(*values.lost_rewards(flags, shaping, task, has_reward_func=has_reward_func))
 
-    models = {kind: ours.models[kind] for kind in shaping.reward_models if kind in ours.models}
+    models = {kind: getattr(ours, kind) for kind in shaping.reward_models if getattr(ours, kind)}
     for kind in shaping.reward_models:
         if kind not in models and not remote_url:
             refusals.add(f"the shaping config {ours.shaping} needs --mshep.{kind}")
@@ -233,20 +286,4 @@ def _reward_settings(
         reward_func=reward_func_name,
         completions=completions,
     )
-    return RewardSettings(
-        resolved=resolved,
-        rollout=rollout,
-        models=models,
-        remote_url=remote_url,
-        gpus=ours.reward_gpus,
-        cpu_dtype=ours.cpu_dtype,
-    )
-
-
-def _warnings(ours: _OurFlags, flags: Flags, rewards: RewardSettings) -> list[str]:
-    unused = [
-        f"--mshep.{kind} is not used: the shaping config gives it no weight."
-        for kind in ours.models
-        if kind not in rewards.models
-    ]
-    return [*unused, *rewards.resolved.warnings, *values.flag_warnings(flags, rewards.resolved.shaping)]
+    return RewardSettings(resolved, rollout, models, remote_url, gpus=ours.reward_gpus, cpu_dtype=ours.cpu_dtype)

@@ -12,13 +12,11 @@ from mshep_rl.errors import ConfigError, Refusals
 from mshep_rl.models import load_config
 from mshep_rl.models.footprint import MAX_CPU_PROCESSES, ModelSize, warn_of_shortages
 from mshep_rl.ppo import cluster, sizes
-from mshep_rl.ppo.checks.inputs import check_inputs, count_prompts
+from mshep_rl.ppo.checks.inputs import check_inputs, check_reward_models, count_prompts
 from mshep_rl.ppo.checks.machine import check_gpu_count, check_machine, check_sizes, flags_here
-from mshep_rl.ppo.checks.rewards import check_reward_models, warn_of_short_contexts
 from mshep_rl.ppo.checks.values import bad_sizes
-from mshep_rl.ppo.flags import gather_flags
+from mshep_rl.ppo.flags import LaunchPlan, RewardSettings, gather_flags
 from mshep_rl.ppo.openrlhf.arguments import Arguments, Flags, dotted_flags, finish_arguments, hide_secrets
-from mshep_rl.ppo.plan import LaunchPlan, RewardSettings
 from mshep_rl.runtime import files, machine
 from mshep_rl.runtime.cluster import users_cluster_exists
 from mshep_rl.runtime.files import locked, naming_a_full_disk
@@ -70,11 +68,10 @@ def _check(plan: LaunchPlan, refusals: Refusals) -> tuple[LaunchPlan, bool]:
     if not gpu and not plan.dry_run and users_cluster_exists():
         gpu = cluster.users_cluster_has_cuda()
     check_machine(gpu, refusals)
-    if plan.dry_run and not gpu:
-        demand = _demand_for_gpus(plan)
-        if demand:
-            refusals.add_for_this_machine(f"there is no GPU for {demand}. The flags are checked as for GPUs.")
-            gpu = True
+    demand = _demand_for_gpus(plan) if plan.dry_run and not gpu else None
+    if demand:
+        refusals.add_for_this_machine(f"there is no GPU for {demand}. The flags are checked as for GPUs.")
+        gpu = True
     if plan.rewards:
         with refusals.gathering():
             plan = replace(plan, rewards=check_reward_models(plan.rewards))
@@ -144,19 +141,14 @@ def _install_step_rewards(args: Arguments, wait_for_servers: Callable[[], Reward
     # vLLM, several engines, asynchronous training and filtering each take rollouts in the order in which they end.
     repeatable = not (gpu or args.vllm.num_engines > 1 or args.train.async_enable or args.algo.dynamic_filtering_enable)
     args.mshep = replace(rewards, rollout=replace(rewards.rollout, repeatable=repeatable))
-    warn_of_short_contexts(rewards, args.data.max_len)
+    cluster.warn_of_short_contexts(rewards, args.data.max_len)
 
 
 def _announce(plan: LaunchPlan) -> None:
     if plan.rewards is None:
         logger.info("No --mshep flag was given, so OpenRLHF gives its own one reward at the end of a response.")
         return
-    logger.info("%s", _summary(plan.rewards, plan.flags))
-    for warning in plan.warnings:
-        logger.warning("%s", warning)
-
-
-def _summary(rewards: RewardSettings, flags: Flags) -> str:
+    rewards, flags = plan.rewards, plan.flags
     lines = [f"{rewards.resolved.shaping.arm}, with these values:"]
     for key, entry in rewards.resolved.table().items():
         lines.append(f"  {key} = {json.dumps(entry['value'], ensure_ascii=False)}  ({entry['source']})")
@@ -170,7 +162,9 @@ def _summary(rewards: RewardSettings, flags: Flags) -> str:
         lines.append(f"The critic starts from {flags['critic.model_name_or_path'] or 'the actor'}.")
     if not sizes.has_reference(flags):
         lines.append("KL is not measured: no reference model is loaded.")
-    return "\n".join(lines)
+    logger.info("%s", "\n".join(lines))
+    for warning in plan.warnings:
+        logger.warning("%s", warning)
 
 
 def _print_dry_run(flags: Flags, needed_gpus: dict[str, int], gpu: bool) -> None:

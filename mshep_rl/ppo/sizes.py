@@ -113,9 +113,10 @@ def estimate_footprint(flags: Flags, size: ModelSize, gpu: bool, reward_paramete
     zero_stage = flags["ds.zero_stage"]
     trained = [model for model in deepspeed_models(flags) if model != "ref"]
     training_states = [size.training_state(zero_stage, gpus_of(model, flags)) for model in trained]
-    activations = size.activations(
-        _tokens_per_pass(flags, size), flags["actor.gradient_checkpointing_enable"], logits=True
-    )
+    tokens_per_pass = flags["train.micro_batch_size"] * min(flags["data.max_len"], size.context)
+    if flags["train.dynamic_batch_enable"]:
+        tokens_per_pass = flags["train.max_tokens_per_gpu"]
+    activations = size.activations(tokens_per_pass, flags["actor.gradient_checkpointing_enable"], logits=True)
     weights = size.parameters * (2 if gpu else 4)
     checkpoints = len(trained) * _checkpoint_bytes(flags, size, weights)
 
@@ -139,12 +140,6 @@ def estimate_footprint(flags: Flags, size: ModelSize, gpu: bool, reward_paramete
         disk=weights,
         checkpoints=checkpoints,
     )
-
-
-def _tokens_per_pass(flags: Flags, size: ModelSize) -> int:
-    if flags["train.dynamic_batch_enable"]:
-        return int(flags["train.max_tokens_per_gpu"])
-    return int(flags["train.micro_batch_size"] * min(flags["data.max_len"], size.context))
 
 
 def _checkpoint_bytes(flags: Flags, size: ModelSize, weights: int) -> int:

@@ -95,7 +95,7 @@ def test_the_shaping_flag_alone_chooses_the_arm(submit, judges, tmp_path, shapin
 )
 def test_with_none_of_our_flags_openrlhf_trains_on_one_reward_at_the_end(submit, tmp_path, flag):
     log = submit(tmp_path, flag)
-    assert "(PPOTrainer pid=" in log and "Global step 2" in log
+    assert "(Trainer pid=" in log and "Global step 2" in log
     assert "OpenRLHF gives one reward at the end" in log
     assert logged(tmp_path) == []
 

@@ -26,7 +26,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config  # noq
 
 from mshep_rl.ppo.openrlhf import ranks  # noqa: E402
 from mshep_rl.ppo.openrlhf.cpu import strategy as cpu_strategy  # noqa: E402
-from mshep_rl.ppo.openrlhf.replay_buffer import deal  # noqa: E402
+from mshep_rl.ppo.openrlhf.ranks import deal  # noqa: E402
 from tests.live.rank_cases import BATCHINGS, ENGINES, WITHOUT_THE_FIX  # noqa: E402
 
 FOLDER, RANK, WORLD = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])

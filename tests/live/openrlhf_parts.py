@@ -11,11 +11,11 @@ from openrlhf.trainer.ppo_utils.samples_generator import SamplesGenerator
 from openrlhf.trainer.ray.vllm_engine import _load_agent_executor
 
 from mshep_rl import config
-from mshep_rl.ppo.checks.rewards import check_reward_models
+from mshep_rl.ppo.checks.inputs import check_reward_models
 from mshep_rl.ppo.flags import read_flags
 from mshep_rl.ppo.launcher import prepare
 from mshep_rl.ppo.openrlhf.experience_maker import StepExperienceMaker
-from mshep_rl.ppo.openrlhf.sampling import ProblemDataset
+from mshep_rl.ppo.openrlhf.trainer import ProblemDataset
 from mshep_rl.shaping import Shaping, load_shaping
 
 OPENRLHF_FLAGS = "--actor.model_name_or_path m --data.prompt_dataset d --data.label_key gold --vllm.num_engines 1"

@@ -3,12 +3,12 @@
 import sys
 
 from mshep_rl.cli.console import reported
-from mshep_rl.ppo.openrlhf.cpu import adapter, stand_ins
+from mshep_rl.ppo.openrlhf.cpu import adapter
 
 
 def set_up():
     """Runs in the driver, and in each of Ray's workers."""
-    stand_ins.install_flash_attention()
+    adapter.install_flash_attention()
 
 
 def use_real_vllm():
@@ -28,6 +28,6 @@ if __name__ == "__main__":
     from mshep_rl.ppo.launcher import launch
 
     adapter.SETUP_HOOK = "tests.vllm.launcher.set_up"
-    stand_ins.install = set_up
+    adapter.install_stand_ins = set_up
     with reported():
         launch(sys.argv[1:], before_training=use_real_vllm)

@@ -1,11 +1,12 @@
 """The PPO stage, which serves the reward models and runs `python -m mshep_rl.train_ppo_ray` against them."""
 
 import logging
+import math
 import re
 import shlex
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import ClassVar
@@ -19,8 +20,7 @@ from mshep_rl.generation import seed_for
 from mshep_rl.lab.model import WIDTHS
 from mshep_rl.models import Tokenizer, load_tokenizer, prompt_ids
 from mshep_rl.models.footprint import Footprint
-from mshep_rl.pipeline import ppo_flags
-from mshep_rl.pipeline.budget import Budget, budget, choose_prompts
+from mshep_rl.pipeline.budget import BUDGET_FLAGS, Budget, budget, choose_prompts
 from mshep_rl.pipeline.results import PpoMetrics
 from mshep_rl.pipeline.sections import Ppo
 from mshep_rl.pipeline.stage import Job, Output, Preview, Source
@@ -30,11 +30,9 @@ from mshep_rl.ppo import sizes
 from mshep_rl.ppo.checks.inputs import check_policy, check_tokenizer
 from mshep_rl.ppo.checks.machine import check_machine, check_sizes, flags_here
 from mshep_rl.ppo.checks.values import bad_sizes, bad_values
-from mshep_rl.ppo.flags import gather_flags
-from mshep_rl.ppo.journal import METRICS_FILE, VALIDATION_FILE
-from mshep_rl.ppo.metrics import Metrics, weight_change
+from mshep_rl.ppo.flags import DRY_RUN, LaunchPlan, gather_flags, make_parser
+from mshep_rl.ppo.metrics import METRICS_FILE, VALIDATION_FILE, Metrics, weight_change
 from mshep_rl.ppo.openrlhf.arguments import Flags
-from mshep_rl.ppo.plan import LaunchPlan
 from mshep_rl.ppo.rollout import RECORD_COLUMN
 from mshep_rl.records import Problem
 from mshep_rl.runtime import credentials, machine, progress
@@ -51,6 +49,45 @@ _CHECKPOINTS = "ckpt"
 """The folder in which OpenRLHF keeps its checkpoints by default."""
 NOTICE = re.compile(rb"The reward server for [^\x1b\n]*")
 """The lines of the launcher's log that a user must see at once, which tell of a wait for the reward server."""
+CHECKPOINTS_PER_RUN = 10
+
+# The launcher runs in the stage's folder: OpenRLHF would split an absolute dataset path at any comma or @ in it.
+TASK_FILE = "task.yaml"
+SHAPING_FILE = "shaping.yaml"
+PROMPTS_FILE = "prompts.jsonl"
+VALIDATION_PROMPTS_FILE = "validation-prompts.jsonl"
+
+_FIXED_FLAGS = {
+    "mshep.env": TASK_FILE,
+    "mshep.shaping": SHAPING_FILE,
+    "data.prompt_dataset": PROMPTS_FILE,
+    "data.input_key": "prompt",
+    "data.label_key": "answer",
+    "data.input_template": None,
+    "data.apply_chat_template": False,
+    "train.num_episodes": 1,
+}
+_NOT_FOR_RECIPES = {
+    *_FIXED_FLAGS,
+    # The recipe's other keys decide these.
+    "mshep.prm",
+    "mshep.orm",
+    "mshep.reward_gpus",
+    "mshep.cpu_dtype",
+    "reward.remote_url",
+    "actor.model_name_or_path",
+    "ckpt.output_dir",
+    "data.max_samples",
+    "train.seed",
+    # These would put a model or data where the stage neither checks nor looks for it.
+    "eval.dataset",
+    "critic.model_name_or_path",
+    "critic.save_value_network",
+    "ckpt.path",
+    "ckpt.load_enable",
+    "ds.lora.rank",
+    DRY_RUN,
+}
 
 
 class PpoStage(ScoringStage):
@@ -96,7 +133,7 @@ class PpoStage(ScoringStage):
             self._train(command, job, logs / "openrlhf.log")
 
         metrics = self._measure(job, command)
-        if ppo_flags.own_flags(self.ppo, gpu).keys().isdisjoint({"ckpt.save_steps", "ckpt.save_hf"}):
+        if self._own_flags(gpu).keys().isdisjoint({"ckpt.save_steps", "ckpt.save_hf"}):
             shutil.rmtree(job.out / _CHECKPOINTS, ignore_errors=True)  # They were only for resuming.
         if metrics.weight_change == 0:
             logger.warning("PPO left the weights as they were. Raise ppo.iterations or ppo.flags.actor.adam.lr.")
@@ -111,15 +148,15 @@ class PpoStage(ScoringStage):
         tokenizer = load_tokenizer(job.locate(self.model))
         allowed = self.budget
         problems = choose_prompts(job.problems(self.problems), allowed, self.task, tokenizer, self.earlier_rounds)
-        longest = self._write_prompts(problems, tokenizer, job.out / ppo_flags.PROMPTS_FILE)
+        longest = self._write_prompts(problems, tokenizer, job.out / PROMPTS_FILE)
         if self.ppo.validation_problems:
             held_out = job.problems(self.validation)[: self.ppo.validation_problems]
             fitting = [row for row in held_out if allowed.has_room(row, self.task, tokenizer)]
             if not fitting:
                 raise DataError("no validation problem fits ppo.flags.data.max_len: set ppo.validation_problems=0")
-            longest = max(longest, self._write_prompts(fitting, tokenizer, job.out / ppo_flags.VALIDATION_PROMPTS_FILE))
-        config.save(self.task, job.out / ppo_flags.TASK_FILE)
-        config.save(self.ppo.shaping.as_written(), job.out / ppo_flags.SHAPING_FILE)
+            longest = max(longest, self._write_prompts(fitting, tokenizer, job.out / VALIDATION_PROMPTS_FILE))
+        config.save(self.task, job.out / TASK_FILE)
+        config.save(self.ppo.shaping.as_written(), job.out / SHAPING_FILE)
         return longest
 
     def _write_prompts(self, problems: list[Problem], tokenizer: Tokenizer, path: Path) -> int:
@@ -196,7 +233,10 @@ class PpoStage(ScoringStage):
 
     def _arguments(self, job: Job, scorers: Mapping[Kind, str], max_len: int | str, gpu: bool) -> list[str]:
         """Returns the launcher's arguments. `max_len` holds where the recipe sets none."""
-        stage_flags = {
+        own = self._own_flags(gpu)
+        interval = max(2, math.ceil(self.ppo.iterations / CHECKPOINTS_PER_RUN))
+        flags = {
+            **_FIXED_FLAGS,
             "mshep.prm": self.ppo.stand_in,
             "mshep.completions": self.ppo.completions,
             **{f"mshep.{kind}": name for kind, name in scorers.items()},
@@ -211,7 +251,31 @@ class PpoStage(ScoringStage):
             "vllm.num_engines": 1,
             "logger.wandb.run_name": self._run_name(job),
         }
-        return credentials.hidden_arguments(ppo_flags.arguments(self.ppo, stage_flags, gpu))
+        if self.ppo.validation_problems:  # OpenRLHF measures their greedy accuracy as it trains.
+            flags |= {"eval.dataset": VALIDATION_PROMPTS_FILE, "eval.steps": interval}
+            flags |= {"eval.temperature": 0, "eval.n_samples_per_prompt": 1, "ckpt.best_metric_key": "none"}
+        flags |= {"ckpt.load_enable": True, "ckpt.save_steps": interval}
+        # OpenRLHF deletes old checkpoints before it writes the next, so with fewer than 2 a kill could leave none.
+        flags["ckpt.max_num"] = None if "ckpt.save_steps" in own else 2
+
+        words = []
+        for name, value in (flags | own).items():
+            if isinstance(value, list):
+                words += [f"--{name}", *map(str, value)]
+            elif value is True:
+                words.append(f"--{name}")
+            elif value is not None and value is not False:
+                words.append(f"--{name}={value}")
+        return credentials.hidden_arguments(words)
+
+    def _own_flags(self, gpu: bool) -> Flags:
+        """Returns the flags that the recipe sets for this kind of machine. They win over the stage's."""
+        flags = config.flatten(self.ppo.flags)
+        if gpu:
+            flags |= config.flatten(self.ppo.gpu_flags)
+        if flags.get("logger.tensorboard_dir"):
+            flags["logger.tensorboard_dir"] = Path(str(flags["logger.tensorboard_dir"])).expanduser().resolve()
+        return flags
 
     def _located_scorers(self, job: Job) -> dict[Kind, str]:
         return {kind: job.locate(source) for kind, source in self.scorers.items()}
@@ -242,8 +306,8 @@ class PpoStage(ScoringStage):
         refusals = Refusals()
         with refusals.gathering():
             budget(self.ppo)
-        with refusals.gathering():
-            ppo_flags.check_names(self.ppo, gpu)
+        with refusals.gathering():  # OpenRLHF may be missing.
+            refusals.add(*self._bad_flag_names(gpu))
         refusals.raise_all()
         with refusals.gathering("ppo: "):
             launchers = Refusals()
@@ -254,17 +318,29 @@ class PpoStage(ScoringStage):
         refusals.raise_all()
         return plan
 
+    def _bad_flag_names(self, gpu: bool) -> Iterator[str]:
+        """Yields a reason for each flag that the launcher does not have, or that a recipe may not set where it does."""
+        known = vars(make_parser().parse_args([]))
+        for group in ("flags", "gpu_flags"):
+            for name in config.flatten(getattr(self.ppo, group)):
+                if name in _NOT_FOR_RECIPES:
+                    yield f"ppo.{group}.{name} cannot be set in a recipe: run the launcher yourself for that"
+                elif name not in known:
+                    yield f"unknown key ppo.{group}.{name}{config.suggest(name, known)}"
+                elif group == "gpu_flags" and name in BUDGET_FLAGS:
+                    yield f"ppo.gpu_flags.{name} sets the budget, which every machine shares: use ppo.flags"
+                elif group == "gpu_flags" and gpu and name in config.flatten(self.ppo.flags):
+                    yield f"ppo.gpu_flags.{name} would hide ppo.flags.{name}: set only the first"
+
     def _gather_flags(self, refusals: Refusals, *, gpu: bool) -> LaunchPlan:
         """Reads the arguments as the launcher would, with a made-up folder and the shortest possible prompt."""
         job = Job(Path("run"), Path("run") / self.name)
         arguments = self._arguments(job, self._located_scorers(job), self.budget.max_new_tokens + 1, gpu)
         return gather_flags(arguments, refusals, find_task=lambda _: self.task, find_shaping=lambda _: self.ppo.shaping)
 
-    def flags_here(self, gpu: bool | None = None) -> Flags:
-        """Returns all of OpenRLHF's flags, as they hold on this machine or on the kind that `gpu` names."""
-        if gpu is None:
-            gpu = machine.has_gpu()
-        return flags_here(self.launcher_plan(gpu), gpu)
+    def flags_here(self) -> Flags:
+        """Returns all of OpenRLHF's flags, as they hold on this machine."""
+        return flags_here(self.launcher_plan(), machine.has_gpu())
 
     # Checks and estimates, before any stage starts
 
@@ -313,7 +389,7 @@ class PpoStage(ScoringStage):
 
     def footprint(self, preview: Preview) -> Footprint:
         try:
-            flags = self.flags_here(preview.gpu)
+            flags = flags_here(self.launcher_plan(preview.gpu), preview.gpu)
         except ConfigError:  # The check has warned of that.
             return Footprint()
         flags["data.max_len"] = self.budget.max_len or PROMPT_TOKENS + self.budget.max_new_tokens

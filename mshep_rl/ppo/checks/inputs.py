@@ -1,7 +1,9 @@
-"""Checks the launcher's models, prompts and folders before Ray starts."""
+"""Checks the launcher's policy, critic, reward models, prompts and output folders before Ray starts."""
 
+import logging
 import os
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -20,9 +22,13 @@ from mshep_rl.models import (
 )
 from mshep_rl.ppo import sizes
 from mshep_rl.ppo.checks.values import separate_critic
+from mshep_rl.ppo.flags import LaunchPlan, RewardSettings, is_served_by_us
 from mshep_rl.ppo.openrlhf.arguments import Flags
-from mshep_rl.ppo.plan import LaunchPlan
-from mshep_rl.scoring.card import refuse_as_policy
+from mshep_rl.scoring.card import Description, Kind, load_card, refuse_as_policy
+from mshep_rl.scoring.client import base_url, is_url, served_card, served_content
+from mshep_rl.scoring.loading import check_files, describe_scorer, score_kind
+
+logger = logging.getLogger(__name__)
 
 _FILE_TYPES = (".json", ".jsonl", ".csv", ".parquet", ".arrow", ".py")
 """OpenRLHF takes a data set with any other ending for a folder, or for a name on the hub."""
@@ -148,3 +154,62 @@ def _check_output(flags: Flags, flag: str, models: list[Path]) -> None:
         raise ConfigError(f"--{flag}: {existing} cannot be written in. Name another folder")
     if any(model.resolve() == folder for model in models):
         raise ConfigError(f"--{flag} {folder} holds an input model, which would be overwritten. Name a new folder")
+
+
+def check_reward_models(rewards: RewardSettings) -> RewardSettings:
+    """Refuses a model that is out of reach, of the wrong kind or trained on other steps.
+
+    Returns the settings with the URLs of the servers that are already up, and with absolute paths.
+    """
+    models = _with_remote_url(rewards)
+    urls = {}
+    refusals = Refusals()
+    for kind, model in models.items():
+        with refusals.gathering():
+            if kind in rewards.rollout.functions:
+                _check_card(describe_scorer(model, kind), model, kind, rewards)
+            elif is_url(model):
+                urls[kind] = tuple(map(base_url, model.split(",")))
+                for url in urls[kind]:
+                    _check_card(served_card(url), url, kind, rewards)
+                if len({served_content(url) for url in urls[kind]}) > 1:
+                    raise ConfigError(f"{model} serve different scorers, so they cannot be replicas of one")
+            elif is_served_by_us(model):
+                card = load_card(model)
+                _check_card(card, model, kind, rewards)
+                check_files(card)
+                path = Path(model).expanduser()
+                if path.exists():
+                    models[kind] = str(path.resolve())  # A worker may have another working folder.
+    refusals.raise_all()
+    return replace(rewards, models=models, rollout=replace(rewards.rollout, urls=urls))
+
+
+def _with_remote_url(rewards: RewardSettings) -> dict[Kind, str]:
+    """Returns the reward models, with the servers of `--reward.remote_url` sorted in by their kind."""
+    if not rewards.remote_url:
+        return dict(rewards.models)
+    needed = rewards.resolved.shaping.reward_models
+    servers: dict[Kind, list[str]] = {}
+    for url in rewards.remote_url.split(","):
+        servers.setdefault(served_card(url).kind, []).append(url)
+    for kind in servers:
+        if kind in rewards.models:
+            raise ConfigError(f"--mshep.{kind} and --reward.remote_url both give a {kind.upper()}: keep one")
+    for kind in needed:
+        if kind not in rewards.models and kind not in servers:
+            raise ConfigError(f"the shaping config needs --mshep.{kind}: --reward.remote_url serves the other kind")
+    for kind in servers.keys() - set(needed):
+        logger.warning(
+            "The %s at --reward.remote_url is not used: the shaping config gives it no weight.", kind.upper()
+        )
+    return rewards.models | {kind: ",".join(servers[kind]) for kind in needed if kind in servers}
+
+
+def _check_card(card: Description, name: str, kind: Kind, rewards: RewardSettings) -> None:
+    card.check(name, kind, rewards.rollout.task.step_rule)
+    if kind == "prm":
+        try:
+            rewards.resolved.shaping.check_scores(score_kind(name))
+        except ConfigError as error:
+            raise ConfigError(f"{name}: {error}") from None

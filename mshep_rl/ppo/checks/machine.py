@@ -11,8 +11,8 @@ from importlib import util
 from mshep_rl.errors import ConfigError, Refusals
 from mshep_rl.models import uses_bfloat16
 from mshep_rl.ppo import sizes
+from mshep_rl.ppo.flags import LaunchPlan
 from mshep_rl.ppo.openrlhf.arguments import Flags, finish_arguments, how_to_install
-from mshep_rl.ppo.plan import LaunchPlan
 from mshep_rl.runtime import machine
 
 logger = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from functools import cache
 from importlib import metadata, util
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.runtime import credentials
@@ -29,18 +29,18 @@ Arguments = SimpleNamespace
 
 def openrlhf_parser() -> argparse.ArgumentParser:
     """Returns OpenRLHF's own parser."""
-    names = _run(_main_block(_script()).build_parser, argparse=argparse, datetime=datetime, os=os)
-    parser: argparse.ArgumentParser = names["parser"]
+    building, _ = _main_block(_script())
+    parser: argparse.ArgumentParser = _run(building, argparse=argparse, datetime=datetime, os=os)["parser"]
     return parser
 
 
 def finish_arguments(flags: Flags) -> Arguments:
     """Runs OpenRLHF's own checks and defaults, and returns the arguments that its `train` takes."""
+    _, checking = _main_block(_script())
     try:
-        names = _run(_main_block(_script()).check_arguments, args=argparse.Namespace(**flags))
+        args: Arguments = _run(checking, args=argparse.Namespace(**flags))["args"]
     except AssertionError as error:
         raise ConfigError(f"OpenRLHF refuses these flags: {error}") from None
-    args: Arguments = names["args"]
     return args
 
 
@@ -102,21 +102,15 @@ def _script() -> Path:
     return Path(spec.origin).parent / "cli" / "train_ppo_ray.py"
 
 
-class _MainBlock(NamedTuple):
-    build_parser: list[ast.stmt]
-    """The statements before `args = parser.parse_args()`."""
-    check_arguments: list[ast.stmt]
-    """The statements between that line and `train(args)`."""
-
-
 @cache
-def _main_block(script: Path) -> _MainBlock:
+def _main_block(script: Path) -> tuple[list[ast.stmt], list[ast.stmt]]:
+    """Returns the statements that build the parser, and those between the parsing and the call of `train`."""
     block = ast.parse(script.read_bytes()).body[-1]
     assert isinstance(block, ast.If)
     lines = [ast.unparse(statement) for statement in block.body]
     parse = lines.index("args = parser.parse_args()")
     train = lines.index("train(args)")
-    return _MainBlock(build_parser=block.body[:parse], check_arguments=block.body[parse + 1 : train])
+    return block.body[:parse], block.body[parse + 1 : train]
 
 
 def _run(statements: list[ast.stmt], **names: object) -> dict[str, Any]:

@@ -1,27 +1,26 @@
-"""Makes a resumed run go on as an unbroken one would: from one whole checkpoint, and with its random numbers."""
+"""Makes a resumed run go on as an unbroken one would: from a whole checkpoint, with its rewards and random numbers."""
 
 import logging
 import re
 import shutil
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+import ray
+import torch
+
+from mshep_rl.config import RawConfig
+from mshep_rl.config.upgrade import upgrade
 from mshep_rl.data import write_text
+from mshep_rl.errors import ConfigError
+from mshep_rl.ppo.flags import SavedRewards
 
 if TYPE_CHECKING:
-    import torch
     from openrlhf.trainer.ppo_trainer import BasePPOTrainer
-    from openrlhf.trainer.ray.vllm_engine import RolloutRayActor
-    from ray.actor import ActorHandle
 
 logger = logging.getLogger(__name__)
 
 _CHECKPOINT_NAME = re.compile(r"(?:best_)?global_step(\d+)")
-_WRITTEN_LAST = "metric.json"
-
-RandomStates = dict[str, list[object]]
-"""The state of each process's random numbers, for the engine, the actor and the critic."""
 
 
 def select_whole_checkpoint(path: Path) -> None:
@@ -55,7 +54,7 @@ def select_whole_checkpoint(path: Path) -> None:
 
 
 def _is_finished(checkpoint: Path) -> bool:
-    return (checkpoint / _WRITTEN_LAST).is_file()
+    return (checkpoint / "metric.json").is_file()  # OpenRLHF writes it last.
 
 
 def _latest(model: Path) -> str | None:
@@ -71,61 +70,74 @@ def _set_aside(folder: Path, root: Path) -> None:
     folder.rename(target)
 
 
-def random_states(trainer: "BasePPOTrainer") -> RandomStates:
+def check_resume(saved: SavedRewards | None, now: SavedRewards, path: str) -> str | None:
+    """Refuses the checkpoint in `path` if it was trained on other rewards. Returns a warning if that cannot be told.
+
+    A script that swaps one flag must not go on from the other arm's weights.
+    """
+    if saved is None:
+        raise ConfigError(
+            f"the checkpoint in {path} was not trained on --mshep rewards: give this run its own --ckpt.path"
+        )
+    after = _reward_values(now)
+    before = upgrade(_reward_values(saved), after)
+    changes = [f"{key} was {before.get(key)}" for key in before | after if before.get(key) != after.get(key)]
+    if changes:
+        raise ConfigError(
+            f"the checkpoint in {path} was trained on other rewards ({'; '.join(changes)}): "
+            "restore those, or give this run its own --ckpt.path"
+        )
+
+    saved_digests, digests = saved.get("served", {}), now.get("served", {})
+    comparable = [kind for kind in digests if kind in saved_digests]
+    for kind in comparable:
+        if saved_digests[kind] != digests[kind]:
+            raise ConfigError(
+                f"the checkpoint in {path} was trained with another {kind.upper()} than is served now: "
+                "restore that one, or give this run its own --ckpt.path"
+            )
+    # Without a digest, another name may well be the same model.
+    known_by_name = {kind: name for kind, name in saved["models"].items() if kind not in comparable}
+    if known_by_name.items() <= now["models"].items():
+        return None
+    return f"The checkpoint in {path} was trained with {known_by_name}."
+
+
+def _reward_values(rewards: SavedRewards) -> RawConfig:
+    shaping = {key: entry["value"] for key, entry in rewards["shaping"].items()}
+    return shaping | rewards["task"]
+
+
+def random_states(trainer: "BasePPOTrainer") -> dict[str, list[object]]:
     """Returns where the CPU adapter's engine and each rank stand in their random numbers.
 
     OpenRLHF seeds them when they start, so a resumed run would draw its first iteration's numbers again.
     """
-    import ray
-
     return {
-        name: ray.get([process.__ray_call__.remote(source.read) for process in source.processes])
-        for name, source in _random_sources(trainer).items()
+        role: ray.get([process.__ray_call__.remote(_read_state, role) for process in processes])
+        for role, processes in _processes(trainer).items()
     }
 
 
-def restore_random_states(trainer: "BasePPOTrainer", states: RandomStates) -> None:
+def restore_random_states(trainer: "BasePPOTrainer", states: dict[str, list[object]]) -> None:
     """Gives each process its saved state back. A model that now has another number of ranks is left as it is."""
-    import ray
-
-    for name, source in _random_sources(trainer).items():
-        if len(source.processes) == len(states[name]):
-            pairs = zip(source.processes, states[name], strict=True)
-            ray.get([process.__ray_call__.remote(source.write, state) for process, state in pairs])
+    for role, processes in _processes(trainer).items():
+        if len(processes) == len(states[role]):
+            pairs = zip(processes, states[role], strict=True)
+            ray.get([process.__ray_call__.remote(_write_state, role, state) for process, state in pairs])
 
 
-class _RandomSource(NamedTuple):
-    """Some Ray actors, and the functions that run inside one to read and to write its random state."""
-
-    processes: list["ActorHandle"]
-    read: Callable[[Any], object]
-    write: Callable[[Any, Any], None]
-
-
-def _random_sources(trainer: "BasePPOTrainer") -> dict[str, _RandomSource]:
+def _processes(trainer: "BasePPOTrainer") -> dict[str, list[ray.actor.ActorHandle]]:
     critics = trainer.critic_model_group._actor_handlers if trainer.critic_model_group else []
-    return {
-        "engine": _RandomSource(trainer.vllm_engines, _read_engine, _write_engine),
-        "actor": _RandomSource(trainer.actor_model_group._actor_handlers, _read_rank, _write_rank),
-        "critic": _RandomSource(critics, _read_rank, _write_rank),
-    }
+    return {"engine": trainer.vllm_engines, "actor": trainer.actor_model_group._actor_handlers, "critic": critics}
 
 
-def _read_engine(engine: "RolloutRayActor") -> int:
-    return int(engine.llm.seeds_drawn)
+def _read_state(process: Any, role: str) -> object:
+    return process.llm.seeds_drawn if role == "engine" else torch.get_rng_state()
 
 
-def _write_engine(engine: "RolloutRayActor", seeds_drawn: int) -> None:
-    engine.llm.draw_seeds(seeds_drawn - engine.llm.seeds_drawn)
-
-
-def _read_rank(_: object) -> "torch.Tensor":
-    import torch
-
-    return torch.get_rng_state()
-
-
-def _write_rank(_: object, state: "torch.Tensor") -> None:
-    import torch
-
-    torch.set_rng_state(state.clone())
+def _write_state(process: Any, role: str, state: Any) -> None:
+    if role == "engine":
+        process.llm.draw_seeds(state - process.llm.seeds_drawn)
+    else:
+        torch.set_rng_state(state.clone())

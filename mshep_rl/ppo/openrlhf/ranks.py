@@ -1,24 +1,66 @@
-"""The processes that hold OpenRLHF's models, fixed for batches and updates of any size.
+"""The processes that hold OpenRLHF's models, fixed to train on each rollout once an epoch, in batches of any size.
 
-`RankGroup` shares a batch among the ranks. On each rank, our `ReplayBuffer` cuts that share into passes, and `Strategy`
-tells DeepSpeed where an update ends.
+`RankGroup` shares a batch among the ranks. On each rank, `ReplayBuffer` cuts that share into updates and passes, and
+`Strategy` tells DeepSpeed where an update ends.
+
+OpenRLHF's own buffer drops the rollouts that do not fill a dynamic update (`num_steps` in `setup_dynamic_batch`). With
+fixed batches, `ppo_train` drops those that do not fill a pass (`drop_last`), and leaves the gradient of those that do
+not fill an update for the next iteration. Ranks with different numbers of passes wait for each other for ever.
 """
 
 import copy
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import ray
 import torch
+import torch.distributed as dist
 from deepspeed import DeepSpeedEngine
 from openrlhf.cli import train_ppo_ray
-from openrlhf.trainer.ppo_utils.experience import Experience
+from openrlhf.trainer.ppo_utils.experience import (
+    Experience,
+    make_experience_batch,
+    remove_padding_in_sequences,
+    split_experience_batch,
+)
 from openrlhf.trainer.ray import launcher, ppo_actor, ppo_critic
 from openrlhf.utils import deepspeed as strategies
 from openrlhf.utils.deepspeed.deepspeed import DeepspeedStrategy
+from openrlhf.utils.seqlen_balancing import get_minimum_num_micro_batch_size, get_seqlen_balanced_partitions
+from torch.utils.data import IterableDataset, RandomSampler
 
 from mshep_rl.config import RawConfig
-from mshep_rl.ppo.openrlhf.replay_buffer import Pass, ReplayBuffer, deal
+from mshep_rl.ppo.sizes import count_updates
+
+
+@dataclass(frozen=True)
+class Share:
+    """One data-parallel rank's part of an iteration's rollouts."""
+
+    rollouts: Experience | None
+    """Its rollouts as one batch, or None if there are more ranks than rollouts."""
+    places: range
+    """Each rollout's place in the iteration, which decides its update. The ranks take the places in turn."""
+    total: int
+    """The number of rollouts in the iteration."""
+    filler: Experience
+    """The iteration's shortest rollout, for a pass that this rank makes only because another rank makes one."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One forward and backward pass. An update's gradient is the mean over its passes and over the ranks."""
+
+    rollouts: list[Experience]
+    """The rollouts that it trains on. A filler pass has none, and no weight."""
+    passes_in_update: int
+    ends_update: bool
+    loss_batch_info: dict[str, int | torch.Tensor]
+    """What OpenRLHF's `aggregate_loss` divides by, which makes an update's loss one mean over all its rollouts."""
+    auxiliary_weight: float
+    """The weight of a mixture of experts' balancing loss, which is a mean over this pass alone."""
 
 
 def install() -> None:
@@ -65,17 +107,28 @@ def _execute(
     return list(rank.execute_batch(method_name, inputs, 0, calls)[:wanted])
 
 
-class PolicyModelActor(ppo_actor.PolicyModelActor.__ray_actor_class__):
-    """One rank of the actor."""
+def deal(experiences: list[Experience], ranks: int) -> list[Share]:
+    """Returns a share for each rank. Their sizes differ by one rollout at most."""
+    rollouts = [rollout for batch in experiences for rollout in _unbatched(batch)]
+    filler = make_experience_batch([min(rollouts, key=_length)])
+    shares = []
+    start = 0
+    for rank in range(ranks):
+        places = range(rank, len(rollouts), ranks)
+        own = rollouts[start : start + len(places)]
+        batch = make_experience_batch(own) if own else None
+        shares.append(Share(rollouts=batch, places=places, total=len(rollouts), filler=filler))
+        start += len(places)
+    return shares
 
+
+class PolicyModelActor(ppo_actor.PolicyModelActor.__ray_actor_class__):
     def init_model_from_pretrained(self, *args: Any, **kwargs: Any) -> None:
         ppo_actor.ActorPPOTrainer = _ActorTrainer  # The base builds it by this global name.
         super().init_model_from_pretrained(*args, **kwargs)
 
 
 class CriticModelActor(ppo_critic.CriticModelActor.__ray_actor_class__):
-    """One rank of the critic."""
-
     def init_model_from_pretrained(self, *args: Any, **kwargs: Any) -> None:
         ppo_critic.CriticPPOTrainer = _CriticTrainer  # The base builds it by this global name.
         super().init_model_from_pretrained(*args, **kwargs)
@@ -110,6 +163,109 @@ class _CriticTrainer(_ReplayBufferMixin, ppo_critic.CriticPPOTrainer):
         this_pass = self.replay_buffer.passes[step]
         self.strategy.begin_pass(self.critic, this_pass)
         return dict(super().training_step(experience, step, this_pass.loss_batch_info))
+
+
+class ReplayBuffer(IterableDataset[Experience]):
+    """A stand-in for `NaiveReplayBuffer` on the dynamic path of `ppo_train`, whose loader reads it once an epoch."""
+
+    sample_batch_size = 1
+
+    def __init__(self, strategy: DeepspeedStrategy) -> None:
+        self._args = strategy.args
+        self._ranks = strategy.ds_device_mesh["dp"].get_group()
+        self._parallel_sizes = (self._args.ds.ring_attn_size, self._args.ds.tensor_parallel_size)
+        self.clear()
+
+    def append(self, share: Share) -> None:
+        """Replaces the last share. OpenRLHF's actor keeps all that it is sent while `--critic.freezing_steps` lasts."""
+        self._share: Share | None = share
+
+    def clear(self) -> None:
+        self._share = None
+        self.passes: list[Pass] = []
+        self.dynamic_optimizer_step: list[bool] = []
+        self.dynamic_sample_loss_scale: list[float] = []
+
+    def setup_dynamic_batch(self, strategy: DeepspeedStrategy) -> None:
+        """Does nothing. OpenRLHF plans all epochs here, but each has its own order, so `__iter__` plans it."""
+
+    def collate_fn(self, batch: list[Experience]) -> Experience:
+        return batch[0]
+
+    def __iter__(self) -> Iterator[Experience]:
+        share = self._share
+        assert share is not None
+        self.passes = [one for update in self._updates(share) for one in self._passes(update)]
+        # OpenRLHF's `training_step` reads these two.
+        self.dynamic_optimizer_step = [one.ends_update for one in self.passes]
+        self.dynamic_sample_loss_scale = [one.auxiliary_weight for one in self.passes]
+        for one in self.passes:
+            yield make_experience_batch(one.rollouts or _unbatched(share.filler))
+
+    def _updates(self, share: Share) -> list[list[Experience]]:
+        """Returns this rank's rollouts in each update. Over all ranks, the updates differ by one rollout at most."""
+        rollouts = _unbatched(share.rollouts) if share.rollouts else []
+        # As in OpenRLHF, dynamic batches keep their balanced order, and GPUs that share a rank keep the same one.
+        if rollouts and not self._args.train.dynamic_batch_enable and self._parallel_sizes == (1, 1):
+            rollouts = [rollouts[index] for index in RandomSampler(rollouts)]
+        updates: list[list[Experience]] = [[] for _ in range(count_updates(share.total, self._args.train.batch_size))]
+        for place, rollout in zip(share.places, rollouts, strict=True):
+            updates[place * len(updates) // share.total].append(rollout)
+        return updates
+
+    def _passes(self, rollouts: list[Experience]) -> list[Pass]:
+        """Returns the passes of one update. Every rank calls this at the same time, and gets as many."""
+        micro_batches = self._micro_batches(rollouts)
+        count = len(micro_batches)
+        ranks = dist.get_world_size(self._ranks)
+        actions = [int(rollout.action_mask.sum()) for rollout in rollouts]
+        own = [sum(actions), sum(length > 0 for length in actions), len(rollouts)]
+        tokens, responses, all_rollouts = self._over_ranks(own, dist.ReduceOp.SUM).float()
+        passes = []
+        for number, micro_batch in enumerate(micro_batches, 1):
+            divisor = count if micro_batch else 0  # Dividing a filler's loss by infinity leaves no gradient.
+            info = {"dp_size": ranks, "batch_num_tokens": tokens / divisor, "global_batch_size": responses / divisor}
+            weight = len(micro_batch) * count * ranks / float(all_rollouts)
+            is_last = number == count
+            passes.append(Pass(micro_batch, count, ends_update=is_last, loss_batch_info=info, auxiliary_weight=weight))
+        return passes
+
+    def _micro_batches(self, rollouts: list[Experience]) -> list[list[Experience]]:
+        """Cuts an update into micro-batches, and adds an empty one for each pass that only other ranks need."""
+        train = self._args.train
+        if train.dynamic_batch_enable:
+            lengths = [_length(rollout) for rollout in rollouts]
+            needed = get_minimum_num_micro_batch_size(lengths, train.max_tokens_per_gpu, *self._parallel_sizes)
+            count = int(self._over_ranks([needed], dist.ReduceOp.MAX))
+            micro_batches = [[rollouts[index] for index in part] for part in balanced_parts(lengths, count)]
+        else:
+            size = train.micro_batch_size
+            micro_batches = [rollouts[start : start + size] for start in range(0, len(rollouts), size)]
+            count = int(self._over_ranks([len(micro_batches)], dist.ReduceOp.MAX))
+        return micro_batches + [[] for _ in range(count - len(micro_batches))]
+
+    def _over_ranks(self, counts: list[int], operation: Any) -> torch.Tensor:
+        reduced = torch.tensor(counts, device=torch.cuda.current_device())
+        dist.all_reduce(reduced, op=operation, group=self._ranks)
+        return reduced
+
+
+def balanced_parts(lengths: list[int], count: int, equal_size: bool = False) -> list[list[int]]:
+    """Returns the indices in each of `count` parts with about as many tokens, or in fewer if there are too few.
+
+    OpenRLHF's `get_seqlen_balanced_partitions` asserts that there are enough.
+    """
+    if not lengths:
+        return []
+    return list(get_seqlen_balanced_partitions(lengths, min(count, len(lengths)), equal_size))
+
+
+def _unbatched(batch: Experience) -> list[Experience]:
+    return list(remove_padding_in_sequences(split_experience_batch(batch)))
+
+
+def _length(rollout: Experience) -> int:
+    return len(rollout.sequences)
 
 
 class Strategy(DeepspeedStrategy):

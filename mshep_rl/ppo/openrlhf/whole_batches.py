@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 
 from mshep_rl.ppo import sizes
 from mshep_rl.ppo.openrlhf.arguments import dotted_flags
-from mshep_rl.ppo.openrlhf.replay_buffer import balanced_parts
+from mshep_rl.ppo.openrlhf.ranks import balanced_parts
 
 logger = init_logger(__name__)  # Ours would print nothing in a Ray worker.
 

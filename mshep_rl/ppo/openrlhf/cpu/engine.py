@@ -14,7 +14,7 @@ from mshep_rl.generation.interface import PREFIX_CACHE_GIB
 from mshep_rl.models import CpuDtype, load_model
 from mshep_rl.models.decoding.plain import Decoded, stop_ids
 from mshep_rl.models.decoding.tree import decoder_for
-from mshep_rl.ppo.openrlhf.cpu.stand_ins import SamplingParams, WeightGroup
+from mshep_rl.ppo.openrlhf.cpu.adapter import SamplingParams, WeightGroup
 
 QUIET_S = 0.05
 """How long no request must have come before a batch starts. They come one by one."""

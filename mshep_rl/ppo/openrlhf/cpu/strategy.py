@@ -14,7 +14,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from mshep_rl.config import RawConfig
 from mshep_rl.models import unwrapped
 from mshep_rl.models.packing import can_pack, logits_at
-from mshep_rl.ppo.openrlhf.cpu.stand_ins import TIMEOUT, open_store
+from mshep_rl.ppo.openrlhf.cpu.adapter import TIMEOUT, open_store
 from mshep_rl.ppo.openrlhf.ranks import Strategy
 
 openrlhf_forward = Actor.forward

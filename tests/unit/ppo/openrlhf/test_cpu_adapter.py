@@ -4,7 +4,7 @@ import pytest
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.ppo.launcher import prepare
-from mshep_rl.ppo.openrlhf.cpu import adapter, stand_ins
+from mshep_rl.ppo.openrlhf.cpu import adapter
 from tests.unit.ppo.fakes import plan_of
 
 
@@ -21,7 +21,7 @@ def test_the_cpu_adapter_refuses_what_needs_a_gpu(flag):
 def test_the_adapter_trains_and_generates_in_bfloat16_only_by_our_flag(flags, dtype):
     args, request = prepare(plan_of(flags), gpu=False)
     assert args.ds.param_dtype == dtype
-    assert bool(request.variables[stand_ins.BFLOAT16_VARIABLE]) == (dtype == "bf16")
+    assert bool(request.variables[adapter.BFLOAT16_VARIABLE]) == (dtype == "bf16")
 
 
 @pytest.mark.parametrize(

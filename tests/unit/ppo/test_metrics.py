@@ -1,12 +1,11 @@
 """A PPO run's files, and the warning of reward hacking."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from mshep_rl.ppo.journal import VALIDATION_FILE, WINDOW, Journal, grading_warning, hacking_warning
+from mshep_rl.ppo.metrics import VALIDATION_FILE, WINDOW, Journal, grading_warning, hacking_warning
 
 SOUND = {"mshep/accuracy": 0.5, "mshep/other_form": 0.1, "mshep/cut_off": 0.0}
 
@@ -90,7 +89,7 @@ def test_rows_past_the_checkpoint_are_set_aside_and_a_half_written_one_is_droppe
     journal = Journal(tmp_path, {}, done=0)
     for iteration in (1, 2, 3):
         journal.add_metrics(iteration, SOUND | {"loss": 1.0, "generated_samples": ["text", 0]})
-        journal.add_samples(iteration, [SimpleNamespace(row=lambda: {"steps": ["é"]})])
+        journal.add_samples(iteration, [{"steps": ["é"]}])
     with (tmp_path / "metrics.jsonl").open("a") as file:
         file.write('{"iteration": 4, "lo')
     Journal(tmp_path, {}, done=2).add_metrics(3, SOUND | {"loss": 2.0})
