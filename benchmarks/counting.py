@@ -37,10 +37,10 @@ def on_bbh(run: Path, stage: str, bbh: Path) -> list[bool]:
 
 
 def cells(own: list[bool], sft: list[bool]) -> list[str]:
-    gain, interval = paired_gain(own, sft)
-    assert gain is not None and interval
-    low, high = (100 * bound for bound in interval)
-    return [f"{100 * sum(own) / len(own):.1f}", f"{100 * gain:+.1f} ({low:+.1f} to {high:+.1f})"]
+    gain = paired_gain(own, sft)
+    assert gain.mean is not None and gain.interval
+    low, high = (100 * bound for bound in gain.interval)
+    return [f"{100 * sum(own) / len(own):.1f}", f"{100 * gain.mean:+.1f} ({low:+.1f} to {high:+.1f})"]
 
 
 def main(ablation: Path, bbh: Path, seed: int = 0) -> None:

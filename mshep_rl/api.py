@@ -13,7 +13,7 @@ from mshep_rl.config import RawConfig
 from mshep_rl.data.in_memory import Rows, problems_from, solutions_from
 from mshep_rl.data.options import Reading
 from mshep_rl.errors import ConfigError
-from mshep_rl.evaluation import verification
+from mshep_rl.evaluation.verification import pools_of
 from mshep_rl.generation import Engine
 from mshep_rl.generation.engine import Generators
 from mshep_rl.generation.sampling import Sample, sample_in_memory
@@ -86,6 +86,7 @@ def sample(
     stop: Sequence[str] = DEFAULT,
     batch_size: int = DEFAULT,
     engine: Section | None = DEFAULT,
+    **unknown: object,
 ) -> list[Solution]:
     """Returns solutions to each problem, cut into steps and graded.
 
@@ -98,11 +99,12 @@ def sample(
         n, models: The number of solutions to each problem from each model, and further models for a mixed pool.
         temperature, top_p, max_new_tokens, stop: How a solution is drawn, and where it ends.
         batch_size, engine: How the model is run.
+        unknown: Any other keyword is refused, with the key that was probably meant.
 
     Example:
         mshep_rl.sample("runs/lab/sft", "lab:validation", "lab", n=4, max_new_tokens=64)
     """
-    keys = _given(locals(), Sample)
+    keys = _given(locals(), Sample) | unknown
     del keys["problems"]  # Here that name holds the problems themselves, and not the key that limits their number.
     settings = config.validate(Sample, keys, "sample")
     generators = settings.generators(model, load_task(task))
@@ -192,6 +194,7 @@ def train_rm(
     lora_rank: int = DEFAULT,
     gradient_checkpointing: bool = DEFAULT,
     cpu_dtype: CpuDtype | None = DEFAULT,
+    **unknown: object,
 ) -> Path:
     """Trains a reward model, and returns the folder that holds it. If it is interrupted, the same call resumes.
 
@@ -209,11 +212,12 @@ def train_rm(
         epochs, steps, batch_size, checkpoint_steps: How long it trains, and how often it saves.
         lr, warmup_steps, decay_share, betas, weight_decay: AdamW's settings and schedule.
         micro_batch_size, zero_stage, lora_rank, gradient_checkpointing, cpu_dtype: Ways to save memory or time.
+        unknown: Any other keyword is refused, with the key that was probably meant.
 
     Example:
         mshep_rl.train_rm("runs/lab/sft", labelled, "lab", out="my-prm", lr=1e-3, epochs=6)
     """
-    keys = _given(locals(), PrmTraining, OrmTraining)
+    keys = _given(locals(), PrmTraining, OrmTraining) | unknown
     folder = Path(out).expanduser()
     loaded = load_task(task) if task else None
     rows = solutions_from(solutions, Reading().for_task(loaded))
@@ -260,7 +264,8 @@ def rerank(
     """
     loaded = load_task(task) if task else None
     kind = Scoring(scorer, kind, loaded).checked_card().kind
-    return verification.rerank(score(scorer, solutions, loaded, kind=kind), loaded or Task(), kind, pooling)
+    pools = pools_of(score(scorer, solutions, loaded, kind=kind), loaded or Task(), [kind], pooling)
+    return [pool.candidates[pool.chosen(kind)] for pool in pools]
 
 
 def _given(arguments: Mapping[str, object], *settings_classes: type[config.Config]) -> RawConfig:

@@ -31,16 +31,12 @@ def ablate(
     """
     from mshep_rl.experiments import ablation as ablations
     from mshep_rl.experiments.report import write_report
-    from mshep_rl.experiments.tables import ablation_tables
+    from mshep_rl.experiments.summary import ablation_tables
 
     loaded = ablations.load_ablation(ablation, overrides or [])
     out = out.expanduser()
     if dry_run:
-        left = ablations.dry_run(loaded, out, reuse or [])
-        if as_json:
-            _print_plan_as_json(left)
-        else:
-            _print_plan(left)
+        _print_plan(ablations.dry_run(loaded, out, reuse or []), as_json)
         return
 
     results = ablations.ablate(loaded, out, reuse or [])
@@ -67,29 +63,25 @@ def report(folder: Annotated[Path, typer.Argument(help="The folder of a run or a
     print(write_report(folder.expanduser()))
 
 
-def _print_plan(left: "StagesLeft") -> None:
-    rows = []
-    arms_by_stage_and_size: dict[tuple[str, str], list[str]] = {}
-    for arm, seeds in left.items():
-        for seed, stages in seeds.items():
-            rows.append((arm, str(seed), " ".join(stages) or "done"))
-            for name, stage in stages.items():
-                arms = arms_by_stage_and_size.setdefault((name, describe_size(stage.size)), [])
-                if arm not in arms:
-                    arms.append(arm)
+def _print_plan(left: "StagesLeft", as_json: bool) -> None:
+    """Prints what each seed lacks. In JSON, an arm has one text, which names the seeds only if they differ."""
+    states = {arm: {seed: " ".join(stages) or "done" for seed, stages in seeds.items()} for arm, seeds in left.items()}
+    if as_json:
+        print(json.dumps({arm: _in_one_line(seeds) for arm, seeds in states.items()}))
+        return
+    rows = [(arm, str(seed), state) for arm, seeds in states.items() for seed, state in seeds.items()]
     print_table(("arm", "seed", "to run"), rows)
-    if arms_by_stage_and_size:
-        sizes = [(name, size, ", ".join(arms)) for (name, size), arms in arms_by_stage_and_size.items()]
-        print_table(("stage", "size for each seed", "arms"), sizes)
-
-
-def _print_plan_as_json(left: "StagesLeft") -> None:
-    """Prints one line of text for each arm. It names the seeds only if they are in different states."""
-    lines = {}
+    arms_by_size: dict[tuple[str, str], list[str]] = {}
     for arm, seeds in left.items():
-        states = {seed: " ".join(stages) or "done" for seed, stages in seeds.items()}
-        if len(set(states.values())) == 1:
-            lines[arm] = next(iter(states.values()))
-        else:
-            lines[arm] = "; ".join(f"seed {seed}: {state}" for seed, state in states.items())
-    print(json.dumps(lines))
+        sizes = [(name, describe_size(stage.size)) for stages in seeds.values() for name, stage in stages.items()]
+        for size in dict.fromkeys(sizes):
+            arms_by_size.setdefault(size, []).append(arm)
+    if arms_by_size:
+        rows = [(name, size, ", ".join(arms)) for (name, size), arms in arms_by_size.items()]
+        print_table(("stage", "size for each seed", "arms"), rows)
+
+
+def _in_one_line(states: dict[int, str]) -> str:
+    if len(set(states.values())) == 1:
+        return next(iter(states.values()))
+    return "; ".join(f"seed {seed}: {state}" for seed, state in states.items())

@@ -10,9 +10,8 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from mshep_rl.config import RawConfig, changes
 from mshep_rl.config.upgrade import upgrade
@@ -23,21 +22,16 @@ from mshep_rl.runtime import credentials
 from mshep_rl.runtime.files import beside, locked
 
 FORMAT_VERSION = 1
-SYNC_INTERVAL_S = 1.0
-
-_HOW_TO_FIX = "Delete it to start anew, or choose another --out"
+_SYNC_INTERVAL_S = 1.0
 
 
-@dataclass(frozen=True)
-class _Entry:
-    """A line of the journal, after its first."""
+class _Entry(NamedTuple):
+    """A line of the journal: the file's size in bytes and its checksum, and the number of units with their counts."""
 
     end: int = 0
-    """The size of the file in bytes."""
     crc: int = 0
-    """The checksum of those bytes."""
     done: int = 0
-    totals: dict[str, float] = field(default_factory=dict)
+    totals: Mapping[str, float] = {}
     finished: bool = False
 
 
@@ -50,9 +44,7 @@ class Appender:
         self._checksum = last.crc
         self._synced_at = 0.0
         self.done = last.done
-        """The number of units that the file holds."""
         self.totals = last.totals
-        """The counts of those units, summed."""
 
     def add(self, records: Iterable[Problem], totals: Mapping[str, float]) -> None:
         """Appends the rows of the next unit, and records the `totals` that include it."""
@@ -61,16 +53,15 @@ class Appender:
         self._rows.flush()
         self._checksum = zlib.crc32(data, self._checksum)
         self.done += 1
-        self.totals = dict(totals)
+        self.totals = totals
         self.commit()  # Units come in bursts, and the next one may be many minutes away.
 
     def commit(self, finished: bool = False) -> None:
-        """Records in the journal all that has been added."""
-        if finished or time.monotonic() - self._synced_at > SYNC_INTERVAL_S:
+        if finished or time.monotonic() - self._synced_at > _SYNC_INTERVAL_S:
             os.fsync(self._rows.fileno())
             self._synced_at = time.monotonic()
         entry = _Entry(end=self._rows.tell(), crc=self._checksum, done=self.done, totals=self.totals, finished=finished)
-        self._journal.write(json_line(asdict(entry)).encode())
+        self._journal.write(json_line(entry._asdict()).encode())
         self._journal.flush()
 
 
@@ -149,39 +140,33 @@ def _opened_at(path: Path, size: int) -> Iterator[IO[bytes]]:
 
 def _resume_point(path: Path, settings: RawConfig) -> tuple[_Entry, int]:
     """Returns the last entry whose rows are whole, and the journal's size up to the end of that entry."""
+
+    def refusal(cause: str) -> ConfigError:
+        return ConfigError(f"{cause}. Delete it to start anew, or choose another --out")
+
     journal = beside(path, "journal")
     if not journal.is_file():
-        raise ConfigError(f"{path} exists already, and is not this command's unfinished work. {_HOW_TO_FIX}")
-    with journal.open("rb") as entries:
-        whole_lines = (line for line in entries if line.endswith(b"\n"))
+        raise refusal(f"{path} exists already, and is not this command's unfinished work")
+    with journal.open("rb") as lines, path.open("rb") as rows:
+        whole_lines = (line for line in lines if line.endswith(b"\n"))
+        header = next(whole_lines, b"")
+        now = json.loads(_header(settings))
+        last, journal_size = _Entry(), len(header)
+        file_size = path.stat().st_size
         try:
-            header = next(whole_lines, b"")
-            _check_settings(path, json.loads(header), json.loads(_header(settings)))
-            last, entries_size = _last_whole_entry(path, whole_lines)
+            changed = changes(upgrade(json.loads(header), now), now)
+            if changed:
+                raise refusal(f"{path} was begun with other settings: {changed}")
+            for line in whole_lines:
+                entry = _Entry(**json.loads(line))
+                if entry.end > file_size:
+                    break
+                if zlib.crc32(rows.read(entry.end - rows.tell()), last.crc) != entry.crc:
+                    raise refusal(f"{path} has been edited since it was written")
+                last = entry
+                journal_size += len(line)
         except json.JSONDecodeError:
-            raise ConfigError(f"{journal} is damaged, so {path} cannot be resumed. {_HOW_TO_FIX}") from None
-    return last, len(header) + entries_size
-
-
-def _check_settings(path: Path, saved: RawConfig, now: RawConfig) -> None:
-    changed = changes(upgrade(saved, now), now)
-    if changed:
-        raise ConfigError(f"{path} was begun with other settings: {changed}. {_HOW_TO_FIX}")
-
-
-def _last_whole_entry(path: Path, lines: Iterable[bytes]) -> tuple[_Entry, int]:
-    """Checks the file against the journal's `lines`. Returns the last entry that it holds, and the size of those."""
-    last, lines_size = _Entry(), 0
-    file_size = path.stat().st_size
-    with path.open("rb") as rows:
-        for line in lines:
-            entry = _Entry(**json.loads(line))
-            if entry.end > file_size:
-                break
-            if zlib.crc32(rows.read(entry.end - rows.tell()), last.crc) != entry.crc:
-                raise ConfigError(f"{path} has been edited since it was written. {_HOW_TO_FIX}")
-            last = entry
-            lines_size += len(line)
+            raise refusal(f"{journal} is damaged, so {path} cannot be resumed") from None
         if last.finished and rows.readline().endswith(b"\n"):
-            raise ConfigError(f"rows have been added to {path} since it was finished. {_HOW_TO_FIX}")
-    return last, lines_size
+            raise refusal(f"rows have been added to {path} since it was finished")
+    return last, journal_size

@@ -65,7 +65,7 @@ class Totals(NamedTuple):
 def run_in_memory(work: Work) -> tuple[list[Solution], Totals]:
     """Does all the work, and returns its rows and its totals."""
     rows: list[Solution] = []
-    totals = _run(work, done=0, saved_totals={}, keep=lambda new_rows, _: rows.extend(new_rows))
+    totals = _run(work, done=0, saved={}, keep=lambda new_rows, _: rows.extend(new_rows))
     return rows, totals
 
 
@@ -77,7 +77,7 @@ def run_to_file(work: Work, out: Path, identity: RawConfig) -> Totals:
     with appending(out, identity) as file:
         if file.done:
             logger.info("%s has %d of its %d %s already.", out.name, file.done, len(work.sizes), work.units)
-        return _run(work, done=file.done, saved_totals=file.totals, keep=file.add)
+        return _run(work, done=file.done, saved=file.totals, keep=file.add)
 
 
 def run_to_whole_file(work: Work, out: Path, identity: RawConfig) -> Totals:
@@ -102,14 +102,11 @@ def run_to_whole_file(work: Work, out: Path, identity: RawConfig) -> Totals:
 
 
 def _run(
-    work: Work,
-    done: int,
-    saved_totals: Mapping[str, float],
-    keep: Callable[[list[Solution], Mapping[str, float]], None],
+    work: Work, done: int, saved: Mapping[str, float], keep: Callable[[list[Solution], dict[str, float]], None]
 ) -> Totals:
     """Does the units after the first `done`, and hands each one's rows to `keep` with the totals so far."""
-    counts = Counter({name: int(count) for name, count in saved_totals.items() if name != "seconds"})
-    seconds = saved_totals.get("seconds", 0.0)
+    counts = Counter({name: int(count) for name, count in saved.items() if name != "seconds"})
+    seconds = saved.get("seconds", 0.0)
     started = time.monotonic() - seconds
     advance = progress.counter(work.what, sum(work.sizes), done=sum(work.sizes[:done]))
     with closing(work.results(done, advance)) as results:
@@ -145,10 +142,13 @@ class Groups(Generic[Record]):
         digest = hashlib.sha256()
         try:
             for record in records:
-                number = self._number_of(record.id, limit)
-                if number is not None:
+                if self._count != limit:
+                    new = self._table.execute("INSERT OR IGNORE INTO problems VALUES (?, ?)", (record.id, self._count))
+                    self._count += new.rowcount
+                known = self._table.execute("SELECT number FROM problems WHERE id = ?", (record.id,)).fetchone()
+                if known:
                     line = json_line(record.row())
-                    self._table.execute("INSERT INTO rows VALUES (?, ?)", (number, line))
+                    self._table.execute("INSERT INTO rows VALUES (?, ?)", (known[0], line))
                     digest.update(line.encode())
         except sqlite3.OperationalError as error:
             raise OSError(f"the input could not be kept in the temporary folder (TMPDIR): {error}") from error
@@ -167,14 +167,3 @@ class Groups(Generic[Record]):
 
     def close(self) -> None:
         self._table.close()
-
-    def _number_of(self, problem_id: str, limit: int | None) -> int | None:
-        """Returns a problem's number, and gives a new problem the next one. Past the limit, a new problem has none."""
-        known = self._table.execute("SELECT number FROM problems WHERE id = ?", (problem_id,)).fetchone()
-        if known:
-            return int(known[0])
-        if self._count == limit:
-            return None
-        self._table.execute("INSERT INTO problems VALUES (?, ?)", (problem_id, self._count))
-        self._count += 1
-        return self._count - 1

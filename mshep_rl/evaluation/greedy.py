@@ -51,14 +51,13 @@ def greedy_work(generators: Generators, problems: Sequence[Problem], settings: G
 
 def accuracy(solutions: Sequence[Solution]) -> float:
     """Returns pass@1: the mean over problems of the share of their samples that are right."""
-    shares = []
-    for rows in by_problem(solutions):
-        shares.append(weighted_mean([bool(row.correct) for row in rows], [row.copies for row in rows]))
-    return fmean(shares)
+    return fmean(
+        weighted_mean([bool(row.correct) for row in rows], [row.copies for row in rows])
+        for rows in by_problem(solutions)
+    )
 
 
 def answer_metrics(answers: Sequence[Solution]) -> AnswerMetrics:
-    """Returns the metrics of one answer to each problem."""
     metrics = AnswerMetrics(problems=len(answers), cut_off=sum(answer.cut_off for answer in answers))
     graded = [answer for answer in answers if answer.correct is not None]
     if graded:

@@ -3,19 +3,26 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
-from typing import NamedTuple
+
+from pydantic import BaseModel
+
+Interval = tuple[float, float]
 
 _Z = 1.959964
 """The normal quantile that leaves 2.5% above it."""
 
-Interval = tuple[float, float]
 
-
-class Estimate(NamedTuple):
-    """A mean, which takes one value, and Student's interval around it, which takes two."""
+class Estimate(BaseModel):
+    """A mean, which needs one value, and Student's interval around it, which needs two."""
 
     mean: float | None
     interval: Interval | None
+
+
+class Difference(Estimate):
+    """The mean of paired differences, with each of them. One is None where either side is unknown."""
+
+    values: list[float | None]
 
 
 def wilson(share: float, count: int) -> Interval:
@@ -35,9 +42,10 @@ def estimate_mean(values: Sequence[float | None]) -> Estimate:
         return Estimate(mean=known[0] if known else None, interval=None)
     mean = fmean(known)
     margin = float(t.ppf(0.975, len(known) - 1)) * stdev(known) / math.sqrt(len(known))
-    return Estimate(mean, (mean - margin, mean + margin))
+    return Estimate(mean=mean, interval=(mean - margin, mean + margin))
 
 
-def paired_gain(after: Sequence[float], before: Sequence[float]) -> Estimate:
-    """Returns the mean gain from `before` to `after`, which are on the same problems, with its interval."""
-    return estimate_mean([float(new) - float(old) for new, old in zip(after, before, strict=True)])
+def paired_gain(after: Sequence[float | None], before: Sequence[float | None]) -> Difference:
+    """Returns the gain from `before` to `after`, which are of the same problems or seeds."""
+    values = [None if new is None or old is None else float(new - old) for new, old in zip(after, before, strict=True)]
+    return Difference(values=values, **estimate_mean(values).model_dump())

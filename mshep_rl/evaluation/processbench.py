@@ -28,23 +28,22 @@ class F1Metrics(TypedDict):
 
 
 class _Case(NamedTuple):
-    """What the measure needs of one solution."""
+    """A solution's scores, the index of its first wrong step or -1, and how often it was sampled."""
 
     scores: list[float]
     first_error: int
     copies: int
 
-    @property
-    def is_wrong(self) -> bool:
-        return self.first_error >= 0
-
-    def is_judged_rightly(self, threshold: float) -> bool:
-        return first_error([score >= threshold for score in self.scores]) == self.first_error
-
 
 def read_labelled(source: str, reading: Reading) -> list[Solution]:
     """Reads solutions, and refuses a row whose steps have no labels."""
-    return list(Reader(source, "solutions", reading).each(_require_labels))
+
+    def labelled(record: Problem) -> Solution:
+        if not isinstance(record, Solution) or record.labels is None:
+            raise ValueError("there are no step labels: no `labels`, and no `label` that names the first wrong step")
+        return record
+
+    return list(Reader(source, "solutions", reading).each(labelled))
 
 
 def processbench_f1(scored: Sequence[Solution], threshold: float | None = None, pooling: Pooling = "min") -> F1Metrics:
@@ -57,8 +56,8 @@ def processbench_f1(scored: Sequence[Solution], threshold: float | None = None, 
         _Case(prefix_scores(row.step_scores or [], pooling), first_error(row.labels or []), row.copies)
         for row in scored
     ]
-    wrong = [case for case in cases if case.is_wrong]
-    right = [case for case in cases if not case.is_wrong]
+    wrong = [case for case in cases if case.first_error >= 0]
+    right = [case for case in cases if case.first_error < 0]
     if not (wrong and right):
         raise DataError("F1 needs solutions with a wrong step and solutions with none")
 
@@ -96,18 +95,13 @@ def prefix_scores(step_scores: Sequence[float], pooling: Pooling) -> list[float]
     return [solution_score([log_odds], "sum") for log_odds in accumulate(step_scores)]
 
 
-def _require_labels(record: Problem) -> Solution:
-    if not isinstance(record, Solution) or record.labels is None:
-        raise ValueError("there are no step labels: no `labels`, and no `label` that names the first wrong step")
-    return record
-
-
 def _count(cases: Sequence[_Case]) -> int:
     return sum(case.copies for case in cases)
 
 
 def _accuracy(cases: Sequence[_Case], threshold: float) -> float:
-    return _count([case for case in cases if case.is_judged_rightly(threshold)]) / _count(cases)
+    found = [case for case in cases if first_error([score >= threshold for score in case.scores]) == case.first_error]
+    return _count(found) / _count(cases)
 
 
 def _best_threshold(wrong: Sequence[_Case], right: Sequence[_Case]) -> float:
@@ -136,7 +130,7 @@ def _accuracy_changes(cases: Sequence[_Case], floor: float, ceiling: float) -> d
     changes: dict[float, Fraction] = defaultdict(Fraction)
     total = _count(cases)
     for case in cases:
-        if case.is_wrong:
+        if case.first_error >= 0:
             start = case.scores[case.first_error]
             end = min(case.scores[: case.first_error], default=ceiling)
         else:

@@ -1,9 +1,9 @@
 """Step-level beam search: the policy proposes next steps, and a PRM keeps the best."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pydantic import model_validator
 
@@ -15,18 +15,14 @@ from mshep_rl.generation.engine import Generators
 from mshep_rl.generation.prompts import before_stop
 from mshep_rl.generation.sampling import shared_fields
 from mshep_rl.records import Pooling, Problem, Solution, step_fields
-from mshep_rl.scoring.scorer import Item, LoadedScorer
+from mshep_rl.scoring.scorer import LoadedScorer
 from mshep_rl.scoring.solutions import Scoring
 from mshep_rl.shaping.pooling import check_for_ranking, solution_score
 from mshep_rl.steps.rules import parse_rule, refuse_looking_ahead
 from mshep_rl.tasks import Task
 
-Score = Callable[[Sequence[Item]], list[list[float]]]
-
 _STEP_ENDS = {"paragraph": ("\n\n", "\n\n"), "marker": ("\nStep ", "\n")}
-"""For a step rule: the text at which a step stops, and the part of that text which belongs to the step."""
-_LINE_END = ("\n", "\n")
-"""The same for every other rule, under which beams grow line by line."""
+"""The text at which a step stops, and the part of it that belongs to the step. Other rules' beams grow by lines."""
 
 
 class Search(Sampling):
@@ -60,10 +56,8 @@ def search_work(generators: Generators, prm: Scoring, problems: Sequence[Problem
     def process(
         models: tuple[Generator, LoadedScorer], own: Iterable[Problem], advance: AddProgress
     ) -> Iterator[UnitResult]:
-        generator, scorer = models
-        settings = search.model_copy(update={"pooling": search.pooling or scorer.card.pooling})
         for shard in in_shards(own, search.batch_size):
-            found = beam_search(generator, scorer.score, shard, settings, seed)
+            found = beam_search(*models, shard, search, seed)
             advance(len(found))
             yield from map(UnitResult, found)
 
@@ -72,7 +66,7 @@ def search_work(generators: Generators, prm: Scoring, problems: Sequence[Problem
 
 
 def beam_search(
-    generator: Generator, score: Score, problems: Sequence[Problem], search: Search, seed: int = 0
+    generator: Generator, scorer: LoadedScorer, problems: Sequence[Problem], search: Search, seed: int = 0
 ) -> list[list[Solution]]:
     """Returns the beams in which each problem's search ended, the best first.
 
@@ -80,9 +74,10 @@ def beam_search(
     """
     task = generator.task
     refuse_looking_ahead(task.step_rule, "beam search")
-    stop, step_ending = _STEP_ENDS.get(parse_rule(task.step_rule).base, _LINE_END)
+    stop, step_ending = _STEP_ENDS.get(parse_rule(task.step_rule).base, ("\n", "\n"))
     one_step = search.model_copy(update={"stop": (stop,)})
-    trees = [_Tree(problem, task, search, step_ending) for problem in problems]
+    pooling = search.pooling or scorer.card.pooling
+    trees = [_Tree(problem, task, search, pooling, step_ending) for problem in problems]
     for depth in range(search.max_steps):
         growing = [(tree, beam) for tree in trees for beam in tree.take_open_beams()]
         if not growing:
@@ -98,9 +93,10 @@ def beam_search(
                 raise DataError(f"problem {tree.problem.id} and max_new_tokens together pass the model's context")
             children += [(tree, child) for child in tree.branch(beam, steps)]
         children = list(dict.fromkeys(children))  # Equal ones would take several places in the beam.
-        scored = score([(tree.problem.problem, task.split(child.text)) for tree, child in children])
+        scored = scorer.score([(tree.problem.problem, task.split(child.text)) for tree, child in children])
         for (tree, child), scores in zip(children, scored, strict=True):
-            tree.add(child, scores)
+            check_for_ranking(scores, pooling)
+            tree.beams.append(replace(child, scores=tuple(scores)))
         for tree in trees:
             tree.prune()
     return [tree.solutions() for tree in trees]
@@ -118,69 +114,65 @@ class _Beam:
     scores: tuple[float, ...] = ()
 
 
+@dataclass(eq=False)
 class _Tree:
     """The state of one problem's search."""
 
-    def __init__(self, problem: Problem, task: Task, search: Search, step_ending: str) -> None:
-        self.problem = problem
-        self._task = task
-        self._search = search
-        self._pooling: Pooling = search.pooling or "min"
-        self._step_ending = step_ending
-        self._beams = [_Beam()]
-        self._generated_tokens = 0
+    problem: Problem
+    task: Task
+    search: Search
+    pooling: Pooling
+    step_ending: str
+    beams: list[_Beam] = field(default_factory=lambda: [_Beam()])
+    generated_tokens: int = 0
 
     def take_open_beams(self) -> list[_Beam]:
         """Removes and returns the beams that go on. Their children will compete with the finished ones."""
-        open_beams = [beam for beam in self._beams if beam.is_open]
-        self._beams = [beam for beam in self._beams if not beam.is_open]
+        open_beams = [beam for beam in self.beams if beam.is_open]
+        self.beams = [beam for beam in self.beams if not beam.is_open]
         return open_beams
 
     def branch(self, beam: _Beam, steps: Sequence[Completion]) -> list[_Beam]:
         """Returns the beam with each of these next steps. With none, it has filled the context and is cut off."""
         if not steps:
             return [replace(beam, is_open=False, cut_off=True)]
-        self._generated_tokens += sum(step.generated_tokens for step in steps)
+        self.generated_tokens += sum(step.generated_tokens for step in steps)
         return [self._extended(beam, step) for step in steps]
 
-    def add(self, beam: _Beam, scores: Sequence[float]) -> None:
-        check_for_ranking(scores, self._pooling)
-        self._beams.append(replace(beam, scores=tuple(scores)))
-
     def prune(self) -> None:
-        self._beams = sorted(self._beams, key=self._rank, reverse=True)[: self._search.beams]
+        self.beams = sorted(self.beams, key=self._rank, reverse=True)[: self.search.beams]
 
     def solutions(self) -> list[Solution]:
         """Returns the beams as graded solutions, the best first. One that is still open counts as cut off."""
-        ended = [replace(beam, is_open=False, cut_off=beam.cut_off or beam.is_open) for beam in self._beams]
+        ended = [replace(beam, is_open=False, cut_off=beam.cut_off or beam.is_open) for beam in self.beams]
         return [self._solution(beam) for beam in sorted(ended, key=self._rank, reverse=True)]
 
     def _extended(self, beam: _Beam, step: Completion) -> _Beam:
         goes_on = step.finish == "stop"
-        text = beam.text + step.text + (self._step_ending if goes_on else "")
+        text = beam.text + step.text + (self.step_ending if goes_on else "")
         tokens = beam.tokens + step.generated_tokens
-        before_users_stop = before_stop(text, self._search.stop)  # The user's stop text may span two steps.
+        before_users_stop = before_stop(text, self.search.stop)  # The user's stop text may span two steps.
         if before_users_stop is not None:
             return _Beam(before_users_stop, tokens, is_open=False, cut_off=False)
         tokens_needed = tokens + 1 if goes_on else tokens
-        cut_off = step.cut_off or tokens_needed > self._search.max_new_tokens
+        cut_off = step.cut_off or tokens_needed > self.search.max_new_tokens
         return _Beam(text, tokens, is_open=goes_on and not cut_off, cut_off=cut_off)
 
     def _rank(self, beam: _Beam) -> tuple[bool, float, float]:
         """Returns a sort key. A beam that ended with no answer never wins, and the newest step breaks a tie."""
-        can_win = beam.is_open or self._task.final_answer(beam.text, beam.cut_off) is not None
+        can_win = beam.is_open or self.task.final_answer(beam.text, beam.cut_off) is not None
         if not beam.scores:  # Scores may be negative, so 0 would not be the lowest.
             return can_win, -math.inf, -math.inf
-        return can_win, solution_score(beam.scores, self._pooling), solution_score(beam.scores, "last")
+        return can_win, solution_score(beam.scores, self.pooling), solution_score(beam.scores, "last")
 
     def _solution(self, beam: _Beam) -> Solution:
-        task, problem = self._task, self.problem
+        task, problem = self.task, self.problem
         return Solution(
             **shared_fields(problem, task),
             **step_fields(task.split(beam.text)),
             correct=task.check(problem, beam.text, beam.cut_off).correct if task.can_check(problem) else None,
             cut_off=beam.cut_off,
             step_scores=list(beam.scores),
-            step_pooling=self._pooling,
-            generated_tokens=self._generated_tokens,
+            step_pooling=self.pooling,
+            generated_tokens=self.generated_tokens,
         )

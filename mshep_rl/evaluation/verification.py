@@ -1,4 +1,4 @@
-"""Chooses one of each problem's candidates, and measures how often each way of choosing is right.
+"""Chooses one of each problem's N candidates, and measures how often each way of choosing is right.
 
 The ways are the paper's verifiers, and none sees the gold answer. Results name them `self_consistency` for the majority
 vote, `prm` and `orm` for best-of-N, and `prm_vote` and `orm_vote` for the weighted votes. A tie goes to the candidate,
@@ -7,12 +7,16 @@ or the answer, that comes first.
 
 import logging
 import math
+import random
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Literal
+from typing import TYPE_CHECKING
 
+from mshep_rl.config import RawConfig
 from mshep_rl.errors import DataError
+from mshep_rl.evaluation.intervals import Interval, wilson
 from mshep_rl.evaluation.voting import MathsVotes, Votes, checked_votes
 from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.records import Pooling, Solution, by_problem
@@ -20,10 +24,11 @@ from mshep_rl.scoring.card import Kind
 from mshep_rl.shaping.pooling import pooling_of, solution_score
 from mshep_rl.tasks import Task
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 logger = logging.getLogger(__name__)
 
-Method = Literal["best_of_n", "weighted_vote", "self_consistency"]
-"""A way of choosing, whichever scorer it uses."""
 Accuracies = dict[str, float]
 """The accuracy of each verifier by its name, between the bounds `pass_at_1` and `pass_at_n`."""
 Subset = Mapping[int, int]
@@ -32,6 +37,15 @@ Subset = Mapping[int, int]
 _SCORE_FIELDS: dict[Kind, str] = {"prm": "step_scores", "orm": "score"}
 _LARGEST_LOGIT = 30
 """Not far past this a sigmoid rounds to 1, and different scores would tie."""
+_MOST_SAMPLES = 2**20
+_TITLES = {
+    "self_consistency": "majority vote",
+    "orm": "ORM, best of N",
+    "orm_vote": "ORM-weighted vote",
+    "prm": "PRM, best of N",
+    "prm_vote": "PRM-weighted vote",
+    "pass_at_n": "any of N right",
+}
 
 
 @dataclass(frozen=True)
@@ -51,19 +65,15 @@ class Pool:
 
     @property
     def copies(self) -> list[int]:
-        """How often each candidate was sampled."""
         return [candidate.copies for candidate in self.candidates]
 
     def choices(self, subset: Subset | None = None) -> dict[str, int | None]:
-        """Returns the index of each verifier's choice within `subset`, or within the whole pool.
-
-        It is None where no candidate states an answer.
-        """
+        """Returns the index of each verifier's choice in `subset` or the whole pool, or None if none has an answer."""
         subset = subset or dict(enumerate(self.copies))
         indices = list(subset)
         copies = list(subset.values())
         votes = [self.votes[index] for index in indices]
-        places = {"self_consistency": self_consistency(votes, copies)}
+        places = {"self_consistency": weighted_vote(votes, [1.0] * len(votes), copies)}
         for kind, all_scores in self.scores.items():
             scores = [all_scores[index] for index in indices]
             places[kind] = best_of_n(votes, scores)
@@ -93,62 +103,40 @@ def pools_of(
     """
     if pooling is None:
         pooling = pooling_of(candidates) if "prm" in kinds else "min"
-    weighted_groups = by_problem(_with_weights(list(candidates), kinds, pooling))
+    groups = by_problem(graded(candidates, task))
+    weights = {kind: _weights(groups, kind, pooling) for kind in kinds}
     maths_votes = MathsVotes()
+    unchoosable = 0
     pools = []
-    for group, weighted in zip(by_problem(graded(candidates, task)), weighted_groups, strict=True):
-        answers, votes = _answers_and_votes(group, task, maths_votes)
-        scores = {kind: [_score(solution, kind, pooling) for solution in weighted] for kind in kinds}
-        pools.append(Pool(candidates=group, answers=answers, votes=votes, scores=scores))
+    for number, group in enumerate(groups):
+        if task.checker:
+            verdicts = [task.check(row, row.text, row.cut_off) for row in group]
+            answers = [verdict.answer for verdict in verdicts]
+            votes = checked_votes(group, verdicts, task)
+        else:
+            answers = [None if row.answered is False else task.final_answer(row.text, row.cut_off) for row in group]
+            votes = maths_votes.cast(answers)
+        unchoosable += sum(bool(row.correct) and answer is None for row, answer in zip(group, answers, strict=True))
+        pools.append(Pool(group, answers, votes, scores={kind: weights[kind][number] for kind in kinds}))
     if maths_votes.timeouts:
         logger.warning(
             "The grader timed out %d times in grouping answers, which then vote apart.", maths_votes.timeouts
         )
-    _warn_of_unchoosable(pools)
+    if unchoosable:
+        logger.warning(
+            f"{unchoosable} candidates are marked correct but state no answer, so no verifier can pick them."
+        )
     return pools
 
 
 def verify(pools: Sequence[Pool]) -> Accuracies:
     """Returns each verifier's accuracy over the problems, with all their candidates."""
-    return mean_accuracies([pool.accuracies() for pool in pools])
-
-
-def rerank(scored: Sequence[Solution], task: Task, kind: Kind, pooling: Pooling | None = None) -> list[Solution]:
-    """Returns each problem's best-scored solution among those that state an answer, or else its first solution."""
-    return [pool.candidates[pool.chosen(kind)] for pool in pools_of(scored, task, [kind], pooling)]
-
-
-def chosen_solutions(pools: Sequence[Pool], verifier: str) -> list[Solution]:
-    """Returns a verifier's choice for each problem, with the fields `chosen_answer` and `chosen_by`."""
-    solutions = []
-    for pool in pools:
-        index = pool.chosen(verifier)
-        choice = {"chosen_answer": pool.answers[index], "chosen_by": verifier}
-        solutions.append(pool.candidates[index].model_copy(update=choice))
-    return solutions
-
-
-def verifier_name(method: Method, kinds: Sequence[Kind]) -> str:
-    """Returns the name that results give to a method under the first of these kinds of scorer."""
-    if method == "self_consistency":
-        return method
-    if not kinds:
-        raise DataError(f"--choose {method} needs scores: run `mshep score` first")
-    return kinds[0] if method == "best_of_n" else f"{kinds[0]}_vote"
+    return _mean([pool.accuracies() for pool in pools])
 
 
 def scored_kinds(candidates: Sequence[Solution]) -> list[Kind]:
     """Returns the kinds of scorer whose scores any candidate has, the PRM first."""
     return [kind for kind, field in _SCORE_FIELDS.items() if any(getattr(row, field) is not None for row in candidates)]
-
-
-def refuse_rollouts(candidates: Sequence[Solution], source: str) -> None:
-    """Refuses a labelled file with added rollouts, which is no longer a fair sample of its model."""
-    if any((candidate.model_extra or {}).get("from_rollout") for candidate in candidates):
-        raise DataError(
-            f"{source} has rollouts that labelling added, and may lack the problems that were never solved, so its "
-            "accuracies would be wrong. Verify the solutions as they were sampled"
-        )
 
 
 def best_of_n(votes: Votes, scores: Sequence[float]) -> int | None:
@@ -172,11 +160,6 @@ def weighted_vote(votes: Votes, weights: Sequence[float], copies: Sequence[int])
     return max(winners, key=lambda index: weights[index])
 
 
-def self_consistency(votes: Votes, copies: Sequence[int]) -> int | None:
-    """Returns the index of a candidate with the most frequent answer."""
-    return weighted_vote(votes, [1.0] * len(votes), copies)
-
-
 def graded(candidates: Sequence[Solution], task: Task) -> list[Solution]:
     """Returns the candidates with `correct`, wherever it was missing and the task can decide it."""
     rows = []
@@ -191,78 +174,118 @@ def graded(candidates: Sequence[Solution], task: Task) -> list[Solution]:
     return rows
 
 
-def _with_weights(candidates: list[Solution], kinds: Sequence[Kind], pooling: Pooling | None = None) -> list[Solution]:
-    """Returns the candidates with scores that a vote can add up. The order among the scores is kept."""
-    if "orm" in kinds:
-        candidates = _as_probabilities(candidates, "score")
-    if "prm" in kinds and (pooling or pooling_of(candidates)) != "sum":  # That pooling takes its own sigmoid.
-        candidates = _as_probabilities(candidates, "step_scores")
-    return candidates
-
-
-def mean_accuracies(rows: Sequence[Accuracies]) -> Accuracies:
-    return {name: fmean(row[name] for row in rows) for name in rows[0]}
-
-
 def weighted_mean(values: Sequence[float], weights: Sequence[int]) -> float:
     return math.fsum(value * weight for value, weight in zip(values, weights, strict=True)) / sum(weights)
 
 
-def _as_probabilities(rows: list[Solution], field: Literal["score", "step_scores"]) -> list[Solution]:
-    """Returns the rows with a sigmoid applied to their scores, if any is negative, as a raw logit may be.
+def _mean(rows: Sequence[Accuracies]) -> Accuracies:
+    return {name: fmean(row[name] for row in rows) for name in rows[0]}
 
-    A vote adds scores up, so with a negative one a further candidate would count against its own answer. Scores that
-    are never negative are weights already, whatever their scale.
+
+def _weights(groups: Sequence[Sequence[Solution]], kind: Kind, pooling: Pooling) -> list[list[float]]:
+    """Returns each candidate's one score, problem by problem, as a weight that a vote can add up.
+
+    With a negative weight, a further candidate would count against its own answer. So if any score is negative, as a
+    raw logit may be, all go through a sigmoid. Other scores are weights already, whatever their scale.
     """
-    if field == "score":
-        scores = [row.score for row in rows if row.score is not None]
-    else:
-        scores = [score for row in rows for score in row.step_scores or []]
-    if min(scores, default=0) >= 0:
-        return rows
-    scale = max(1, max(map(abs, scores)) / _LARGEST_LOGIT)
-    logger.info(
-        "`%s` has negative values, so it is taken for logits: pooling and votes use sigmoid(%s).",
-        field,
-        "score" if scale == 1 else f"score / {scale:.3g}",
-    )
-
-    def sigmoid(score: float) -> float:
-        return 1 / (1 + math.exp(-score / scale))
-
-    def converted(row: Solution) -> Solution:
-        value = getattr(row, field)
-        if value is None:
-            return row
-        return row.model_copy(update={field: sigmoid(value) if field == "score" else list(map(sigmoid, value))})
-
-    return [converted(row) for row in rows]
-
-
-def _answers_and_votes(group: list[Solution], task: Task, maths_votes: MathsVotes) -> tuple[list[str | None], Votes]:
-    if task.checker:
-        verdicts = [task.check(solution, solution.text, solution.cut_off) for solution in group]
-        return [verdict.answer for verdict in verdicts], checked_votes(group, verdicts, task)
-    answers = [None if row.answered is False else task.final_answer(row.text, row.cut_off) for row in group]
-    return answers, maths_votes.cast(answers)
-
-
-def _score(solution: Solution, kind: Kind, pooling: Pooling) -> float:
     field = _SCORE_FIELDS[kind]
-    value = getattr(solution, field)
-    if value is None:
-        raise DataError(
-            f"a candidate for problem {solution.id} has no `{field}`: run `mshep score` first, "
-            "and remove the rows that --skip-too-long leaves unscored"
-        )
-    return float(value) if kind == "orm" else solution_score(value, pooling)
+    if kind == "orm":
+        pooling = "last"  # Its one score is pooled as a list of one.
+
+    def scores_of(row: Solution) -> list[float]:
+        scores = getattr(row, field)
+        if scores is None:
+            raise DataError(
+                f"a candidate for problem {row.id} has no `{field}`: run `mshep score` first, "
+                "and remove the rows that --skip-too-long leaves unscored"
+            )
+        return [float(scores)] if kind == "orm" else scores
+
+    all_scores = [score for group in groups for row in group for score in scores_of(row)]
+    if min(all_scores, default=0) >= 0 or pooling == "sum":  # That pooling takes its own sigmoid.
+        return [[solution_score(scores_of(row), pooling) for row in group] for group in groups]
+
+    scale = max(1, max(map(abs, all_scores)) / _LARGEST_LOGIT)
+    logit = "score" if scale == 1 else f"score / {scale:.3g}"
+    logger.info(f"`{field}` has negative values, so it is taken for logits: pooling and votes use sigmoid({logit}).")
+
+    def probabilities(row: Solution) -> list[float]:
+        return [1 / (1 + math.exp(-score / scale)) for score in scores_of(row)]
+
+    return [[solution_score(probabilities(row), pooling) for row in group] for group in groups]
 
 
-def _warn_of_unchoosable(pools: Sequence[Pool]) -> None:
-    count = 0
-    for pool in pools:
-        for candidate, answer in zip(pool.candidates, pool.answers, strict=True):
-            if candidate.correct and answer is None:
-                count += 1
-    if count:
-        logger.warning("%d candidates are marked correct but state no answer, so no verifier can pick them.", count)
+# Accuracy against N
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """The verifiers' accuracies with `n` candidates for each problem, and their 95% intervals over the problems."""
+
+    n: int
+    accuracies: Accuracies
+    intervals: dict[str, Interval]
+
+    def as_json(self) -> RawConfig:
+        return {"n": self.n, **self.accuracies, "intervals": self.intervals}
+
+    @classmethod
+    def from_json(cls, saved: RawConfig) -> "CurvePoint":
+        intervals = {name: (low, high) for name, (low, high) in saved["intervals"].items()}
+        return cls(n=saved["n"], accuracies={name: saved[name] for name in intervals}, intervals=intervals)
+
+
+def accuracy_curve(pools: Sequence[Pool], draws: int = 20, seed: int = 0) -> list[CurvePoint]:
+    """Returns a point for N = 1, 2, 4... and for the largest pool. Each is the mean over `draws` random subsets.
+
+    A problem with fewer than N samples uses all that it has.
+    """
+    largest = max(sum(pool.copies) for pool in pools)
+    if largest > _MOST_SAMPLES:
+        raise DataError(f"a problem has {largest:,} samples by their `copies`, past the limit of {_MOST_SAMPLES:,}")
+    powers_of_two = [2**exponent for exponent in range(largest.bit_length())]
+    rng = random.Random(seed)
+    curve = []
+    for n in sorted({*powers_of_two, largest}):
+        accuracies = _mean([_accuracies_among(pool, n, draws, rng) for pool in pools])
+        intervals = {name: wilson(accuracy, len(pools)) for name, accuracy in accuracies.items()}
+        curve.append(CurvePoint(n, accuracies, intervals))
+    return curve
+
+
+def _accuracies_among(pool: Pool, n: int, draws: int, rng: random.Random) -> Accuracies:
+    """Returns a pool's accuracies among `n` of its samples. They are exact for one sample and for all."""
+    copies = pool.copies
+    if n >= sum(copies):
+        return pool.accuracies()
+    indices = range(len(copies))
+    # These are drawn for n = 1 too, since the later points of a seed's curve depend on the numbers used up here.
+    subsets = [Counter(rng.sample(indices, n, counts=copies)) for _ in range(draws)]
+    weights = [1] * draws
+    if n == 1:
+        subsets = [Counter([index]) for index in indices]
+        weights = copies
+    rows = [pool.accuracies(subset) for subset in subsets]
+    return {name: weighted_mean([row[name] for row in rows], weights) for name in rows[0]}
+
+
+def plot_curve(curve: Sequence[CurvePoint]) -> "Figure":
+    """Returns a plot with a line for each verifier, and a bar for each interval."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.5, 3.6), layout="constrained")
+    axes = figure.subplots()
+    ns = [point.n for point in curve]
+    for number, (name, title) in enumerate(_TITLES.items()):
+        if name not in curve[0].accuracies:
+            continue
+        color = f"C{number}"
+        style = ":" if name == "pass_at_n" else "o-"
+        axes.plot(ns, [point.accuracies[name] for point in curve], style, color=color, label=title, markersize=3)
+        lows, highs = zip(*(point.intervals[name] for point in curve), strict=True)
+        shifted = [n * 1.025 ** (number - 2.5) for n in ns]  # Bands, or bars in one place, would hide each other.
+        axes.vlines(shifted, lows, highs, color=color, linewidth=0.8)
+    axes.set_xscale("log", base=2)
+    axes.set(xlabel="N, candidates a problem", ylabel="accuracy, with 95% intervals", xticks=ns, xticklabels=ns)
+    figure.legend(loc="outside right upper")
+    return figure

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -183,7 +184,7 @@ def ablate(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> Ablati
             checks.check(recipe, folder_of(root, arm, seed))
     with locked(root / ABLATION_FILE):
         config.save(ablation, root / ABLATION_FILE)
-        return _AblationRunner(ablation, root, reuse).run()
+        return _run_arms(ablation, root, reuse)
 
 
 def dry_run(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> StagesLeft:
@@ -226,49 +227,38 @@ def arm_recipe(ablation: Ablation, arm: str, seed: int, root: Path, reuse: Seque
     return recipe.model_copy(update=unused | {"given": recipe.given.model_copy(update=unused)})
 
 
-class _AblationRunner:
+def _run_arms(ablation: Ablation, root: Path, reuse: Sequence[Path]) -> AblationResults:
     """Runs the draws side by side in threads, and saves results.json after each run."""
+    outcomes: dict[tuple[str, int], Run | str] = {}
+    stop = threading.Event()
+    saving = threading.Lock()
 
-    def __init__(self, ablation: Ablation, root: Path, reuse: Sequence[Path]) -> None:
-        self._ablation = ablation
-        self._root = root
-        self._reuse = reuse
-        self._outcomes: dict[tuple[str, int], Run | str] = {}
-        self._stop = threading.Event()
-        self._saving = threading.Lock()
-
-    def run(self) -> AblationResults:
-        self._save()
-        with ThreadPoolExecutor(1 if machine.has_gpu() else self._ablation.jobs) as pool:
-            try:
-                list(pool.map(self._run_draw, self._ablation.seeds_by_draw))
-            finally:
-                self._stop.set()
-        return self._save()
-
-    def _run_draw(self, seeds: list[int]) -> None:
-        for seed in seeds:
-            for arm in self._ablation.names:
-                try:
-                    self._outcomes[arm, seed] = self._run_arm(arm, seed)
-                except (MshepError, OSError) as error:
-                    if self._stop.is_set():
-                        return
-                    self._outcomes[arm, seed] = credentials.redact(str(error))
-                    logger.warning("The arm %s failed for seed %d: %s", arm, seed, error)
-                self._save()
-
-    def _run_arm(self, arm: str, seed: int) -> Run:
-        context = runner.ArmContext(f"{arm}, seed {seed}", _siblings(self._root, self._reuse), self._stop)
-        recipe = arm_recipe(self._ablation, arm, seed, self._root, self._reuse)
-        return runner.run(recipe, folder_of(self._root, arm, seed), arm=context)
-
-    def _save(self) -> AblationResults:
-        ablation = self._ablation
-        with self._saving:
-            results = compare(ablation.names, ablation.seeds, dict(self._outcomes), ablation.baseline, ablation.target)
-            write_json(self._root / RESULTS_FILE, results.as_json())
+    def save() -> AblationResults:
+        with saving:
+            results = compare(ablation.names, ablation.seeds, dict(outcomes), ablation.baseline, ablation.target)
+            write_json(root / RESULTS_FILE, results.as_json())
             return results
+
+    def run_draw(seeds: list[int]) -> None:
+        for seed, arm in product(seeds, ablation.names):
+            try:
+                context = runner.ArmContext(f"{arm}, seed {seed}", _siblings(root, reuse), stop)
+                recipe = arm_recipe(ablation, arm, seed, root, reuse)
+                outcomes[arm, seed] = runner.run(recipe, folder_of(root, arm, seed), arm=context)
+            except (MshepError, OSError) as error:
+                if stop.is_set():
+                    return
+                outcomes[arm, seed] = credentials.redact(str(error))
+                logger.warning("The arm %s failed for seed %d: %s", arm, seed, error)
+            save()
+
+    save()
+    with ThreadPoolExecutor(1 if machine.has_gpu() else ablation.jobs) as pool:
+        try:
+            list(pool.map(run_draw, ablation.seeds_by_draw))
+        finally:
+            stop.set()
+    return save()
 
 
 def _checked(ablation: Ablation, root: Path, reuse: Sequence[Path]) -> Ablation:
@@ -279,18 +269,6 @@ def _checked(ablation: Ablation, root: Path, reuse: Sequence[Path]) -> Ablation:
     if root.is_file() or (not (root / ABLATION_FILE).is_file() and any(root.glob("[!.]*"))):
         raise ConfigError(f"--out {root} is not empty, and is not an ablation's folder")
     ablation = as_begun(ablation, root)
-    _warn_of_equal_arms(ablation)
-    return ablation
-
-
-def as_begun(ablation: Ablation, root: Path) -> Ablation:
-    """Returns the ablation with an earlier release's defaults for all its arms and seeds, if that release began it."""
-    if earlier_defaults.apply_to_ablation(root / ABLATION_FILE, root.glob("*/seed-*")):
-        return ablation.model_copy(update={"shared": {"defaults": 1} | ablation.shared})
-    return ablation
-
-
-def _warn_of_equal_arms(ablation: Ablation) -> None:
     plans = {}
     for arm in ablation.names:
         recipe = ablation.recipe_for(arm, ablation.seeds[0])
@@ -299,8 +277,16 @@ def _warn_of_equal_arms(ablation: Ablation) -> None:
         first = next(name for name, stages in plans.items() if stages == plans[arm])
         if first != arm:
             logger.warning(
-                "The arms %s and %s have the same stages: this recipe uses no key in which they differ.", first, arm
+                f"The arms {first} and {arm} have the same stages: this recipe uses no key in which they differ."
             )
+    return ablation
+
+
+def as_begun(ablation: Ablation, root: Path) -> Ablation:
+    """Returns the ablation with an earlier release's defaults for all its arms and seeds, if that release began it."""
+    if earlier_defaults.apply_to_ablation(root / ABLATION_FILE, root.glob("*/seed-*")):
+        return ablation.model_copy(update={"shared": {"defaults": 1} | ablation.shared})
+    return ablation
 
 
 def _siblings(root: Path, reuse: Sequence[Path]) -> list[Path]:

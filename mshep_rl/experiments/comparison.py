@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from mshep_rl.errors import ConfigError
-from mshep_rl.evaluation.intervals import estimate_mean
+from mshep_rl.evaluation.intervals import Difference, Estimate, estimate_mean, paired_gain
 from mshep_rl.pipeline.results import RESULTS_FILE, FurtherTest, Metrics, Run, Verification
 from mshep_rl.scoring.card import Kind
 
@@ -23,23 +23,6 @@ _REWARD_MODEL_OF: dict[str, Kind] = {"step_ppo": "prm", "orm_ppo": "orm"}
 """The reward model that each of these policies learns by."""
 
 Value = TypeVar("Value")
-
-
-class Estimate(Metrics):
-    """A mean over the seeds, with Student's 95% interval if there are at least two."""
-
-    mean: float | None
-    interval: tuple[float, float] | None
-
-    @staticmethod
-    def of(values: Sequence[float | None]) -> "Estimate":
-        return Estimate.model_validate(estimate_mean(values)._asdict())
-
-
-class Difference(Estimate):
-    """An arm's greedy test accuracy minus the baseline's, paired by seed."""
-
-    values: list[float | None]
 
 
 class RewardModelResults(Metrics):
@@ -59,7 +42,7 @@ class ArmResults(Estimate):
     validation: list[float | None]
     """The policy's greedy accuracy on the validation problems."""
     difference: Difference | None
-    """The difference from the baseline, or None for the baseline itself."""
+    """`greedy` minus the baseline's, or None for the baseline itself."""
     rollouts_to_target: list[int | None]
     reward_model: RewardModelResults | None
     verification: list[Verification | None]
@@ -93,7 +76,7 @@ class AblationResults(Metrics):
         file = root / RESULTS_FILE
         try:
             return cls.model_validate(json.loads(file.read_bytes()))
-        except (json.JSONDecodeError, ValidationError) as error:
+        except ValueError as error:
             raise ConfigError(f"{file} is damaged: {error}") from None
 
 
@@ -110,25 +93,37 @@ def compare(
     finished = {key: outcome for key, outcome in outcomes.items() if isinstance(outcome, Run)}
     errors = {key: outcome for key, outcome in outcomes.items() if isinstance(outcome, str)}
     runs = {arm: [finished.get((arm, seed)) for seed in seeds] for arm in arms}
-    results = {}
-    for arm in arms:
-        difference = None if arm == baseline else _difference(runs[arm], runs[baseline])
-        failed = {str(seed): errors[arm, seed] for seed in seeds if (arm, seed) in errors}
-        results[arm] = _arm_results(runs[arm], difference, failed, target)
+    greedy = {arm: _each(runs[arm], lambda run: run.greedy.get(run.policy)) for arm in arms}
+
+    def results_of(arm: str) -> ArmResults:
+        own = runs[arm]
+        policy = next((run.policy for run in own if run), None)
+        results = ArmResults(
+            policy=policy,
+            greedy=greedy[arm],
+            **estimate_mean(greedy[arm]).model_dump(),
+            validation=_each(own, lambda run: run.validation.greedy.get(run.policy)),
+            difference=None if arm == baseline else paired_gain(greedy[arm], greedy[baseline]),
+            rollouts_to_target=_each(own, lambda run: _rollouts_over_rounds(target, run)),
+            reward_model=_reward_model(own, policy),
+            verification=_each(own, lambda run: run.verification if policy == "sft" else run.policy_verification),
+            warnings=_each(own, lambda run: run.warnings),
+            failed={str(seed): errors[arm, seed] for seed in seeds if (arm, seed) in errors},
+        )
+        names = dict.fromkeys(name for run in own if run for name in run.tests)
+        if names:
+            results.tests = {name: [run.tests.get(name) if run else None for run in own] for name in names}
+        return results
+
     return AblationResults(
         format_version=1,
         seeds=list(seeds),
         baseline=baseline,
         target=target,
-        arms=results,
+        arms={arm: results_of(arm) for arm in arms},
         generated_tokens={arm: _each(runs[arm], _generated_tokens) for arm in arms},
         labels={arm: _each(runs[arm], _labels) for arm in arms},
     )
-
-
-def paired_differences(ours: Sequence[float | None], theirs: Sequence[float | None]) -> list[float | None]:
-    """Returns ours minus theirs for each seed, or None where either is unknown."""
-    return [None if a is None or b is None else a - b for a, b in zip(ours, theirs, strict=False)]
 
 
 def accuracies_of(verifier: str, verifications: Sequence[Verification | None]) -> list[float | None]:
@@ -144,42 +139,8 @@ def rollouts_to_reach(target: float, accuracies: Sequence[float], rollouts: int)
     return None
 
 
-def _arm_results(
-    runs: Sequence[Run | None], difference: Difference | None, failed: dict[str, str], target: float
-) -> ArmResults:
-    policy = next((run.policy for run in runs if run), None)
-    greedy = _each(runs, _greedy)
-    estimate = Estimate.of(greedy)
-    results = ArmResults(
-        policy=policy,
-        greedy=greedy,
-        mean=estimate.mean,
-        interval=estimate.interval,
-        validation=_each(runs, lambda run: run.validation.greedy.get(run.policy)),
-        difference=difference,
-        rollouts_to_target=_each(runs, lambda run: _rollouts_over_rounds(target, run)),
-        reward_model=_reward_model(runs, policy),
-        verification=_each(runs, lambda run: run.verification if policy == "sft" else run.policy_verification),
-        warnings=_each(runs, lambda run: run.warnings),
-        failed=failed,
-    )
-    names = dict.fromkeys(name for run in runs if run for name in run.tests)
-    tests = {name: [run.tests.get(name) if run else None for run in runs] for name in names}
-    return results.model_copy(update={"tests": tests}) if tests else results
-
-
 def _each(runs: Sequence[Run | None], measure: Callable[[Run], Value | None]) -> list[Value | None]:
     return [measure(run) if run else None for run in runs]
-
-
-def _greedy(run: Run) -> float | None:
-    return run.greedy.get(run.policy)
-
-
-def _difference(runs: Sequence[Run | None], baseline: Sequence[Run | None]) -> Difference:
-    values = paired_differences(_each(runs, _greedy), _each(baseline, _greedy))
-    estimate = Estimate.of(values)
-    return Difference(values=values, mean=estimate.mean, interval=estimate.interval)
 
 
 def _reward_model(runs: Sequence[Run | None], policy: str | None) -> RewardModelResults | None:

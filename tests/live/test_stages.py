@@ -8,7 +8,7 @@ import pytest
 from mshep_rl.data import read_problems, read_solutions, write_jsonl
 from mshep_rl.data.journal import Appender
 from mshep_rl.errors import MshepError
-from mshep_rl.experiments import tables
+from mshep_rl.experiments import summary
 from mshep_rl.experiments.comparison import compare
 from mshep_rl.generation import sample_solutions
 from mshep_rl.models import load_config
@@ -75,8 +75,8 @@ def test_further_test_sets_get_their_own_metrics(inputs, tmp_path):
     }
     (answer,) = read_solutions(tmp_path / "evaluate_test_sets/sft_svamp.jsonl")
     assert answer.problem == "A bag has 20. Doubled?" and tests["svamp"].greedy == {"sft": answer.correct}
-    assert tables.run_table(run)[0][-2:] == ("svamp (1)", "gsm_hard (2)")
-    _, rows = tables.further_tests_table(compare(["a"], [0], {("a", 0): run}, None, 0.8))
+    assert summary.run_table(run)[0][-2:] == ("svamp (1)", "gsm_hard (2)")
+    _, rows = summary.further_tests_table(compare(["a"], [0], {("a", 0): run}, None, 0.8))
     assert [row[0] for row in rows] == ["a on svamp", "a on gsm_hard"]
 
 

@@ -6,6 +6,7 @@ import re
 import runpy
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -70,11 +71,10 @@ def test_only_the_keys_that_were_given_count_as_set(monkeypatch):
     assert settings.model_fields_set == {"strategy", "judge"}
 
 
-def test_an_unknown_keyword_is_refused_by_name():
-    with pytest.raises(TypeError, match="temprature"):
-        api.sample("model", [], "lab", temprature=1)
-    with pytest.raises(ConfigError, match=r"unknown key temprature \(did you mean temperature"):
-        api.label("model", [], "lab", temprature=1)
+@pytest.mark.parametrize("function", [api.sample, api.label, partial(api.train_rm, out="prm")])
+def test_an_unknown_keyword_is_refused_with_a_suggestion(function):
+    with pytest.raises(ConfigError, match=r"unknown key batchsize \(did you mean batch_size"):
+        function("model", [], "lab", batchsize=1)
 
 
 def test_a_key_of_the_other_kind_of_reward_model_is_refused(tmp_path):

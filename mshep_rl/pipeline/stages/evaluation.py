@@ -6,10 +6,9 @@ from typing import ClassVar
 
 from mshep_rl.data import write_json, write_records
 from mshep_rl.data.resumable import in_shards
-from mshep_rl.evaluation.curve import accuracy_curve
 from mshep_rl.evaluation.greedy import accuracy, greedy_work
 from mshep_rl.evaluation.intervals import paired_gain
-from mshep_rl.evaluation.verification import pools_of, verify
+from mshep_rl.evaluation.verification import accuracy_curve, pools_of, verify
 from mshep_rl.generation import Engine
 from mshep_rl.generation.engine import Generators
 from mshep_rl.generation.sampling import Ask, candidates_work
@@ -51,10 +50,12 @@ class VerifyStage(ScoringStage):
     def run(self, job: Job) -> VerifyMetrics | Verification | dict[str, Verification]:
         problems = {split: job.problems(file) for split, file in self.problems.items()}
         candidates = self._scored_candidates(job, [problem for own in problems.values() for problem in own])
+        # The card decides, since the rows of a stage that an earlier release began do not record their pooling.
+        pooling = self.scoring(job, "prm").checked_card().pooling if "prm" in self.scorers else None
         metrics = {}
         for split, rows in by_split(candidates, problems, self.verify.n).items():
             write_records(job.out / f"{split}.jsonl", rows)
-            pools = pools_of(rows, self.task, list(self.scorers))
+            pools = pools_of(rows, self.task, list(self.scorers), pooling)
             metrics[split] = Verification.model_validate({"n": self.verify.n, **verify(pools)})
             if split == "test" and self.task.checker:
                 curve = accuracy_curve(pools, CURVE_DRAWS)
@@ -137,7 +138,7 @@ class EvaluateStage(Stage):
         if len(right_on_test) < 2:
             return EvaluateMetrics.model_validate(accuracies)
         gain = paired_gain(after=right_on_test[1], before=right_on_test[0])
-        return EvaluateMetrics.model_validate({**accuracies, "gain": gain._asdict()})
+        return EvaluateMetrics.model_validate({**accuracies, "gain": gain.model_dump(exclude={"values"})})
 
     @property
     def user_files(self) -> dict[str, list[str]]:

@@ -1,7 +1,7 @@
 import pytest
 from scipy.stats import binomtest, ttest_rel
 
-from mshep_rl.evaluation.intervals import estimate_mean, paired_gain, wilson
+from mshep_rl.evaluation.intervals import Estimate, estimate_mean, paired_gain, wilson
 
 
 @pytest.mark.parametrize("right", [0, 37, 100])
@@ -20,4 +20,4 @@ def test_a_paired_gain_has_students_interval():
 
 @pytest.mark.parametrize(("values", "mean"), [([None], None), ([0.3, None], 0.3)])
 def test_fewer_than_two_known_values_have_no_interval(values, mean):
-    assert estimate_mean(values) == (mean, None)
+    assert estimate_mean(values) == Estimate(mean=mean, interval=None)

@@ -1,13 +1,12 @@
 from mshep_rl.evaluation.search import Search, beam_search
 from mshep_rl.records import Problem
+from mshep_rl.scoring.loading import load_scorer
 from tests.unit.evaluation.fakes import SCORES, TREE, Tree
 
 
 def search(**settings):
-    def score(items):
-        return [[SCORES[step.strip()] for step in steps] for _, steps in items]
-
-    (beams,) = beam_search(Tree(), score, [Problem(id="1", problem="p", answer="7")], Search(branches=2, **settings))
+    scorer = load_scorer(lambda problem, steps: [SCORES[step.strip()] for step in steps])
+    (beams,) = beam_search(Tree(), scorer, [Problem(id="1", problem="p", answer="7")], Search(branches=2, **settings))
     return beams[0]
 
 

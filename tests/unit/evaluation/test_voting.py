@@ -5,7 +5,8 @@ from itertools import combinations
 
 import pytest
 
-from mshep_rl.evaluation import pools_of, verify, voting
+from mshep_rl.evaluation import voting
+from mshep_rl.evaluation.verification import pools_of, verify
 from mshep_rl.grading import grade_answer
 from mshep_rl.records import Problem, Solution
 from mshep_rl.tasks import Task

@@ -1,6 +1,6 @@
 from matplotlib.colors import to_hex
 
-from mshep_rl.experiments.plots import learning_curves
+from mshep_rl.experiments.report import learning_curves
 
 
 def test_every_arm_has_a_line_of_its_own():
