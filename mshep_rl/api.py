@@ -20,8 +20,7 @@ from mshep_rl.generation.sampling import Sample, sample_in_memory
 from mshep_rl.labeling.run import label_in_memory
 from mshep_rl.labeling.settings import Label
 from mshep_rl.models import CpuDtype
-from mshep_rl.pipeline.python_recipes import load_python_recipe
-from mshep_rl.pipeline.recipe import Recipe
+from mshep_rl.pipeline.recipe import Recipe, load_python_recipe
 from mshep_rl.pipeline.results import Run
 from mshep_rl.records import Pooling, Solution
 from mshep_rl.runtime.progress import shown

@@ -21,7 +21,7 @@ from mshep_rl.errors import ConfigError, MshepError
 from mshep_rl.experiments.comparison import AblationResults, compare
 from mshep_rl.pipeline import checks, runner
 from mshep_rl.pipeline.checks import StageState
-from mshep_rl.pipeline.plan import plan, until
+from mshep_rl.pipeline.plan import plan, until, worth_running
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.results import RESULTS_FILE, Run
 from mshep_rl.pipeline.run_folder import RunFolder
@@ -198,7 +198,7 @@ def dry_run(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> Stage
             recipe = arm_recipe(ablation, arm, seed, root, reuse)
             planned = plan(recipe)
             finished = {name for run in _siblings(root, reuse) for name in RunFolder(run, recipe).current(planned)}
-            to_run = [stage.name for stage in planned if stage.name not in finished]
+            to_run = [stage.name for stage in worth_running(planned, finished, recipe) if stage.name not in finished]
             if not states or not set(to_run) <= states.keys():  # Checks and sizes do not depend on the seed.
                 with _naming(arm):
                     states = checks.dry_run(recipe, folder_of(root, arm, seed))

@@ -24,11 +24,11 @@ from mshep_rl.lab.model import WIDTHS
 from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.recipe import CONFIG_FILE, Recipe
 from mshep_rl.pipeline.results import RESULTS_FILE, Run, read_run
-from mshep_rl.pipeline.run_folder.record import StageRecord
 from mshep_rl.pipeline.stage import in_round
+from mshep_rl.pipeline.stage_record import StageRecord
 from mshep_rl.pipeline.stages.audit import AUDIT_FILE
 from mshep_rl.pipeline.stages.evaluation import CURVE_DRAWS, CURVE_FILE
-from mshep_rl.ppo.journal import METRICS_FILE, SAMPLES_FILE, VALIDATION_FILE
+from mshep_rl.ppo.metrics import METRICS_FILE, SAMPLES_FILE, VALIDATION_FILE
 from mshep_rl.records import Row
 from mshep_rl.runtime import credentials
 

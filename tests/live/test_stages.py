@@ -12,13 +12,12 @@ from mshep_rl.experiments import summary
 from mshep_rl.experiments.comparison import compare
 from mshep_rl.generation import sample_solutions
 from mshep_rl.models import load_config
-from mshep_rl.pipeline.checks import check, dry_run
+from mshep_rl.pipeline.checks import as_trial, check, dry_run
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.results import Outcome, Run, collect
-from mshep_rl.pipeline.run_folder.settings import settings_of
 from mshep_rl.pipeline.stage import Job
-from mshep_rl.pipeline.trial import as_trial
+from mshep_rl.pipeline.stage_record import settings_of
 from mshep_rl.pipeline.worker import run_stage
 from mshep_rl.scoring.loading import load_scorer
 from tests import full_size, user_code
