@@ -1,7 +1,6 @@
-"""The audit asks three questions before PPO.
+"""The audit asks three questions before PPO, and `results.py` has the answers' types, the verdict and the tables.
 
-Is the PRM any good (`quality.py`)? Does the shaping rank solutions well (`ranking.py`)? Can it be gamed (`exploits.py`,
-by the `edits.py`)? `results.py` has the types of the answers, and `summary.py` puts them in words and tables.
+Is the PRM any good (`quality.py`)? Does the shaping rank well (`ranking.py`)? Can it be gamed (`exploits.py`)?
 """
 
 from mshep_rl.auditing.audit import audit

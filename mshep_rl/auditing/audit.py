@@ -1,14 +1,12 @@
 """Runs a whole audit on a list of solutions."""
 
-import random
 from collections import Counter
 from collections.abc import Sequence
 
 from mshep_rl.auditing.exploits import Rewarder, Scorers, discount, edit_gains, needs_groups
 from mshep_rl.auditing.quality import JudgedScores, difference, quality
 from mshep_rl.auditing.ranking import ranking
-from mshep_rl.auditing.results import AsVerifier, AuditResult, PrmQuality
-from mshep_rl.auditing.summary import verdict
+from mshep_rl.auditing.results import AuditResult, PrmQuality, verdict
 from mshep_rl.errors import DataError
 from mshep_rl.evaluation import pools_of, verify
 from mshep_rl.evaluation.verification import graded
@@ -70,15 +68,12 @@ def audit(
     rows = _each_copy([rows[k] for k in kept])
 
     first = JudgedScores(rows, pooling)
-    result = AuditResult(
-        solutions=len(rows),
-        problems=len({row.id for row in rows}),
-        left_out=len(solutions) - len(kept),
-        prm=_audit_prm(first, task, pooling),
-    )
+    result = AuditResult(solutions=len(rows), problems=len({row.id for row in rows}))
+    result["left_out"] = len(solutions) - len(kept)
+    result["prm"] = _audit_prm(first, task)
     if second_prm:
         second = JudgedScores(_each_copy([rescored[k] for k in kept]), second_prm.card.pooling)
-        result["second_prm"] = _audit_prm(second, task, second_prm.card.pooling)
+        result["second_prm"] = _audit_prm(second, task)
         result["second_minus_first"] = difference(first, second)
     if shaping:
         given: Scorers = {"prm": prm, "orm": orm}
@@ -105,17 +100,16 @@ def _with_outcomes(rows: Sequence[Solution], task: Task) -> list[Solution]:
     return judged
 
 
-def _audit_prm(judged: JudgedScores, task: Task, pooling: Pooling) -> PrmQuality:
-    return {**quality(judged), **_as_a_verifier(list(judged.rows), task, pooling)}
-
-
-def _as_a_verifier(rows: list[Solution], task: Task, pooling: Pooling) -> AsVerifier:
-    """Compares best-of-N with the vote, if the rows are a policy's samples. Labelling's added rollouts are not."""
+def _audit_prm(judged: JudgedScores, task: Task) -> PrmQuality:
+    """Adds best-of-N and the vote to the metrics, if the rows are a policy's samples. Added rollouts are not."""
+    result = quality(judged)
+    rows = list(judged.rows)
     has_one_a_problem = len({row.id for row in rows}) == len(rows)
-    if has_one_a_problem or any((row.model_extra or {}).get("from_rollout") for row in rows):
-        return AsVerifier()
-    accuracy = verify(pools_of(rows, task, ["prm"], pooling))
-    return AsVerifier(best_of_n=accuracy["prm"], self_consistency=accuracy["self_consistency"])
+    if not (has_one_a_problem or any((row.model_extra or {}).get("from_rollout") for row in rows)):
+        accuracy = verify(pools_of(rows, task, ["prm"], judged.pooling))
+        result["best_of_n"] = accuracy["prm"]
+        result["self_consistency"] = accuracy["self_consistency"]
+    return result
 
 
 def _audit_shaping(rows: list[Solution], task: Task, shaping: Shaping, scorers: Scorers, edited: int) -> AuditResult:
@@ -127,9 +121,7 @@ def _audit_shaping(rows: list[Solution], task: Task, shaping: Shaping, scorers: 
         return AuditResult(without_a_group=count)
 
     rewarder = Rewarder(shaping, rows, task)
-    editable = [number for number, row in enumerate(rows) if len(row.steps) > 1]
-    chosen = sorted(random.Random(0).sample(editable, min(edited, len(editable))))
-    edits = edit_gains({number: rows[number] for number in chosen}, rewarder, task, scorers)
+    edits = edit_gains(rewarder, task, scorers, edited)
     totals = [rewarder.earned(number, facts).total for number, facts in enumerate(rewarder.facts)]
     return AuditResult(
         without_a_group=count - len(rows),

@@ -57,7 +57,7 @@ class JudgedScores:
     def __init__(self, rows: Sequence[Solution], pooling: Pooling) -> None:
         self.rows = rows
         self.by_step = all(row.labels for row in rows)
-        self._pooling = pooling
+        self.pooling = pooling
         checked = []
         for number, row in enumerate(rows):
             step_scores = row.step_scores or []
@@ -98,7 +98,7 @@ class JudgedScores:
     def at_each_threshold(self) -> list[AtThreshold]:
         """Returns the metrics of each threshold. With only outcomes, right solutions' steps stand in for good ones."""
         good_steps = self.scores[self.good]
-        if not self.by_step and self._pooling == "min":
+        if not self.by_step and self.pooling == "min":
             good_steps = np.array([score for row in self.rows if row.correct for score in row.step_scores or []])
         return [
             AtThreshold(
@@ -152,6 +152,6 @@ class JudgedScores:
             return np.asarray((self.scores >= threshold) == self.good)
         hits = []
         for row in self.rows:
-            predicted = [score >= threshold for score in prefix_scores(row.step_scores or [], self._pooling)]
+            predicted = [score >= threshold for score in prefix_scores(row.step_scores or [], self.pooling)]
             hits.append(first_error(predicted) == first_error(row.labels or []))
         return np.array(hits)

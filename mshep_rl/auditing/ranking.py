@@ -17,10 +17,8 @@ def ranking(rows: Sequence[Solution], totals: Sequence[float]) -> Ranking:
     for row, total in zip(rows, totals, strict=True):
         if row.correct:
             right_totals[row.id].append(total)
-    leads = []
-    for row, total in zip(rows, totals, strict=True):
-        rivals = [] if row.correct else right_totals[row.id]
-        leads.append(total - np.array(rivals))
+    rivals = [[] if row.correct else right_totals[row.id] for row in rows]
+    leads = [total - np.array(own) for total, own in zip(totals, rivals, strict=True)]
     pairs = np.array([len(own) for own in leads])
     above = np.array([(own > TIE).sum() for own in leads])
     ties = np.array([(np.abs(own) <= TIE).sum() for own in leads])

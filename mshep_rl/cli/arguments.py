@@ -8,7 +8,7 @@ import typer
 
 from mshep_rl import config
 from mshep_rl.cli.console import reserve
-from mshep_rl.config.validation import SomeConfig
+from mshep_rl.config.settings import SomeConfig
 from mshep_rl.data import Columns, Reading
 from mshep_rl.data.convert import check_out_file
 from mshep_rl.data.rows import DELIMITERS, PARQUET

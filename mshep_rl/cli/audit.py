@@ -9,7 +9,7 @@ import typer
 
 from mshep_rl import auditing
 from mshep_rl.auditing.audit import EDITED
-from mshep_rl.auditing.summary import tables
+from mshep_rl.auditing.results import tables
 from mshep_rl.cli.arguments import ColumnFlags, CpuDtypeFlag, Dtype, Solutions, Weights, reading_from
 from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.data import read_solutions

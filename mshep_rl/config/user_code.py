@@ -96,7 +96,6 @@ def _search_the_working_folder() -> None:
 
 @cache
 def _load_file(path: Path) -> object:
-    """Returns the object in a pickle, or the module in a Python file."""
     if path.suffix == ".pkl":
         return pickle.loads(path.read_bytes())
     spec = util.spec_from_file_location(f"_mshep_user_{path.stem}", path)
@@ -256,7 +255,6 @@ def _module_file(value: object) -> Path | None:
 
 
 def _parts(value: object) -> list[object]:
-    """Returns the values that this one is made of."""
     if isinstance(value, list | tuple | set | frozenset):
         return list(value)
     if isinstance(value, Mapping):

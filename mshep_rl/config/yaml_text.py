@@ -6,7 +6,6 @@ Limits keep a small text from becoming a huge or endless value.
 import io
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from ruamel.yaml import YAML, YAMLError, events
 from ruamel.yaml.error import MarkedYAMLError
@@ -38,10 +37,6 @@ def parse(text: str | bytes) -> Tree:
         raise ValueError(_without_the_text(error)) from None
     except (TypeError, YAMLError) as error:
         raise ValueError(str(error)) from error
-
-
-def write(value: object, path: Path) -> None:
-    _yaml().dump(value, path)
 
 
 def as_text(value: object) -> str:

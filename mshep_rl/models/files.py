@@ -38,7 +38,7 @@ def saved_shapes(folder: Path) -> Shapes:
     return shapes
 
 
-def compare_shapes(folder: Path, saved: Shapes, expected: Shapes, spare_layers: int = 0) -> None:
+def compare_shapes(folder: Path, saved: Shapes, expected: Shapes, spare_layers: int) -> None:
     """Refuses weights that the config does not describe. transformers would drop further layers without a word.
 
     `spare_layers` is the number of further layers that the weights may have, such as those for multi-token prediction.

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from mshep_rl.models.loading import context_length, empty_model
-from mshep_rl.models.types import ModelConfig
+from mshep_rl.models.loading import ModelConfig, context_length, empty_model
 from mshep_rl.runtime.files import free_bytes
 
 logger = logging.getLogger(__name__)
@@ -106,19 +105,15 @@ def warn_of_shortages(footprints: dict[str, Footprint], folder: Path) -> None:
     host = _host_memory()
     disk = free_bytes(folder)
     for name, footprint in footprints.items():
-        if gpu:
-            _warn_if_short(name, "memory on each GPU", footprint.gpu, gpu)
-        _warn_if_short(name, "host memory", footprint.host, host)
-        _warn_if_short(name, "disk", footprint.disk + footprint.checkpoints, disk)
+        resources = [("memory on each GPU", footprint.gpu, gpu)] if gpu else []
+        resources += [("host memory", footprint.host, host), ("disk", footprint.disk + footprint.checkpoints, disk)]
+        for resource, needed, present in resources:
+            if needed > present:
+                logger.warning(
+                    f"{name} needs about {needed / GIB:,.1f} GiB of {resource}, "
+                    f"and this machine would have {present / GIB:,.1f} GiB."
+                )
         disk = max(0, disk - int(footprint.disk))
-
-
-def _warn_if_short(name: str, resource: str, needed: float, present: float) -> None:
-    if needed > present:
-        logger.warning(
-            f"{name} needs about {needed / GIB:,.1f} GiB of {resource}, "
-            f"and this machine would have {present / GIB:,.1f} GiB."
-        )
 
 
 def _gpu_memory() -> int:

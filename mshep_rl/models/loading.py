@@ -1,14 +1,23 @@
-"""Loading a causal language model, its tokenizer and its config, from a folder or from the hub."""
+"""A causal language model, its config and its tokenizer: loading them from a folder or the hub, and encoding text."""
 
 import copy
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from mshep_rl.errors import ConfigError, Unreachable
 from mshep_rl.models.files import compare_shapes, refuse_pointers, saved_shapes
-from mshep_rl.models.types import Model, ModelConfig, Tokenizer
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
+    Model: TypeAlias = PreTrainedModel
+    ModelConfig: TypeAlias = PreTrainedConfig
+    Tokenizer: TypeAlias = PreTrainedTokenizerBase
+else:  # These classes would load torch.
+    Model = ModelConfig = Tokenizer = Any
 
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
 """The further files that a model which also reads images may have."""
@@ -71,8 +80,7 @@ def check_weights(name: str | Path) -> None:
     model = empty_model(model_config)
     if model:
         expected = {key: tuple(tensor.shape) for key, tensor in model.state_dict().items()}
-        spare_layers = getattr(model_config, "num_nextn_predict_layers", None) or 0
-        compare_shapes(folder, saved, expected, spare_layers)
+        compare_shapes(folder, saved, expected, getattr(model_config, "num_nextn_predict_layers", None) or 0)
 
 
 def empty_model(model_config: ModelConfig) -> Model | None:
@@ -202,6 +210,39 @@ def _merge_as_sentencepiece(tokenizer: Tokenizer, file: Path) -> None:
     backend.model = tokenizers.Tokenizer.from_str(json.dumps(state)).model
 
 
+# Token ids, which every stage makes in the same way
+
+
+def prompt_ids(tokenizer: Tokenizer, prompt: str) -> list[int]:
+    """Encodes a prompt as OpenRLHF does: the template's special tokens count, and none is added."""
+    return list(tokenizer(prompt, add_special_tokens=False)["input_ids"])
+
+
+def text_ids(tokenizer: Tokenizer, text: str) -> list[int]:
+    """Encodes a user's or a model's text, in which whatever looks like a special token stays text."""
+    return list(tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"])
+
+
+def many_ids(tokenizer: Tokenizer, texts: Iterable[str], special: bool = False) -> dict[str, list[int]]:
+    """Returns the `text_ids` of each distinct text, or with `special` its `prompt_ids`, in a fraction of the time."""
+    distinct = list(dict.fromkeys(texts))
+    if not getattr(tokenizer, "is_fast", False):
+        encode = prompt_ids if special else text_ids
+        return {text: encode(tokenizer, text) for text in distinct}
+    backend = tokenizer.backend_tokenizer
+    # transformers sets these three anew for each of its own calls.
+    backend.no_truncation()
+    backend.no_padding()
+    backend.encode_special_tokens = not special
+    encodings = backend.encode_batch_fast(distinct, add_special_tokens=False)
+    return {text: encoding.ids for text, encoding in zip(distinct, encodings, strict=True)}
+
+
+def text_tokenizer(tokenizer: Tokenizer) -> Tokenizer:
+    """Returns the tokenizer itself. For a model that also reads images, OpenRLHF passes a processor that holds it."""
+    return tokenizer.tokenizer if hasattr(tokenizer, "image_processor") else tokenizer
+
+
 # Folders and the hub
 
 
@@ -246,5 +287,4 @@ def _from_pretrained(loader: _Loader, name: str | Path, part: str, **options: ob
             raise Unreachable(
                 f"{name} is gated: accept its terms on its page on the hub, and run `hf auth login`"
             ) from error
-        kind = hub_error(name, error)
-        raise kind(f"{name}: no such model folder, and the hub did not give it ({cause})") from error
+        raise hub_error(name, error)(f"{name}: no such model folder, and the hub did not give it ({cause})") from error

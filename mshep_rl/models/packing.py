@@ -16,8 +16,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from mshep_rl.models.loading import unwrapped
-from mshep_rl.models.types import Model
+from mshep_rl.models.loading import Model, unwrapped
 
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
 """The architectures that may be packed. A test holds each to its padded results."""

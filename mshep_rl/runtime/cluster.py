@@ -51,8 +51,14 @@ def ray_session(
         raise ConfigError(f"{what} needs Ray: pip install ray==2.55.0")
     earlier_children = set(psutil.Process().children(recursive=True))
     is_ours = not users_cluster_exists()
-    if is_ours:
-        _keep_to_loopback(what)
+    if is_ours and any(os.environ.get(name) != value for name, value in LOOPBACK_ONLY.items()):
+        if "ray" in sys.modules:  # It reads its settings when it is imported.
+            raise ConfigError(
+                f"{what} cannot start a Ray cluster that stays on this host, because this process has already "
+                "imported Ray. Import Ray later, name your own cluster in RAY_ADDRESS, or first call "
+                "os.environ.update(mshep_rl.runtime.cluster.LOOPBACK_ONLY) before the import"
+            )
+        os.environ.update(LOOPBACK_ONLY)
     import ray
 
     runtime_env = _runtime_env(variables, setup_hook)
@@ -84,19 +90,6 @@ def users_cluster_exists() -> bool:
     return os.path.isfile(f"{root}/ray/ray_current_cluster")  # noqa: PTH113 (`Path.is_file` raises in another's folder)
 
 
-def _keep_to_loopback(what: str) -> None:
-    """Sets `LOOPBACK_ONLY` in the environment. That must come before Ray's import, which reads its settings."""
-    if all(os.environ.get(name) == value for name, value in LOOPBACK_ONLY.items()):
-        return
-    if "ray" in sys.modules:
-        raise ConfigError(
-            f"{what} cannot start a Ray cluster that stays on this host, because this process has already "
-            "imported Ray. Import Ray later, name your own cluster in RAY_ADDRESS, or first call "
-            "os.environ.update(mshep_rl.runtime.cluster.LOOPBACK_ONLY) before the import"
-        )
-    os.environ.update(LOOPBACK_ONLY)
-
-
 def _runtime_env(variables: dict[str, str], setup_hook: str | None) -> dict[str, object]:
     seconds = os.environ.get(time_limit.VARIABLE)
     if seconds:  # The workers of a user's cluster inherit nothing of ours.
@@ -104,9 +97,8 @@ def _runtime_env(variables: dict[str, str], setup_hook: str | None) -> dict[str,
     # Ray refuses a variable that `ray job submit` has set too, even to the same value.
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
     set_by_job = (job.get("runtime_env") or {}).get("env_vars", {})
-    runtime_env: dict[str, object] = {
-        "env_vars": {name: value for name, value in variables.items() if name not in set_by_job}
-    }
+    variables = {name: value for name, value in variables.items() if name not in set_by_job}
+    runtime_env: dict[str, object] = {"env_vars": variables}
     if setup_hook:
         runtime_env["worker_process_setup_hook"] = setup_hook
     return runtime_env

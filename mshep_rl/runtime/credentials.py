@@ -100,8 +100,7 @@ class Unprintable(str):
 
 def handed_on(settings: Tree) -> dict[str, str]:
     """Returns the environment in which a child process's `restored` gives these settings their secrets back."""
-    with_a_secret = {key: value for key, value in _leaves(settings) if _hide(key, value) != value}
-    return {VARIABLE: json.dumps(with_a_secret)}
+    return {VARIABLE: json.dumps({key: value for key, value in _leaves(settings) if _hide(key, value) != value})}
 
 
 def restored(settings: Tree, key: str = "") -> Tree:
@@ -149,21 +148,22 @@ def redact(text: str, secrets: Iterable[str] | None = None) -> str:
         secrets = known_secrets(os.environ)
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
-    return _hide_assignments(_hide_in_urls(text))
+    text = _hide_in_urls(text)
+    for found in reversed(list(_ASSIGNMENT.finditer(text))):  # From the end, so that earlier positions stay valid.
+        name = found["name"] or found["flag"] or found["key"]
+        value = found["value"].strip("'\"")
+        if value in ("None", "null") or not _is_secret(name, value):
+            continue
+        start = text.find(value, found.start("value"))
+        if start >= 0:
+            text = text[:start] + HIDDEN + text[start + len(value) :]
+    return text
 
 
 def redacted(values: Tree) -> Tree:
-    """Returns a copy of JSON values in which `redact` is applied to each text."""
+    """Returns a copy of JSON values in which `redact` is applied to each text. A tuple becomes a list, as in JSON."""
     secrets = known_secrets(os.environ)
-
-    def walk(value: Tree) -> Tree:
-        if isinstance(value, dict):
-            return {name: walk(inner) for name, inner in value.items()}
-        if isinstance(value, list):
-            return [walk(inner) for inner in value]
-        return redact(value, secrets) if isinstance(value, str) else value
-
-    return walk(values)
+    return _map_leaves(lambda _, value: redact(value, secrets) if isinstance(value, str) else value, values)
 
 
 def remember(settings: Tree) -> None:
@@ -188,20 +188,9 @@ def _secrets_in(settings: Tree) -> set[str]:
             user, _, password = login.removesuffix("@").partition(":")
             found |= {password or user, unquote(password or user)}
         for url in _URL_WITH_A_QUERY.finditer(text):
-            found.update(parameter.partition("=")[2] for parameter in _parameters(url) if _holds_secret(parameter))
+            parameters = url["query"].split("&")
+            found.update(parameter.partition("=")[2] for parameter in parameters if _holds_secret(parameter))
     return {secret for secret in found if len(secret) >= _SHORTEST_KNOWN and not re.fullmatch("[a-z]+", secret)}
-
-
-def _hide_assignments(text: str) -> str:
-    for found in reversed(list(_ASSIGNMENT.finditer(text))):  # From the end, so that earlier positions stay valid.
-        name = found["name"] or found["flag"] or found["key"]
-        value = found["value"].strip("'\"")
-        if value in ("None", "null") or not _is_secret(name, value):
-            continue
-        start = text.find(value, found.start("value"))
-        if start >= 0:
-            text = text[:start] + HIDDEN + text[start + len(value) :]
-    return text
 
 
 # Recognising a secret
@@ -227,17 +216,13 @@ def _holds_secret(parameter: str) -> bool:
     return bool(value and _SECRET_PARAMETER.search(name)) or _is_secret(name, value)
 
 
-def _parameters(url: re.Match[str]) -> list[str]:
-    return url["query"].split("&")
-
-
 def _hide_in_urls(text: str) -> str:
     """Hides each URL's secret parameters and its whole login, since some services take the token as the user's name."""
 
     def hide_parameters(url: re.Match[str]) -> str:
         shown = [
             f"{parameter.partition('=')[0]}={HIDDEN}" if _holds_secret(parameter) else parameter
-            for parameter in _parameters(url)
+            for parameter in url["query"].split("&")
         ]
         return f"{url['address']}?{'&'.join(shown)}"
 
@@ -248,19 +233,16 @@ def _drop_hidden_parts(text: str) -> str:
     """Removes from each URL the login and the parameters that `_hide_in_urls` has hidden."""
 
     def drop_parameters(url: re.Match[str]) -> str:
-        kept = [parameter for parameter in _parameters(url) if not parameter.endswith(f"={HIDDEN}")]
+        kept = [parameter for parameter in url["query"].split("&") if not parameter.endswith(f"={HIDDEN}")]
         return f"{url['address']}?{'&'.join(kept)}" if kept else url["address"]
 
     return _URL_WITH_A_QUERY.sub(drop_parameters, text.replace(f"://{HIDDEN}@", "://"))
 
 
-# Walking settings
-
-_Change = Callable[[str, object], object]
-"""A function that takes a dotted key and its value, and returns the value to put there."""
+# Walking settings. A `change` takes a dotted key and its value, and returns the value to put there.
 
 
-def _map_leaves(change: _Change, settings: Tree, key: str) -> Tree:
+def _map_leaves(change: Callable[[str, object], object], settings: Tree, key: str = "") -> Tree:
     if isinstance(settings, Mapping):
         return {name: _map_leaves(change, value, _join(key, name)) for name, value in settings.items()}
     if isinstance(settings, list | tuple):
@@ -268,7 +250,7 @@ def _map_leaves(change: _Change, settings: Tree, key: str) -> Tree:
     return change(key, settings)
 
 
-def _map_arguments(change: _Change, arguments: Iterable[str]) -> list[str]:
+def _map_arguments(change: Callable[[str, object], object], arguments: Iterable[str]) -> list[str]:
     changed = []
     for argument in arguments:
         flag, sign, value = argument.partition("=")

@@ -26,8 +26,6 @@ _FULL_DISK_BYTES = 2**20
 
 
 class _FilesOfThread(threading.local):
-    """The files that the current thread has reserved or locked."""
-
     def __init__(self) -> None:
         self.reserved: set[Path] = set()
         self.locked: set[Path] = set()
@@ -65,7 +63,7 @@ def reserved(path: Path, refusal: str = "") -> Iterator[None]:
     try:
         lock = FileLock(lock_file).acquire(timeout=0)
     except Timeout:
-        raise _in_use(path, refusal) from None
+        raise ConfigError(refusal or f"another process is writing {path}") from None
     with lock:
         _this_thread.reserved.add(file)
         try:
@@ -80,17 +78,13 @@ def locked(path: Path, refusal: str = "") -> Iterator[None]:
     """Reserves a file for one piece of work. Unlike `reserved`, it refuses a second `locked` in this thread too."""
     file = path.resolve()
     if file in _this_thread.locked:
-        raise _in_use(path, refusal)
+        raise ConfigError(refusal or f"another process is writing {path}")
     with reserved(path, refusal):
         _this_thread.locked.add(file)
         try:
             yield
         finally:
             _this_thread.locked.discard(file)
-
-
-def _in_use(path: Path, refusal: str) -> ConfigError:
-    return ConfigError(refusal or f"another process is writing {path}")
 
 
 def beside(path: Path, kind: str) -> Path:
@@ -128,8 +122,7 @@ def naming_a_full_disk(folder: Path) -> Iterator[None]:
 
 def full_disk(folder: Path, failure: str) -> str | None:
     """Returns a message for the user if an error with the text `failure` came from a full disk, and otherwise None."""
-    says_so = any(message in failure for message in _FULL_DISK_MESSAGES)
-    if says_so or free_bytes(folder) < _FULL_DISK_BYTES:
+    if any(message in failure for message in _FULL_DISK_MESSAGES) or free_bytes(folder) < _FULL_DISK_BYTES:
         return (
             f"no space is left to write in {folder}: the disk is full, or a quota is reached. "
             "Make room, and the same command resumes"
@@ -140,5 +133,4 @@ def full_disk(folder: Path, failure: str) -> str | None:
 def free_bytes(path: Path) -> int:
     """Returns the free space on the disk that holds a path, or will hold it."""
     path = path.resolve()
-    nearest_existing = next(place for place in (path, *path.parents) if place.exists())
-    return shutil.disk_usage(nearest_existing).free
+    return shutil.disk_usage(next(place for place in (path, *path.parents) if place.exists())).free

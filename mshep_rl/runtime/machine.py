@@ -52,26 +52,24 @@ def install_line(extra: str) -> str:
 
     It names the extra's packages, so it works wherever mshep-rl came from, and cannot fetch a package of that name.
     """
-    packages = []
-    for requirement in metadata.requires("mshep-rl") or ():
-        package, _, marker = requirement.partition(";")
-        if f'"{extra}"' in marker:
-            packages.append(package.strip())
+    requirements = [line.partition(";") for line in metadata.requires("mshep-rl") or ()]
+    packages = [package.strip() for package, _, marker in requirements if f'"{extra}"' in marker]
     return shlex.join(["pip", "install", *packages])
 
 
 def path_with_our_programs() -> str:
     """Returns the PATH with the interpreter's folder added. pip puts ninja there, and nobody may have activated it."""
     folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
-    folders.append(str(Path(sys.executable).parent))
-    return os.pathsep.join(dict.fromkeys(folders))
+    return os.pathsep.join(dict.fromkeys([*folders, str(Path(sys.executable).parent)]))
 
 
 def installed_tools() -> dict[str, str | None]:
     """Returns the versions of the driver, nvcc and ninja, or None for each that does not answer."""
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")  # torch looks for nvcc in this order.
+    nvcc = f"{home}/bin/nvcc" if home else shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
     return {
         "driver": _version("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"),
-        "nvcc": _version(_nvcc_path(), "--version", after="release "),
+        "nvcc": _version(nvcc, "--version", after="release "),
         "ninja": _version("ninja", "--version"),
     }
 
@@ -104,14 +102,6 @@ def compiler_problems(tools: dict[str, str | None], cuda: str | None) -> dict[st
     return problems
 
 
-def _nvcc_path() -> str:
-    """Returns the nvcc that torch would use, by looking in the same order."""
-    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
-    if home:
-        return f"{home}/bin/nvcc"
-    return shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
-
-
 def _adam_is_built() -> bool:
     spec = util.find_spec("deepspeed")
     return bool(spec and spec.origin and any(Path(spec.origin).parent.glob("ops/adam/*_adam*.so")))
@@ -132,16 +122,8 @@ def _major(version: str) -> int:
     return int(version.partition(".")[0])
 
 
-def _exit_unless_cuda_can_build() -> None:
-    tools = installed_tools()
-    cuda = torch_cuda()
-    problems = list(compiler_problems(tools, cuda).values())
-    with_the_driver = driver_problem(tools["driver"], cuda)
-    if with_the_driver:
-        problems.insert(0, with_the_driver)
-    if problems:
-        sys.exit("\n".join(problems))
-
-
 if __name__ == "__main__":
-    _exit_unless_cuda_can_build()
+    tools, cuda = installed_tools(), torch_cuda()
+    found = [driver_problem(tools["driver"], cuda), *compiler_problems(tools, cuda).values()]
+    if any(found):
+        sys.exit("\n".join(problem for problem in found if problem))

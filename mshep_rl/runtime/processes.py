@@ -129,13 +129,11 @@ def _family(session: int) -> list[psutil.Process]:
 
 def log_tail(log: Path, lines: int = 12) -> str:
     """Returns the end of a log, to quote in an error."""
-    text = log.read_text(encoding="utf-8", errors="replace")
-    not_blank = [line for line in text.splitlines() if line.strip()]
+    not_blank = [line for line in log.read_text(encoding="utf-8", errors="replace").splitlines() if line.strip()]
     return "\n".join(not_blank[-lines:]) + f"\n(all of it is in {log})"
 
 
 def kill(processes: Sequence[psutil.Process]) -> None:
-    """Kills the processes, and waits briefly for them to end."""
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()

@@ -81,7 +81,6 @@ class _Lane:
     """The work that is under way in one lane. Times are those of `monotonic`."""
 
     what: str
-    title: str
     bar: TaskID
     started_at: float
     done_at_start: int
@@ -93,11 +92,9 @@ class _Lane:
         made = done - self.done_at_start
         spent = now - self.started_at
         # Results come a batch at a time, so the first of them seems to have taken the whole batch's time.
-        has_rate = made >= total / 100 or (made > 1 and spent >= 60)
-        if not has_rate:
-            return f"{done}/{total}"
-        left = timedelta(seconds=round(spent / made * (total - done)))
-        return f"{done}/{total}, {left} left"
+        if made >= total / 100 or (made > 1 and spent >= 60):
+            return f"{done}/{total}, {timedelta(seconds=round(spent / made * (total - done)))} left"
+        return f"{done}/{total}"
 
 
 class _Display(logging.Handler):
@@ -128,44 +125,29 @@ class _Display(logging.Handler):
             self.console.print(message)
 
     def close(self) -> None:
-        self._stop_bars()
+        if self._bars.live.is_started:
+            self._bars.stop()
         super().close()
 
     def _show_progress(self, what: str, done: int, total: int, name: str) -> None:
-        if name in self._lanes and self._lanes[name].what != what:
-            self._remove_lane(name)
-        if name in self._lanes:
-            self._update_lane(name, done, total)
-        elif total:
-            self._add_lane(name, what, done)
-        if not self._lanes:
-            self._stop_bars()
-
-    def _add_lane(self, name: str, what: str, done: int) -> None:
         now = monotonic()
         title = printable(redact(f"{name}: {what}" if name else what))
-        self._bars.start()
-        bar = self._bars.add_task(title, status="")
-        self._lanes[name] = _Lane(
-            what, title, bar, started_at=now, done_at_start=done, next_line_at=now + _FIRST_PLAIN_LINE_S
-        )
-
-    def _update_lane(self, name: str, done: int, total: int) -> None:
-        now = monotonic()
-        lane = self._lanes[name]
-        status = lane.status(done, total, now)
-        self._bars.update(lane.bar, completed=done, total=total, status=status)
-        if done >= total:
-            self._remove_lane(name)
-        elif not self.console.is_terminal and now >= lane.next_line_at:
-            lane.next_line_at = now + PLAIN_INTERVAL_S
-            self.console.print(f"{lane.title} {status}")
-
-    def _remove_lane(self, name: str) -> None:
-        self._bars.remove_task(self._lanes.pop(name).bar)
-
-    def _stop_bars(self) -> None:
-        if self._bars.live.is_started:
+        if name in self._lanes and self._lanes[name].what != what:
+            self._bars.remove_task(self._lanes.pop(name).bar)
+        if name in self._lanes:
+            lane = self._lanes[name]
+            status = lane.status(done, total, now)
+            self._bars.update(lane.bar, completed=done, total=total, status=status)
+            if done >= total:
+                self._bars.remove_task(self._lanes.pop(name).bar)
+            elif not self.console.is_terminal and now >= lane.next_line_at:
+                lane.next_line_at = now + PLAIN_INTERVAL_S
+                self.console.print(f"{title} {status}")
+        elif total:
+            self._bars.start()
+            bar = self._bars.add_task(title, status="")
+            self._lanes[name] = _Lane(what, bar, now, done_at_start=done, next_line_at=now + _FIRST_PLAIN_LINE_S)
+        if not self._lanes and self._bars.live.is_started:
             self._bars.stop()
 
 

@@ -46,8 +46,10 @@ def post_with_retries(
         return failed_at[-1] - failed_at[0] >= patience_s
 
     def seconds_to_wait(state: RetryCallState) -> float:
-        asked = min(_retry_after(state), patience_s)
-        return max(_BACK_OFF(state), asked)
+        error = state.outcome.exception() if state.outcome else None
+        header = error.response.headers.get("Retry-After", "") if isinstance(error, httpx.HTTPStatusError) else ""
+        asked = float(header) if header.isdecimal() else 0
+        return max(_BACK_OFF(state), min(asked, patience_s))
 
     retrying = Retrying(
         retry=retry_if_exception_type(httpx.HTTPError), wait=seconds_to_wait, stop=should_stop, reraise=True
@@ -60,12 +62,3 @@ def post_with_retries(
         raise ServerTooSlow(repr(error)) from None
     except httpx.HTTPError as error:
         raise ServerUnavailable(repr(error)) from None
-
-
-def _retry_after(state: RetryCallState) -> float:
-    """Returns the seconds that the server's last answer asked us to wait, or 0."""
-    error = state.outcome.exception() if state.outcome else None
-    if not isinstance(error, httpx.HTTPStatusError):
-        return 0
-    header = error.response.headers.get("Retry-After", "")
-    return float(header) if header.isdecimal() else 0

@@ -226,10 +226,12 @@ class _Watchdog:
         while True:
             time.sleep(_TICK_S)
             self._postpone_exit()
-            for running in self.calls.copy():
-                self._log_if_slow(running)
-                if running.on_main_thread and running.is_overdue and not running.paused_at:
-                    self._interrupt(running)
+            for each in self.calls.copy():
+                if each.seconds > STALLED_S and each.name not in self._logged_names:
+                    self._logged_names.add(each.name)
+                    logger.info("A call of %s has taken %.0f s. It may take %g s.", each.name, each.seconds, each.limit)
+                if each.on_main_thread and each.is_overdue and not each.paused_at:
+                    self._interrupt(each)
 
     def _set_exit_timer(self, limit_s: float) -> None:
         """Has faulthandler end the process after a while. Its timer runs even while compiled code holds the GIL."""
@@ -245,11 +247,6 @@ class _Watchdog:
             elif self._timer_is_set:
                 faulthandler.cancel_dump_traceback_later()
                 self._timer_is_set = False
-
-    def _log_if_slow(self, slow: Call) -> None:
-        if slow.seconds > STALLED_S and slow.name not in self._logged_names:
-            self._logged_names.add(slow.name)
-            logger.info("A call of %s has taken %.0f s. It may take %g s.", slow.name, slow.seconds, slow.limit)
 
     def _interrupt(self, late: Call) -> None:
         if late.signals * _TICK_S > GRACE_S:

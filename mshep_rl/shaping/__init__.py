@@ -1,7 +1,7 @@
 """Reward shaping: pure functions from step scores to rewards, and from rewards to advantages.
 
 `settings.py` is the config, and `resolution.py` merges it with OpenRLHF's flags. `rewards.py` applies it to the facts
-of a response, through the `transforms/`. `advantages.py` and `baselines.py` turn those rewards into advantages.
+of a response, through the `transforms/`. `advantages.py` turns those rewards into advantages.
 """
 
 from mshep_rl.shaping.advantages import RolloutBatch

@@ -1,11 +1,12 @@
-"""Turns rewards into advantages, by the built-in estimators' arithmetic or by a user's `estimate(batch)`.
+"""Turns rewards into advantages: with a critic, with a group's baseline, or by a user's `estimate(batch)`.
 
 Each array is (B, T): a row is a response from its first token, padded with 0 on the right.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import accumulate, chain, islice, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from mshep_rl.config import user_code
 from mshep_rl.errors import RewardError
 from mshep_rl.runtime import time_limit
-from mshep_rl.shaping.settings import Clock, Whiten
+from mshep_rl.shaping.settings import Baseline, Clock, Whiten
 
 Array = NDArray[np.float32]
 Mask = NDArray[np.bool_]
@@ -64,14 +65,6 @@ def gae(rewards: Array, values: Array, gamma: Rate, lambda_: Rate) -> Array:
     return discounted_returns(np.asarray(rewards + gamma * following - values, np.float32), gamma * lambda_)
 
 
-def group_norm(group: Sequence[Sequence[float]]) -> list[list[float]]:
-    """Returns each reward's z-score among those of its group, with OpenRLHF's n − 1 and 1e-9. One alone scores 0."""
-    pooled = np.fromiter(chain(*group), np.float64)
-    scores = (pooled - pooled.mean()) / (pooled.std(ddof=1) + 1e-9) if len(pooled) > 1 else pooled * 0
-    remaining = iter(scores.tolist())
-    return [list(islice(remaining, len(row))) for row in group]
-
-
 def whiten(advantages: Array, mask: Mask, mode: Whiten) -> Array:
     """Normalises over the batch's tokens: `center` subtracts their mean, and `full` also divides by their spread."""
     if mode == "none":
@@ -79,6 +72,81 @@ def whiten(advantages: Array, mask: Mask, mode: Whiten) -> Array:
     count = np.count_nonzero(mask)
     centered: Array = (advantages - np.float32((advantages * mask).sum() / count)) * mask
     return centered if mode == "center" else centered / np.float32(max(np.square(centered).sum() / count, 1e-8) ** 0.5)
+
+
+def _places(ends: Sequence[Sequence[int]], mask: Mask) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Returns the row and the column of each step's last token."""
+    rows = np.repeat(np.arange(len(ends)), [len(row) for row in ends])
+    columns = np.fromiter(chain(*ends), np.intp)
+    if ((columns < 0) | (columns >= mask.shape[1])).any() or not mask[rows, columns].all():
+        raise RewardError("a step ends outside its response")
+    return rows, columns
+
+
+# Without a critic, A_t = (the return from t on) − b, where the baseline b comes from the group.
+
+Group = Sequence[Sequence[float]]
+"""The step rewards of each response to one problem."""
+LARGEST_Z = 10.0
+"""Under `group_norm`, the most deviations that an advantage may have, or the root of the group's size if that is more.
+
+Totals that are nearly equal have almost no deviation, though the returns from later steps may still differ from them.
+"""
+
+
+def with_baseline(estimator: str, baseline: Baseline, steps: Group, terminals: Sequence[float]) -> list[list[float]]:
+    """Returns, for one group, new rewards whose returns are the advantages.
+
+    There is one for each step, and the last includes the terminal reward. A response with no steps gets only that one.
+    """
+    if baseline == "pooled":
+        (z_terminals,) = group_norm([terminals])
+        return joined(group_norm(steps), z_terminals)
+    to_go = [returns(row) for row in joined(steps, terminals)]
+    centred = [
+        [value - _baseline(estimator, to_go, own, k if baseline == "by_step" else 0) for k, value in enumerate(row)]
+        for own, row in enumerate(to_go)
+    ]
+    scale = _scale([row[0] for row in to_go], centred) if estimator == "group_norm" else 1.0
+    return [[scale * (now - later) for now, later in pairwise([*row, 0.0])] for row in centred]
+
+
+def group_norm(group: Group) -> list[list[float]]:
+    """Returns each reward's z-score among those of its group, with OpenRLHF's n − 1 and 1e-9. One alone scores 0."""
+    pooled = np.fromiter(chain(*group), np.float64)
+    scores = (pooled - pooled.mean()) / (pooled.std(ddof=1) + 1e-9) if len(pooled) > 1 else pooled * 0
+    remaining = iter(scores.tolist())
+    return [list(islice(remaining, len(row))) for row in group]
+
+
+def joined(steps: Group, terminals: Sequence[float]) -> list[list[float]]:
+    """Returns each response's step rewards, with its terminal reward added to the last."""
+    return [[*row[:-1], sum(row[-1:]) + terminal] for row, terminal in zip(steps, terminals, strict=True)]
+
+
+def returns(rewards: Sequence[float]) -> list[float]:
+    """Returns the sum from each step on."""
+    return list(accumulate(reversed(rewards)))[::-1]
+
+
+def _baseline(estimator: str, to_go: Group, own: int, step: int) -> float:
+    """Returns the mean return from this step on, which is 0 for a response that has ended. RLOO leaves out its own."""
+    ahead = [row[step] if step < len(row) else 0.0 for row in to_go]
+    if estimator == "rloo":
+        del ahead[own]
+    return math.fsum(ahead) / len(ahead)
+
+
+def _scale(totals: Sequence[float], centred: Group) -> float:
+    """Returns 1 over the sample deviation plus 1e-9, as OpenRLHF does. Equal totals teach nothing, and give 0."""
+    deviation = float(np.std(totals, ddof=1))
+    if deviation < 1e-9:
+        return 0.0
+    largest = max(abs(value) for row in centred for value in row)
+    return 1 / max(deviation + 1e-9, largest / max(LARGEST_Z, math.sqrt(len(totals))))
+
+
+# A user's estimator
 
 
 @dataclass(frozen=True)
@@ -118,12 +186,3 @@ def users_advantages(name: str, batch: RolloutBatch) -> Array:
         if len(broken):
             raise ValueError(f"it returned NaN or infinity in row {broken[0]}")
     return np.where(mask, advantages, np.float32(0))
-
-
-def _places(ends: Sequence[Sequence[int]], mask: Mask) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Returns the row and the column of each step's last token."""
-    rows = np.repeat(np.arange(len(ends)), [len(row) for row in ends])
-    columns = np.fromiter(chain(*ends), np.intp)
-    if ((columns < 0) | (columns >= mask.shape[1])).any() or not mask[rows, columns].all():
-        raise RewardError("a step ends outside its response")
-    return rows, columns

@@ -8,8 +8,7 @@ import numpy as np
 
 from mshep_rl.errors import DataError
 from mshep_rl.records import Solution
-from mshep_rl.shaping import baselines
-from mshep_rl.shaping.advantages import discounted_returns
+from mshep_rl.shaping.advantages import discounted_returns, returns, with_baseline
 from mshep_rl.shaping.resolution import Resolved
 from mshep_rl.shaping.rewards import Facts, ResponseRewards, pay
 from mshep_rl.shaping.settings import GROUP_ESTIMATORS, Shaping
@@ -64,8 +63,8 @@ class Explanation:
         if estimator in GROUP_ESTIMATORS and len(group) > 1:
             steps = [each.steps for each in group]
             terminals = [each.terminal for each in group]
-            rewards = baselines.with_baseline(estimator, self.resolved.shaping.baseline or "total", steps, terminals)
-            return [round(value, _DECIMALS) for value in baselines.returns(rewards[0])[: len(steps[0])]]
+            rewards = with_baseline(estimator, self.resolved.shaping.baseline or "total", steps, terminals)
+            return [round(value, _DECIMALS) for value in returns(rewards[0])[: len(steps[0])]]
 
         if estimator == "gae":
             lacking = "a critic's values"

@@ -1,6 +1,6 @@
 """Settles the values that both a shaping config and OpenRLHF's flags can set, and remembers where each came from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,7 +79,7 @@ class Resolved:
 
 
 def resolve(
-    shaping: Shaping, flags: Mapping[str, Any] | None = None, overrides: Mapping[str, Any] | None = None
+    shaping: Shaping, flags: Mapping[str, object] | None = None, overrides: Mapping[str, object] | None = None
 ) -> Resolved:
     """Fills in each value that a config leaves open, from its flag or else from its default.
 
@@ -88,84 +88,70 @@ def resolve(
         flags: OpenRLHF's flags that the user gave. One that differs from the config's value is refused.
         overrides: Values that replace single ones of the config first, by their dotted keys.
     """
-    resolver = _Resolver(shaping, flags or {}, overrides or {})
-    resolver.settle_kl()
-    resolver.settle_advantage()
-    return resolver.result()
+    if overrides:
+        changed = config.override(shaping.as_written(), *overrides.items())
+        shaping = config.validate(Shaping, changed, "--mshep.shaping.KEY")
+    keys = _Keys(shaping, flags or {}, overrides or {})
+
+    placement = keys.settle("kl.placement", "reward")
+    keys.settle("kl.estimator", "k3" if placement == "loss" else "k1")
+    coef_flag = FLAGS["kl.coef"]
+    if placement != "none":
+        keys.settle("kl.coef", PAPERS_KL_COEF)
+    elif flags and flags.get(coef_flag):
+        raise ConfigError(f"the shaping config sets kl.placement to none, but --{coef_flag} is {flags[coef_flag]}")
+    else:
+        keys.set("kl.coef", 0.0, source="kl.placement is none")
+
+    estimator = keys.settle("advantage.estimator", "gae")
+    keys.settle("advantage.clock", "token")
+    if estimator in _WHITENED_BY_OPENRLHF:
+        keys.settle("advantage.whiten", "full")
+    else:  # OpenRLHF's flag alone does nothing under this estimator, but it would contradict `full`.
+        keys.settle("advantage.whiten", "none", use_flag=shaping.advantage.whiten == "full")
+    warnings = []
+    for key, used_by in _RATES_USED_BY.items():
+        rate = keys.settle(key, 1.0)
+        if rate != 1 and estimator not in used_by and not shaping.advantage.user_estimator:
+            warnings.append(f"{key} {rate} has no effect: the estimator {estimator} does not use it.")
+            keys.set(key, 1.0, source=f"{estimator} does not use it")
+    if shaping.steps_change_the_total and estimator in GROUP_ESTIMATORS and not shaping.advantage.baseline:
+        keys.set("advantage.baseline", "total", source="default")
+
+    settled = config.validate(Shaping, config.override({}, *keys.values.items()), "the shaping config, with the flags")
+    return Resolved(settled, keys.sources, warnings + _likely_mistakes(settled))
 
 
-class _Resolver:
-    """Holds a config's values by their dotted keys while they are filled in."""
+class _Keys:
+    """A config's values and their sources, by their dotted keys, while they are filled in."""
 
-    def __init__(self, shaping: Shaping, flags: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
-        if overrides:
-            changed = config.override(shaping.as_written(), *overrides.items())
-            shaping = config.validate(Shaping, changed, "--mshep.shaping.KEY")
-        self.shaping = shaping
-        self.flags = flags
+    def __init__(self, shaping: Shaping, flags: Mapping[str, object], overridden: Iterable[str]) -> None:
+        self._flags = flags
         self.values = config.flatten(shaping.model_dump(mode="json", by_alias=True))
-        self.warnings: list[str] = []
         written = config.flatten(shaping.as_written())
         self.sources = {key: "default" if written.get(key) is None else "config" for key in self.values}
-        for override in overrides:
+        for override in overridden:
             for key in self.values:
                 if f"{key}.".startswith(f"{override}.") or override.startswith(f"{key}."):
                     self.sources[key] = f"--mshep.shaping.{override}"
 
-    def settle_kl(self) -> None:
-        placement = self._settle("kl.placement", "reward")
-        self._settle("kl.estimator", "k3" if placement == "loss" else "k1")
-        if placement != "none":
-            self._settle("kl.coef", PAPERS_KL_COEF)
-            return
-        flag = FLAGS["kl.coef"]
-        if self.flags.get(flag):
-            raise ConfigError(f"the shaping config sets kl.placement to none, but --{flag} is {self.flags[flag]}")
-        self._set("kl.coef", 0.0, source="kl.placement is none")
-
-    def settle_advantage(self) -> None:
-        estimator = self._settle("advantage.estimator", "gae")
-        self._settle("advantage.clock", "token")
-        if estimator in _WHITENED_BY_OPENRLHF:
-            self._settle("advantage.whiten", "full")
-        else:  # OpenRLHF's flag alone does nothing under this estimator, but it would contradict `full`.
-            self._settle("advantage.whiten", "none", use_flag=self.values["advantage.whiten"] == "full")
-        for key, used_by in _RATES_USED_BY.items():
-            rate = self._settle(key, 1.0)
-            if rate != 1 and estimator not in used_by and not self.shaping.advantage.user_estimator:
-                self.warnings.append(f"{key} {rate} has no effect: the estimator {estimator} does not use it.")
-                self._set(key, 1.0, source=f"{estimator} does not use it")
-        if (
-            self.shaping.steps_change_the_total
-            and estimator in GROUP_ESTIMATORS
-            and not self.shaping.advantage.baseline
-        ):
-            self._set("advantage.baseline", "total", source="default")
-
-    def result(self) -> Resolved:
-        tree: dict[str, Any] = {}
-        for key, value in self.values.items():
-            config.assign(tree, key, value)
-        settled = config.validate(Shaping, tree, "the shaping config, with the flags")
-        return Resolved(settled, self.sources, self.warnings + _likely_mistakes(settled))
-
-    def _settle(self, key: str, default: object, *, use_flag: bool = True) -> object:
+    def settle(self, key: str, default: object, *, use_flag: bool = True) -> object:
         """Returns the key's value, once it has taken its flag's, or else the default if the config gives none."""
         flag = FLAGS.get(key, "")
-        if use_flag and flag in self.flags:
-            given = _SWITCH_MEANS.get(key, self.flags[flag])
+        if use_flag and flag in self._flags:
+            given = _SWITCH_MEANS.get(key, self._flags[flag])
             if self.values[key] not in (None, given):
                 verb = "means" if key in _SWITCH_MEANS else "is"
                 raise ConfigError(
                     f"the shaping config sets {key} to {self.values[key]}, but --{flag} {verb} {given}: "
                     f"leave that flag out, or add --mshep.shaping.{key} {given}"
                 )
-            self._set(key, given, source=f"--{flag}")
+            self.set(key, given, source=f"--{flag}")
         elif self.values[key] is None:
             self.values[key] = default
         return self.values[key]
 
-    def _set(self, key: str, value: object, source: str) -> None:
+    def set(self, key: str, value: object, source: str) -> None:
         self.values[key] = value
         self.sources[key] = source
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from pydantic import Field, NonNegativeFloat, field_validator, model_validator
 
@@ -57,15 +57,6 @@ class Step(config.Config):
     def needing(self, what: Needs) -> list[str]:
         """Returns the names of the transforms in effect that need `what`."""
         return [transform.type for transform in self.transforms if self.weight and transform.needs == what]
-
-    @property
-    def expected_scores(self) -> ScoreKind | None:
-        """The kind of step score that suits it, or None for any. A cut at 0.5 would penalise nearly any log-ratio."""
-        if self.scores:
-            return self.scores
-        if any(each.needs_probabilities or getattr(each, "at", None) == 0.5 for each in self.transforms):
-            return "probabilities"
-        return None
 
 
 class Terminal(config.Config):
@@ -171,7 +162,10 @@ class Shaping(config.Config):
 
     def check_scores(self, kind: ScoreKind | None) -> None:
         """Refuses step scores of a kind that the config is not meant for. None stands for a kind that is not known."""
-        wanted = self.step.expected_scores
+        wanted = self.step.scores
+        # A cut at 0.5 would penalise nearly any log-ratio.
+        if any(each.needs_probabilities or getattr(each, "at", None) == 0.5 for each in self.step.transforms):
+            wanted = wanted or "probabilities"
         if self.needs_prm and kind and wanted and kind != wanted:
             source, suitable = _GIVES[kind]
             raise ConfigError(f"{source}, not {wanted.replace('_', '-')}: use the shaping config {suitable}")
@@ -220,17 +214,17 @@ class Shaping(config.Config):
         return names
 
     @property
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> config.RawConfig:
         return self.identity_under(self.advantage.estimator)
 
-    def identity_under(self, estimator: str | None) -> dict[str, Any]:
+    def identity_under(self, estimator: str | None) -> config.RawConfig:
         """Returns the values that shape a reward under this estimator, with the default baseline of `group_norm`."""
         identity = self.model_dump(by_alias=True, exclude={"step": {"scores"}})
         if estimator == "group_norm" and self.steps_change_the_total and not self.advantage.baseline:
             identity["advantage"]["baseline"] = "total"
         return identity
 
-    def as_written(self) -> dict[str, Any]:
+    def as_written(self) -> config.RawConfig:
         """Returns only the keys that were given, so that a saved copy still tells them from defaults."""
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
@@ -246,7 +240,7 @@ class Shaping(config.Config):
         return not self.needs_prm and self.terminal == Terminal()
 
 
-def load_shaping(name: str | Path | Mapping[str, Any] | Shaping) -> Shaping:
+def load_shaping(name: str | Path | Mapping[str, object] | Shaping) -> Shaping:
     """Returns a shaping config.
 
     Args:

@@ -64,7 +64,11 @@ class Clip(Transform):
         return "a group" if self.at == "group_mean" else "earlier steps"
 
     def on_group(self, group: list[list[float]], responses: Sequence[Response]) -> list[list[float]]:
-        at = _group_mean(group) if self.at == "group_mean" else self.at
+        at = self.at
+        if at == "group_mean":  # It is over all steps of all responses, so a longer response weighs more.
+            if len(group) < 2:
+                raise ConfigError("clip at group_mean needs a group: at least two responses to the same problem")
+            at = fmean(list(chain(*group)) or [0])
         return [[min(value - at, 0.0) for value in x] for x in group]
 
     def warnings(self, shaping: "Shaping") -> list[str]:
@@ -74,13 +78,6 @@ class Clip(Transform):
                 "try the baseline total."
             ]
         return []
-
-
-def _group_mean(group: list[list[float]]) -> float:
-    """Returns the mean over all steps of all responses, so a longer response weighs more."""
-    if len(group) < 2:
-        raise ConfigError("clip at group_mean needs a group: at least two responses to the same problem")
-    return fmean(chain(*group)) if any(group) else math.nan  # With no step to clip, it is never used.
 
 
 class Delta(LooksAhead):

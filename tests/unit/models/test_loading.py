@@ -13,8 +13,8 @@ from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Sampling
 from mshep_rl.lab.model import new_tokenizer
-from mshep_rl.models import config_once_trained, load_model, load_tokenizer, text_ids
-from mshep_rl.models.decoding.plain import decode_all
+from mshep_rl.models import config_once_trained, load_model, load_tokenizer, many_ids, prompt_ids, text_ids
+from mshep_rl.models.plain_decoder import decode_all
 from mshep_rl.ppo.checks.inputs import check_tokenizer
 from tests.architectures import current_model
 from tests.helpers import mshep
@@ -102,3 +102,10 @@ def test_a_current_architecture_trains_and_scores(current_folder, tmp_path):
 def test_ppo_is_checked_against_the_config_that_fine_tuning_will_save():
     assert not hasattr(config_once_trained(Qwen3_5Config()), "vision_config")
     assert hasattr(config_once_trained(Gemma3Config()), "vision_config")
+
+
+def test_many_texts_get_the_ids_that_each_gets_alone(mistral_folder, smollm2_tokenizer):
+    texts = ["", " So.", "<s>1+2</s>", "<|im_end|> ки\n", "So.", "So."]
+    for tokenizer in (load_tokenizer(mistral_folder), smollm2_tokenizer):
+        for special, one in ((False, text_ids), (True, prompt_ids), (False, text_ids)):
+            assert many_ids(tokenizer, texts, special) == {text: one(tokenizer, text) for text in texts}

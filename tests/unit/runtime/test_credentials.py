@@ -80,6 +80,18 @@ def test_a_password_that_is_a_plain_word_does_not_rewrite_results(monkeypatch):
     assert credentials.redacted({"file": "data/validation.jsonl"}) == {"file": "data/validation.jsonl"}
 
 
+def test_a_text_inside_a_tuple_loses_its_secrets():
+    event = {"progress": ("asking http://me:MADEUP@host", 1, 2)}
+    assert credentials.redacted(event) == {"progress": ["asking http://***@host", 1, 2]}
+
+
+def test_settings_print_no_secret_that_is_inside_a_tuple():
+    class Servers(config.Config):
+        urls: tuple[str, ...]
+
+    assert repr(Servers(urls=["http://me:MADEUP@host"])) == "Servers(urls=('http://***@host',))"
+
+
 def test_a_child_process_gets_back_what_a_file_and_a_command_line_hide(monkeypatch, tmp_path):
     section = {"transforms": [{"api_key": "MADEUP1"}, {"api_key": "MADEUP2"}]}
     url = "http://me:MADEUP3@host"

@@ -9,7 +9,7 @@ from mshep_rl.config import shipped
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.shaping import Facts, load_shaping, pay, resolve
-from mshep_rl.shaping.baselines import returns
+from mshep_rl.shaping.advantages import returns
 
 STEPS = st.lists(st.tuples(st.floats(0, 1), st.integers(1, 200)), min_size=1, max_size=12)
 """A score and a number of tokens for each step."""

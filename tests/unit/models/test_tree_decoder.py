@@ -5,9 +5,9 @@ import random
 import pytest
 
 from mshep_rl.generation import Sampling
-from mshep_rl.models.decoding.plain import decode_all
-from mshep_rl.models.decoding.tree import TreeDecoder
 from mshep_rl.models.packing import ARCHITECTURES
+from mshep_rl.models.plain_decoder import decode_all
+from mshep_rl.models.tree_decoder import TreeDecoder
 from tests.helpers import wide_model
 
 STOPS = {1, 2}

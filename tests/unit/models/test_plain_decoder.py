@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig, MistralConfig
 
 from mshep_rl.generation import Sampling
 from mshep_rl.models import load_model
-from mshep_rl.models.decoding.plain import SPARE_TOKENS, decode_all
+from mshep_rl.models.plain_decoder import SPARE_TOKENS, decode_all
 
 PROMPTS = [[4, 60, 9], [4, 70, 8, 20, 5, 3], [4, 60, 9], [30], [90, 91, 92, 93]]
 STOPS = set(range(1, 153, 3))  # Many, so that an untrained model's rows finish at different times.
