@@ -8,8 +8,7 @@ from mshep_rl.auditing.quality import JudgedScores, difference, quality
 from mshep_rl.auditing.ranking import ranking
 from mshep_rl.auditing.results import AuditResult, PrmQuality, verdict
 from mshep_rl.errors import DataError
-from mshep_rl.evaluation import pools_of, verify
-from mshep_rl.evaluation.verification import graded
+from mshep_rl.evaluation.verification import graded, pools_of, verify
 from mshep_rl.records import Pooling, Solution
 from mshep_rl.scoring.loading import score_kind
 from mshep_rl.scoring.scorer import LoadedScorer

@@ -21,7 +21,7 @@ COMMANDS = {
     "label": ("labeling:label", "Label steps by Monte-Carlo rollouts."),
     "train-rm": ("training:train_rm", "Train a process or an outcome reward model."),
     "score": ("score:score", "Score solutions with a reward model."),
-    "verify": ("verify:verify", "Compare voting and best-of-N."),
+    "verify": ("evaluate:verify", "Compare voting and best-of-N."),
     "evaluate": ("evaluate:evaluate", "Report a policy's accuracy, or a PRM's ProcessBench F1."),
     "search": ("evaluate:search", "Solve problems by step-level beam search."),
     "serve": ("serve:serve", "Serve a reward model over HTTP."),

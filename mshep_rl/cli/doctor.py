@@ -28,7 +28,7 @@ def doctor(as_json: AsJson = False) -> None:
         "torch's CUDA": cuda,
         **tools,
     }
-    fixes = _cuda_fixes(gpus, cuda, tools) | _library_fixes(gpus, versions)
+    fixes = _fixes(gpus, cuda, tools, versions)
     if as_json:
         print(json.dumps({"installed": installed, "missing": fixes}))
         return
@@ -39,23 +39,17 @@ def doctor(as_json: AsJson = False) -> None:
         print("Nothing is missing.")
 
 
-def _cuda_fixes(gpus: int, cuda: str | None, tools: dict[str, str | None]) -> dict[str, str]:
-    """Returns what to do about the driver and the compilers, by what it is needed for."""
+def _fixes(gpus: int, cuda: str | None, tools: dict[str, str | None], versions: dict[str, str]) -> dict[str, str]:
+    """Returns what to do or to install, by what it is needed for."""
+    from mshep_rl.ppo.checks.machine import check_install
+    from mshep_rl.ppo.openrlhf.arguments import openrlhf_parser
+
     fixes = {}
     driver_problem = machine.driver_problem(tools["driver"], cuda)
     if driver_problem:
         fixes["the GPUs"] = driver_problem
     if gpus or tools["driver"]:
         fixes |= machine.compiler_problems(tools, cuda)
-    return fixes
-
-
-def _library_fixes(gpus: int, versions: dict[str, str]) -> dict[str, str]:
-    """Returns what to install, by what it is needed for."""
-    from mshep_rl.ppo.checks.machine import check_install
-    from mshep_rl.ppo.openrlhf.arguments import openrlhf_parser
-
-    fixes = {}
     try:
         openrlhf_parser()
         check_install(gpu=gpus > 0)

@@ -37,7 +37,12 @@ def shape(
     Example: mshep shape default runs/lab/ppo/samples.jsonl --row 2
     """
     resolved = resolve(load_shaping(config))
-    _warn(resolved)
+    for warning in resolved.warnings:
+        logger.warning("%s", warning)
+    if resolved.shaping.gives_no_reward:
+        logger.warning("This config gives no reward, and the launcher refuses it.")
+    if resolved.shaping.kl.placement == "loss" and resolved.shaping.kl.estimator == "k1":
+        logger.warning("The launcher refuses k1 in the loss without --algo.kl.unbiased_gradient.")
     if records is None:
         if scores is None and resolved.shaping.needs_prm:
             raise ConfigError(f"{config} gives step rewards, so give --scores or a file of scored records")
@@ -47,19 +52,8 @@ def shape(
     else:
         loaded = load_task(task) if task else None
         explanation = _from_records(resolved, records, row, loaded or Task(), reading_from(column, loaded))
-    if as_json:
-        _print_json(explanation, is_a_record=records is not None)
-    else:
-        _print_table(explanation, is_a_record=records is not None)
-
-
-def _warn(resolved: Resolved) -> None:
-    for warning in resolved.warnings:
-        logger.warning("%s", warning)
-    if resolved.shaping.gives_no_reward:
-        logger.warning("This config gives no reward, and the launcher refuses it.")
-    if resolved.shaping.kl.placement == "loss" and resolved.shaping.kl.estimator == "k1":
-        logger.warning("The launcher refuses k1 in the loss without --algo.kl.unbiased_gradient.")
+    show = _print_json if as_json else _print_table
+    show(explanation, is_a_record=records is not None)
 
 
 def _from_options(scores: str, correct: bool, no_answer: bool, orm_score: float | None) -> Facts:

@@ -52,11 +52,11 @@ def rate(value: float, clock: Clock, ends: Sequence[Sequence[int]], mask: Mask) 
 
 def discounted_returns(rewards: Array, gamma: Rate) -> Array:
     """Returns G_t = r_t + γ G_{t+1}."""
-    returns = rewards.T.copy()  # A token's column is then contiguous.
+    to_go = rewards.T.copy()  # A token's column is then contiguous.
     rates = np.broadcast_to(gamma, rewards.shape).T.astype(np.float32, order="C")
-    for t in reversed(range(len(returns) - 1)):
-        returns[t] += rates[t] * returns[t + 1]
-    return returns.T.copy()
+    for t in reversed(range(len(to_go) - 1)):
+        to_go[t] += rates[t] * to_go[t + 1]
+    return to_go.T.copy()
 
 
 def gae(rewards: Array, values: Array, gamma: Rate, lambda_: Rate) -> Array:

@@ -1,3 +1,3 @@
 # FORWARDS
-from mshep_rl.models.plain_decoder import Decoded as Decoded
-from mshep_rl.models.plain_decoder import stop_ids as stop_ids
+from mshep_rl.models.plain_decoder import Decoded as Decoded  # noqa
+from mshep_rl.models.plain_decoder import stop_ids as stop_ids  # noqa

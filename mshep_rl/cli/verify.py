@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.cli.evaluate import verify as verify  # noqa
