@@ -21,6 +21,9 @@ from mshep_rl.ppo import sizes
 from mshep_rl.ppo.openrlhf.arguments import Arguments, Flags, finish_arguments
 from mshep_rl.runtime.cluster import users_cluster_exists
 
+if TYPE_CHECKING:
+    import torch
+
 logger = logging.getLogger(__name__)
 
 SETUP_HOOK = f"{__name__}.install_stand_ins"
@@ -113,9 +116,6 @@ def _threads_per_worker(flags: Flags) -> int:
     busy = ranks + engines if flags["train.async_enable"] else max(ranks, engines)
     return max(1, len(os.sched_getaffinity(0)) // busy)
 
-
-if TYPE_CHECKING:
-    import torch
 
 # The stand-ins
 
