@@ -20,9 +20,9 @@ from mshep_rl.data import read_problems, read_solutions
 from mshep_rl.evaluation import pools_of, verify
 from mshep_rl.generation.engine import Generators
 from mshep_rl.generation.sampling import Sample, sample_to_file
-from mshep_rl.labeling.labeller import load_labeller
 from mshep_rl.labeling.ledger import Ledger, paper_completions
 from mshep_rl.labeling.references import with_worked_solutions
+from mshep_rl.labeling.run import load_labeller
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.records import Solution, by_problem
 from mshep_rl.scoring.card import Card
@@ -92,7 +92,7 @@ def sample(run: Path, recipe: Recipe, split: str, settings: Sample, out: Path) -
     path = out / f"{split}-{len(problems)}x{settings.n}.jsonl"
     source = Generators([run / "sft"], recipe.task, recipe.engine)
     counts = sample_to_file(source, problems, settings, recipe.seed, path, keep_duplicates=split != "train")
-    return list(with_worked_solutions(read_solutions(path), problems)), counts["generated_tokens"]
+    return list(with_worked_solutions(read_solutions(path), problems)), int(counts["generated_tokens"])
 
 
 def main(

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from mshep_rl.cli.arguments import (
+    ColumnFlags,
     ModelName,
     OutFile,
     Problems,
@@ -14,15 +15,14 @@ from mshep_rl.cli.arguments import (
     Solutions,
     TaskName,
     check_records_file,
+    reading_from,
     settings_from,
 )
 from mshep_rl.cli.console import AsJson, print_metrics, print_table
-from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.config import MAX_PROCESSES
 from mshep_rl.data import iter_problems, iter_solutions
 from mshep_rl.errors import ConfigError
-from mshep_rl.generation import Engine
-from mshep_rl.generation.engine import Generators
+from mshep_rl.generation import Engine, Generators
 from mshep_rl.generation.sampling import Sample, sample_to_file
 from mshep_rl.labeling import run
 from mshep_rl.labeling.cost import Cost

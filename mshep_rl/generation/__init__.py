@@ -1,10 +1,7 @@
 """Generates text with a language model, through one interface whatever runs the model.
 
-- `interface`: `Generator`, with its requests, completions and sampling settings.
-- `engine`: chooses and loads a backend, which is `transformers_generator`, `vllm_generator` or `server_generator`.
-- `prompts`: token ids and stop texts, the same way for every backend.
-- `sampling`: whole solutions, cut into steps and graded.
-- `workers`: shares a piece of work among Ray actors.
+`engine.py` loads a backend from `local.py` or `server.py`. `sampling.py` draws whole solutions with it, and
+`workers.py` shares such work among Ray actors.
 """
 
 from mshep_rl.generation.engine import Engine, Generators, load_generator

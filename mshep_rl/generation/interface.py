@@ -1,4 +1,4 @@
-"""The interface of a generator: the requests that it takes, and the completions that it returns."""
+"""The interface of a generator, and how every backend reads a request."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -8,7 +8,8 @@ from typing import Annotated, Literal, Protocol
 from pydantic import Field, NonNegativeFloat
 
 from mshep_rl.config import Config, Count, RawConfig
-from mshep_rl.tasks import Task
+from mshep_rl.models import Tokenizer, prompt_ids, text_ids
+from mshep_rl.tasks import PLACEHOLDER, Task
 
 PREFIX_CACHE_GIB = 2.0
 """The default memory for the prefix cache of transformers on a CPU."""
@@ -56,10 +57,9 @@ class Request:
 
 @dataclass(frozen=True)
 class Completion:
-    """One continuation of a request."""
+    """The text that follows a request's prefix, and what it cost."""
 
     text: str
-    """The text that follows the prefix."""
     finish: Finish
     prompt_tokens: int
     generated_tokens: int
@@ -92,3 +92,19 @@ class Generator(Protocol):
 def seed_for(*parts: object) -> int:
     """Returns a seed made of the run's seed, a problem's id and whatever else tells a draw from the others."""
     return int.from_bytes(hashlib.blake2b(ascii(parts).encode(), digest_size=8).digest(), "big") >> 11
+
+
+def request_ids(request: Request, task: Task, tokenizer: Tokenizer) -> list[int]:
+    """Returns the ids of the request's prompt, followed by those of its prefix."""
+    problem = request.problem
+    prefix = text_ids(tokenizer, request.prefix)
+    if request.quotes_a_model and text_ids(tokenizer, problem) != prompt_ids(tokenizer, problem):
+        before, _, after = task.render(PLACEHOLDER, tokenizer).partition(PLACEHOLDER)
+        return prompt_ids(tokenizer, before) + text_ids(tokenizer, problem) + prompt_ids(tokenizer, after) + prefix
+    return prompt_ids(tokenizer, task.render(problem, tokenizer)) + prefix
+
+
+def before_stop(text: str, stops: Sequence[str]) -> str | None:
+    """Returns the text before the first stop text, or None if none occurs."""
+    places = [text.index(stop) for stop in stops if stop in text]
+    return text[: min(places)] if places else None

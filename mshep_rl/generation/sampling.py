@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple, TypedDict, cast
+from typing import NamedTuple
 
 from pydantic import PositiveInt
 
@@ -21,7 +21,6 @@ from mshep_rl.generation.interface import BATCHES_A_ROUND, Advance, Completion, 
 from mshep_rl.generation.workers import Units
 from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.records import SOLUTION_FIELDS, Problem, Solution, by_problem, step_fields
-from mshep_rl.runtime import progress
 from mshep_rl.steps.rules import ONE_STEP_WARNING
 from mshep_rl.tasks import Task
 
@@ -43,19 +42,6 @@ class Sample(Sampling):
     def generators(self, model: str | Path, task: Task, workers: int = 1) -> Generators:
         """Returns `model` and the further models, under these settings' own engine."""
         return Generators([model, *self.models], task, self.engine or Engine(), workers)
-
-
-class SampleCounts(TypedDict, total=False):
-    """What sampling has produced. A file from the first release may lack `generated_tokens`."""
-
-    problems: int
-    sampled: int
-    written: int
-    """The rows, of which there are fewer than samples where duplicates were removed."""
-    correct: int
-    cut_off: int
-    generated_tokens: int
-    seconds: float
 
 
 class Ask(NamedTuple):
@@ -82,16 +68,19 @@ def sample_to_file(
     seed: int,
     out: Path,
     keep_duplicates: bool = False,
-) -> SampleCounts:
-    """Writes `settings.n` solutions to each problem from each model, or resumes that, and returns the counts."""
+) -> dict[str, float]:
+    """Writes `settings.n` solutions to each problem from each model, or resumes that.
+
+    Returns the seconds and the counts of `_counted`. A file from the first release may lack `generated_tokens`.
+    """
     identity = settings.model_dump(mode="json", exclude={"batch_size", "engine", "models"})
     identity |= generators.identity() | {"seed": seed, "keep_duplicates": keep_duplicates}
     with closing(Groups(problems, Problem, settings.problems)) as groups:
         work = _sampling_work(generators, groups, settings, seed, keep_duplicates)
         totals = run_to_file(work, out, identity | {"input": groups.digest})
     _warn_of_single_steps(totals)
-    counts = {name: count for name, count in totals.counts.items() if name != "one_step"}
-    return cast(SampleCounts, {**counts, "seconds": totals.seconds})
+    del totals.counts["one_step"]
+    return {**totals.counts, "seconds": totals.seconds}
 
 
 def candidates_work(generators: Generators, asks: Sequence[Ask], sampling: Sampling, seed: int, what: str) -> Work:
@@ -118,15 +107,9 @@ def sample_solutions(
     n: int,
     sampling: Sampling,
     seed: int = 0,
-    what: str | None = None,
     advance: Advance = None,
 ) -> list[Solution]:
-    """Returns `n` graded solutions to each problem from a loaded generator, duplicates included.
-
-    `what` names them in the progress display. A caller with a display of its own gives `advance` in its place.
-    """
-    if what:
-        advance = progress.counter(what, n * len(problems))
+    """Returns `n` graded solutions to each problem from a loaded generator, duplicates included."""
     return _graded(problems, _complete(generator, problems, n, sampling, seed, advance), generator.task)
 
 
@@ -135,13 +118,10 @@ def deduplicate(solutions: Iterable[Solution]) -> list[Solution]:
     alike: dict[tuple[str, str, bool], list[Solution]] = {}
     for solution in solutions:
         alike.setdefault((solution.id, solution.text, solution.cut_off), []).append(solution)
-    kept = []
-    for equal in alike.values():
-        first = equal[0]
-        if len(equal) > 1:
-            first = first.model_copy(update={"copies": sum(solution.copies for solution in equal)})
-        kept.append(first)
-    return kept
+    return [
+        first.model_copy(update={"copies": first.copies + sum(row.copies for row in others)}) if others else first
+        for first, *others in alike.values()
+    ]
 
 
 def shared_fields(problem: Problem, task: Task) -> RawConfig:
@@ -154,7 +134,9 @@ def _sampling_work(
     generators: Generators, groups: Units[list[Problem]], settings: Sample, seed: int, keep_duplicates: bool
 ) -> Work:
     shard_size = _shard_size(settings, settings.n)
-    names = _model_names(generators.models)
+    names = [Path(model).name if Path(model).is_dir() else str(model) for model in generators.models]
+    if len(set(names)) < len(names):  # The folders may be runs/a/sft and runs/b/sft.
+        names = list(map(str, generators.models))
 
     def process(loaded: list[Generator], own: Iterable[list[Problem]], advance: AddProgress) -> Iterator[UnitResult]:
         for problems in in_shards((group[0] for group in own), shard_size):
@@ -178,14 +160,6 @@ def _sampling_work(
 def _shard_size(sampling: Sampling, n: int) -> int:
     """Returns how many problems a generator is handed at once, for `n` solutions to each."""
     return math.ceil(BATCHES_A_ROUND * sampling.batch_size / n)
-
-
-def _model_names(models: Sequence[str | Path]) -> list[str]:
-    """Returns the names by which a mixed pool tells its models apart."""
-    names = [Path(model).name if Path(model).is_dir() else str(model) for model in models]
-    if len(set(names)) < len(names):  # The folders may be runs/a/sft and runs/b/sft.
-        return list(map(str, models))
-    return names
 
 
 def _complete(

@@ -1,21 +1,23 @@
-"""The most that a labelling can cost, worked out with no model.
+"""The most that Monte-Carlo labelling can cost under each strategy, worked out with no model.
 
-A method bounds one problem from the outlines of its solutions. `mshep label --bound` outlines the real solutions, and
-a recipe's dry run outlines those that are yet to be sampled, so both get their numbers from the same code.
+`mshep label --bound` outlines the real solutions, and a recipe's dry run outlines those that are yet to be sampled.
+Both get their numbers from `upper_bound`.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import accumulate
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from mshep_rl.generation.engine import Generators
+from mshep_rl.generation import Generators
+from mshep_rl.labeling.strategies import MonteCarloSettings, bisection_index, misses_needed
 from mshep_rl.models import Tokenizer, load_tokenizer, many_ids, prompt_ids
 from mshep_rl.records import Solution
 from mshep_rl.tasks import Task
 
-if TYPE_CHECKING:
-    from mshep_rl.labeling.interface import CommonSettings
+MostDraws = Callable[[int], int]
+"""Gives the most completions of a prefix, from its number of steps."""
 
 
 class Cost(NamedTuple):
@@ -27,10 +29,6 @@ class Cost(NamedTuple):
     """The tokens if each completion takes all of `max_new_tokens`."""
     likely_generated_tokens: int = 0
     """The tokens if each completion is as long as what its solution had left."""
-
-    def at_most(self, other: "Cost") -> "Cost":
-        """Returns the lower of two bounds, field by field."""
-        return Cost(*map(min, self, other))
 
 
 def total(costs: Iterable[Cost], largest: int | None = None) -> Cost:
@@ -68,24 +66,19 @@ class Outline:
         return replace(self, steps=[object()] * len(self.steps), correct=None, copies=1)
 
 
-def upper_bound(solutions: Sequence[Outline], settings: "CommonSettings") -> Cost | None:
-    """Returns the most that one problem can cost, or None if no method in use states a bound."""
-    bounds = [method.upper_bound(solutions) for method in settings.methods_in_use]
-    stated = [bound for bound in bounds if bound is not None]
-    return total(stated) if stated else None
+def upper_bound(solutions: Sequence[Outline], settings: MonteCarloSettings) -> Cost:
+    """Returns the most that one problem's solutions can cost, whatever the completer draws."""
+    if settings.strategy == "adaptive":
+        return _cost_of_adaptive(solutions, settings)
+    if settings.strategy == "fast":
+        return _cost_of_searches(solutions, settings, most_draws=lambda _: settings.n)
+    return _cost_of_every_prefix(solutions, settings, shared=settings.shares_prefixes)
 
 
-def most_completions(solutions: int, step_counts: Sequence[int], settings: "CommonSettings") -> list[int]:
-    """Returns the most completions for each of some problems, whose `solutions` are yet to be sampled.
-
-    `step_counts` has, for each problem, the number of steps that its solutions are taken to have.
-    """
-    by_step_count = {}
-    for steps in set(step_counts):
-        outline = Outline(steps=[None] * steps, lengths=[0] * (steps + 1))
-        bound = upper_bound([outline.unlike_any_other() for _ in range(solutions)], settings)
-        by_step_count[steps] = bound.completions if bound else 0
-    return [by_step_count[steps] for steps in step_counts]
+def most_completions(solutions: int, steps: int, settings: MonteCarloSettings) -> int:
+    """Returns the most completions for a problem whose `solutions`, of so many `steps`, are yet to be sampled."""
+    outline = Outline(steps=[None] * steps, lengths=[0] * (steps + 1))
+    return upper_bound([outline.unlike_any_other() for _ in range(solutions)], settings).completions
 
 
 def outlines_of(solutions: Sequence[Solution], task: Task, tokenizer: Tokenizer) -> list[Outline]:
@@ -112,3 +105,97 @@ def step_ends(solutions: Sequence[Solution], tokenizer: Tokenizer) -> list[list[
 def tokenizer_of(completer: Generators) -> Tokenizer:
     """Loads the completer's tokenizer, and no weights."""
     return load_tokenizer(completer.engine.tokenizer or completer.models[0])
+
+
+def _cost_of_adaptive(solutions: Sequence[Outline], settings: MonteCarloSettings) -> Cost:
+    """Returns the cost at the lowest solve rate that is still searched, with every probe taking all its misses.
+
+    It assumes that no kept completion is longer than the longest of the solutions.
+    """
+    adaptive = settings.adaptive
+    right = sum(solution.copies for solution in solutions if solution.correct)
+    tries = sum(solution.copies for solution in solutions)
+    bare_draws = 0
+    if adaptive.draws and not all(solution.correct for solution in solutions):
+        right, tries, bare_draws = 0, adaptive.draws, adaptive.draws
+    elif adaptive.skip_unsolved and not right:
+        bare_draws = max(settings.n - tries, 0)
+        tries += bare_draws
+    if adaptive.skip_unsolved and not right:
+        if not bare_draws and all(solution.correct is False for solution in solutions):
+            return Cost()
+        right = 1
+
+    longest = max(solutions, key=lambda solution: len(solution.steps))
+
+    def most_draws(steps: int) -> int:
+        share_left = 1 - steps / len(longest.steps)
+        return misses_needed(right, tries - right, share_left, adaptive.error_rate, settings.n)
+
+    def cost_of(searched: Sequence[Outline]) -> Cost:
+        of_bare_draws = longest.cost(0, bare_draws, settings.max_new_tokens)
+        return total([of_bare_draws, _cost_of_searches(searched, settings, most_draws, adaptive.guided)])
+
+    if not cost_of(solutions).completions:
+        return Cost()  # With no completion drawn, none is kept either.
+    kept = [longest.unlike_any_other() for _ in range(adaptive.keep_rollouts)]
+    return cost_of([*solutions, *kept])
+
+
+def _cost_of_searches(
+    solutions: Sequence[Outline], settings: MonteCarloSettings, most_draws: MostDraws, guided: bool = False
+) -> Cost:
+    """Returns the most that the searches and the checks of one problem's solutions can cost.
+
+    A search takes at most the probes of a bisection, and one more where it leaves a shared path. A guided search
+    may probe every prefix. A prefix that several searches share is completed for only one of them.
+    """
+    may_be_checked = []
+    known_good: set[Hashable] = set()
+    searched = []
+    for number, solution in enumerate(solutions):
+        costs = _prefix_costs(solution, number, settings, most_draws, shared=settings.shares_prefixes)
+        if settings.check_share and solution.correct is not False:
+            may_be_checked.append(solution)
+        elif solution.correct:
+            known_good.update(costs)
+        else:
+            searched.append(costs)
+
+    distinct: dict[Hashable, Cost] = {}
+    of_each_search = []
+    for costs in searched:
+        undecided = {prefix: cost for prefix, cost in costs.items() if prefix not in known_good}
+        probes = len(undecided) if guided else _most_bisections(len(undecided)) + settings.shares_prefixes
+        of_each_search.append(total(undecided.values(), largest=probes))
+        distinct |= undecided
+    of_searches = Cost(*map(min, total(of_each_search), total(distinct.values())))
+    return total([of_searches, _cost_of_every_prefix(may_be_checked, settings, shared=False)])
+
+
+def _cost_of_every_prefix(solutions: Sequence[Outline], settings: MonteCarloSettings, shared: bool) -> Cost:
+    """Returns the cost of N completions of each prefix. If they are `shared`, equal prefixes count once."""
+    distinct: dict[Hashable, Cost] = {}
+    for number, solution in enumerate(solutions):
+        distinct |= _prefix_costs(solution, number, settings, lambda _: settings.n, shared=shared)
+    return total(distinct.values())
+
+
+def _prefix_costs(
+    solution: Outline, number: int, settings: MonteCarloSettings, most_draws: MostDraws, shared: bool
+) -> dict[Hashable, Cost]:
+    """Returns the highest cost of each of a solution's prefixes, by a key that is equal where they are shared."""
+    root = solution.answer if shared else number
+    return {
+        (root, *solution.steps[:steps]): solution.cost(steps, most_draws(steps), settings.max_new_tokens)
+        for steps in range(1, len(solution.steps))
+    }
+
+
+@cache
+def _most_bisections(count: int) -> int:
+    """Returns the most probes that bisection takes to decide so many prefixes."""
+    if not count:
+        return 0
+    before = bisection_index(count)
+    return 1 + _most_bisections(max(before, count - before - 1))

@@ -6,15 +6,13 @@ To add a method, subclass `Method` in a new file in `methods/`, and give it a ro
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, get_type_hints
+from typing import ClassVar, NamedTuple
 
 from pydantic import PositiveInt, field_validator
 
-from mshep_rl.config import Config, RawConfig, suggest, user_code
+from mshep_rl.config import suggest, user_code
 from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.generation import Engine, Generator, Sampling
-from mshep_rl.generation.engine import Generators
-from mshep_rl.labeling.cost import Cost, Outline
+from mshep_rl.generation import Engine, Generator, Generators, Sampling
 from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.records import LABEL_FIELDS, Solution
 from mshep_rl.tasks import Task
@@ -36,8 +34,6 @@ class StepLabels(NamedTuple):
 
 
 class LabelledProblem(NamedTuple):
-    """One problem's labelled solutions, and what they cost."""
-
     solutions: list[Solution]
     ledger: Ledger
 
@@ -54,12 +50,13 @@ class Models:
 
 @dataclass(frozen=True)
 class OwnGenerator:
-    """A generator that a method asks for beside the completer. Its keys stand under the method's name."""
+    """A generator that a method asks for beside the completer. Its keys stand under the method's name.
+
+    A `model` or an `engine` of None is the completer's.
+    """
 
     model: str | None
-    """The model's name. None takes the completer's."""
     engine: Engine | None
-    """What runs it. None takes the completer's engine."""
     task: Task
     max_new_tokens: int
 
@@ -71,32 +68,25 @@ class Method:
     """A method with keys of its own declares them in a subclass of `CommonSettings`, and names that class here."""
 
     needs_completer: bool = False
-    """Whether it finds the completer in its `Models`."""
     needs_references: bool = False
     """Whether each solution should come with its problem's worked solution."""
     needs_gold_answers: bool = False
     """Whether a source without gold answers is refused when it is read."""
+    needs_grades: bool = False
+    """Whether `label_problem` must know of every solution if it is `correct`."""
     gives_soft_labels: bool = False
-    """Whether a PRM can be trained on its `soft_labels`."""
     gives_counts: bool = False
-    """Whether its labels come with the `hits` and `rollouts` of each prefix."""
+    """Whether it draws Monte-Carlo completions, and so gives the `hits` and `rollouts` of each prefix."""
     parts: Sequence["Method"] = ()
     """The other methods that it runs. Their needs, settings, checks and warnings count with its own."""
-    functions: Sequence[str] = ()
-    """The names of the user's functions that it calls."""
 
     def __init__(self, name: str, settings: "CommonSettings") -> None:
         """Must be cheap, since a method is also created just to be asked what it needs."""
         self.name = name
         self.settings = settings
 
-    # Labelling
-
     def label_problem(self, solutions: Sequence[Solution], models: Models, ledger: Ledger) -> list[StepLabels]:
-        """Returns the labels of each of one problem's solutions, which have been graded where that is possible.
-
-        A method may keep counts of its own in `ledger.own`.
-        """
+        """Returns the labels of each of one problem's solutions. It may keep counts of its own in `ledger.own`."""
         raise NotImplementedError
 
     def label(self, problems: Problems, models: Models, seed: int, advance: Advance) -> Iterator[LabelledProblem]:
@@ -104,43 +94,35 @@ class Method:
         for solutions in problems:
             ledger = Ledger.of(solutions)
             graded = [graded_and_unlabelled(solution, models.task) for solution in solutions]
-            labels = self.label_problem(graded, models, ledger)
-            labelled = [with_labels(solution, own) for solution, own in zip(graded, labels, strict=True)]
-            yield self.finish_problem(labelled, ledger, advance)
-
-    def finish_problem(self, labelled: list[Solution], ledger: Ledger, advance: Advance) -> LabelledProblem:
-        """Reports a problem's progress, and applies `drop_unsolved` to it."""
-        if advance:
-            advance(ledger.steps)
-        return LabelledProblem(ledger.count_if_unsolved(labelled, self.settings.drop_unsolved), ledger)
-
-    def require_grades(self, solutions: Sequence[Solution]) -> None:
-        """Refuses solutions that are not known to be right or wrong."""
-        for solution in solutions:
-            if solution.correct is None:
+            if self.needs_grades and any(solution.correct is None for solution in graded):
                 raise DataError(
-                    f"the method {self.name} needs `correct` or a gold answer, and problem {solution.id} has none"
+                    f"the method {self.name} needs `correct` or a gold answer, and problem {graded[0].id} has none"
                 )
+            labelled = []
+            for solution, (hard, soft) in zip(graded, self.label_problem(graded, models, ledger), strict=True):
+                fields = {"labels": hard} if soft is None else {"labels": hard, "soft_labels": soft}
+                labelled.append(Solution(**solution.row() | fields))
+            if advance:
+                advance(ledger.steps)
+            yield LabelledProblem(ledger.count_if_unsolved(labelled, self.settings.drop_unsolved), ledger)
 
-    # Models
+    def warn(self, ledger: Ledger) -> None:
+        """Tells the user what the ledger of a finished labelling shows to have gone badly."""
+
+    # A method with a model of its own overrides some of these.
 
     def own_models(self) -> dict[str, str]:
         """Returns the names of the models that its settings add, by their dotted keys."""
         return {}
 
     def own_generator(self) -> OwnGenerator | None:
-        """Returns the generator that should be loaded for it, beside any completer."""
+        """Returns the generator that should be loaded for it, into `Models.own_generators`."""
         return None
 
     def load(self) -> None:
-        """Loads any other model of its own, in the process that will label."""
+        """Loads any other model, in the process that will label."""
 
-    # Before and after the work
-
-    @classmethod
-    def settings_class(cls) -> type["CommonSettings"]:
-        """Returns the class with which `settings` is annotated."""
-        return get_type_hints(cls)["settings"]
+    # These checks come before any model is loaded.
 
     @classmethod
     def check_name(cls, name: str) -> None:
@@ -150,18 +132,7 @@ class Method:
         """Refuses a task or a model that it cannot work with. A recipe calls this before any stage starts."""
 
     def check_solutions(self, solutions: Sequence[Solution], completer: Generators, refuse: bool) -> None:
-        """Checks a sample of the input before any model is loaded. Without `refuse`, it may only warn."""
-
-    def upper_bound(self, solutions: Sequence[Outline]) -> Cost | None:
-        """Returns the most that one problem can cost the completer, or None if the method never states a bound."""
-        return None
-
-    def report(self, ledger: Ledger) -> dict[str, int]:
-        """Returns further entries for the ledger's report, which lists only those own counts that are not 0."""
-        return {}
-
-    def warn(self, ledger: Ledger) -> None:
-        """Tells the user what the ledger of a finished labelling shows to have gone badly."""
+        """Checks a sample of the input. Without `refuse`, it may only warn."""
 
 
 class CommonSettings(Sampling):
@@ -204,34 +175,6 @@ class CommonSettings(Sampling):
         """Returns the method that `method` names, with no model loaded."""
         return self._method_class(self.method)(self.method, self)
 
-    @property
-    def methods_in_use(self) -> list[Method]:
-        """The methods in use: the one that `method` names, and then its parts."""
-        method = self.create_method()
-        return [method, *method.parts]
-
-    @property
-    def keys_in_use(self) -> set[str]:
-        """The common keys, and those of the methods in use."""
-        return {key for method in self.methods_in_use for key in method.settings_class().model_fields}
-
-    @property
-    def idle_keys(self) -> set[str]:
-        """The keys that have no effect here, so that setting one deserves a warning."""
-        idle = type(self).model_fields.keys() - self.keys_in_use
-        if not any(method.needs_references for method in self.methods_in_use):
-            idle.add("references")
-        return idle
-
-    @property
-    def identity(self) -> RawConfig:
-        """The settings that the labels depend on.
-
-        A method's own keys count only while it is in use, so adding a method makes no saved work out of date.
-        """
-        keys = self.keys_in_use - {"batch_size", "engine"}
-        return {key: value.identity if isinstance(value, Config) else value for key, value in self if key in keys}
-
 
 def graded_and_unlabelled(solution: Solution, task: Task) -> Solution:
     """Returns the solution without any earlier labels, and graded if it can be."""
@@ -239,10 +182,3 @@ def graded_and_unlabelled(solution: Solution, task: Task) -> Solution:
     if solution.correct is None and task.can_check(solution):
         fields["correct"] = task.check(solution, solution.text, solution.cut_off).correct
     return Solution(**fields)
-
-
-def with_labels(solution: Solution, labels: StepLabels) -> Solution:
-    """Returns a copy of an unlabelled solution that has these labels."""
-    if labels.soft is None:
-        return Solution(**solution.row(), labels=labels.hard)
-    return Solution(**solution.row(), labels=labels.hard, soft_labels=labels.soft)

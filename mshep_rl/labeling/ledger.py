@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from mshep_rl.generation import Completion, deduplicate
 from mshep_rl.records import Solution
@@ -40,6 +40,10 @@ class Ledger:
     dropped_solutions: int = 0
     kept_rollouts: int = 0
     """The completions that became further solutions. `solutions` and `steps` include them."""
+    checked_solutions: int = 0
+    """The right solutions that `check_share` picked, and so were not taken for good."""
+    faulty_solutions: int = 0
+    """The checked solutions in which a step was labelled bad."""
     own: Counter[str] = field(default_factory=Counter)
     """The counts that a method keeps under names of its own."""
     seconds: float = 0.0
@@ -81,25 +85,14 @@ class Ledger:
         counts.update(other.counts())
         return Ledger.from_counts(counts, self.seconds + other.seconds)
 
-    def with_the_work_of(self, other: "Ledger") -> "Ledger":
-        """Adds the cost of a second labelling of the same solutions, whose own labels are not kept."""
-        return self + replace(
-            other,
-            problems=0,
-            solutions=0,
-            steps=0,
-            inferred_labels=0,
-            unsolved_problems=0,
-            dropped_solutions=0,
-            kept_rollouts=0,
-        )
-
     def report(self) -> Report:
         """Returns the counts, and the paper's tokens and time as estimated at this run's cost for each completion.
 
-        Kept rollouts and a method's own counts are listed only where there are any.
+        The counts that only some labellings have are left out where they are 0.
         """
         optional = {"kept_rollouts", *self.own}
+        if not self.checked_solutions:  # Otherwise, finding no fault is a result too.
+            optional |= {"checked_solutions", "faulty_solutions"}
         report: Report = {name: count for name, count in self.counts().items() if count or name not in optional}
         report["seconds"] = round(self.seconds, 1)
         saving = self.paper_completions / self.completions if self.completions else 0.0

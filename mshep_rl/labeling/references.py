@@ -25,13 +25,13 @@ class ComparingMethod(Method):
     """
 
     needs_references = True
+    needs_grades = True
 
     def compare(self, solutions: Sequence[Steps], references: Sequence[Steps], ledger: Ledger) -> list[list[bool]]:
         """Returns a label for each of the given steps, which are the non-final ones of the wrong solutions."""
         raise NotImplementedError
 
     def label_problem(self, solutions: Sequence[Solution], models: Models, ledger: Ledger) -> list[StepLabels]:
-        self.require_grades(solutions)
         references = _references_of(solutions, models.task)
         if solutions and not references:
             ledger.own["problems_without_references"] += 1

@@ -6,11 +6,12 @@ In each function, `completer` names the completer's model, if there is one, and 
 import logging
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
-from dataclasses import replace
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 from pydantic_core import to_jsonable_python
 
@@ -21,14 +22,15 @@ from mshep_rl.data.digests import model_digest
 from mshep_rl.data.journal import saved_settings
 from mshep_rl.data.resumable import AddProgress, Groups, UnitResult, Work, run_in_memory, run_to_file
 from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.generation.engine import Generators, from_anywhere
+from mshep_rl.generation import Engine, Generator, Generators, load_generator
+from mshep_rl.generation.engine import from_anywhere
 from mshep_rl.generation.interface import BATCHES_A_ROUND
 from mshep_rl.labeling.cost import Cost, outlines_of, tokenizer_of, total, upper_bound
-from mshep_rl.labeling.labeller import Labeller, load_labeller, require_a_model
+from mshep_rl.labeling.interface import Advance, Method, Models
 from mshep_rl.labeling.ledger import Ledger, Report, paper_completions
-from mshep_rl.labeling.monte_carlo.settings import StrategyName
 from mshep_rl.labeling.references import with_worked_solutions
 from mshep_rl.labeling.settings import Label
+from mshep_rl.labeling.strategies import STRATEGIES
 from mshep_rl.labeling.warnings import warn_if_lopsided, warn_of_ledger, warn_of_settings
 from mshep_rl.records import Solution, by_problem
 from mshep_rl.tasks import Task
@@ -65,7 +67,7 @@ def label_to_file(
         totals = run_to_file(_work(completer, problems, settings, seed), out, identity)
     ledger = Ledger.from_counts(totals.counts, totals.seconds)
     _warn(_written(out), ledger, settings, completer.task)
-    return _report(ledger, settings) | {"oracle_agreement": _oracle_agreement(_written(out), completer.task)}
+    return ledger.report() | {"oracle_agreement": _oracle_agreement(_written(out), completer.task)}
 
 
 def dry_run(completer: Generators, solutions: Iterable[Solution], settings: Label, seed: int) -> Report:
@@ -77,9 +79,7 @@ def dry_run(completer: Generators, solutions: Iterable[Solution], settings: Labe
         for own in problems:
             whole += replace(Ledger.of(own), paper_completions=paper_completions(own, settings.n))
     with load_labeller(completer, settings) as labeller:
-        started = time.monotonic()
-        part = sum((result.ledger for result in labeller.label(sample, seed)), Ledger())
-        seconds = (time.monotonic() - started) / completer.workers
+        _, part = labeller.label_all(chain(*sample), seed)
     warn_of_ledger(part, settings)
 
     if settings.gives_counts:  # Only the non-final steps of distinct solutions take completions.
@@ -88,25 +88,86 @@ def dry_run(completer: Generators, solutions: Iterable[Solution], settings: Labe
         scale = whole.steps / max(part.steps, 1)
     scaled = {name: round(count * scale) for name, count in part.counts().items()}
     known = {name: count for name, count in whole.counts().items() if count}
-    estimate = Ledger.from_counts(scaled | known, round(seconds * scale))
-    return {"estimated_from_problems": len(sample), **_report(estimate, settings)}
+    estimate = Ledger.from_counts(scaled | known, round(part.seconds * scale / completer.workers))
+    return {"estimated_from_problems": len(sample), **estimate.report()}
 
 
 def bound_each_strategy(completer: Generators, solutions: Iterable[Solution], settings: Label) -> dict[str, Cost]:
     """Returns the most that each strategy can cost. It loads the completer's tokenizer, and no weights."""
-    if settings.create_method().upper_bound([]) is None:
+    method = settings.create_method()
+    if method.parts or not method.gives_counts:
         raise ConfigError(f"--bound is for Monte-Carlo labels, not for method={settings.method}")
     tokenizer = tokenizer_of(completer)
     task = completer.task.for_tokenizer(tokenizer)
-    variants = {name: settings.model_copy(update={"strategy": name}) for name in get_args(StrategyName)}
+    variants = {name: settings.model_copy(update={"strategy": name}) for name in STRATEGIES}
     bounds = dict.fromkeys(variants, Cost())
     with _on_disk(solutions, settings) as problems:
         _check(completer, problems, settings, refuse=False)
         for own in problems:
             outlines = outlines_of(own, task, tokenizer)
             for name, variant in variants.items():
-                bounds[name] = total([bounds[name], upper_bound(outlines, variant) or Cost()])
+                bounds[name] = total([bounds[name], upper_bound(outlines, variant)])
     return bounds
+
+
+@dataclass(frozen=True)
+class Labeller:
+    """A method with its models loaded. It labels without the checks and warnings of a run."""
+
+    method: Method
+    models: Models
+
+    def label_all(
+        self, solutions: Iterable[Solution], seed: int = 0, advance: Advance = None
+    ) -> tuple[list[Solution], Ledger]:
+        """Returns all the labelled solutions, grouped by problem, and their ledger."""
+        started = time.monotonic()
+        results = list(self.method.label(by_problem(solutions), self.models, seed, advance))
+        ledger = sum((result.ledger for result in results), Ledger(seconds=time.monotonic() - started))
+        return [solution for result in results for solution in result.solutions], ledger
+
+
+@contextmanager
+def load_labeller(completer: Generators, settings: Label) -> Iterator[Labeller]:
+    """Loads all that the methods in use need, and closes it when the block ends.
+
+    `completer` names the model that completes prefixes. It also stands in for a method's own generator that has none.
+    """
+    method = _loaded_method(settings)  # This comes first, since vLLM takes what is left of a GPU.
+    engines = {name: own.engine or completer.engine for name, own in settings.own_generators.items()}
+    all_engines = [*engines.values(), completer.engine] if settings.needs_completer else engines.values()
+    local_count = sum(not engine.url for engine in all_engines)
+
+    with ExitStack() as stack:
+
+        def load(model: str | Path, task: Task, engine: Engine) -> Generator:
+            if local_count > 1:
+                engine = engine.with_gpu_share(0.9 / local_count)
+            return stack.enter_context(closing(load_generator(model, task, engine)))
+
+        loaded = load(completer.models[0], completer.task, completer.engine) if settings.needs_completer else None
+        own_generators = {
+            name: load(own.model or completer.models[0], own.task, engines[name])
+            for name, own in settings.own_generators.items()
+        }
+        yield Labeller(method, Models(loaded.task if loaded else completer.task, loaded, own_generators))
+
+
+def label_solutions(
+    completer: Generator | None, solutions: Iterable[Solution], settings: Label, seed: int = 0, advance: Advance = None
+) -> tuple[list[Solution], Ledger]:
+    """Labels as `Labeller.label_all` does, with a completer that is loaded already, or with none."""
+    if (settings.needs_completer and not completer) or settings.own_generators:
+        raise ConfigError(f"the method {settings.method} needs a model")
+    models = Models(completer.task if completer else Task(), completer)
+    return Labeller(_loaded_method(settings), models).label_all(solutions, seed, advance)
+
+
+def _loaded_method(settings: Label) -> Method:
+    method = settings.create_method()
+    for own in (method, *method.parts):
+        own.load()
+    return method
 
 
 def _with_references(solutions: Iterable[Solution], settings: Label) -> Iterable[Solution]:
@@ -127,8 +188,9 @@ def _sample_of(problems: Input) -> list[list[Solution]]:
 def _check(completer: Generators, problems: Input, settings: Label, refuse: bool) -> None:
     """Makes the checks that come before any work. Without `refuse`, as for a file that is begun, they only warn."""
     warn_of_settings(settings)
-    require_a_model(completer, settings)
-    sample = [solution for solutions in _sample_of(problems) for solution in solutions]
+    if settings.needs_model and not completer.models:
+        raise ConfigError(f"the method {settings.method} needs a model")
+    sample = list(chain(*_sample_of(problems)))
     for method in settings.methods_in_use:
         if refuse:
             method.check(completer.task)
@@ -139,7 +201,7 @@ def _work(completer: Generators, problems: Input, settings: Label, seed: int) ->
     """Returns the labelling as the work that the resumable loop runs, here or on workers."""
 
     def process(labeller: Labeller, own: Iterable[list[Solution]], advance: AddProgress) -> Iterator[UnitResult]:
-        for result in labeller.label(own, seed, advance):
+        for result in labeller.method.label(own, labeller.models, seed, advance):
             yield UnitResult(result.solutions, result.ledger.counts())
 
     if completer.workers > 1:  # Ray's workers may have another working folder.
@@ -174,13 +236,6 @@ def _identity(completer: Generators, settings: Label) -> RawConfig:
 def _warn(labelled: Iterable[Solution], ledger: Ledger, settings: Label, task: Task) -> None:
     warn_of_ledger(ledger, settings)
     warn_if_lopsided(labelled, lambda solution: solution.labels or [], "step labels", task)
-
-
-def _report(ledger: Ledger, settings: Label) -> Report:
-    report = ledger.report()
-    for method in settings.methods_in_use:
-        report.update(method.report(ledger))
-    return report
 
 
 def _written(out: Path) -> Iterable[Solution]:

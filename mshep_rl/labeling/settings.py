@@ -1,13 +1,18 @@
 """`Label`, which holds every key of a labelling, and answers what the methods in use need and give."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar, cast
+from typing import TypeVar, cast, get_type_hints
 
+from mshep_rl.config import Config, RawConfig, user_code
 from mshep_rl.labeling.interface import CommonSettings, Method, OwnGenerator
 from mshep_rl.labeling.methods import METHODS
-from mshep_rl.labeling.monte_carlo.settings import MonteCarloSettings
+from mshep_rl.labeling.strategies import MonteCarloSettings
 
 SettingsClass = TypeVar("SettingsClass", bound=type[CommonSettings])
+
+
+def _settings_class(method: type[Method]) -> type[CommonSettings]:
+    return get_type_hints(method)["settings"]
 
 
 def with_methods(table: Mapping[str, type[Method]]) -> Callable[[SettingsClass], SettingsClass]:
@@ -18,7 +23,7 @@ def with_methods(table: Mapping[str, type[Method]]) -> Callable[[SettingsClass],
     """
 
     def add_bases(written: SettingsClass) -> SettingsClass:
-        classes = dict.fromkeys(method.settings_class() for method in table.values())
+        classes = dict.fromkeys(map(_settings_class, table.values()))
         added = [own for own in classes if not issubclass(written, own)]
         bases: tuple[type, ...] = (*reversed(added), written)  # pydantic lists the keys of the last base first.
         namespace = {"table": table, "__module__": written.__module__, "__doc__": written.__doc__}
@@ -32,8 +37,33 @@ class Label(MonteCarloSettings):
     """The settings of a labelling: the common keys, the default method's, and those of every other in the table."""
 
     @property
+    def methods_in_use(self) -> list[Method]:
+        """The method that `method` names, and then its parts."""
+        method = self.create_method()
+        return [method, *method.parts]
+
+    @property
+    def keys_in_use(self) -> set[str]:
+        """The common keys, and those of the methods in use."""
+        return {key for method in self.methods_in_use for key in _settings_class(type(method)).model_fields}
+
+    @property
+    def identity(self) -> RawConfig:
+        """The settings that the labels depend on.
+
+        A method's own keys count only while it is in use, so adding a method makes no saved work out of date.
+        Monte-Carlo's are listed under every method, because saved work lists them, and some of it only as a hash.
+        """
+        keys = (self.keys_in_use | MonteCarloSettings.model_fields.keys()) - {"batch_size", "engine"}
+        identity = {key: value.identity if isinstance(value, Config) else value for key, value in self if key in keys}
+        if self.share is None:
+            identity["share"] = self.strategy != "exact"
+        if self.strategy != "adaptive":
+            del identity["adaptive"]
+        return identity
+
+    @property
     def needs_completer(self) -> bool:
-        """Whether a model must be loaded to complete prefixes."""
         return any(method.needs_completer for method in self.methods_in_use)
 
     @property
@@ -60,14 +90,11 @@ class Label(MonteCarloSettings):
     @property
     def functions(self) -> list[str]:
         """The names of the user's functions that are called."""
-        return [name for method in self.methods_in_use for name in method.functions]
+        return [method.name for method in self.methods_in_use if user_code.is_function_name(method.name)]
 
     @property
     def own_models(self) -> dict[str, str]:
-        """The models that are loaded beside the completer, by their dotted keys.
-
-        They stand in the order of the table, as they do in saved journals.
-        """
+        """The further models by their dotted keys, in the order of the table, which saved journals have too."""
         rows = list(self.table.values())
         methods = sorted(self.methods_in_use, key=lambda method: rows.index(type(method)))
         return {key: model for method in methods for key, model in method.own_models().items()}

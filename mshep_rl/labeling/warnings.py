@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
 from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.labeling.ledger import Ledger
@@ -18,7 +17,12 @@ SMALLEST_CLASS = 0.1
 
 def warn_of_settings(settings: Label) -> None:
     """Names each key that is set and has no effect. It is not refused, since an ablation may vary just the method."""
-    for key in settings.model_dump(include=settings.idle_keys, exclude_defaults=True):
+    in_use = settings.keys_in_use | {"n", "strategy", "share"}  # The shipped recipes set these under any method.
+    if settings.strategy != "adaptive":
+        in_use.discard("adaptive")
+    if not settings.needs_references:
+        in_use.discard("references")
+    for key in settings.model_dump(exclude=in_use, exclude_defaults=True):
         logger.warning("`%s` has no effect with method=%s and strategy=%s.", key, settings.method, settings.strategy)
 
 
@@ -58,49 +62,37 @@ def _report_dropped_solutions(ledger: Ledger) -> None:
         logger.info("%s.", message)
 
 
-@dataclass
-class _Tally:
-    """The counts that show whether labels are lopsided, and why."""
-
-    labels: int = 0
-    good_labels: int = 0
-    solutions: int = 0
-    right: int = 0
-    cut_off: int = 0
-    unanswered: int = 0
-
-
 def warn_if_lopsided(
     solutions: Iterable[Solution], labels_of: Callable[[Solution], Sequence[bool]], what: str, task: Task
 ) -> None:
     """Warns of labels that are nearly all good or all bad, and names the cause. `what` is their name in the message."""
-    tally = _Tally()
+    labels = good = count = right = cut_off = unanswered = 0
     for solution in solutions:
-        labels = labels_of(solution)
-        tally.labels += len(labels)
-        tally.good_labels += sum(labels)
-        tally.solutions += 1
-        tally.right += bool(solution.correct)
-        tally.cut_off += solution.cut_off
-        tally.unanswered += not solution.correct and task.final_answer(solution.text, solution.cut_off) is None
-    if not tally.labels:
+        own = labels_of(solution)
+        labels += len(own)
+        good += sum(own)
+        count += 1
+        right += bool(solution.correct)
+        cut_off += solution.cut_off
+        unanswered += not solution.correct and task.final_answer(solution.text, solution.cut_off) is None
+    if not labels:
         return
-    good_share = tally.good_labels / tally.labels
+    good_share = good / labels
     if SMALLEST_CLASS <= good_share <= 1 - SMALLEST_CLASS:
         return
 
     mostly_good = good_share > 0.5
     if mostly_good:
         cause, remedy = "the model nearly always reaches the gold answer", "harder problems or a higher temperature"
-    elif 2 * tally.cut_off > tally.solutions:
+    elif 2 * cut_off > count:
         cause, remedy = "most solutions hit the token limit", "a larger max_new_tokens"
-    elif 2 * tally.unanswered > tally.solutions:
+    elif 2 * unanswered > count:
         cause = f"most solutions state no answer in the form `{task.answer_form}`"
         remedy = "more SFT or another answer_form"
     else:
         cause, remedy = "the model seldom reaches the gold answer", "a stronger model, easier problems or a larger n"
     logger.warning(
-        f"{max(good_share, 1 - good_share):.0%} of the {tally.labels} {what} are {'good' if mostly_good else 'bad'}, "
-        f"because {cause} ({tally.right} of {tally.solutions} solutions are right, {tally.cut_off} were cut off). "
+        f"{max(good_share, 1 - good_share):.0%} of the {labels} {what} are {'good' if mostly_good else 'bad'}, "
+        f"because {cause} ({right} of {count} solutions are right, {cut_off} were cut off). "
         f"A reward model will learn little but that base rate. Try {remedy}."
     )

@@ -9,8 +9,16 @@ from mshep_rl.labeling.interface import Advance, CommonSettings, LabelledProblem
 from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.records import Solution
 
-_Content = tuple[tuple[str, ...], bool]
-"""A solution's steps, and whether it was cut off."""
+_OUTPUT_COUNTS = (
+    "problems",
+    "solutions",
+    "steps",
+    "inferred_labels",
+    "unsolved_problems",
+    "dropped_solutions",
+    "kept_rollouts",
+)
+"""The ledger's counts that describe the labelled solutions, and so come from the first method alone."""
 
 
 class ConsensusSettings(CommonSettings):
@@ -46,7 +54,8 @@ class ByConsensus(Method):
         proposals, to_review = tee(self._first.label(problems, models, seed, advance))
         reviews = self._second.label((_distinct(own.solutions) for own in to_review), models, seed, advance=None)
         for proposal, review in zip(proposals, reviews, strict=True):
-            ledger = proposal.ledger.with_the_work_of(review.ledger)
+            cost = {name: count for name, count in review.ledger.counts().items() if name not in _OUTPUT_COUNTS}
+            ledger = proposal.ledger + Ledger.from_counts(cost)
             yield LabelledProblem(_agreed(proposal.solutions, review.solutions, ledger), ledger)
 
 
@@ -75,7 +84,7 @@ def _agreed(proposed: Sequence[Solution], reviewed: Sequence[Solution], ledger: 
     return kept
 
 
-def _content(solution: Solution) -> _Content:
+def _content(solution: Solution) -> tuple[tuple[str, ...], bool]:
     return tuple(solution.steps), solution.cut_off
 
 

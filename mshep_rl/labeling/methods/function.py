@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from mshep_rl.config import user_code
-from mshep_rl.labeling.interface import CommonSettings, Method, Models, StepLabels
+from mshep_rl.labeling.interface import Method, Models, StepLabels
 from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.records import Solution
 from mshep_rl.runtime import time_limit
@@ -14,10 +14,6 @@ class ByUsersFunction(Method):
     """Takes the function's values as soft labels, and as hard ones that are good from a half up."""
 
     gives_soft_labels = True
-
-    def __init__(self, name: str, settings: CommonSettings) -> None:
-        super().__init__(name, settings)
-        self.functions = [name]
 
     @cached_property
     def needs_completer(self) -> bool:  # type: ignore[override]

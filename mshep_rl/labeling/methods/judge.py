@@ -2,9 +2,9 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import multimode
 
 from pydantic import NonNegativeFloat, model_validator
 
@@ -20,9 +20,7 @@ from mshep_rl.labeling.interface import (
     Models,
     OwnGenerator,
     Problems,
-    StepLabels,
     graded_and_unlabelled,
-    with_labels,
 )
 from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.records import Solution
@@ -109,12 +107,6 @@ class Ruling:
     """The step that each readable reply names. For a solution with no error, that is its number of steps."""
 
     @property
-    def first_error(self) -> int:
-        """The step that most replies name, and in a tie the earliest."""
-        votes = Counter(self.first_errors)
-        return max(sorted(votes), key=lambda step: votes[step])
-
-    @property
     def unreadable_replies(self) -> int:
         return len(self.replies) - len(self.first_errors)
 
@@ -139,15 +131,16 @@ class ByJudge(Method):
             rulings = iter(ask(models.own_generators[self.name], items, judging, seed))
             for solutions in batch:
                 ledger = Ledger.of(solutions)
-                graded = [graded_and_unlabelled(solution, models.task) for solution in solutions]
-                yield self.finish_problem(_as_ruled(graded, rulings, ledger), ledger, advance)
+                labelled = _as_ruled([graded_and_unlabelled(row, models.task) for row in solutions], rulings, ledger)
+                if advance:
+                    advance(ledger.steps)
+                yield LabelledProblem(ledger.count_if_unsolved(labelled, self.settings.drop_unsolved), ledger)
 
     def warn(self, ledger: Ledger) -> None:
         if ledger.own["unreadable_replies"]:
             logger.warning(
-                "%d of the judge's replies were cut off, or boxed no step's number. "
-                "A solution with no other is left out.",
-                ledger.own["unreadable_replies"],
+                f"{ledger.own['unreadable_replies']} of the judge's replies were cut off, or boxed no step's number. "
+                "A solution with no other is left out."
             )
 
 
@@ -156,15 +149,16 @@ def _as_ruled(solutions: Sequence[Solution], rulings: Iterator[Ruling], ledger: 
     labelled = []
     for solution in solutions:
         if not solution.steps:
-            labelled.append(with_labels(solution, StepLabels([])))
+            labelled.append(Solution(**solution.row(), labels=[]))
             continue
         ruling = next(rulings)
         for reply in ruling.replies:
             ledger.count_completion(reply)
         ledger.own["unreadable_replies"] += ruling.unreadable_replies
         if ruling.first_errors:
-            labels = [step < ruling.first_error for step in range(len(solution.steps))]
-            labelled.append(with_labels(solution, StepLabels(labels)))
+            first_error = min(multimode(ruling.first_errors))  # In a tie, the earliest step counts.
+            labels = [step < first_error for step in range(len(solution.steps))]
+            labelled.append(Solution(**solution.row(), labels=labels))
         elif ruling.replies:
             ledger.dropped_solutions += 1
         else:

@@ -1,34 +1,33 @@
-"""The method `monte_carlo`, which is Math-Shepherd's own. Its machinery is in `labeling/monte_carlo/`.
+"""The method `monte_carlo`, which is Math-Shepherd's own. It draws what `labeling/strategies.py` asks for.
 
 A label is a prefix's value under the completer. It does not say whether the prefix's last step is logically right.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.evaluation.intervals import wilson
-from mshep_rl.generation.engine import Generators
-from mshep_rl.labeling.cost import Cost, Outline, step_ends, tokenizer_of
+from mshep_rl.generation import Generator, Generators, Request, Sampling
+from mshep_rl.generation.interface import BATCHES_A_ROUND
+from mshep_rl.labeling.cost import step_ends, tokenizer_of
 from mshep_rl.labeling.interface import Advance, LabelledProblem, Method, Models, Problems
 from mshep_rl.labeling.ledger import Ledger
-from mshep_rl.labeling.monte_carlo.adaptive import Adaptive
-from mshep_rl.labeling.monte_carlo.problem import ProblemState
-from mshep_rl.labeling.monte_carlo.rounds import run_rounds
-from mshep_rl.labeling.monte_carlo.settings import MonteCarloSettings, StrategyName
-from mshep_rl.labeling.monte_carlo.strategies import Exact, Fast, Paper
+from mshep_rl.labeling.strategies import STRATEGIES, MonteCarloSettings, Prefix, ProblemState
 from mshep_rl.models import Tokenizer
 from mshep_rl.records import Solution
 
 logger = logging.getLogger(__name__)
 
-STRATEGIES: dict[StrategyName, type[ProblemState]] = {
-    "paper": Paper,
-    "exact": Exact,
-    "fast": Fast,
-    "adaptive": Adaptive,
-}
+Requests = dict[Prefix, Request]
+Round = dict[ProblemState, Requests]
+"""What each unfinished problem asks for next."""
+
+_MOST_ROUNDS_HELD = 32
+"""Finished problems wait their turn behind a slow one. At most so many rounds' worth of them are held in memory."""
 
 
 class ByMonteCarlo(Method):
@@ -48,7 +47,7 @@ class ByMonteCarlo(Method):
     def label(self, problems: Problems, models: Models, seed: int, advance: Advance) -> Iterator[LabelledProblem]:
         assert models.completer
         states = (self._strategy(solutions, models.task, self.settings, seed) for solutions in problems)
-        for state in run_rounds(states, models.completer, self.settings, advance):
+        for state in _run_rounds(states, models.completer, self.settings, advance):
             yield LabelledProblem(state.finish(), state.ledger)
 
     def check_solutions(self, solutions: Sequence[Solution], completer: Generators, refuse: bool) -> None:
@@ -61,13 +60,6 @@ class ByMonteCarlo(Method):
             return  # Loading the completer will say what is wrong with it.
         check_room(solutions, tokenizer, self.settings, refuse)
 
-    def upper_bound(self, solutions: Sequence[Outline]) -> Cost:
-        return self._strategy.upper_bound(solutions, self.settings)
-
-    def report(self, ledger: Ledger) -> dict[str, int]:
-        """Lists the faulty solutions wherever some were checked, since finding none is a result too."""
-        return {"faulty_solutions": ledger.own["faulty_solutions"]} if ledger.own["checked_solutions"] else {}
-
     def warn(self, ledger: Ledger) -> None:
         if 10 * ledger.cut_off_completions > ledger.completions:
             logger.warning(
@@ -75,9 +67,9 @@ class ByMonteCarlo(Method):
                 f"max_new_tokens={self.settings.max_new_tokens}. "
                 "They count as misses, so good steps may be labelled bad."
             )
-        checked = ledger.own["checked_solutions"]
+        checked = ledger.checked_solutions
         if checked:
-            share = ledger.own["faulty_solutions"] / checked
+            share = ledger.faulty_solutions / checked
             low, high = wilson(share, checked)
             logger.log(
                 logging.WARNING if low > 0.1 else logging.INFO,
@@ -106,3 +98,103 @@ def check_room(solutions: Sequence[Solution], tokenizer: Tokenizer, settings: Mo
         raise ConfigError(message)
     if too_many > len(tokens_left) / 2:
         logger.warning("%s", message)
+
+
+def _run_rounds(
+    problems: Iterator[ProblemState], completer: Generator, sampling: Sampling, advance: Advance
+) -> Iterator[ProblemState]:
+    """Yields each problem, in order, once it needs no more completions.
+
+    As problems finish, new ones take their place, so that stopping early leaves no batch short. The amounts that
+    `advance` hears add up to the steps of all the solutions.
+    """
+    round_size = BATCHES_A_ROUND * sampling.batch_size
+    meter = _ProgressMeter(advance, has_prefix_cache=getattr(completer, "has_prefix_cache", False))
+    begun: deque[ProblemState] = deque()
+    asked: Round = {}
+
+    def ask(problem: ProblemState) -> int:
+        """Puts the problem's next requests in the round, or finishes it. Returns the completions that it asks for."""
+        requests = problem.requests()
+        if requests:
+            asked[problem] = requests
+        else:
+            asked.pop(problem, None)
+            meter.finish(problem)
+        return _completions_in(requests)
+
+    while True:
+        count = sum(map(_completions_in, asked.values()))
+        while count < round_size and len(begun) < _MOST_ROUNDS_HELD * round_size:
+            problem = next(problems, None)
+            if problem is None:
+                break
+            begun.append(problem)
+            count += ask(problem)
+        if not begun:
+            return
+        if asked:
+            targets = [(problem, prefix) for problem, requests in asked.items() for prefix in requests]
+            requests = [asked[problem][prefix] for problem, prefix in targets]
+            drawn = completer.generate(requests, sampling, meter.start_round(asked))
+            for (problem, prefix), completions in zip(targets, drawn, strict=True):
+                problem.record(prefix, completions)
+        for problem in list(asked):
+            ask(problem)
+        while begun and begun[0] not in asked:
+            yield begun.popleft()
+
+
+def _completions_in(requests: Requests) -> int:
+    return sum(request.n for request in requests.values())
+
+
+class _ProgressMeter:
+    """Counts a problem's steps as done in proportion to the work that its completions have taken.
+
+    Counting finished problems would show nothing for long, since most of them finish together, near the end.
+    """
+
+    def __init__(self, advance: Advance, has_prefix_cache: bool) -> None:
+        self._advance = advance
+        self._has_prefix_cache = has_prefix_cache
+        self._shares: dict[ProblemState, float] = {}
+        """For each unfinished problem, the share of its completions that has been counted."""
+        self._unreported_steps = 0.0
+
+    def start_round(self, asked: Round) -> Callable[[int], None] | None:
+        """Returns the function that reports the round's work, bit by bit, as its completions finish."""
+        advance = self._advance
+        if advance is None:
+            return None
+        sizes = {problem: _completions_in(requests) for problem, requests in asked.items()}
+        for problem, size in sizes.items():
+            share = self._shares.get(problem, 0.0)
+            self._count(problem, share + (1 - share) * size / problem.completions_left())
+        steps_a_completion = self._unreported_steps / sum(sizes.values())
+
+        def on_completions(count: int) -> None:
+            self._unreported_steps -= steps_a_completion * count
+            advance(steps_a_completion * count)
+
+        return on_completions
+
+    def finish(self, problem: ProblemState) -> None:
+        """Reports all that is left of a problem that needs no more completions."""
+        self._count(problem, 1.0)
+        del self._shares[problem]
+        if self._advance:
+            self._advance(self._unreported_steps)
+        self._unreported_steps = 0.0
+
+    def _count(self, problem: ProblemState, share: float) -> None:
+        work_before = self._work(self._shares.get(problem, 0.0))
+        self._unreported_steps += problem.ledger.steps * (self._work(share) - work_before)
+        self._shares[problem] = share
+
+    def _work(self, share: float) -> float:
+        """Returns the share of a problem's work that this share of its completions takes.
+
+        With a prefix cache the first completions cost the most, so the work is taken to grow as the square root.
+        """
+        return math.sqrt(share) if self._has_prefix_cache else share

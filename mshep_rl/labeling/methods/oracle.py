@@ -14,14 +14,10 @@ class ByOracle(Method):
     """Gives the true labels of a built-in task."""
 
     def label_problem(self, solutions: Sequence[Solution], models: Models, ledger: Ledger) -> list[StepLabels]:
-        oracle = _oracle_of(models.task)
+        self.check(models.task)
+        oracle = str(models.task.oracle)
         return [StepLabels(lab.oracle_labels(solution.problem, solution.steps, oracle)) for solution in solutions]
 
     def check(self, task: Task) -> None:
-        _oracle_of(task)
-
-
-def _oracle_of(task: Task) -> str:
-    if not (task.oracle and task.oracle_judges_steps):
-        raise ConfigError("label.method=oracle needs a built-in task, with its `oracle` and the step rule line")
-    return task.oracle
+        if not (task.oracle and task.oracle_judges_steps):
+            raise ConfigError("label.method=oracle needs a built-in task, with its `oracle` and the step rule line")

@@ -11,7 +11,7 @@ class ByOutcome(Method):
     """Gives every step the verdict on the final answer."""
 
     needs_gold_answers = True
+    needs_grades = True
 
     def label_problem(self, solutions: Sequence[Solution], models: Models, ledger: Ledger) -> list[StepLabels]:
-        self.require_grades(solutions)
         return [StepLabels([bool(solution.correct)] * len(solution.steps)) for solution in solutions]

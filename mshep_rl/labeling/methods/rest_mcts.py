@@ -16,11 +16,15 @@ Node = tuple[str, ...]
 class ByRestMcts(Method):
     """Calls a step good if it lies on a right solution. The soft labels measure the progress towards one."""
 
+    needs_grades = True
     gives_soft_labels = True
 
     def label_problem(self, solutions: Sequence[Solution], models: Models, ledger: Ledger) -> list[StepLabels]:
-        self.require_grades(solutions)
-        distances = _distances_to_a_right_answer(solutions)
+        distances: dict[Node, int] = {}  # These are the fewest further steps to a right answer.
+        for solution in solutions:
+            if solution.correct:
+                for distance, node in enumerate(reversed(_path(solution))):
+                    distances[node] = min(distance, distances.get(node, distance))
         return [_targets(solution, distances) for solution in solutions]
 
 
@@ -34,16 +38,6 @@ def quality_values(good: Sequence[bool], distances: Sequence[int]) -> list[float
         weight = (1 - values[-1]) / (distance + 1)
         values.append(max(values[-1] + (weight if is_good else -weight), 0.0))
     return values[1:]
-
-
-def _distances_to_a_right_answer(solutions: Sequence[Solution]) -> dict[Node, int]:
-    """Returns the fewest further steps to a right answer, for each node that lies on a right solution."""
-    distances: dict[Node, int] = {}
-    for solution in solutions:
-        if solution.correct:
-            for distance, node in enumerate(reversed(_path(solution))):
-                distances[node] = min(distance, distances.get(node, distance))
-    return distances
 
 
 def _targets(solution: Solution, known: Mapping[Node, int]) -> StepLabels:

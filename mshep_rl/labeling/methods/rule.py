@@ -17,22 +17,19 @@ class ByRule(ComparingMethod):
     """Calls a step good while the results so far are among those of a reference."""
 
     def compare(self, solutions: Sequence[Steps], references: Sequence[Steps], ledger: Ledger) -> list[list[bool]]:
-        return by_results(solutions, references)
+        known = [Counter(map(result_of, reference)) for reference in references]
+        return [_labels(steps, known) for steps in solutions]
 
 
-def by_results(solutions: Sequence[Steps], references: Sequence[Steps]) -> list[list[bool]]:
+def _labels(steps: Steps, references: Sequence[Counter[Fraction | None]]) -> list[bool]:
     """Labels step k good if the results of steps 1 to k, as a multiset, are not empty and lie within a reference's."""
-    known = [Counter(map(result_of, reference)) for reference in references]
-    all_labels = []
-    for steps in solutions:
-        labels = []
-        results = Counter[Fraction | None]()
-        for result in map(result_of, steps):
-            if result is not None:
-                results[result] += 1
-            labels.append(bool(results) and any(results <= reference for reference in known))
-        all_labels.append(labels)
-    return all_labels
+    labels = []
+    results = Counter[Fraction | None]()
+    for result in map(result_of, steps):
+        if result is not None:
+            results[result] += 1
+        labels.append(bool(results) and any(results <= reference for reference in references))
+    return labels
 
 
 def result_of(step: str) -> Fraction | None:

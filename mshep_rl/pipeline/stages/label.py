@@ -1,14 +1,21 @@
-"""The stage that labels the steps of the sampled solutions."""
+"""The two stages that write step labels: one labels the sampled solutions, and one takes given labels."""
 
 import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
 from statistics import fmean
 from typing import ClassVar
 
-from mshep_rl.data import iter_problems, iter_solutions
+from pydantic import Field
+
+from mshep_rl.data import Columns, Reading, iter_problems, iter_solutions, local_file, write_records
+from mshep_rl.data.formats.gold import CALCULATOR_NOTE
+from mshep_rl.data.formats.math_shepherd import NUMBERING
+from mshep_rl.data.sources import is_readable_twice
 from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.generation import Engine
-from mshep_rl.generation.engine import Generators
-from mshep_rl.labeling.cost import most_completions, upper_bound
+from mshep_rl.generation import Engine, Generators
+from mshep_rl.labeling.cost import most_completions
 from mshep_rl.labeling.interface import OwnGenerator
 from mshep_rl.labeling.references import with_worked_solutions
 from mshep_rl.labeling.run import label_to_file
@@ -17,6 +24,7 @@ from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.results import LabelMetrics
 from mshep_rl.pipeline.stage import TASK_RULES, Job, Output, Preview, Source, Stage, given
 from mshep_rl.pipeline.stages.generating import check_generator, generation_footprint, generation_gpus
+from mshep_rl.records import PER_STEP_FIELDS, Solution, wordings
 
 LABELS = "labels.jsonl"
 
@@ -103,16 +111,16 @@ class LabelStage(Stage):
         problems = min(sampled["problems"], self.label.problems or sampled["problems"])
         solutions_each = sampled["completions"] // sampled["problems"]
         size = {"problems": problems, "solutions": problems * solutions_each}
-        if upper_bound([], self.label) is None:
+        if not any(method.gives_counts for method in self.label.methods_in_use):
             return size
 
         training = preview.splits()["train"][:_MEASURED_PROBLEMS]
         step_counts = [len(self.task.split(problem.solution)) for problem in training if problem.solution]
+        lengths = set(step_counts or _POSSIBLE_STEP_COUNTS)
+        most = {steps: most_completions(solutions_each, steps, self.label) for steps in lengths}
         if step_counts:
-            completions = fmean(most_completions(solutions_each, step_counts, self.label))
-            return size | {"completions": round(problems * completions)}
-        bounds = most_completions(solutions_each, _POSSIBLE_STEP_COUNTS, self.label)
-        per_step = max(bound / (steps - 1) for steps, bound in zip(_POSSIBLE_STEP_COUNTS, bounds, strict=True))
+            return size | {"completions": round(problems * fmean(most[steps] for steps in step_counts))}
+        per_step = max(completions / (steps - 1) for steps, completions in most.items())
         return size | {"completions_per_step": math.ceil(problems * per_step)}
 
     def footprint(self, preview: Preview) -> Footprint:
@@ -127,3 +135,76 @@ class LabelStage(Stage):
         preview.check_room(model, f"label.{name}.max_new_tokens", generator.max_new_tokens)
         if generator.task.chat and not preview.tokenizer(model).chat_template:
             raise ConfigError(f"the {name} has no chat template: set label.{name}.model, or label.{name}.chat=false")
+
+
+class GivenLabelsStage(Stage):
+    """Writes labels.jsonl from the given labels, without the solutions to held-out problems."""
+
+    labels: str
+    held_out: tuple[Output, ...]
+    """The problems on which the reward models will be measured. Solutions to them are dropped."""
+    skip_bad_rows: bool
+    most_rows: int | None = None
+    further_tests: dict[str, str] = Field(default_factory=dict)
+    """The sources of further test sets, whose problems are held out too."""
+
+    may_change: ClassVar[tuple[str, ...]] = ("further_tests",)
+
+    @property
+    def user_files(self) -> dict[str, list[str]]:
+        return given(labels=self.labels)
+
+    def check(self, preview: Preview) -> None:
+        path = local_file(self.labels)
+        if path and not is_readable_twice(path):
+            raise ConfigError(f"given.labels: no such file: {path}")
+        next(self._read())
+
+    def size(self, preview: Preview) -> dict[str, int]:
+        return {"solutions": sum(1 for _ in self._read())}
+
+    def run(self, job: Job) -> LabelMetrics:
+        held_out = wordings(*(row for file in self.held_out for row in job.problems(file)))
+        reading = Reading(Columns(), skip_bad_rows=self.skip_bad_rows, answers_as_given=self.task.checker is not None)
+        for source in self.further_tests.values():
+            held_out |= wordings(*iter_problems(source, reading=reading))
+        counts = Counter(solutions=0, steps=0, held_out=0)
+
+        def kept() -> Iterator[Solution]:
+            for row in self._read():
+                if wordings(row) & held_out:
+                    counts["held_out"] += 1
+                else:
+                    counts.update(solutions=1, steps=len(row.steps))
+                    yield row
+
+        write_records(job.out / LABELS, kept())
+        return LabelMetrics.model_validate(counts)
+
+    def _read(self) -> Iterator[Solution]:
+        reading = Reading(skip_bad_rows=self.skip_bad_rows, answers_as_given=self.task.checker is not None)
+        for row in islice(iter_solutions(self.labels, reading=reading), self.most_rows):
+            if row.labels is None and not row.too_long:
+                raise DataError(f"given.labels: a solution in {self.labels} to {row.problem[:60]!r} has no step labels")
+            yield row if self.task.step_rule == "marker" else as_the_policy_writes(row)
+
+
+def as_the_policy_writes(row: Solution) -> Solution:
+    """Returns a row of Math-Shepherd's data without its step numbers and calculator notes, and its answer as a step.
+
+    Otherwise a PRM would be trained on one form of solution, and then score another. Any other row stays as it is.
+    """
+    is_numbered = bool(row.labels and NUMBERING.match(row.steps[0]))
+    has_only_hard_labels = not (row.sources or row.ratings or row.soft_labels)
+    if not (is_numbered and has_only_hard_labels):
+        return row
+    steps = [CALCULATOR_NOTE.sub("", NUMBERING.sub("", step)) or step for step in row.steps]
+    work, stated, answer = steps[-1].rpartition("The answer is")
+    if not work.strip():
+        return row.model_copy(update={"steps": steps})
+    changes = {"steps": [*steps[:-1], work.rstrip(), stated + answer]}
+    for name in PER_STEP_FIELDS:
+        values = getattr(row, name)
+        if values:  # Both parts of the last step take its value.
+            changes[name] = [*values, values[-1]]
+    return row.model_copy(update=changes)

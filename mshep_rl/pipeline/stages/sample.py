@@ -2,8 +2,7 @@
 
 from typing import ClassVar
 
-from mshep_rl.generation import Engine
-from mshep_rl.generation.engine import Generators
+from mshep_rl.generation import Engine, Generators
 from mshep_rl.generation.sampling import Sample, sample_to_file
 from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.results import SampleMetrics
@@ -15,6 +14,8 @@ SOLUTIONS = "solutions.jsonl"
 
 
 class SampleStage(Stage):
+    """Writes solutions.jsonl."""
+
     model: Source
     problems: Output
     sample: Sample

@@ -59,7 +59,7 @@ def test_no_labelling_draws_more_than_its_bound(keys):
         rows = [solution(*text.splitlines(keepends=True), step_scores=scores) for text in texts]
         drawn = label_solutions(completer, rows, settings)[1].completions
         assert drawn <= upper_bound([outline(row) for row in rows], settings).completions
-        assert drawn <= most_completions(len(rows), [completer.steps], settings)[0]
+        assert drawn <= most_completions(len(rows), completer.steps, settings)
 
 
 def test_the_bound_of_a_search_is_reached_when_every_probe_takes_all_its_completions():
@@ -71,7 +71,7 @@ def test_the_bound_of_a_search_is_reached_when_every_probe_takes_all_its_complet
 
 
 def before_sampling(**keys):
-    return most_completions(solutions=15, step_counts=[12], settings=Label(**keys))[0]
+    return most_completions(solutions=15, steps=12, settings=Label(**keys))
 
 
 def test_before_sampling_a_cheaper_strategy_has_a_lower_bound():
@@ -87,11 +87,11 @@ def test_adaptive_spends_nothing_on_a_problem_that_n_solutions_have_not_solved()
     assert upper_bound([outline(solution("a", "#### 0"))] * 8, Label()) == Cost()
 
 
-def test_a_method_that_draws_nothing_has_no_bound(tmp_path):
+@pytest.mark.parametrize("method", ["rule", "consensus"])
+def test_no_other_method_has_a_bound(method, tmp_path):
     write_jsonl(tmp_path / "in.jsonl", [LAB_ROW])
-    assert (
-        "--bound is for Monte-Carlo" in mshep(f"label none {tmp_path}/in.jsonl method=rule --task lab --bound").stderr
-    )
+    result = mshep(f"label none {tmp_path}/in.jsonl method={method} --task lab --bound")
+    assert "--bound is for Monte-Carlo" in result.stderr
 
 
 def test_the_largest_values_are_taken_field_by_field():

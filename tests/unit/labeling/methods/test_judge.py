@@ -11,11 +11,11 @@ from mshep_rl.data import write_records
 from mshep_rl.errors import ConfigError, UserCodeError
 from mshep_rl.generation import Completion
 from mshep_rl.generation.engine import Generators
-from mshep_rl.generation.prompts import request_ids
+from mshep_rl.generation.interface import request_ids
 from mshep_rl.labeling import Label
 from mshep_rl.labeling.interface import Models
-from mshep_rl.labeling.labeller import Labeller, load_labeller
 from mshep_rl.labeling.methods import judge
+from mshep_rl.labeling.run import Labeller, load_labeller
 from mshep_rl.tasks import Task
 from tests.helpers import mshep
 from tests.unit.labeling.fakes import Scripted, solution
@@ -170,6 +170,6 @@ def test_a_judge_on_this_machine_shares_the_gpu_with_the_completer(keys, shares,
         return Scripted({})
 
     loaded = []
-    monkeypatch.setattr("mshep_rl.labeling.labeller.load_generator", load_generator)
+    monkeypatch.setattr("mshep_rl.labeling.run.load_generator", load_generator)
     with load_labeller(Generators(["m"], Task()), Label(method="consensus", judge=keys)):
         assert loaded == shares

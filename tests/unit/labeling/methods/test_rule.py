@@ -4,7 +4,9 @@ from fractions import Fraction
 
 import pytest
 
-from mshep_rl.labeling.methods.rule import by_results, result_of
+from mshep_rl.labeling import Label
+from mshep_rl.labeling.ledger import Ledger
+from mshep_rl.labeling.methods.rule import result_of
 
 
 @pytest.mark.parametrize(
@@ -26,4 +28,4 @@ def test_a_steps_result_follows_its_last_equals_sign_or_is_its_last_number(step,
 def test_the_rule_takes_the_multiset_of_the_results_so_far():
     samples = [["9", "20", "20"], ["18", "9.0"], ["9", "9"], ["Well.", "9", "So."], ["9", "5"]]
     labels = [[True, False, False], [True, True], [True, False], [False, True, True], [True, False]]
-    assert by_results(samples, [["9", "18", "18"], ["5"]]) == labels
+    assert Label(method="rule").create_method().compare(samples, [["9", "18", "18"], ["5"]], Ledger()) == labels

@@ -14,8 +14,7 @@ import httpx
 
 from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.generation.engine import Engine
-from mshep_rl.generation.interface import Advance, Completion, Finish, Request, Sampling
-from mshep_rl.generation.prompts import request_ids
+from mshep_rl.generation.interface import Advance, Completion, Finish, Request, Sampling, request_ids
 from mshep_rl.models import load_tokenizer
 from mshep_rl.runtime import time_limit
 from mshep_rl.runtime.retries import ServerTooSlow, ServerUnavailable, post_with_retries
