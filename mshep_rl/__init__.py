@@ -18,7 +18,7 @@ _NAMES_BY_MODULE = {
     "scoring.loading": ["load_scorer"],
     "scoring.scorer": ["Scorer"],
     "shaping": ["load_shaping"],
-    "shaping.tokens": ["token_rewards"],
+    "shaping.rewards": ["token_rewards"],
     "steps": ["locate_steps", "split_steps"],
     "tasks": ["Task", "load_task"],
 }
@@ -47,7 +47,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow `__getattr__`, so t
     from mshep_rl.scoring.loading import load_scorer as load_scorer
     from mshep_rl.scoring.scorer import Scorer as Scorer
     from mshep_rl.shaping import load_shaping as load_shaping
-    from mshep_rl.shaping.tokens import token_rewards as token_rewards
+    from mshep_rl.shaping.rewards import token_rewards as token_rewards
     from mshep_rl.steps import locate_steps as locate_steps
     from mshep_rl.steps import split_steps as split_steps
     from mshep_rl.tasks import Task as Task

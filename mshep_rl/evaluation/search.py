@@ -12,7 +12,7 @@ from mshep_rl.data.resumable import AddProgress, UnitResult, Work, in_shards
 from mshep_rl.errors import DataError
 from mshep_rl.generation import Completion, Generator, Request, Sampling, seed_for
 from mshep_rl.generation.engine import Generators
-from mshep_rl.generation.prompts import before_stop
+from mshep_rl.generation.interface import before_stop
 from mshep_rl.generation.sampling import shared_fields
 from mshep_rl.records import Pooling, Problem, Solution, step_fields
 from mshep_rl.scoring.scorer import LoadedScorer

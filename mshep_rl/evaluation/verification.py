@@ -105,8 +105,8 @@ def pools_of(
         pooling = pooling_of(candidates) if "prm" in kinds else "min"
     groups = by_problem(graded(candidates, task))
     weights = {kind: _weights(groups, kind, pooling) for kind in kinds}
-    maths_votes = MathsVotes()
-    unchoosable = 0
+    by_maths = MathsVotes()
+    lost = 0
     pools = []
     for number, group in enumerate(groups):
         if task.checker:
@@ -115,17 +115,13 @@ def pools_of(
             votes = checked_votes(group, verdicts, task)
         else:
             answers = [None if row.answered is False else task.final_answer(row.text, row.cut_off) for row in group]
-            votes = maths_votes.cast(answers)
-        unchoosable += sum(bool(row.correct) and answer is None for row, answer in zip(group, answers, strict=True))
+            votes = by_maths.cast(answers)
+        lost += sum(bool(row.correct) and answer is None for row, answer in zip(group, answers, strict=True))
         pools.append(Pool(group, answers, votes, scores={kind: weights[kind][number] for kind in kinds}))
-    if maths_votes.timeouts:
-        logger.warning(
-            "The grader timed out %d times in grouping answers, which then vote apart.", maths_votes.timeouts
-        )
-    if unchoosable:
-        logger.warning(
-            f"{unchoosable} candidates are marked correct but state no answer, so no verifier can pick them."
-        )
+    if by_maths.timeouts:
+        logger.warning("The grader timed out %d times in grouping answers, which then vote apart.", by_maths.timeouts)
+    if lost:
+        logger.warning("%d candidates are marked correct but state no answer, so no verifier can pick them.", lost)
     return pools
 
 

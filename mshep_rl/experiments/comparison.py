@@ -16,7 +16,7 @@ from mshep_rl.evaluation.intervals import Difference, Estimate, estimate_mean, p
 from mshep_rl.pipeline.results import RESULTS_FILE, FurtherTest, Metrics, Run, Verification
 from mshep_rl.scoring.card import Kind
 
-WINDOW = 3
+_WINDOW = 3
 """The number of iterations whose mean accuracy must reach the target, since one batch is noisy."""
 
 _REWARD_MODEL_OF: dict[str, Kind] = {"step_ppo": "prm", "orm_ppo": "orm"}
@@ -133,8 +133,8 @@ def accuracies_of(verifier: str, verifications: Sequence[Verification | None]) -
 
 def rollouts_to_reach(target: float, accuracies: Sequence[float], rollouts: int) -> int | None:
     """Returns the rollouts after which the iterations' `accuracies` first reached the target, or None if never."""
-    for end in range(WINDOW, len(accuracies) + 1):
-        if fmean(accuracies[end - WINDOW : end]) >= target:
+    for end in range(_WINDOW, len(accuracies) + 1):
+        if fmean(accuracies[end - _WINDOW : end]) >= target:
             return end * rollouts // len(accuracies)
     return None
 

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mshep_rl import config
-from mshep_rl.auditing.summary import tables as audit_tables
+from mshep_rl.auditing.results import tables as audit_tables
 from mshep_rl.config import user_code, yaml_text
 from mshep_rl.data import read_solutions, write_text
 from mshep_rl.data.files import follow_jsonl
@@ -36,10 +36,8 @@ REPORT_FILE = "report.html"
 
 RunsByArm = dict[str, list[Run]]
 """Each arm's finished runs. Only the stages that their results name are read, since others may be of other settings."""
-Iteration = Row
-"""A row of PPO's metrics.jsonl, under OpenRLHF's keys and ours. Some rows also have a `validation` accuracy."""
-Curves = Mapping[str, Sequence[Sequence[Iteration]]]
-"""The iterations of each seed of each arm."""
+Curves = Mapping[str, Sequence[Sequence[Row]]]
+"""For each arm and seed, the rows of PPO's metrics.jsonl. Some rows also have a `validation` accuracy."""
 
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 """Okabe and Ito's colours, which stay apart for colour-blind readers."""
@@ -178,9 +176,9 @@ def _ppo_folders(run: Run) -> list[Path]:
     return [run.folder / in_round("ppo", number) for number, own in enumerate(run.every_round, 1) if own.ppo]
 
 
-def _iterations(run: Run) -> list[Iteration]:
+def _iterations(run: Run) -> list[Row]:
     """Returns the metrics of every round's iterations, with the validation accuracy where it was measured."""
-    iterations: list[Iteration] = []
+    iterations: list[Row] = []
     for folder in _ppo_folders(run):
         validation = {row["iteration"]: row["accuracy"] for row in follow_jsonl(folder / VALIDATION_FILE)()}
         for row in follow_jsonl(folder / METRICS_FILE)():
@@ -277,7 +275,7 @@ def _data_url(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def _series(seeds: Sequence[Sequence[Iteration]], key: str) -> tuple[np.ndarray, np.ndarray]:
+def _series(seeds: Sequence[Sequence[Row]], key: str) -> tuple[np.ndarray, np.ndarray]:
     """Returns the rollouts so far (T,) and the values (seeds, T), at the iterations where every seed has the key."""
     iterations = [k for k, rows in enumerate(zip(*seeds, strict=False)) if all(key in row for row in rows)]
     rollouts = np.cumsum([row["rollout/num_samples"] for row in seeds[0]])

@@ -220,7 +220,8 @@ def _verifications(seeds: Sequence[FurtherTest | None]) -> list[Verification | N
 
 def ablation_finding(results: AblationResults) -> str:
     """Returns the main result of an ablation, in one sentence. Arms with equal policies differ by their verifiers."""
-    if any(any(arm.difference.values) for arm in results.arms.values() if arm.difference):
+    policies_differ = any(any(arm.difference.values) for arm in results.arms.values() if arm.difference)
+    if policies_differ:
         return _finding_of_policies(results)
     return _finding_of_verifiers(results) or _finding_of_policies(results)
 

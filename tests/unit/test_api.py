@@ -15,7 +15,7 @@ import mshep_rl
 from mshep_rl import api
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation.sampling import Sample
-from mshep_rl.labeling.monte_carlo.settings import MonteCarloSettings
+from mshep_rl.labeling.strategies import MonteCarloSettings
 from mshep_rl.training.settings import OrmTraining, PrmTraining
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -25,6 +25,8 @@ def test_the_card_gives_the_pooling_of_rows_that_do_not_record_it(tmp_path, monk
     write_records(tmp_path / "test.jsonl", [Problem(id="1", problem="p", answer="7")])
     (tmp_path / ".candidates").mkdir()
     stage = stage_of(load_recipe("lab", ["verify.n=2"]), "verify")
-    stage = stage.model_copy(update={"scorers": {"prm": str(tmp_path)}, "problems": {"test": Output(path="test.jsonl")}})
+    stage = stage.model_copy(
+        update={"scorers": {"prm": str(tmp_path)}, "problems": {"test": Output(path="test.jsonl")}}
+    )
     monkeypatch.setattr(VerifyStage, "_scored_candidates", lambda *_: rows)
     assert stage.run(Job(tmp_path, tmp_path)).prm == 1
