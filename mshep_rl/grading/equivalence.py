@@ -73,7 +73,7 @@ class Comparison:
 
     def _one_against_many(self, single: str, many: list[str]) -> bool:
         """Compares a list with one item that may hold as much, such as a union or a point."""
-        if THOUSANDS.fullmatch(single):  # Beside a list, `100,200` is one too.
+        if THOUSANDS.fullmatch(single) and ",0" not in single:  # Beside a list, `100,200` is one too, but not `1,000`.
             return self._in_any_order(single.split(","), many)
         pieces = split(single.rpartition("\\in ")[2], _UNION)
         if len(pieces) > 1:  # The list may be `x < 1 or x > 2`.
@@ -111,7 +111,7 @@ class Comparison:
             return any(self._shape(value, wanted[-1]) for value in _stated_values(["", *given[1:]]))
         if len(given) > 2 or len(wanted) > 2:
             return False
-        return _multiple(given, wanted) is not None or self._in_order(given[::-1], wanted)
+        return _multiple(given, wanted) != 0 or self._in_order(given[::-1], wanted)
 
     def _shape(self, answer: str, gold: str) -> bool:
         """Compares two sides of equations: inequalities, unions, sets, matrices or single quantities."""
@@ -137,7 +137,7 @@ class Comparison:
                 continue
             if self._in_order(form[::2], wanted[::2]):
                 return True
-            if len(form) == 3 and (_multiple(form, wanted) or 0) > 0:  # A positive factor keeps an inequality.
+            if len(form) == 3 and _multiple(form, wanted) > 0:  # A positive factor keeps an inequality.
                 return True
         return False
 
@@ -228,15 +228,15 @@ def _rounds_to(exact: Value, rounded: Value, exact_text: str, rounded_text: str)
         return False
 
 
-def _multiple(given: list[str], wanted: list[str]) -> Fraction | None:
-    """Returns the factor that makes one relation of the other, once all terms are on the left, or None."""
+def _multiple(given: list[str], wanted: list[str]) -> Fraction:
+    """Returns the factor that makes one relation of the other, once all terms are on the left, or 0 if none does."""
     first, second = (_exact(f"({sides[0]})-({sides[-1]})") for sides in (given, wanted))
     if first is None or second is None or not first.variables() or not second.variables():
-        return None
+        return Fraction(0)
     try:
-        return (first / second).rational()
+        return (first / second).rational() or Fraction(0)
     except (NeedsSympy, ZeroDivisionError):
-        return None
+        return Fraction(0)
 
 
 def _exact(text: str) -> Value | None:

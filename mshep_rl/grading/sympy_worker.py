@@ -74,7 +74,10 @@ def _agree(given: "Expr", wanted: "Expr") -> bool:
             if (first - second).evalf(5, maxn=300, strict=True) != 0:
                 return False
         except sympy.PrecisionExhausted:
-            continue
+            # The difference is zero, or else only a part of it is, as in `1 / (ln 6 - ln 2 - ln 3)`.
+            size = max(1, min(abs(first.evalf()), abs(second.evalf())))
+            if abs((first - second).evalf(5, maxn=300)) > size * 1e-100:
+                return False
     return True
 
 

@@ -346,3 +346,14 @@ def test_options_units_and_sets_are_compared_by_their_meaning(answer, gold, equa
 @pytest.mark.parametrize("gold", ["1,000", "7", "1, 2", "(0,1)\\cup(2,3)", "(1, 2)", "x=1, y=2", "\\{1, 2\\}"])
 def test_an_answer_that_says_nothing_equals_no_gold_answer(answer, gold):
     assert not grade(f"\\boxed{{{answer}}}", gold)
+
+
+@pytest.mark.parametrize("answer", [r"\frac{1}{x} = \frac{1}{x}", r"\frac{0}{x} = 0"])
+@pytest.mark.parametrize("gold", ["y = 2x + 3", "x = 5"])
+def test_an_equation_that_always_holds_equals_no_other(answer, gold):
+    assert not grade_answer(answer, gold).correct
+
+
+@pytest.mark.parametrize(("items", "number"), [("1, 0", "1,000"), ("0 or 1", "1,000"), ("10; 80", "10,080")])
+def test_a_group_of_thousands_that_opens_with_zero_is_no_member_of_a_list(items, number):
+    assert not grade_answer(items, number).correct and not grade_answer(number, items).correct

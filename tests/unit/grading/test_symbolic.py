@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
+import pytest
 
 from mshep_rl.grading import grade_answer, symbolic
 
@@ -37,6 +38,25 @@ def test_a_worker_that_was_killed_is_replaced():
         os.killpg(worker.pid, 9)
         os.waitid(os.P_PID, worker.pid, os.WEXITED | os.WNOWAIT)
     assert logarithm(3)
+
+
+ZERO = r"(\ln 6 - \ln 2 - \ln 3)"
+
+
+@pytest.mark.parametrize(
+    "answer", [rf"\pi {ZERO}", rf"\sqrt{{{ZERO}}}", rf"\frac{{1}}{{{ZERO}}}", f"10^{{400}} {ZERO}"]
+)
+@pytest.mark.parametrize("gold", ["7", "x^2 + 1", r"\frac{1}{3^{70}}"])
+def test_a_part_that_cancels_does_not_make_an_answer_equal_to_every_other(answer, gold):
+    assert not grade_answer(answer, gold).correct and not grade_answer(gold, answer).correct
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold"),
+    [(ZERO, "0"), (rf"7 + \pi {ZERO}", "7"), (r"10^{400} (\ln 2 + \ln 3)", r"10^{400} \ln 6")],
+)
+def test_an_answer_with_a_part_that_cancels_equals_its_own_value(answer, gold):
+    assert grade_answer(answer, gold).correct
 
 
 def test_model_text_never_reaches_eval():
