@@ -9,6 +9,8 @@
 Each stage adds its own fields to a record, and keeps the fields that it does not know.
 """
 
+import hashlib
+import logging
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal, TypeVar
@@ -16,6 +18,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt, StringConstraints, model_validator
 
 from mshep_rl.errors import DataError
+
+logger = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 """One row of a data file, as JSON holds it. Nothing is known of its keys until it is validated as a record."""
@@ -157,6 +161,14 @@ def step_fields(steps: Sequence[str]) -> Row:
     return {"steps": list(steps), "joined_as_is": True}
 
 
+# Which records are of the same problem.
+
+
+def problem_id(problem: str) -> str:
+    """Returns the id of a problem whose source gives it none."""
+    return hashlib.sha256(problem.encode()).hexdigest()[:12]
+
+
 def by_problem(records: Iterable[Record]) -> list[list[Record]]:
     """Groups records by their problem's id, in order of first appearance."""
     groups: dict[str, list[Record]] = {}
@@ -170,6 +182,29 @@ def distinct_problems(records: Iterable[Record]) -> list[Record]:
     return [group[0] for group in by_problem(records)]
 
 
+def problems_to_test(rows: Sequence[Problem], source: str) -> list[Problem]:
+    """Returns each problem once. Rows with one text and different gold answers are different problems."""
+    problems: list[Problem] = []
+    ambiguous = []
+    for group in by_problem(rows):
+        by_answer: dict[str | None, Problem] = {}
+        for row in group:
+            by_answer.setdefault(row.answer, row)
+        if len(by_answer) > 1:
+            by_answer.pop(None, None)
+        first, *others = by_answer.values()
+        problems += [first, *(row.model_copy(update={"id": f"{row.id}#{k}"}) for k, row in enumerate(others, 2))]
+        if others:
+            ambiguous.append(first)
+    repeats = len(rows) - len(problems)
+    if repeats:
+        logger.info("%s: %d of its %d rows repeat a problem, which is tested once.", source, repeats, len(rows))
+    if ambiguous:
+        message = "%s gives %d of its problems more than one gold answer, such as %r. Each answer counts as a problem."
+        logger.warning(message, source, len(ambiguous), ambiguous[0].problem[:60])
+    return problems
+
+
 def wording(problem: str) -> str:
     """Returns a key that is equal for copies of a problem which differ in spacing, case or quotation marks."""
     text = unicodedata.normalize("NFC", problem).casefold().translate(_STRAIGHT_QUOTES)
@@ -181,3 +216,9 @@ def wordings(*records: Problem) -> set[str]:
     texts = [record.problem for record in records]
     texts += [record.model_extra.get("original_question", "") for record in records if record.model_extra]
     return {wording(text) for text in texts if isinstance(text, str) and text.strip()}
+
+
+def without_held_out(problems: Sequence[Problem], held_out: Sequence[Problem]) -> list[Problem]:
+    """Returns the problems that are neither held out nor copies or rephrasings of one that is."""
+    known = wordings(*held_out)
+    return [row for row in problems if not wordings(row) & known]

@@ -18,7 +18,7 @@ from mshep_rl.grading import AnswerForm, Verdict, extract_answer, grade_answer
 from mshep_rl.grading.grader import run_checker, stated_answer
 from mshep_rl.records import Problem
 from mshep_rl.steps import StepRule, split_steps
-from mshep_rl.steps.rules import is_function_rule, parse_rule
+from mshep_rl.steps.split import is_function_rule, parse_rule
 from mshep_rl.steps.thinking import OPENING, after_thinking, opens_thinking
 
 if TYPE_CHECKING:

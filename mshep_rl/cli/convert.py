@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from mshep_rl import config
+from mshep_rl.cli.arguments import SOURCE, ColumnFlags, Neutral, NeutralFlag, reading_from
 from mshep_rl.cli.console import AsJson, print_metrics
-from mshep_rl.cli.reading import SOURCE, ColumnFlags, Neutral, NeutralFlag, reading_from
 from mshep_rl.data.convert import convert as convert_source
-from mshep_rl.data.formats.table import WRITABLE_FORMATS
+from mshep_rl.data.formats import WRITABLE_FORMATS
 from mshep_rl.tasks import Task, load_task
 
 To = Enum("To", {name: name for name in WRITABLE_FORMATS}, type=str)  # type: ignore[misc]

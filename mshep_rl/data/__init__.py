@@ -1,15 +1,8 @@
 """Reading and writing records. Every command and stage reads its problems and solutions through this package.
 
-A source becomes records in four steps:
-
-- `sources` finds the files, or the data set, that a source names.
-- `rows` parses each file into rows.
-- `formats` recognises each row's format, and gives it the fields of a record.
-- `readers` validates the records, and reports the bad rows.
-
-`options` holds what a user may say about a source, and `limits` how large a source may be. `files` writes a whole file,
-`resumable` and `journal` write one that grows as the work goes on, and `convert` writes other tools' formats.
-`digests` identifies files by their content, and `held_out` keeps test problems apart from training problems.
+`sources` turns a source into rows, `formats` gives each row the fields of a record, and `readers` validates those and
+reports the bad rows. `files` writes a whole file, `resumable` one that grows as the work goes on, and `convert` the
+formats of other tools.
 """
 
 from mshep_rl.data.files import write_json, write_jsonl, write_records, write_text

@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import IO
 
 from mshep_rl.data.files import json_line
+from mshep_rl.data.formats import WRITABLE_FORMATS
 from mshep_rl.data.formats.base import WritableFormat
-from mshep_rl.data.formats.table import WRITABLE_FORMATS
 from mshep_rl.data.options import Reading
 from mshep_rl.data.readers import Reader, Seen
-from mshep_rl.data.rows import DELIMITERS, PARQUET, format_suffix
-from mshep_rl.data.sources import files_under, local_file
+from mshep_rl.data.sources import DELIMITERS, PARQUET, files_under, format_suffix, local_file
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.records import Problem, Row, Solution
 from mshep_rl.runtime.files import atomic_write

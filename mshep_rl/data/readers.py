@@ -4,27 +4,28 @@ import hashlib
 import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 
 from mshep_rl.config import explain
-from mshep_rl.data.formats import Want, to_records
-from mshep_rl.data.formats.base import Format
-from mshep_rl.data.formats.fields import problem_id
+from mshep_rl.data.formats import to_records
+from mshep_rl.data.formats.base import Format, Want
 from mshep_rl.data.options import Reading
 from mshep_rl.data.sources import source_rows
 from mshep_rl.errors import DataError
-from mshep_rl.records import ANSWER_AS_GIVEN, Problem, Solution
-from mshep_rl.steps.rules import ONE_STEP_WARNING
+from mshep_rl.records import ANSWER_AS_GIVEN, Problem, Record, Solution, problem_id
+from mshep_rl.steps.split import ONE_STEP_WARNING
 from mshep_rl.tasks import TaskSource, load_task
 
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Rows = str | Path | Iterable[Problem | Mapping[str, Any]]
+"""A source such as a file, or records, or dicts in any format that the readers know."""
 
 _NO_GOLD = "the gold answer is missing or empty"
 _PLACES_SHOWN = 5
@@ -85,6 +86,38 @@ def _for_task(reading: Reading | None, task: TaskSource | None) -> Reading | Non
     return reading if task is None else (reading or Reading()).for_task(load_task(task))
 
 
+def problems_from(rows: Rows, reading: Reading) -> list[Problem]:
+    """Returns the problems that a Python program passes, as a source's name, records or dicts."""
+    if isinstance(rows, str | Path):
+        return read_problems(rows, reading=reading)
+    return _from_memory(rows, Problem, reading)
+
+
+def solutions_from(rows: Rows, reading: Reading) -> list[Solution]:
+    """Returns the solutions that a Python program passes, as a source's name, records or dicts."""
+    if isinstance(rows, str | Path):
+        return read_solutions(rows, reading=reading)
+    return _from_memory(rows, Solution, reading)
+
+
+def _from_memory(rows: Iterable[Problem | Mapping[str, Any]], kind: type[Record], reading: Reading) -> list[Record]:
+    want: Want = "solutions" if kind is Solution else "problems"
+    records: list[Record] = []
+    notes: list[str] = []
+    for number, row in enumerate(rows, 1):
+        if isinstance(row, kind) and not reading.answers_as_given:
+            records.append(row)
+            continue
+        try:
+            _, fields = to_records(row.row() if isinstance(row, Problem) else dict(row), want, reading, notes.append)
+            records += map(kind.model_validate, fields)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"row {number}: {error}") from None
+    for note in dict.fromkeys(notes):
+        logger.warning("In some rows, %s.", note)
+    return records
+
+
 class Reader:
     """One pass over a source. What it had to assume is logged at the end, once for each kind of assumption."""
 
@@ -104,7 +137,8 @@ class Reader:
         self._notes: Counter[str] = Counter()
         self._note_places: dict[str, list[str]] = {}
         self._responses = 0
-        self._one_step_responses = 0
+        self._uncut = 0
+        """The number of responses with several lines that the step rule left as one step."""
 
     def each(self, use: Callable[[Problem], Result]) -> Iterator[Result]:
         """Yields `use(record)` for each record. A ValueError from `use` makes the row a bad one.
@@ -146,13 +180,14 @@ class Reader:
         if row_format.warns_of_one_step and kind is Solution:
             responses = [record["steps"] for record in fields]
             self._responses += len(responses)
-            self._one_step_responses += sum(len(steps) == 1 and "\n" in steps[0].strip() for steps in responses)
+            self._uncut += sum(len(steps) == 1 and "\n" in steps[0].strip() for steps in responses)
         if first.id != problem_id(first.problem) and not ids.agrees(first.id, first.problem):
             raise ValueError(f"an earlier row uses the id {first.id} for another problem")
         return row_format, records
 
     def _count(self, place: str, row_format: Format, notes: list[str]) -> None:
         """Counts a good row under its format, and under each of its notes."""
+        place = place.rpartition(", ")[2]  # The report names the source once, and then only the lines.
         self.formats[row_format] += 1
         self._first_place.setdefault(row_format, place)
         for note in dict.fromkeys(notes):
@@ -181,24 +216,15 @@ class Reader:
         if self._notes[_NO_GOLD] == good_rows and not expects_gold:
             del self._notes[_NO_GOLD]
         for note, count in self._notes.items():
-            places = ", ".join(map(_without_file, self._note_places[note]))
+            places = ", ".join(self._note_places[note])
             if count > _PLACES_SHOWN:
                 places += ", ..."
             logger.warning("%s: in %d of %d rows, %s (%s).", self._source, count, good_rows, note, places)
-        if 2 * self._one_step_responses > self._responses:
-            logger.warning(
-                "%s: %d of %d responses %s", self._source, self._one_step_responses, self._responses, ONE_STEP_WARNING
-            )
+        if 2 * self._uncut > self._responses:
+            logger.warning("%s: %d of %d responses %s", self._source, self._uncut, self._responses, ONE_STEP_WARNING)
         if len(self.formats) > 1:  # A row that has lost a key can look like another format.
-            counts = (
-                f"{count} as {each.name} (from {_without_file(self._first_place[each])})"
-                for each, count in self.formats.items()
-            )
+            counts = (f"{rows} as {each.name} (from {self._first_place[each]})" for each, rows in self.formats.items())
             logger.warning("%s mixes formats. Rows read: %s.", self._source, ", ".join(counts))
-
-
-def _without_file(place: str) -> str:
-    return place.rpartition(", ")[2]
 
 
 class Seen:

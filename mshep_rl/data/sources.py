@@ -1,36 +1,52 @@
-"""Sources of rows: a file, a folder of shards, a glob, `hub:NAME[:SUBSET]:SPLIT` or `lab:SPLIT`."""
+"""The rows of a source, which is a file, a folder of shards, a glob, `hub:NAME[:SUBSET]:SPLIT` or `lab:SPLIT`.
 
+The first half finds a source's files, and the second parses JSON Lines, JSON, CSV, Parquet and Arrow.
+"""
+
+import csv
 import glob
+import gzip
 import json
 import logging
 import re
-from collections.abc import Iterator
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import count, tee
 from pathlib import Path
+from typing import IO, TYPE_CHECKING
 
 from mshep_rl import lab
-from mshep_rl.data.digests import visible_files
+from mshep_rl.data import limits
+from mshep_rl.data.files import visible_files
+from mshep_rl.data.formats.base import PROBLEM_KEYS
 from mshep_rl.data.formats.cells import first_key
-from mshep_rl.data.formats.fields import PROBLEM_KEYS
 from mshep_rl.data.journal import is_unfinished
-from mshep_rl.data.rows import Rows, arrow_rows, format_suffix, read_rows
 from mshep_rl.errors import DataError, Unreachable
 from mshep_rl.records import Row
 
+if TYPE_CHECKING:
+    from pyarrow import RecordBatch, Table
+
 logger = logging.getLogger(__name__)
 
+_Rows = Iterator[tuple[str, object]]
+"""Each row, after its place for messages. One that cannot be parsed comes as a ValueError, if reading can go on."""
+
+_BATCH_ROWS = 128
 _COLON_OUTSIDE_A_SLICE = re.compile(r":(?![^\[]*\])")
 _SUFFIXES = (".jsonl", ".json", ".parquet", ".pq", ".arrow", ".csv", ".tsv")
 _NOT_DATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 _SPLIT = re.compile(r"(?<![a-z])(train|test|val|dev|eval)(?:ing|id|idation|uation)?(?:set|data)?(?![a-z])")
 
 
-def source_rows(source: str, delimiter: str | None = None) -> Rows:
+def source_rows(source: str, delimiter: str | None = None) -> _Rows:
     """Yields each row of a source, with its place. `delimiter` reads its files as tables."""
     path = local_file(source)
     if path is None:
         kind, _, name = source.partition(":")
         rows = (problem.row() for problem in lab.problems(name)) if kind == "lab" else _hub_rows(name)
-        return ((f"{source}, row {number}", row) for number, row in enumerate(rows, 1))
+        return _numbered(source, rows)
     if not path.suffix and len(path.parts) == 2 and not path.parent.exists():
         raise DataError(f"{source}: no such file. For a data set on the hub, write hub:{source}:SPLIT")
     if is_unfinished(path):
@@ -65,11 +81,9 @@ def _shards(path: Path) -> list[Path]:
     """Returns the files to read, in order."""
     if path.is_dir():
         return _shards_in_folder(path)
-    if path.exists():
-        return [path]
     files = files_under(path)
-    if not files:
-        return [path]  # Opening it gives the error.
+    if path.exists() or not files:  # Opening a path that does not exist gives the error.
+        return [path]
     missing = _missing_shards(files)
     if missing:  # This is only a warning, since a glob may be meant to take only some.
         logger.warning("%s.", missing)
@@ -119,7 +133,11 @@ def _missing_shards(files: list[Path]) -> str | None:
     return None
 
 
-def _unwrap_examples(rows: Rows) -> Rows:
+def _numbered(source: str | Path, rows: Iterable[object]) -> _Rows:
+    return ((f"{source}, row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _unwrap_examples(rows: _Rows) -> _Rows:
     """Yields the rows, with those that one object holds under `examples`, as in BIG-Bench Hard, in its place."""
     for place, row in rows:
         examples = row.get("examples") if isinstance(row, dict) and not first_key(row, PROBLEM_KEYS) else None
@@ -143,5 +161,221 @@ def _hub_rows(name: str) -> Iterator[Row]:
             f"hub:{name} did not load ({cause}). Give a local file in its place; "
             "for a recipe, task.train=FILE task.test=FILE"
         ) from error
-    for batch in loaded.with_format("arrow").iter(batch_size=128):
-        yield from arrow_rows(batch)
+    for batch in loaded.with_format("arrow").iter(batch_size=_BATCH_ROWS):
+        yield from _arrow_rows(batch)
+
+
+# Parsing one file.
+
+DELIMITERS = {".csv": ",", ".tsv": "\t"}
+PARQUET = (".parquet", ".pq")
+_GOLD_COLUMN = re.compile("answer|gold|truth|target|^label$", re.IGNORECASE)
+
+
+def format_suffix(path: Path) -> str:
+    """Returns the ending that names a file's format, which comes before any `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_rows(path: Path, delimiter: str | None = None) -> _Rows:
+    """Yields a file's rows. Its name's ending says what kind of file it is, and an unknown one means JSON."""
+    suffix = format_suffix(path)
+    try:
+        if suffix in PARQUET:
+            yield from _numbered(path, _parquet_rows(path))
+        elif suffix == ".arrow":
+            yield from _numbered(path, _arrow_file_rows(path))
+        else:
+            opener = gzip.open if path.name.lower().endswith(".gz") else open
+            # Bytes that are not UTF-8 are let through here, so that `_check_line` can refuse them by their line.
+            with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+                is_table = delimiter or suffix in DELIMITERS
+                yield from _table_rows(file, path, delimiter) if is_table else _json_rows(file, path, suffix)
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _lines(file: IO[str]) -> Iterator[tuple[int, str]]:
+    """Yields each line with its number. Of a line past the limit, only enough is read to refuse it."""
+    return enumerate(iter(lambda: file.readline(limits.ROW_SIZE + 1), ""), 1)
+
+
+def _check_line(text: str, path: Path, number: int, limit: int, what: str = "the row") -> str:
+    """Returns the text, and raises DataError if it is too long or was not UTF-8."""
+    try:
+        limits.check(len(text), limit, what, "characters")
+        if not text.isascii():
+            text.encode()
+    except UnicodeError as error:
+        number += text.count("\n", 0, getattr(error, "start", 0))
+        raise DataError(f"{path}, line {number}: not UTF-8 text; save the file as UTF-8") from None
+    except ValueError as error:
+        raise DataError(f"{path}, line {number}: {error}") from None
+    return text.removeprefix("\ufeff")  # Files that were joined end to end each bring their byte-order mark.
+
+
+def _json_rows(file: IO[str], path: Path, suffix: str) -> _Rows:
+    first = True
+    for number, line in _lines(file):
+        if not line.strip():
+            continue
+        if first and _opens_a_document(line.strip(), suffix):
+            yield from _document_rows(line, file, path, number)
+            return
+        first = False
+        text = _check_line(line, path, number, limits.ROW_SIZE).strip()
+        if text:
+            try:
+                row = _DECODER.decode(text)
+            except (ValueError, RecursionError) as error:
+                row = ValueError(_explain_json_error(error))
+            yield f"{path}, line {number}", row
+
+
+def _opens_a_document(line: str, suffix: str) -> bool:
+    """Says whether a file's first line opens one JSON document, and is not a row of JSON Lines."""
+    if line.startswith("[") or line == "{":
+        return True
+    return suffix == ".json" and line.startswith("{") and not line.endswith("}")
+
+
+def _document_rows(start: str, file: IO[str], path: Path, number: int) -> _Rows:
+    """Yields the rows of a JSON document, which is a list of rows or one row. Its first line is `start`."""
+    what = "a JSON file, unlike JSON Lines, is read whole, and this one"
+    if path.stat().st_size > limits.JSON_SIZE:
+        raise DataError(f"{path}: {what} is past the limit of {limits.JSON_SIZE:,} bytes")
+    text = _check_line(start + file.read(limits.JSON_SIZE), path, number, limits.JSON_SIZE, what)
+    try:
+        document = _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise DataError(f"{path}, line {number + error.lineno - 1}: {_explain_json_error(error)}") from None
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path}: {_explain_json_error(error)}") from None
+    del text
+    yield from _numbered(path, document if isinstance(document, list) else [document])
+
+
+def _explain_json_error(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not JSON Lines or a JSON list ({error.msg.removesuffix(' at')} at column {error.colno})"
+    return "the JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)
+
+
+def _unique_keys(pairs: list[tuple[str, object]]) -> Row:
+    """Builds a row, and refuses a key that is given twice, of which `dict` would silently keep the last value."""
+    row = dict(pairs)
+    if len(row) != len(pairs):
+        repeated, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"the key `{repeated}` is given twice")
+    return row
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
+
+
+def _table_rows(file: IO[str], path: Path, delimiter: str | None) -> _Rows:
+    """Yields the rows of a CSV file. Cells stay text, since `007` and `1/2` are answers, not a number and a date."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_SIZE))
+    lines: Iterator[str] = (_check_line(line, path, number, limits.ROW_SIZE) for number, line in _lines(file))
+    if delimiter is None:
+        lines, ahead = tee(lines)
+        delimiter = _delimiter_of(next((line for line in ahead if line.strip()), ""), path)
+        del ahead  # It would keep every line that the reader has passed.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=True)
+    header: list[str] = []
+    while True:
+        place = f"{path}, line {reader.line_num + 1}"
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            raise DataError(f"{place}: not valid CSV with {delimiter!r} between cells ({error})") from None
+        if cells is None:
+            return
+        if not any(cell.strip() for cell in cells):
+            continue
+        if not header:
+            header = [cell.strip() for cell in cells]
+            continue
+        try:
+            row: object = _table_row(header, cells, delimiter)
+        except ValueError as error:
+            row = error
+        yield place, row
+
+
+def _delimiter_of(header: str, path: Path) -> str:
+    """Returns the delimiter that the header uses most. In many countries, a `.csv` file has semicolons or tabs."""
+    if ".tsv" in path.name.lower():
+        return "\t"
+    return max(",;\t", key=re.sub(r'"[^"]*"', "", header).count)
+
+
+def _table_row(header: list[str], cells: list[str], delimiter: str) -> Row:
+    """Returns a line's cells under the header's names, and refuses a line that may have been split wrongly."""
+    if len(header) == 1 or len(cells) != len(header):
+        mismatch = f"the row has {len(cells)} cells under the header {header!r:.200}"
+        other = next((mark for mark in ";\t|," if mark in header[0] and mark != delimiter), None)
+        if other:
+            raise ValueError(f"{mismatch}. For {other!r} between cells, use `mshep convert --delimiter`")
+        if len(cells) != len(header):
+            raise ValueError(
+                f"{mismatch}. The first line must name the columns, and a cell that holds {delimiter!r} needs quotes"
+            )
+    if [cell.strip() for cell in cells] == header:
+        raise ValueError("the header is repeated here")
+    if delimiter == ";":
+        _refuse_decimal_commas(header, cells)
+    # A spreadsheet leaves columns with neither a name nor a value.
+    columns = zip(count(1), header, cells)
+    return _unique_keys([(name or f"column_{k}", cell) for k, name, cell in columns if name or cell])
+
+
+def _refuse_decimal_commas(header: list[str], cells: list[str]) -> None:
+    """Refuses a gold answer such as `0,5`, which the grader would take for a list."""
+    for name, cell in zip(header, cells, strict=True):
+        if _GOLD_COLUMN.search(name) and re.fullmatch(r"[-$€ ]*[\d.]+,\d+[^\d,]*", cell):
+            raise ValueError(f"`{name}` is {cell}, which may have a decimal comma: write a point, or a space after it")
+
+
+def _parquet_rows(path: Path) -> Iterator[Row]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    number = 0
+    try:
+        # With a buffer, a row group is read page by page. Many files are a single group.
+        with path.open("rb") as file, pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as table:
+            _unique_keys([(name, None) for name in table.schema_arrow.names])
+            for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
+                if batch.nbytes > limits.ROW_SIZE:
+                    for index in range(len(batch)):
+                        size = batch.slice(index, 1).nbytes
+                        limits.check(size, limits.ROW_SIZE, f"row {number + index + 1}", "bytes")
+                yield from _arrow_rows(batch)
+                number += len(batch)
+    except pa.ArrowException as error:
+        place = f"{path}, after row {number}" if number else path
+        raise DataError(f"{place}: not valid Parquet ({error})") from None
+    except ValueError as error:
+        raise DataError(f"{path}: {error}") from None
+
+
+def _arrow_file_rows(path: Path) -> Iterator[Row]:
+    """Yields the rows of a file in Arrow's streaming format, which `datasets` saves."""
+    import pyarrow as pa
+
+    try:
+        with pa.memory_map(str(path)) as file:
+            for batch in pa.ipc.open_stream(file):
+                yield from _arrow_rows(batch)
+    except pa.ArrowException as error:
+        raise DataError(f"{path}: not valid Arrow, as `save_to_disk` writes it ({error})") from None
+
+
+def _arrow_rows(batch: "RecordBatch | Table") -> list[Row]:
+    import pyarrow as pa
+
+    for index, field in enumerate(batch.schema):
+        if pa.types.is_float32(field.type):  # Widened directly, the gold answer 0.1 would be 0.10000000149.
+            batch = batch.set_column(index, field.name, batch.column(index).cast(pa.string()).cast(pa.float64()))
+    return list(batch.to_pylist())

@@ -14,8 +14,7 @@ Monomial = tuple[int, tuple[str, ...]]
 """A square-free radicand, negative for a factor of i; and the symbols in order, each as often as its power."""
 Polynomial = dict[Monomial, Fraction]
 
-_UNIT: Monomial = (1, ())
-_ONE: Polynomial = {_UNIT: Fraction(1)}
+_ONE: Polynomial = {(1, ()): Fraction(1)}
 _MOST_PRODUCTS = 400
 _MOST_BITS = 20_000
 _HOPELESS_BITS = 10**7

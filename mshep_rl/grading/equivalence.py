@@ -1,16 +1,22 @@
 """The equivalence of two answers. Lists, relations, intervals and matrices are taken apart, down to single values."""
 
+import cmath
 import re
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from mshep_rl.grading.arithmetic import Malformed, NeedsSympy, TooCostly, Value, evaluate
 from mshep_rl.grading.notation import (
+    NUMBER_WORDS,
     ORDER,
     THOUSANDS,
+    Quantity,
     as_interval,
     as_union,
     cells,
+    clash,
+    conversion,
+    currency,
     depth,
     entries,
     inside,
@@ -19,10 +25,11 @@ from mshep_rl.grading.notation import (
     mirrored,
     name_of,
     normalise,
+    quantity,
     split,
     unwrap,
+    without_thousands,
 )
-from mshep_rl.grading.units import NUMBER_WORDS, Quantity, clash, currency, quantity
 
 LONGEST_ANSWER = 1000
 DEEPEST_NESTING = 30
@@ -181,7 +188,7 @@ class Comparison:
 
     def _values(self, answer: str, gold: str) -> bool:
         """Compares two expressions, exactly if that can be done, and else by SymPy."""
-        answer, gold = _without_commas(answer), _without_commas(gold)
+        answer, gold = without_thousands(answer), without_thousands(gold)
         values = []
         for text in (answer, gold):
             try:
@@ -194,6 +201,34 @@ class Comparison:
             return values[0].equals(values[1]) if len(values) == 2 else self._symbolic(answer, gold)
         except NeedsSympy:
             return self._symbolic(answer, gold)
+
+
+def plainly_same(first: str, second: str) -> bool:
+    """Says whether two answers are equal without the help of SymPy, as a restated answer is."""
+    try:
+        return first == second or Comparison(lambda *_: False).same(first, second)
+    except TooCostly:
+        return False
+
+
+def converts(first: str, second: str) -> bool:
+    """Says whether two answers are roughly one quantity in two units, as "2 hours" and "120 minutes" are."""
+    if max(len(first), len(second)) > 100:
+        return False
+    given, other = (quantity(normalise(text)) for text in (first, second))
+    factor = conversion(given.unit, other.unit)
+    if given.unit == other.unit or not factor:
+        return False
+    try:
+        amount, other_amount = (evaluate(side.amount.replace(",", "")).rough() for side in (given, other))
+        return cmath.isclose(amount * factor, other_amount, rel_tol=0.08)
+    except (NeedsSympy, Malformed, TooCostly, ArithmeticError, RecursionError):
+        return False
+
+
+def is_empty(answer: str) -> bool:
+    """Says whether an answer holds nothing but whitespace, dollar signs and backslashes."""
+    return not "".join(answer.split()).strip("$\\")
 
 
 def _stated_values(sides: list[str]) -> list[str]:
@@ -241,7 +276,7 @@ def _multiple(given: list[str], wanted: list[str]) -> Fraction:
 
 def _exact(text: str) -> Value | None:
     try:
-        return evaluate(_without_commas(text))
+        return evaluate(without_thousands(text))
     except (NeedsSympy, Malformed):
         return None
 
@@ -278,7 +313,3 @@ def _as_words(text: str) -> str:
 
 def _squeezed(text: str) -> str:
     return re.sub(r"\\text\{([^{}]*)\}", r"\1", text).replace(" ", "")
-
-
-def _without_commas(text: str) -> str:
-    return THOUSANDS.sub(lambda number: number[0].replace(",", ""), text) if "," in text else text

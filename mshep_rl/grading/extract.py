@@ -10,13 +10,15 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from mshep_rl.grading import prose
-from mshep_rl.grading.compare import converts, is_empty, plainly_same
-from mshep_rl.grading.notation import OR, normalise
-from mshep_rl.grading.units import quantity
+from mshep_rl.grading.equivalence import converts, is_empty, plainly_same
+from mshep_rl.grading.notation import OR, normalise, quantity
 from mshep_rl.steps.thinking import ANSWER_TAGS, NEXT_QUESTION, after_thinking
 
 AnswerForm = Literal["any", "marked", "boxed", "answer_is", "hashes", "a_colon", "bold", "closing"]
 """How an answer is given. `marked` is any of the four forms after it. `any` falls back on `bold` and `closing`."""
+
+CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
+"""GSM8K's note of a calculation, as in `<<4*9=36>>`."""
 
 _LONGEST_SENTENCE = 1200
 _MOST_STATEMENTS = 24
@@ -80,7 +82,6 @@ _EARLIER_ALTERNATIVE = re.compile(
 _CONCLUSION = re.compile(
     r"[*\s]*(?:so|thus|therefore|hence|in (?:total|conclusion|all)|altogether|finally|final)\b", re.IGNORECASE
 )
-_CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 _UNSURE = re.compile(r"\b(?:maybe|perhaps|possibly|might|could be|may be|guess)\b|\?\W*$", re.IGNORECASE)
 _OPTION = re.compile(r"[A-E][.):] .*")
 _WORKING = re.compile(r"\d ?(?:[-+*/×]|\\times|\\cdot) ?\d.*=|(?<![\\\w])[A-Za-z]{2,} [A-Za-z]{2,} [A-Za-z\d].* ")
@@ -227,7 +228,7 @@ def _statement_after(response: str, mark: re.Match[str], form: AnswerForm) -> _S
     else:
         goes_on = bool(response[start + len(sentence) :][:200].strip(" \t\r\n.*"))
         line = rest.partition("\n")[0]
-        answers = _answers_after_marker(mark[0], _CALCULATOR_NOTE.sub("", sentence), line, goes_on=goes_on)
+        answers = _answers_after_marker(mark[0], CALCULATOR_NOTE.sub("", sentence), line, goes_on=goes_on)
     return _Statement(mark.start(), start + len(sentence), answers) if answers else None
 
 
@@ -348,7 +349,7 @@ def _unmarked_answers(response: str, only_bold: bool) -> list[str]:
             return [value.rstrip(".") for value in valued]
     elif not (finished or _CONCLUSION.match(sentence) or "\n" not in tail.strip()):
         return []  # It may have been cut off.
-    return prose.answers_in(_CALCULATOR_NOTE.sub("", sentence), marked=False)
+    return prose.answers_in(CALCULATOR_NOTE.sub("", sentence), marked=False)
 
 
 def _distinct(answers: list[str]) -> list[str]:

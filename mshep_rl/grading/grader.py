@@ -1,15 +1,42 @@
-"""The verdict on a whole response, from the grader for maths or from a user's checker in its place."""
+"""The verdict on a response, from the grader for maths or from a user's checker in its place."""
 
+import logging
 import re
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+from typing import Literal
 
 from mshep_rl.config import user_code
-from mshep_rl.grading.compare import Verdict, grade_answer, warn_of_timeouts
+from mshep_rl.errors import DataError
+from mshep_rl.grading.arithmetic import TooCostly
+from mshep_rl.grading.equivalence import LONGEST_ANSWER, Comparison, is_empty
 from mshep_rl.grading.extract import AnswerForm, boxes, extract_answer
+from mshep_rl.grading.notation import members, normalise
+from mshep_rl.grading.symbolic import Symbolic
 from mshep_rl.records import SOLUTION_FIELDS, Problem
 from mshep_rl.runtime import time_limit
 from mshep_rl.steps.thinking import ANSWER_TAGS, after_thinking
 
+logger = logging.getLogger(__name__)
+
+Reason = Literal[
+    "no_answer", "several_answers", "text", "number", "exact", "symbolic", "timeout", "checker", "yes_or_no"
+]
+
+_NUMBER = re.compile(r"-?\d{1,100}(?:\.\d{1,100})?", re.ASCII)
 _MARKER = re.compile(r"\banswer(?: is\b:?|:)|####", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The grade of one response. A user's checker may return one too."""
+
+    correct: bool
+    answer: str | None
+    """The answer that the response states, or None if it states none."""
+    reason: Reason = "checker"
+    """How the verdict was reached. `timeout` is any limit of time, memory or size, and counts as wrong."""
 
 
 def grade(response: str, gold: str | float, form: AnswerForm = "any") -> bool:
@@ -45,6 +72,43 @@ def assess(response: str, gold: str | float, form: AnswerForm = "any") -> Verdic
     return grade_answer(extract_answer(response, form), "" if gold is None else str(gold))
 
 
+def grade_answer(answer: str | None, gold: str) -> Verdict:
+    """Compares an extracted answer with the gold one. Votes group answers by this same equivalence."""
+    gold = gold.strip()
+    if is_empty(gold):
+        raise DataError("the gold answer is empty")
+    if answer is None:
+        return Verdict(False, None, "no_answer")
+    if answer == gold:
+        return Verdict(True, answer, "text")
+    if _NUMBER.fullmatch(answer) and _NUMBER.fullmatch(gold):
+        return Verdict(Fraction(answer) == Fraction(gold), answer, "number")
+    if len(answer) > LONGEST_ANSWER:
+        return Verdict(False, answer, "timeout")
+    return _compare(answer, gold)
+
+
+@lru_cache(maxsize=100_000)
+def _compare(answer: str, gold: str) -> Verdict:
+    symbolic = Symbolic()
+    try:
+        correct = Comparison(symbolic).same(answer, gold)
+    except TooCostly:
+        return Verdict(False, answer, "timeout")
+    if not correct and len(members(normalise(answer))) > len(members(normalise(gold))):
+        return Verdict(False, answer, "several_answers")
+    return Verdict(correct, answer, "symbolic" if symbolic.used else "exact")
+
+
+def warn_of_timeouts(count: int, total: int) -> None:
+    """Logs how many of `total` verdicts had the reason `timeout`, if any had."""
+    if count:
+        logger.warning("The grader timed out on %d of %d answers, which count as wrong.", count, total)
+
+
+# A user's checker.
+
+
 def run_checker(name: str, problem: Problem, response: str, form: AnswerForm) -> Verdict:
     """Calls the user's `check(problem, response)`, on a copy of the problem without the fields of a solution."""
     function = user_code.find(name)
@@ -63,15 +127,12 @@ def stated_answer(response: str, form: AnswerForm) -> str | None:
 
     That is the answer in the task's form, or else what the last line states. Only a blank response has none.
     """
-    if form != "any":
-        answer = extract_answer(response, form)
-        if answer:
-            return answer
+    in_form = None if form == "any" else extract_answer(response, form)
+    if in_form:
+        return in_form
     said = after_thinking(response)
     in_tags = ANSWER_TAGS.findall(said)
-    if in_tags:
-        said = in_tags[-1]
-    line = _last_line(said)
+    line = _last_line(in_tags[-1] if in_tags else said)
     stated = (boxes(line) or _MARKER.split(line))[-1]
     return stated.strip().removesuffix(".") or line or None
 

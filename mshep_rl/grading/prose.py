@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from mshep_rl.grading.notation import FUNCTIONS, OR
-from mshep_rl.grading.units import NUMBER_WORDS, conversion, quantity
+from mshep_rl.grading.notation import FUNCTIONS, NUMBER_WORDS, OR, conversion, quantity
 
 # Maths between delimiters. A `$` before a digit is a currency sign, unless a `$` closes it with no prose between.
 _DELIMITED = (
@@ -74,7 +73,7 @@ class _Value:
     """The prose since the last value."""
     text: str
     bold: bool
-    after: str = ""
+    after: str
     """The start of the text that follows."""
 
     def with_unit(self) -> str:
@@ -108,7 +107,9 @@ def answers_in(sentence: str, *, marked: bool, only_bold: bool = False) -> list[
     first, last = chosen[0], chosen[-1]
     while first and _joined(values[first - 1], values[first]):
         first -= 1
-    while last + 1 < len(values) and (_joined(values[last], values[last + 1]) or _is_doubtful(values[last + 1].before)):
+    while last + 1 < len(values) and (
+        _joined(values[last], values[last + 1]) or _DOUBT.search(values[last + 1].before)
+    ):
         last += 1
     if values[last].after.startswith("if "):  # "12 if x is even and 13 if it is odd"
         last = max(k for k, value in enumerate(values) if value.after.startswith("if "))
@@ -146,10 +147,6 @@ def has_a_value(sentence: str) -> bool:
     return bool(_values(sentence))
 
 
-def _is_doubtful(text: str) -> bool:
-    return _DOUBT.search(text) is not None
-
-
 def _joined(value: _Value, following: _Value) -> bool:
     """Says whether two values are members of one list, or parts of one amount, so that neither is the answer alone."""
     gap = following.before
@@ -172,7 +169,7 @@ def _by_grammar(values: list[_Value], among: list[int]) -> list[int]:
         resumes = next((k for k in range(aside, len(values)) if _RESUMES.search(values[k].before)), len(values))
         free = [k for k in free if not aside <= k < resumes]
     stated = [k for k in free if _COPULA.search(values[k].before)]
-    if len(stated) > 1 and not any(_is_doubtful(values[k].before) for k in stated):
+    if len(stated) > 1 and not any(_DOUBT.search(values[k].before) for k in stated):
         return stated[-1:]
     worked = [k for k in free if "=" in values[k].text]
     return stated or worked[-1:] or free
@@ -213,9 +210,9 @@ def _values(sentence: str) -> list[_Value]:
         text = _trimmed(sentence[start:end])
         if _VALUE.search(text):
             start = sentence.index(text, start)
-            values.append(_Value(_plain(sentence[position:start]), text, bold))
-            position = start + len(text)
-            values[-1].after = _plain(sentence[position : position + 40])
+            end = start + len(text)
+            values.append(_Value(_plain(sentence[position:start]), text, bold, _plain(sentence[end : end + 40])))
+            position = end
     return values
 
 

@@ -9,11 +9,11 @@ import json
 import os
 import queue
 import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 from mshep_rl.errors import RewardError
 from mshep_rl.grading.arithmetic import TooCostly
@@ -22,8 +22,7 @@ TIME_LIMIT_S = 1.5
 WORKERS = 4
 """The largest number of workers. One more is started only when all are busy."""
 
-_Process = subprocess.Popen[str]
-_idle: "queue.LifoQueue[_Process | None]"
+_idle: "queue.LifoQueue[Popen[str] | None]"
 """The idle workers. None stands for one that has yet to be started."""
 
 
@@ -71,16 +70,10 @@ class Symbolic:
         return verdict
 
 
-def _start() -> _Process:
+def _start() -> Popen[str]:
     script = str(Path(__file__).with_name("sympy_worker.py"))
-    worker = subprocess.Popen(
-        [sys.executable, script],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-        start_new_session=True,
-    )
+    env = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    worker = Popen([sys.executable, script], stdin=PIPE, stdout=PIPE, text=True, env=env, start_new_session=True)
     assert worker.stdout
     if not worker.stdout.readline():
         _stop(worker)
@@ -88,7 +81,7 @@ def _start() -> _Process:
     return worker
 
 
-def _stop(worker: _Process | None) -> None:
+def _stop(worker: Popen[str] | None) -> None:
     if worker:
         with suppress(BrokenPipeError), worker:
             if worker.returncode is None:

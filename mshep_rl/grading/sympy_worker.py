@@ -6,6 +6,7 @@ With a number for each letter in the place of `gold`, it writes the answer's rea
 """
 
 import json
+import logging
 import os
 import resource
 import signal
@@ -93,8 +94,6 @@ def _answer_requests() -> None:
 
 
 def main() -> None:
-    import logging
-
     logging.disable(logging.WARNING)
     sys.stdout = sys.stderr  # A library's print must not pass for a verdict.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -1,13 +1,9 @@
-"""The one definition of a step, from a response's text down to token positions.
+"""The one definition of a step, from a response's text (`split`) down to token positions (`tokens`).
 
-- `rules` reads and checks a step rule.
-- `split` cuts a text into steps by such a rule.
-- `tokens` finds the sampled token on which each step ends.
-- `thinking` finds where a reasoning model's thinking ends.
+`thinking` separates a reasoning model's thinking from what it finally says.
 """
 
-from mshep_rl.steps.rules import StepRule
-from mshep_rl.steps.split import split_steps
+from mshep_rl.steps.split import StepRule, split_steps
 from mshep_rl.steps.tokens import TokenSteps, decode, locate_steps
 
 __all__ = ["StepRule", "TokenSteps", "decode", "locate_steps", "split_steps"]

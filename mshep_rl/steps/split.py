@@ -1,4 +1,4 @@
-"""The cutting of a response into steps.
+"""Step rules, and the cutting of a response into steps.
 
 A *cut* is the position in the text at which a step after the first opens. A rule proposes cuts. Those that fall inside
 a *block*, which is maths, a LaTeX environment or a code fence, are dropped. Then steps are merged to meet the limits.
@@ -9,12 +9,89 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
+from typing import Annotated, NamedTuple
+
+from pydantic import AfterValidator, BeforeValidator
 
 from mshep_rl.config import user_code
-from mshep_rl.errors import DataError
+from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.runtime import time_limit
-from mshep_rl.steps.rules import NAMED_RULES, Rule, StepRule, check_rule, is_function_rule, parse_rule
-from mshep_rl.steps.thinking import end_of_thinking
+from mshep_rl.steps.thinking import CLOSING
+
+NAMED_RULES = ("line", "paragraph", "marker", "reasoning")
+ONE_STEP_WARNING = (
+    "come out as one step, so a step reward says no more than an outcome does. Does the step rule suit them?"
+)
+"""The end of the warning about responses that their rule does not cut."""
+
+_LIMIT = re.compile(r" (min_length|max_steps)=(\S*)$")
+
+
+class Rule(NamedTuple):
+    """A step rule, taken apart."""
+
+    base: str
+    """The name, the pattern or the function."""
+    min_length: int = 0
+    """A step with fewer characters joins the next. The last step may be shorter."""
+    max_steps: int | None = None
+
+
+def parse_rule(rule: str) -> Rule:
+    """Reads a text such as `paragraph min_length=200 max_steps=24`."""
+    limits: dict[str, int] = {}
+    while limit := _LIMIT.search(rule):
+        if not re.fullmatch(r"[1-9][0-9]{0,8}", limit[2]):
+            raise ConfigError(f"a step rule's {limit[1]} must be a whole number from 1 up, not {limit[2]!r}")
+        limits.setdefault(limit[1], int(limit[2]))
+        rule = rule[: limit.start()]
+    if rule == "reasoning":
+        limits.setdefault("max_steps", 24)
+    return Rule(rule, **limits)
+
+
+def is_function_rule(rule: object) -> bool:
+    """Says whether a rule names a user's function. Text such as `Step:one`, which names no module, is a pattern."""
+    if not isinstance(rule, str):
+        return False
+    name = parse_rule(rule).base
+    return user_code.is_function_name(name) and (not name[0].isupper() or user_code.package_exists(name))
+
+
+def check_rule(rule: str) -> str:
+    """Returns the rule, or raises ConfigError if it cannot be used."""
+    if is_function_rule(rule):
+        return rule
+    base = parse_rule(rule).base
+    # A bare word must be a rule's name, so that a misspelt one is not taken for a pattern that never matches.
+    if re.fullmatch(r"[\w-]*", base) and base not in NAMED_RULES:
+        raise ConfigError(
+            f"unknown step rule {base!r}: use line, paragraph, marker, reasoning, module:function, "
+            "or a regular expression such as '(?:Next)'"
+        )
+    misspelt = re.fullmatch(rf"(?:{'|'.join(NAMED_RULES)}),? (\w+ ?=.*)", base)
+    if misspelt:
+        raise ConfigError(f"a step rule takes min_length=N and max_steps=N, each after a space, and not {misspelt[1]}")
+    try:
+        pattern = re.compile(base)
+    except re.error as error:
+        raise ConfigError(f"the step rule {base!r} is not a regular expression: {error}") from None
+    if len(pattern.findall("\0\0")) > 2:
+        raise ConfigError(f"the step rule {base!r} matches the empty text, so it would cut at every character")
+    return rule
+
+
+def refuse_looking_ahead(rule: str, what: str) -> None:
+    """Refuses a rule whose cuts may move when more text comes. `what` names the work that goes step by step."""
+    if parse_rule(rule).max_steps:
+        raise ConfigError(
+            f"{what} goes step by step, but the cuts of the step rule `{rule}` depend on the text that follows. "
+            "Use a rule without max_steps, such as `paragraph min_length=400`"
+        )
+
+
+StepRule = Annotated[str, BeforeValidator(user_code.name_of), AfterValidator(check_rule)]
+"""A rule as text, which `split_steps` describes. In a config, a function may stand for its `module:name`."""
 
 
 def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Sequence[str] = "line") -> list[str]:
@@ -58,9 +135,9 @@ def _merged_cuts(text: str, rule: Rule) -> list[int]:
     fixed = None
     if rule.base == "reasoning":
         cuts = _cuts(text, "paragraph")
-        visible = end_of_thinking(text)
-        if visible:
-            fixed = _opening(text, len(text[:visible].rstrip()), visible)
+        closed_at = max((closing.end() for closing in CLOSING.finditer(text)), default=len(text))
+        if text[closed_at:].strip():
+            fixed = _opening(text, closed_at, _past_whitespace(text, closed_at))
             cuts = sorted({*cuts, fixed})
         cuts = _merge_bare_markup(text, cuts, fixed)
     else:
@@ -83,10 +160,10 @@ _WHITESPACE = re.compile(r"\s*")
 
 def _cuts(text: str, rule: str | re.Pattern[str]) -> list[int]:
     """Returns the cuts of a rule that has no limits."""
-    if isinstance(rule, str) and is_function_rule(rule):
-        return _cuts_by_function(text, rule) if text.strip() else []
     if isinstance(rule, re.Pattern):
         openings = _pattern_openings(text, rule)
+    elif is_function_rule(rule):
+        return _cuts_by_function(text, rule) if text.strip() else []
     elif rule in NAMED_RULES:
         openings = _line_openings(text, rule)
     else:
@@ -175,7 +252,6 @@ _PROSE = re.compile(r"\n[ \t#*]*(?:[A-Za-z]{2,},? [A-Za-z]+ [A-Za-z]|[Ss]tep \d|
 
 
 def _outside_blocks(text: str, openings: Iterable[int]) -> Iterator[int]:
-    """Yields the openings that lie in no block."""
     spans = _blocks(text)[::-1]
     closed_at = 0
     for opening in openings:

@@ -26,13 +26,6 @@ def after_thinking(response: str) -> str:
     return "" if OPENING.search(response) else response
 
 
-def end_of_thinking(text: str) -> int | None:
-    """Returns the position of the first visible character after the thinking, or None if there is none."""
-    closings = list(CLOSING.finditer(text))
-    rest = text[closings[-1].end() :].lstrip() if closings else ""
-    return len(text) - len(rest) if rest else None
-
-
 def opens_thinking(prompt: str) -> bool:
     """Says whether a prompt ends in `<think>`, so that its response starts inside the thinking."""
     return prompt.rstrip().endswith(("<think>", "<thinking>"))

@@ -7,8 +7,7 @@ from functools import cache
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from mshep_rl.steps.rules import StepRule
-from mshep_rl.steps.split import split_steps
+from mshep_rl.steps.split import StepRule, split_steps
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

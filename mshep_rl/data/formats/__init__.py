@@ -1,16 +1,109 @@
-"""The formats in which problems and solutions are published. A row's format is recognised by its keys.
+"""The table of formats in which problems and solutions are published. A row's format is recognised by its keys.
 
-`table` lists the formats in the order in which they are tried, and `base` holds their interface. To add a format,
-write a class with `matches` and `read`, and `write` if `mshep convert` should offer it, and add one row to the table.
-
-- The formats are in `stepwise`, `prm800k`, `math_shepherd`, `omegaprm` and `responses`.
-- `dialects` first gives a row the usual keys, where it differs from a format only in its layout.
-- `fields` builds the fields that all formats share, `gold` reads a gold answer, and `cells` reads single values.
-
-Every function here raises ValueError for a bad row, and the reader adds the row's place to the message.
+To add a format, subclass `base.Format`, or `WritableFormat` if `mshep convert` should offer it, and add it to
+`FORMATS`. Every function in this package raises ValueError for a bad row, and the reader adds the row's place.
 """
 
-from mshep_rl.data.formats.base import Want
-from mshep_rl.data.formats.table import to_record, to_records
+from mshep_rl.config.yaml_text import eaten_backslash
+from mshep_rl.data.formats import base, dialects
+from mshep_rl.data.formats.base import Context, Format, Note, Want, WritableFormat
+from mshep_rl.data.formats.cells import apply_columns, first_key, normalize_keys
+from mshep_rl.data.formats.gold import answer_in
+from mshep_rl.data.formats.math_shepherd import MathShepherd
+from mshep_rl.data.formats.responses import Gsm8kSolutions, MetaMathQa, OpenRlhf, Pool, Problems, Responses
+from mshep_rl.data.formats.stepwise import ProcessBench, Records, Trl
+from mshep_rl.data.formats.trees import OmegaPrm, Prm800k
+from mshep_rl.data.options import Reading
+from mshep_rl.records import ANSWER_AS_GIVEN, Row, Solution
 
-__all__ = ["Want", "to_record", "to_records"]
+_RECORDS = Records()
+
+FORMATS: tuple[Format, ...] = (
+    ProcessBench(),
+    _RECORDS,
+    Prm800k(),
+    Trl(),
+    MathShepherd(),
+    OmegaPrm(),
+    Pool(),
+    MetaMathQa(),
+    Responses(),
+    Gsm8kSolutions(),
+    OpenRlhf(),
+    Problems(),
+)
+"""The first format that matches a row reads it, so a special case stands before a general one. The last takes any."""
+
+WRITABLE_FORMATS = {each.name: each for each in FORMATS if isinstance(each, WritableFormat)}
+"""The formats that `mshep convert --to` offers, by their names."""
+
+_RECORD_KEYS = frozenset(Solution.model_fields)
+_KNOWN_KEYS = _RECORD_KEYS.union(base.SHARED_KEYS, dialects.KEYS, *(each.keys for each in FORMATS))
+_TRUSTING_ANSWER = [each for each in FORMATS if each.trusts_answer]
+
+
+def to_record(row: object, reading: Reading | None = None) -> Row:
+    """Returns the fields of the problem in a row of any format."""
+    _, records = to_records(row, "problems", reading or Reading(), note=lambda _: None)
+    return records[0]
+
+
+def to_records(row: object, want: Want, reading: Reading, note: Note) -> tuple[Format, list[Row]]:
+    """Recognises a row's format, and returns it with the fields of its problem, or of each of its solutions."""
+    if not isinstance(row, dict):
+        raise ValueError(f"a row must be a JSON object, not {type(row).__name__}")
+    row = _apply_options(row, reading, note)
+    answer_is_named = bool(reading.columns and reading.columns.answer)
+    context = Context(want, reading, note, is_record=_is_record(row, want) and not answer_is_named)
+
+    if context.is_record:
+        # A record keeps its source's other keys, which must not be taken for that source's format a second time.
+        row = normalize_keys(row, _RECORD_KEYS)
+        if want == "problems":
+            return _RECORDS, [base.with_problem(row, is_record=True)]
+    else:
+        row = dialects.to_usual_keys(normalize_keys(row, _KNOWN_KEYS))
+
+    _check_problem(row, note)
+    gold_is_known = context.is_record or answer_is_named or any(each.matches(row, context) for each in _TRUSTING_ANSWER)
+    if not gold_is_known:
+        base.check_one_gold(row)
+    matching = next(each for each in FORMATS if each.matches(row, context))
+    return matching, matching.read(row, context)
+
+
+def _apply_options(row: Row, reading: Reading, note: Note) -> Row:
+    """Moves the columns that the user has named, and marks the gold answer if it is to be kept as given."""
+    if reading.columns:
+        row = apply_columns(row, reading.columns)
+    if not reading.answers_as_given:
+        return row
+    if _answer_was_extracted(row):
+        note(
+            "the gold answer looks as if the rules of maths took it out of a longer one, which the checker then "
+            "cannot see: give the task to whatever first reads the data"
+        )
+    return row | {ANSWER_AS_GIVEN: True}
+
+
+def _answer_was_extracted(row: Row) -> bool:
+    """Says whether an earlier reading took this record's answer out of the text that is now its `solution`."""
+    if ANSWER_AS_GIVEN in row or "id" not in row or not isinstance(row.get("solution"), str):
+        return False
+    return row.get("answer") is not None and answer_in(row["solution"]) == row["answer"]
+
+
+def _is_record(row: Row, want: Want) -> bool:
+    """Says whether the row has every field that the wanted kind of record must have."""
+    is_problem = isinstance(row.get("id"), str) and "problem" in row and "answer" in row
+    return is_problem and (want == "problems" or "steps" in row)
+
+
+def _check_problem(row: Row, note: Note) -> None:
+    """Refuses a row that has no problem, and notes a problem whose LaTeX has lost a backslash."""
+    key = first_key(row, base.PROBLEM_KEYS)
+    if key is None:
+        raise base.no_problem_error(row)
+    cause = eaten_backslash(row[key]) if isinstance(row[key], str) else None
+    if cause:
+        note(f"the problem holds {cause}")

@@ -1,12 +1,32 @@
-"""The interface of a format."""
+"""The interface of a format, and the fields that every format builds in the same way."""
 
+import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+from mshep_rl.data import limits
+from mshep_rl.data.formats.cells import as_list, describe_keys, first_key, is_blank, parse_cell, question_in, without
+from mshep_rl.data.formats.gold import answer_and_solution, answer_as_given, answer_of_solution, is_placeholder
 from mshep_rl.data.options import Reading
-from mshep_rl.records import Problem, Row
+from mshep_rl.records import ANSWER_AS_GIVEN, PER_STEP_FIELDS, Problem, Row, Solution, problem_id, step_fields
+from mshep_rl.steps import split_steps
 from mshep_rl.tasks import Task
+
+PROBLEM_KEYS = ("problem", "question", "query", "prompt", "input")
+ANSWER_KEYS = ("answer", "final_answer", "gold", "gold_answer", "ground_truth", "gt")
+SHARED_KEYS = (*PROBLEM_KEYS, *ANSWER_KEYS, "finish_reason")
+"""The keys that are read in a row of any format."""
+TAG = "ки"
+"""The tag that ends a step in Math-Shepherd's data, and in many data sets that follow it."""
+
+_SURELY_GOLD_KEYS = ("gold", "gold_answer", "ground_truth")
+_TAG_AFTER_A_STEP = re.compile(rf" ?(?<![^\W\d]){TAG}(?:\s+|$)")
+_TOKEN_LIMIT = re.compile("length|max_(?:output_)?tokens", re.IGNORECASE)
+_SIGNS = {"+": True, "-": False}
+_NEVER_NULL = ("cut_off", "too_long", "joined_as_is", "copies", "step_pooling")
+_SINGLE_FIELDS = (*_NEVER_NULL, "correct", "answered", "n_rollouts", "score")
 
 Want = Literal["problems", "solutions", "either"]
 """The kind of record that a caller needs. `either` takes a row's solutions if it has any, and else its problem."""
@@ -55,3 +75,186 @@ class WritableFormat(Format):
     @abstractmethod
     def write(self, record: Problem, task: Task | None) -> Row:
         """Returns a record as a row. Its other fields go along, so that reading the row gives the record back."""
+
+
+# A problem's fields.
+
+
+def with_problem(row: Row, *, is_record: bool = False) -> Row:
+    """Returns the row led by `id`, `problem` and `answer`. In a record, only `answer` can hold the gold answer."""
+    rest = dict(row)
+    problem = question_in(rest.pop(first_key(rest, PROBLEM_KEYS) or "problem", None))
+    if not isinstance(problem, str) or not problem.strip():
+        raise no_problem_error(row)
+    limits.check(len(problem), limits.TEXT_SIZE, "the problem", "characters")
+    if not is_record and is_blank(rest.get("solution")):
+        rest.pop("solution", None)
+
+    answer_key = None if is_record else first_key(rest, ANSWER_KEYS)
+    stored = rest.pop(answer_key or "answer", None)
+    rest.pop("answer", None)
+    rest.pop("problem", None)
+    if rest.get(ANSWER_AS_GIVEN):
+        answer = answer_as_given(stored)
+    else:
+        answer, worked = answer_and_solution(stored, saved_by_us=is_record and "steps" in rest)
+        if worked:
+            rest.setdefault("solution", worked)
+        elif answer is None and not re.search("proof|证明", str(stored).lower()):  # A proof's box is no answer.
+            answer = answer_of_solution(rest.get("solution"))
+    given_id = rest.pop("id", None)
+    return {"id": _id(given_id, problem), "problem": problem, "answer": answer, **rest}
+
+
+def no_problem_error(row: Row) -> ValueError:
+    return ValueError(
+        f"no text under `problem`, `question`, `query`, `prompt` or `input` ({describe_keys(row)}). "
+        "Name another column with --column problem=NAME, or in a recipe data.columns.problem=NAME"
+    )
+
+
+def check_one_gold(row: Row) -> None:
+    """Refuses a row whose `answer` differs from a column such as `gold`, since it may be the model's answer."""
+    key = first_key(row, ANSWER_KEYS)
+    other = first_key(row, _SURELY_GOLD_KEYS)
+    if key not in ("answer", "final_answer") or other is None:
+        return
+    first, second = row[key], row[other]
+    if not row.get(ANSWER_AS_GIVEN):
+        first, second = answer_and_solution(first).answer, answer_and_solution(second).answer
+    if first != second:
+        raise ValueError(f"`{key}` and `{other}` differ, so name the gold answer with --column answer=NAME")
+
+
+def _id(given: object, problem: str) -> str:
+    # pandas marks a gap with NaN, which would put all such rows in one group.
+    if given in (None, "") or (isinstance(given, float) and math.isnan(given)):
+        return problem_id(problem)
+    if isinstance(given, float) and given.is_integer():
+        return str(int(given))
+    return str(given)
+
+
+# A solution's fields.
+
+
+def stepwise_record(row: Row, context: Context) -> Row:
+    """Returns the fields of the one record in a row that has `steps`."""
+    record = with_problem(row, is_record=context.is_record)
+    if is_placeholder(record["answer"]) and ANSWER_AS_GIVEN not in record:
+        context.note(
+            "the gold answer looks like a placeholder, but is kept, since the solution may have been graded by it"
+        )
+    if context.want == "problems":
+        return record
+    return with_steps(record if context.is_record else normalize_source_fields(record))
+
+
+def with_response_cut(row: Row, split: Callable[[str], list[str]]) -> Row:
+    """Returns the row with `steps` in place of its `response`, which they join back to."""
+    rest = dict(row)
+    response = rest.pop("response")
+    if not isinstance(response, str):
+        raise ValueError(f"a response must be text, not {response!r:.60}")
+    limits.check(len(response), limits.TEXT_SIZE, "the solution", "characters")
+    if _ends_in_a_tag(response):
+        *steps, last = between_tags(response)
+        return rest | {"steps": [*(f"{step}\n" for step in steps), last]}
+    steps = split(response)
+    scores = parse_cell(rest.get("step_scores"))
+    if isinstance(scores, list) and len(scores) != len(steps) and len(scores) == response.count("\n\n") + 1:
+        return rest | _cut_at_every_blank_line(response, scores)
+    return rest | step_fields(steps)
+
+
+def normalize_source_fields(row: Row) -> Row:
+    """Translates a source's own marks on a solution: that it did not finish, and the tags that end its steps."""
+    record = dict(row)
+    if _TOKEN_LIMIT.search(f"{record.get('finish_reason')} {record.get('finish_reasons')}"):
+        record["cut_off"] = True
+    elif record.get("is_reasoning_complete") is False:
+        record["answered"] = False
+        record.setdefault("correct", False)
+    steps = record.get("steps")
+    if isinstance(steps, list) and steps and all(map(_ends_in_a_tag, steps)):
+        record["steps"] = [step.rstrip().removesuffix(TAG).rstrip() for step in steps]
+    return record
+
+
+def with_steps(row: Row) -> Row:
+    """Returns the row with its steps, labels and scores in the types that `Solution` takes."""
+    record = dict(row)
+    try:
+        steps = record["steps"] = as_list(record["steps"], "steps")
+    except ValueError as error:
+        raise ValueError(f"{error}. To have a text cut into steps, name it with --column response=NAME") from None
+    limits.check(len(steps), limits.STEPS, "the solution", "steps")
+    size = sum(len(step) for step in steps if isinstance(step, str))
+    limits.check(size, limits.TEXT_SIZE, "the solution", "characters")
+    if re.fullmatch(r"-?\d+(\.0)?", str(record.get("labels")).strip()):
+        record["labels"] = labels_up_to(int(float(record["labels"])), len(steps), "labels")
+    for name in (*PER_STEP_FIELDS, *_SINGLE_FIELDS):
+        if name not in record or (record[name] is None and name not in _NEVER_NULL):
+            continue
+        if is_blank(record[name]):  # An empty cell stands for the field's default.
+            del record[name]
+        elif name in PER_STEP_FIELDS:
+            record[name] = as_list(record[name], name)
+        elif isinstance(record[name], str):
+            record[name] = record[name].strip()
+    if record.get("labels"):
+        record["labels"] = [_SIGNS.get(label, label) if isinstance(label, str) else label for label in record["labels"]]
+    return record
+
+
+def labels_up_to(first_wrong: int, steps: int, key: str) -> list[bool]:
+    """Returns labels that are good before the first wrong step, or all good for -1.
+
+    Nobody judged the steps after the first wrong one. They count as bad, since their prefix is.
+    """
+    if first_wrong not in range(-1, steps):
+        raise ValueError(f"`{key}` is {first_wrong}, but must be -1 or the index, from 0, of one of {steps} steps")
+    return [first_wrong < 0 or index < first_wrong for index in range(steps)]
+
+
+def between_tags(text: str) -> list[str]:
+    """Returns the text before each tag. The first holds the question too, if there is one."""
+    *pieces, rest = _TAG_AFTER_A_STEP.split(text)
+    if rest.strip():
+        raise ValueError(f"the text does not end in the tag {TAG}, so its last step has no label")
+    return pieces
+
+
+def _ends_in_a_tag(text: object) -> bool:
+    return isinstance(text, str) and bool(_TAG_AFTER_A_STEP.search(text.rstrip()[-len(TAG) - 1 :]))
+
+
+def _cut_at_every_blank_line(response: str, scores: list[float]) -> Row:
+    """Cuts a response as search-and-learn does, even inside maths. A blank piece is no step, and loses its score."""
+    scored = [(piece, score) for piece, score in zip(response.split("\n\n"), scores, strict=True) if piece.strip()]
+    steps = split_steps(response, [piece for piece, _ in scored])
+    return step_fields(steps) | {"step_scores": [score for _, score in scored]}
+
+
+# The fields of a record that is written in another format.
+
+
+def labelled_steps(record: Problem) -> tuple[list[str], list[bool]]:
+    """Returns a record's steps and their labels, for a format that cannot do without them."""
+    if not isinstance(record, Solution) or record.labels is None:
+        raise ValueError("this format needs steps with `labels`: run `mshep label` first, or name them with --column")
+    return record.steps, record.labels
+
+
+def other_fields(record: Problem) -> Row:
+    """Returns the fields that go along with a format's own.
+
+    Those that reading would make anew are left out, so that a file that was read in that format comes back as it was.
+    """
+    # Steps are written stripped, so `joined_as_is` would run their words together.
+    row = without(record.row(), "problem", "steps", "joined_as_is", "labels")
+    if record.id == problem_id(record.problem):
+        del row["id"]
+    if record.answer is None:
+        del row["answer"]
+    return row

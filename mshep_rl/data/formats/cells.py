@@ -31,12 +31,10 @@ def first_key(row: Row, names: Collection[str]) -> str | None:
 
 
 def without(row: Row, *keys: str) -> Row:
-    """Returns a copy of the row that lacks these keys."""
     return {key: value for key, value in row.items() if key not in keys}
 
 
 def describe_keys(row: Row) -> str:
-    """Lists the row's keys, for a message."""
     return f"the row's keys: {', '.join(map(str, row)) or 'none':.300}"
 
 
@@ -44,9 +42,7 @@ def normalize_keys(row: Row, known: Collection[str]) -> Row:
     """Gives the known keys their usual spelling. Other keys are the user's, and stay as they are."""
     normalized: Row = {}
     for key, value in row.items():
-        name = key
-        if key not in known and _usual_spelling(key) in known:
-            name = _usual_spelling(key)
+        name = _usual_spelling(key) if key not in known and _usual_spelling(key) in known else key
         if name in normalized:
             twins = ", ".join(other for other in row if _usual_spelling(other) == name)
             raise ValueError(f"two keys differ only in letter case or spaces: {twins}")

@@ -6,8 +6,8 @@ Each function here translates one dialect, and returns any other row unchanged.
 import re
 
 from mshep_rl.data.formats import math_shepherd
+from mshep_rl.data.formats.base import ANSWER_KEYS, PROBLEM_KEYS, between_tags
 from mshep_rl.data.formats.cells import TURN_KEYS, first_key, is_blank, parse_cell, said_by, without
-from mshep_rl.data.formats.fields import ANSWER_KEYS, PROBLEM_KEYS, between_tags
 from mshep_rl.data.formats.gold import answer_in
 from mshep_rl.grading import extract_answer
 from mshep_rl.records import Row

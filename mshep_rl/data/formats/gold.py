@@ -8,12 +8,11 @@ from mshep_rl.config.yaml_text import eaten_backslash
 from mshep_rl.data import limits
 from mshep_rl.data.files import json_line
 from mshep_rl.data.formats.cells import Cell, parse_cell
-from mshep_rl.grading import boxes, extract_answer, is_empty
-from mshep_rl.grading.compare import plainly_same
+from mshep_rl.grading.equivalence import is_empty, plainly_same
+from mshep_rl.grading.extract import CALCULATOR_NOTE, boxes, extract_answer
 from mshep_rl.steps.thinking import after_thinking
 
 _THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
-CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 _PLACEHOLDER = re.compile(
     r"None|NONE|NA|[-–—?]+|\.\.\.|…|略|(?:证明|答案)?详?见解析|证明略"
     r"|(?:\\text\{|\[)?(?i:null|nan|<na>|#?n/a|n\.a|proof|not[ _]?(?:found|available|given|provided)|unknown|missing"
@@ -51,7 +50,7 @@ def answer_and_solution(stored: Cell, *, saved_by_us: bool = False) -> Gold:
     if not as_it_is:
         if is_placeholder(text):
             return Gold(None)
-        refuse_eaten_backslashes(stored)
+        _refuse_eaten_backslashes(stored)
     answer = answer_in(text)
     if answer:  # A model should not learn GSM8K's calculator notes.
         return Gold(answer, CALCULATOR_NOTE.sub("", text).replace("\r\n", "\n"))
@@ -76,6 +75,16 @@ def answer_in(solution: str) -> str | None:
     return None if is_placeholder(answer) else answer
 
 
+def answer_of_solution(solution: object) -> str | None:
+    """Returns the answer that a row's `solution` marks, and refuses one whose LaTeX has lost a backslash."""
+    if not isinstance(solution, str):
+        return None
+    answer = answer_in(solution)
+    if answer or "\boxed" in solution:  # That is a backspace, which has taken the place of `\b`.
+        _refuse_eaten_backslashes(solution)
+    return answer
+
+
 def closing_answer(solution: str) -> str | None:
     """Returns all that follows the last line's marker. Unlike a response's answer, it is not cut at a word."""
     body, _, line = solution.strip().rpartition("\n")
@@ -97,7 +106,7 @@ def is_placeholder(stored: object) -> bool:
     return isinstance(stored, str) and bool(_PLACEHOLDER.fullmatch(stored.strip()))
 
 
-def refuse_eaten_backslashes(text: str) -> None:
+def _refuse_eaten_backslashes(text: str) -> None:
     """Refuses a gold answer whose LaTeX has lost a backslash. A worked solution is checked from its last box on."""
     last_box = max(text.rfind("oxed{") - 1, 0)
     cause = eaten_backslash(text[last_box:], is_answer=len(text) < _LONGEST_BARE_ANSWER)
@@ -146,3 +155,7 @@ def _number_as_text(stored: object) -> str | None:
         raise ValueError(f"the gold answer must be text or a number, not {stored!r:.60}")
     text = format(Decimal(str(stored)), "f")
     return text.rstrip("0").removesuffix(".") if "." in text else text
+
+
+# FORWARDS
+from mshep_rl.grading.extract import CALCULATOR_NOTE as CALCULATOR_NOTE  # noqa

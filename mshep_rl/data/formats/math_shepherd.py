@@ -3,9 +3,8 @@
 import re
 
 from mshep_rl.data import limits
-from mshep_rl.data.formats.base import Context, Note, WritableFormat
+from mshep_rl.data.formats.base import TAG, Context, Note, WritableFormat, labelled_steps, other_fields, stepwise_record
 from mshep_rl.data.formats.cells import is_blank, set_aside
-from mshep_rl.data.formats.fields import TAG, labelled_steps, other_fields, stepwise_record
 from mshep_rl.records import Problem, Row
 from mshep_rl.tasks import Task
 

@@ -4,26 +4,9 @@ import re
 from functools import partial
 
 from mshep_rl.data import limits
-from mshep_rl.data.formats.base import Context, Format, WritableFormat
-from mshep_rl.data.formats.cells import (
-    as_list,
-    describe_keys,
-    first_key,
-    is_blank,
-    normalize_keys,
-    parse_cell,
-    set_aside,
-    without,
-)
-from mshep_rl.data.formats.fields import (
-    ANSWER_KEYS,
-    PROBLEM_KEYS,
-    normalize_source_fields,
-    other_fields,
-    with_problem,
-    with_response_cut,
-    with_steps,
-)
+from mshep_rl.data.formats import base, cells
+from mshep_rl.data.formats.base import ANSWER_KEYS, PROBLEM_KEYS, Context, Format, WritableFormat, with_problem
+from mshep_rl.data.formats.cells import describe_keys, first_key, is_blank, parse_cell, without
 from mshep_rl.data.formats.gold import answer_in, closing_answer
 from mshep_rl.records import ANSWER_AS_GIVEN, PER_STEP_FIELDS, Problem, Row, Solution
 from mshep_rl.steps import split_steps
@@ -75,7 +58,7 @@ class Pool(Format):
 
     def read(self, row: Row, context: Context) -> list[Row]:
         key = _response_key(row)
-        responses = as_list(row[key], key)
+        responses = cells.as_list(row[key], key)
         shared = without(row, "steps", key)
         limits.check_candidates(len(responses), len(shared))
         candidates = [{"response": response} for response in responses]
@@ -165,7 +148,7 @@ class Gsm8kSolutions(Format):
     def _candidate(model: str, value: object) -> Row | None:
         """Returns the fields of the solution in a cell, or None if the cell holds something else."""
         cell = parse_cell(value)
-        own = normalize_keys(cell, ("solution", "is_correct")) if isinstance(cell, dict) else {}
+        own = cells.normalize_keys(cell, ("solution", "is_correct")) if isinstance(cell, dict) else {}
         if "solution" not in own or "is_correct" not in own:
             return None
         return {"response": own.pop("solution"), "correct": own.pop("is_correct"), "generator": model, **own}
@@ -194,10 +177,10 @@ class OpenRlhf(WritableFormat):
         """Returns the row with `problem` and `answer` too, as in a run's own prompts. Steps and scores are left out."""
         prompt = task.fill(record.problem) if task else record.problem
         row = {"prompt": prompt, "label": record.gold, "problem": record.problem, "answer": record.gold}
-        rest = without(other_fields(record), "answer")
+        rest = without(base.other_fields(record), "answer")
         if isinstance(record, Solution):
             rest = {key: rest[key] for key in ("id", "solution", ANSWER_AS_GIVEN) if key in rest}
-        return row | set_aside(rest, row)
+        return row | cells.set_aside(rest, row)
 
 
 class Problems(Format):
@@ -224,8 +207,8 @@ def _solutions(problem: Row, candidates: list[Row], context: Context, default_ru
     if not candidates:
         raise ValueError("the list of responses is empty")
     split = context.reading.split or partial(split_steps, rule=default_rule)
-    solutions = (with_response_cut(problem | candidate, split) for candidate in candidates)
-    return [with_steps(normalize_source_fields(solution)) for solution in solutions]
+    solutions = (base.with_response_cut(problem | candidate, split) for candidate in candidates)
+    return [base.with_steps(base.normalize_source_fields(solution)) for solution in solutions]
 
 
 def _problem_alone(row: Row, fields: Row, context: Context) -> Row:

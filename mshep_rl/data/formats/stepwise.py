@@ -1,8 +1,15 @@
 """The formats that give a solution's steps as a list: our own records, ProcessBench's rows and TRL's."""
 
-from mshep_rl.data.formats.base import Context, Format, WritableFormat
+from mshep_rl.data.formats.base import (
+    Context,
+    Format,
+    WritableFormat,
+    labelled_steps,
+    labels_up_to,
+    other_fields,
+    stepwise_record,
+)
 from mshep_rl.data.formats.cells import as_integer, as_list, is_blank, set_aside
-from mshep_rl.data.formats.fields import labelled_steps, labels_up_to, other_fields, stepwise_record
 from mshep_rl.records import Problem, Row
 from mshep_rl.tasks import Task
 

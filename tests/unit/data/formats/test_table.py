@@ -1,8 +1,7 @@
 import pytest
 
 from mshep_rl.data import Reading, read_solutions
-from mshep_rl.data.formats import to_records
-from mshep_rl.data.formats.table import FORMATS
+from mshep_rl.data.formats import FORMATS, to_records
 from tests.unit.data.fakes import GOOD, PRM800K, saved, shepherd
 
 LABELLED = {
@@ -55,5 +54,5 @@ ROW_OF_EACH_FORMAT = {
 
 @pytest.mark.parametrize("name", [each.name for each in FORMATS])
 def test_no_format_is_hidden_by_an_earlier_one(name):
-    parsed = to_records(ROW_OF_EACH_FORMAT[name], "either", Reading(), note=lambda _: None)
-    assert parsed.format.name == name
+    found, _ = to_records(ROW_OF_EACH_FORMAT[name], "either", Reading(), note=lambda _: None)
+    assert found.name == name
