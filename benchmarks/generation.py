@@ -13,9 +13,10 @@ import typer
 
 from mshep_rl.data import read_solutions
 from mshep_rl.generation import Engine, Request, Sampling, load_generator
-from mshep_rl.generation.prompts import continuation, request_ids
+from mshep_rl.generation.interface import request_ids
+from mshep_rl.generation.local import continuation
 from mshep_rl.models import load_model
-from mshep_rl.models.decoding.plain import stop_ids
+from mshep_rl.models.plain_decoder import stop_ids
 from mshep_rl.tasks import load_task
 
 

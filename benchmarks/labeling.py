@@ -9,15 +9,17 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Any
 
 import typer
 
 from benchmarks.label_arms import ARMS, Arm
-from benchmarks.label_results import print_results, read_results, write_results
 from mshep_rl import lab
-from mshep_rl.data import read_problems, read_solutions
-from mshep_rl.evaluation import pools_of, verify
+from mshep_rl.cli.console import print_table
+from mshep_rl.data import read_problems, read_solutions, write_jsonl
+from mshep_rl.data.files import follow_jsonl
+from mshep_rl.evaluation.verification import pools_of, verify
 from mshep_rl.generation.engine import Generators
 from mshep_rl.generation.sampling import Sample, sample_to_file
 from mshep_rl.labeling.ledger import Ledger, paper_completions
@@ -28,6 +30,11 @@ from mshep_rl.records import Solution, by_problem
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.model import RewardModel
 from mshep_rl.training.reward_model import train_reward_model
+
+Row = dict[str, Any]
+"""One line of results.jsonl: an arm, a pool and a seed, with the ledger's counts and the PRM's accuracies."""
+
+RESULTS_FILE = "results.jsonl"
 
 
 class Draw:
@@ -111,7 +118,8 @@ def main(
     if unknown:
         raise typer.BadParameter(f"unknown arm {min(unknown)}")
     settings = settings or []
-    recipe, results = load_recipe(run / "config.yaml", settings), read_results(out)
+    recipe = load_recipe(run / "config.yaml", settings)
+    results = follow_jsonl(out / RESULTS_FILE)()
     if results and results[0]["settings"] != settings:
         raise typer.BadParameter(f"{out} holds results for the settings {results[0]['settings']}")
     sampling = recipe.sample.model_copy(update={"problems": problems, "n": solutions})
@@ -122,7 +130,7 @@ def main(
             candidates[split] = sample(run, recipe, split, Sample(**dict(recipe.verify), problems=count), out)[0]
     for name in arm or ():
         for seed in range(draws):
-            row: dict[str, Any] = {"arm": name, "problems": problems, "solutions": solutions, "seed": seed}
+            row: Row = {"arm": name, "problems": problems, "solutions": solutions, "seed": seed}
             if any(row.items() <= done.items() and ("test" in done or not prm) for done in results):
                 continue
             draw = Draw(run, settings, ARMS[name], seed)
@@ -138,8 +146,35 @@ def main(
             }
             row |= {"sampled_tokens": sampled_tokens, "paper_completions": paper_completions(pool, recipe.label.n)}
             results.append(row | {"agreement": agreement} | (draw.best_of_n(labelled, candidates) if prm else {}))
-            write_results(out, results)
+            write_jsonl(out / RESULTS_FILE, results)
     print_results(results)
+
+
+def print_results(results: list[Row]) -> None:
+    groups: dict[tuple[int, int, str], list[Row]] = {}
+    for row in sorted(results, key=lambda row: (row["problems"], row["solutions"], list(ARMS).index(row["arm"]))):
+        groups.setdefault((row["problems"], row["solutions"], row["arm"]), []).append(row)
+    rows = []
+    for (problems, solutions, arm), draws in groups.items():
+        completions, seconds = _mean(draws, "completions"), _mean(draws, "seconds")
+        fewer = f" ({draws[0]['paper_completions'] / completions:.1f}×)" if completions else ""
+        paper = groups.get((problems, solutions, "paper"))
+        faster = f" ({_mean(paper, 'seconds') / seconds:.1f}×)" if paper and completions else ""
+        cost = f"{completions:,.0f}{fewer}", f"{_mean(draws, 'generated_tokens'):,.0f}", f"{seconds:.1f}{faster}"
+        quality = [_percentages(draws, key) for key in ("agreement", "validation", "test")]
+        rows.append((f"{problems} × {solutions}", arm, *cost, *quality))
+    print_table(("pool", "arm", "completions", "tokens", "seconds", "oracle, %", "validation, %", "test, %"), rows)
+
+
+def _mean(draws: list[Row], key: str) -> float:
+    return fmean(row[key] for row in draws)
+
+
+def _percentages(draws: list[Row], key: str) -> str:
+    known = [100 * row[key] for row in draws if row.get(key) is not None]
+    if not known:
+        return "–"
+    return f"{fmean(known):.1f} ({', '.join(f'{share:.1f}' for share in known)})"
 
 
 if __name__ == "__main__":

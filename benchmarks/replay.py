@@ -56,7 +56,8 @@ def main(traces: Path, most_steps: int = 16, draws: int = 20) -> None:
     for number, row in enumerate(map(json.loads, traces.read_bytes().splitlines())):
         sentences = len(row["value_before"])
         count = min(most_steps, sentences)
-        values[name := str(number)] = [row["value_before"][k * sentences // count] for k in range(count)]
+        name = str(number)
+        values[name] = [row["value_before"][k * sentences // count] for k in range(count)]
         steps = [*(f"step {k}\n" for k in range(count - 1)), f"#### {int(row['correct'])}"]
         solutions.append(Solution(id=name, problem=name, answer="1", steps=steps))
 
@@ -69,7 +70,8 @@ def main(traces: Path, most_steps: int = 16, draws: int = 20) -> None:
         found, ledgers = zip(*(labels(keys, seed) for seed in range(draws)), strict=True)
         saving = sum(own.paper_completions for own in ledgers) / sum(own.completions for own in ledgers)
         agreement = fmean(a == b for pair in zip(found, fresh, strict=True) for a, b in zip(*pair, strict=True))
-        checked, faulty = (fmean(getattr(own, f"{key}_solutions") for own in ledgers) for key in ("checked", "faulty"))
+        checked = fmean(own.checked_solutions for own in ledgers)
+        faulty = fmean(own.faulty_solutions for own in ledgers)
         table.append((name, f"{saving:.1f}×", f"{agreement:.1%}", f"{faulty:.1f} of {checked:.0f}" if checked else ""))
     print_table(("strategy", "fewer completions", "agree with a fresh paper draw", "faulty right traces"), table)
 

@@ -128,6 +128,18 @@ class Generators:
         with ExitStack() as stack:
             yield [stack.enter_context(closing(load_generator(model, self.task, engine))) for model in self.models]
 
+    @contextmanager
+    def loaded_in_turn(self) -> Iterator[Iterator[Generator]]:
+        """Gives an iterator over the generators, which closes each before it loads the next."""
+
+        def each() -> Iterator[Generator]:
+            for model in self.models:
+                with current:
+                    yield current.enter_context(closing(load_generator(model, self.task, self.engine)))
+
+        with ExitStack() as current:
+            yield each()
+
     def for_workers(self) -> "Generators":
         """Returns these generators as their workers must name them, since Ray's may have another working folder."""
         if self.workers == 1:

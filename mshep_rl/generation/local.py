@@ -25,8 +25,8 @@ class TransformersGenerator:
     """A `Generator` on our own decoders, for a CPU or a GPU."""
 
     def __init__(self, model: str | Path, task: Task, cpu_dtype: CpuDtype | None, cache_gib: float) -> None:
-        from mshep_rl.models.decoding.plain import stop_ids
-        from mshep_rl.models.decoding.tree import decoder_for, uses_tree
+        from mshep_rl.models.plain_decoder import stop_ids
+        from mshep_rl.models.tree_decoder import decoder_for, uses_tree
 
         self._model, self._tokenizer = load_model(model, cpu_dtype=cpu_dtype)
         self.task = task.for_tokenizer(self._tokenizer)

@@ -18,7 +18,7 @@ from mshep_rl.data.resumable import AddProgress, Groups, Totals, UnitResult, Wor
 from mshep_rl.errors import DataError
 from mshep_rl.generation.engine import Engine, Generators
 from mshep_rl.generation.interface import BATCHES_A_ROUND, Advance, Completion, Generator, Request, Sampling, seed_for
-from mshep_rl.generation.workers import Units
+from mshep_rl.generation.workers import Load, Units
 from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.records import SOLUTION_FIELDS, Problem, Solution, by_problem, step_fields
 from mshep_rl.steps.rules import ONE_STEP_WARNING
@@ -54,9 +54,10 @@ class Ask(NamedTuple):
 def sample_in_memory(
     generators: Generators, problems: Iterable[Problem], settings: Sample, seed: int, keep_duplicates: bool = False
 ) -> list[Solution]:
-    """Returns the solutions that `sample_to_file` would write."""
+    """Returns the solutions that `sample_to_file` would write, with only one model of a pool loaded at a time."""
     groups = by_problem(problems)[: settings.problems]
-    solutions, totals = run_in_memory(_sampling_work(generators, groups, settings, seed, keep_duplicates))
+    work = _sampling_work(generators, groups, settings, seed, keep_duplicates, in_turn=True)
+    solutions, totals = run_in_memory(work)
     _warn_of_single_steps(totals)
     return solutions
 
@@ -76,7 +77,7 @@ def sample_to_file(
     identity = settings.model_dump(mode="json", exclude={"batch_size", "engine", "models"})
     identity |= generators.identity() | {"seed": seed, "keep_duplicates": keep_duplicates}
     with closing(Groups(problems, Problem, settings.problems)) as groups:
-        work = _sampling_work(generators, groups, settings, seed, keep_duplicates)
+        work = _sampling_work(generators, groups, settings, seed, keep_duplicates, in_turn=False)
         totals = run_to_file(work, out, identity | {"input": groups.digest})
     _warn_of_single_steps(totals)
     del totals.counts["one_step"]
@@ -131,14 +132,22 @@ def shared_fields(problem: Problem, task: Task) -> RawConfig:
 
 
 def _sampling_work(
-    generators: Generators, groups: Units[list[Problem]], settings: Sample, seed: int, keep_duplicates: bool
+    generators: Generators,
+    groups: Units[list[Problem]],
+    settings: Sample,
+    seed: int,
+    keep_duplicates: bool,
+    in_turn: bool,
 ) -> Work:
-    shard_size = _shard_size(settings, settings.n)
+    """Returns the work of sampling. If the models work `in_turn`, no problem is finished before the last one runs."""
+    shard_size = len(groups) if in_turn else _shard_size(settings, settings.n)
     names = [Path(model).name if Path(model).is_dir() else str(model) for model in generators.models]
     if len(set(names)) < len(names):  # The folders may be runs/a/sft and runs/b/sft.
         names = list(map(str, generators.models))
 
-    def process(loaded: list[Generator], own: Iterable[list[Problem]], advance: AddProgress) -> Iterator[UnitResult]:
+    def process(
+        loaded: Iterable[Generator], own: Iterable[list[Problem]], advance: AddProgress
+    ) -> Iterator[UnitResult]:
         for problems in in_shards((group[0] for group in own), shard_size):
             pools: dict[str, list[Solution]] = {problem.id: [] for problem in problems}
             tokens = dict.fromkeys(pools, 0)
@@ -153,7 +162,8 @@ def _sampling_work(
             for problem in problems:
                 yield _counted(pools[problem.id], tokens[problem.id], keep_duplicates)
 
-    results = generators.distribute(generators.for_workers().loaded, process, groups, shard_size)
+    load: Load[Iterable[Generator]] = generators.loaded_in_turn if in_turn else generators.for_workers().loaded
+    results = generators.distribute(load, process, groups, shard_size)
     return Work(results, "solutions", sizes=[settings.n * len(names)] * len(groups))
 
 

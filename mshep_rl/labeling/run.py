@@ -129,10 +129,7 @@ class Labeller:
 
 @contextmanager
 def load_labeller(completer: Generators, settings: Label) -> Iterator[Labeller]:
-    """Loads all that the methods in use need, and closes it when the block ends.
-
-    `completer` names the model that completes prefixes. It also stands in for a method's own generator that has none.
-    """
+    """Loads all that the methods in use need, and closes it when the block ends."""
     method = _loaded_method(settings)  # This comes first, since vLLM takes what is left of a GPU.
     engines = {name: own.engine or completer.engine for name, own in settings.own_generators.items()}
     all_engines = [*engines.values(), completer.engine] if settings.needs_completer else engines.values()

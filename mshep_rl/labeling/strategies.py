@@ -5,6 +5,7 @@
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -89,7 +90,7 @@ def soft_estimate(hits: int, n: int) -> float:
 
 @dataclass(eq=False)
 class Prefix:
-    """The first steps of a solution, and what is known of them. It is a node of the problem's tree."""
+    """A node of the problem's tree: the first steps of a solution, and what is known of them."""
 
     parent: "Prefix | None" = None
     text: str = ""
@@ -169,7 +170,7 @@ class ProblemState:
         self._rows: list[Row] = []
         self._first_row: dict[Prefix, Row] = {}
         """For each prefix, the first solution that has it. Its completions take their problem and seed from that."""
-        self._shared_roots: dict[str | None, Prefix] = {}
+        self._shared_roots: defaultdict[str | None, Prefix] = defaultdict(Prefix)
         """The root of the tree that solutions share, by their gold answer."""
         for solution in solutions:
             verdict = task.check(solution, solution.text, solution.cut_off)
@@ -216,9 +217,7 @@ class ProblemState:
             self._first_row.setdefault(prefix, row)
 
     def _new_row(self, solution: Solution, correct: bool) -> Row:
-        root = Prefix()
-        if self._settings.shares_prefixes:
-            root = self._shared_roots.setdefault(solution.answer, root)
+        root = self._shared_roots[solution.answer] if self._settings.shares_prefixes else Prefix()
         return Row(len(self._rows), solution, correct, chain=root.grow(self._steps_to_continue(solution)))
 
     def _steps_to_continue(self, solution: Solution) -> list[str]:

@@ -1,6 +1,7 @@
 """The method `consensus`, in which two methods must agree, after Qwen's PRM paper (arXiv 2501.07301)."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile, tee
 
 from pydantic import field_validator
@@ -8,17 +9,6 @@ from pydantic import field_validator
 from mshep_rl.labeling.interface import Advance, CommonSettings, LabelledProblem, Method, Models, Problems
 from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.records import Solution
-
-_OUTPUT_COUNTS = (
-    "problems",
-    "solutions",
-    "steps",
-    "inferred_labels",
-    "unsolved_problems",
-    "dropped_solutions",
-    "kept_rollouts",
-)
-"""The ledger's counts that describe the labelled solutions, and so come from the first method alone."""
 
 
 class ConsensusSettings(CommonSettings):
@@ -54,8 +44,9 @@ class ByConsensus(Method):
         proposals, to_review = tee(self._first.label(problems, models, seed, advance))
         reviews = self._second.label((_distinct(own.solutions) for own in to_review), models, seed, advance=None)
         for proposal, review in zip(proposals, reviews, strict=True):
-            cost = {name: count for name, count in review.ledger.counts().items() if name not in _OUTPUT_COUNTS}
-            ledger = proposal.ledger + Ledger.from_counts(cost)
+            # The counts that describe the labelled solutions come from the first method alone.
+            cost = replace(review.ledger, problems=0, solutions=0, steps=0, inferred_labels=0, kept_rollouts=0)
+            ledger = proposal.ledger + replace(cost, unsolved_problems=0, dropped_solutions=0)
             yield LabelledProblem(_agreed(proposal.solutions, review.solutions, ledger), ledger)
 
 

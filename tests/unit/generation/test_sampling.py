@@ -43,3 +43,17 @@ def test_sampling_grades_and_forgets_what_was_known_of_an_older_solution():
     assert [row.correct for row in sampled] == [True, True, False, False]
     assert (sampled[0].labels, sampled[0].score, sampled[0].mine) == (None, None, 1)
     assert len(deduplicate(sampled)) == 3
+
+
+def test_python_closes_each_model_of_a_pool_before_it_loads_the_next(monkeypatch):
+    def load_generator(model, task, engine):
+        events.append(f"load {model}")
+        generator = Scripted({"": "7"})
+        generator.close = lambda: events.append(f"close {model}")
+        return generator
+
+    events = []
+    monkeypatch.setattr("mshep_rl.generation.engine.load_generator", load_generator)
+    rows = mshep_rl.sample("a", read_problems("lab:test")[:20], "lab", models=["b"], n=1, batch_size=1)
+    assert events == ["load a", "close a", "load b", "close b"]
+    assert [row.copies for row in rows] == [2] * 20
