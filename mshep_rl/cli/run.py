@@ -31,13 +31,14 @@ def run(
     Example: mshep run lab seed=1 --out runs/lab
     """
     from mshep_rl.pipeline import checks
-    from mshep_rl.pipeline.checks import as_trial, trial_folder
     from mshep_rl.pipeline.recipe import load_recipe
+    from mshep_rl.pipeline.stage import TRIAL_FOLDER
 
     loaded = load_recipe(recipe, overrides or [], out)
     if trial:
-        loaded = as_trial(loaded)
-        out = trial_folder(recipe, out)
+        loaded = checks.as_trial(loaded)
+        run_folder = out or Path("runs") / Path(recipe).name.removesuffix(".yaml")
+        out = run_folder / TRIAL_FOLDER
     if out is None:
         raise typer.BadParameter("name the run folder", param_hint="--out")
     if dry_run:

@@ -1,9 +1,4 @@
-"""Refuses, before any stage starts, what would otherwise stop a run hours in. A dry run also estimates each stage.
-
-Shrinks a recipe to a handful of rows, so that a fault in any stage shows within minutes.
-
-What decides whether a stage fits and runs stays: models, ranks, workers, lengths, micro-batches and OpenRLHF's flags.
-"""
+"""Finds what would otherwise stop a run hours in: by checks before any stage, by a dry run, and by a short trial."""
 
 import math
 import shlex
@@ -11,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from mshep_rl import config
 from mshep_rl.config import RawConfig
@@ -21,7 +17,7 @@ from mshep_rl.pipeline import plan, worker
 from mshep_rl.pipeline.budget import budget
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
-from mshep_rl.pipeline.stage import TRIAL_FOLDER, Job, Preview, Stage
+from mshep_rl.pipeline.stage import Job, Preview, Stage
 from mshep_rl.pipeline.stage_record import StageRecord, check_inputs
 from mshep_rl.pipeline.stages.ppo import PpoStage
 from mshep_rl.ppo import sizes
@@ -32,7 +28,7 @@ from mshep_rl.runtime import credentials, machine
 class StageState:
     """What a dry run says of one stage."""
 
-    done: bool
+    status: Literal["done", "to run"]
     reason: str | None
     """Why a stage that was once finished must run again."""
     size: dict[str, int]
@@ -40,47 +36,49 @@ class StageState:
     """The command of its own process, then those that it starts."""
     footprint: Footprint | None
 
-    @property
-    def status(self) -> str:
-        return "done" if self.done else "to run"
-
-
-@dataclass(frozen=True)
-class _CheckedRun:
-    wanted: list[Stage]
-    finished: set[str]
-    preview: Preview
-
 
 def check(recipe: Recipe, out: Path, until: str | None = None) -> list[Stage]:
     """Makes every check and writes nothing. Returns the stages that are wanted, finished or not."""
-    return _check_run(RunFolder(out, recipe), until, dry_run=False).wanted
+    wanted, _, _ = _check_run(RunFolder(out, recipe), until, dry_run=False)
+    return wanted
 
 
 def dry_run(recipe: Recipe, out: Path, until: str | None = None) -> dict[str, StageState]:
     """Makes every check and writes nothing. Returns what each stage would do, by its name."""
     folder = RunFolder(out, recipe)
-    run = _check_run(folder, until, dry_run=True)
-    footprints = _measure(run.wanted, run.preview)
-    warn_of_shortages({name: own for name, own in footprints.items() if name not in run.finished}, folder.root)
-    states = {}
-    for stage in run.wanted:
+    wanted, finished, preview = _check_run(folder, until, dry_run=True)
+    states, footprints = {}, {}
+    for stage in wanted:
+        preview.sizes[stage.name] = {}
+        with suppress(Unreachable):  # An estimate that needs what the hub did not give is left out.
+            preview.sizes[stage.name] = stage.size(preview)
+        with suppress(Unreachable):
+            footprints[stage.name] = stage.footprint(preview)
         worker_command = shlex.join(["python", *worker.command(stage, folder.root, "PORT")])
-        job = Job(root=folder.root, out=folder.partial(stage.name))
         states[stage.name] = StageState(
-            done=stage.name in run.finished,
-            reason=_why_again(stage, folder, run.finished),
-            size=run.preview.sizes[stage.name],
-            commands=[worker_command, *stage.commands(job)],
+            status="done" if stage.name in finished else "to run",
+            reason=_why_again(stage, folder, finished),
+            size=preview.sizes[stage.name],
+            commands=[worker_command, *stage.commands(Job(folder.root, folder.partial(stage.name)))],
             footprint=footprints.get(stage.name),
         )
+    warn_of_shortages({name: own for name, own in footprints.items() if name not in finished}, folder.root)
     return states
 
 
-def _check_run(folder: RunFolder, until: str | None, dry_run: bool) -> _CheckedRun:
+def _why_again(stage: Stage, folder: RunFolder, finished: set[str]) -> str | None:
+    if stage.name in finished or not StageRecord.read(folder.root / stage.name):
+        return None
+    waits_for = sorted(stage.needs - finished)
+    return f"it reads {' and '.join(waits_for)}, which must run first" if waits_for else folder.why_again(stage)
+
+
+def _check_run(folder: RunFolder, until: str | None, dry_run: bool) -> tuple[list[Stage], set[str], Preview]:
+    """Returns the wanted stages, the names of the finished ones, and the preview that the checks have filled."""
     planned = plan.Plan(folder.recipe)
     wanted = plan.until(planned.stages, until)
     finished = set(folder.current(planned.stages))
+    wanted = plan.worth_running(wanted, finished, folder.recipe)
     preview = planned.preview(folder.root, finished, dry_run)
     with preview.refusals.gathering():
         folder.check()
@@ -88,24 +86,32 @@ def _check_run(folder: RunFolder, until: str | None, dry_run: bool) -> _CheckedR
         if stage.needs <= finished:
             with preview.refusals.gathering():
                 check_inputs(stage, folder.root)
-    check_stages([stage for stage in wanted if stage.name not in finished], preview, folder.root)
+    _check_stages([stage for stage in wanted if stage.name not in finished], preview, folder.root)
     preview.refusals.raise_all()
-    return _CheckedRun(wanted, finished, preview)
+    return wanted, finished, preview
 
 
-def check_stages(stages: Sequence[Stage], preview: Preview, root: Path) -> None:
-    """Adds to `preview.refusals` whatever would stop these stages in the run folder `root`."""
-    gpus_needed: dict[str, int] = {}
+def _check_stages(stages: Sequence[Stage], preview: Preview, root: Path) -> None:
+    """Adds to `preview.refusals` whatever would stop these stages, and decides whether estimates are made for GPUs."""
+    refusals = preview.refusals
+    needed: dict[str, int] = {}
     for stage in stages:
-        _check_inputs_are_safe(stage, stages, root, preview.refusals)
-        _check_secrets(stage, preview.refusals)
-        with preview.refusals.gathering():
+        _check_inputs_are_safe(stage, stages, root, refusals)
+        prefix = f"stages.{stage.name}." if stage.type else ""
+        for key in credentials.left_out(stage.model_dump(by_alias=True)):
+            refusals.add_for_this_machine(f"a saved recipe holds no secret, so give {prefix}{key} again, as KEY=VALUE")
+        with refusals.gathering():
             stage.check(preview)
-        with preview.refusals.gathering():
+        with refusals.gathering():
             for setting, count in stage.gpus().items():
-                gpus_needed[setting] = max(count, gpus_needed.get(setting, 0))
-    if gpus_needed:
-        _check_gpus(gpus_needed, preview)
+                needed[setting] = max(count, needed.get(setting, 0))
+    if not needed:
+        return
+    present = machine.gpu_count()
+    too_many = [f"{count} for {setting}" for setting, count in needed.items() if count > present]
+    if present and too_many:
+        refusals.add_for_this_machine(f"this machine has {present} GPUs, and the recipe needs {', '.join(too_many)}")
+    preview.gpu = present > 0 or (preview.dry_run and max(needed.values()) > MAX_CPU_PROCESSES)
 
 
 def _check_inputs_are_safe(stage: Stage, to_run: Sequence[Stage], root: Path, refusals: Refusals) -> None:
@@ -121,53 +127,16 @@ def _check_inputs_are_safe(stage: Stage, to_run: Sequence[Stage], root: Path, re
                 refusals.add(f"the stage {other.name} would replace the input {path}: name another --out")
 
 
-def _check_secrets(stage: Stage, refusals: Refusals) -> None:
-    prefix = f"stages.{stage.name}." if stage.type else ""
-    for key in credentials.left_out(stage.model_dump(by_alias=True)):
-        refusals.add_for_this_machine(f"a saved recipe holds no secret, so give {prefix}{key} again, as KEY=VALUE")
-
-
-def _check_gpus(needed: dict[str, int], preview: Preview) -> None:
-    """Refuses a machine with too few GPUs, and decides whether the estimates are made for GPUs."""
-    present = machine.gpu_count()
-    too_many = [f"{count} for {setting}" for setting, count in needed.items() if count > present]
-    if present and too_many:
-        reason = f"this machine has {present} GPUs, and the recipe needs {', '.join(too_many)}"
-        preview.refusals.add_for_this_machine(reason)
-    preview.gpu = present > 0 or (preview.dry_run and max(needed.values()) > MAX_CPU_PROCESSES)
-
-
-def _measure(stages: Sequence[Stage], preview: Preview) -> dict[str, Footprint]:
-    """Puts each stage's size in the preview, and returns its footprint. What the hub did not give is left out."""
-    footprints = {}
-    for stage in stages:
-        preview.sizes[stage.name] = {}
-        with suppress(Unreachable):
-            preview.sizes[stage.name] = stage.size(preview)
-        with suppress(Unreachable):
-            footprints[stage.name] = stage.footprint(preview)
-    return footprints
-
-
-def _why_again(stage: Stage, folder: RunFolder, finished: set[str]) -> str | None:
-    if stage.name in finished or not StageRecord.read(folder.root / stage.name):
-        return None
-    waits_for = sorted(stage.needs - finished)
-    if waits_for:
-        return f"it reads {' and '.join(waits_for)}, which must run first"
-    return folder.why_again(stage)
-
-
-_NOTE = "This was a trial, on a handful of rows. It shows that every stage runs, and its results mean nothing."
-
-
 def as_trial(recipe: Recipe) -> Recipe:
-    """Returns the recipe with its counts of problems, samples and steps cut to the fewest that run every stage."""
+    """Returns the recipe with its counts of problems, samples and steps cut to the fewest that run every stage.
+
+    What decides whether a stage fits and runs stays: models, ranks, workers, lengths, micro-batches and PPO's flags.
+    """
     data = recipe.data
     problems = max(8, 2 * recipe.workers)
     keys: RawConfig = {
         "trial": True,
-        "note": _NOTE,
+        "note": "This was a trial, on a handful of rows. It shows that every stage runs, and its results mean nothing.",
         "ignore_audit": True,  # Two steps of training give no PRM that could be trusted.
         "rounds": min(recipe.rounds, 2),
         "data.train_problems": _at_most(data.train_problems, 8 * problems),
@@ -192,12 +161,6 @@ def as_trial(recipe: Recipe) -> Recipe:
     return load_recipe(recipe.as_saved(), list(keys.items()))
 
 
-def trial_folder(recipe_name: str, out: Path | None) -> Path:
-    """Returns the folder of a trial: inside the run's own, or else under `runs/` by the recipe's name."""
-    run_folder = out or Path("runs") / Path(recipe_name).name.removesuffix(".yaml")
-    return run_folder / TRIAL_FOLDER
-
-
 def _short_ppo(recipe: Recipe) -> RawConfig:
     """Returns the keys for two small iterations, of which the second runs with Adam's state in place."""
     keys: RawConfig = {"ppo.iterations": min(recipe.ppo.iterations, 2)}
@@ -215,10 +178,8 @@ def _smallest_batch(recipe: Recipe) -> int:
         return min(allowed.batch_size, 8)
     flags = next(stage for stage in plan.plan(recipe) if isinstance(stage, PpoStage)).flags_here()
     fewest = math.ceil(flags["train.batch_size"] / allowed.samples)
-    for size in range(fewest, allowed.batch_size):
-        if sizes.is_valid_batch_size(size, flags):
-            return size
-    return allowed.batch_size
+    valid = (size for size in range(fewest, allowed.batch_size) if sizes.is_valid_batch_size(size, flags))
+    return next(valid, allowed.batch_size)
 
 
 def _at_most(count: int | None, limit: int) -> int:

@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from mshep_rl import config
 from mshep_rl.config import RawConfig, user_code
-from mshep_rl.config.upgrade import without_added_keys
+from mshep_rl.config.upgrade import upgrade, without_added_keys
 from mshep_rl.data import local_file
 from mshep_rl.data.digests import file_digest
 from mshep_rl.errors import ConfigError
@@ -38,30 +38,38 @@ from mshep_rl.pipeline.stage_record import (
 from mshep_rl.pipeline.stages.label import LabelStage
 from mshep_rl.scoring.card import load_card
 
-_POOLING_LINE = re.compile(rb"^  pooling: .*\n", re.MULTILINE)
 _BASELINE = "ppo.shaping.advantage.baseline"
 
+# A shipped card that is named by its name counts by that name, so the changes to these cards have rerun nothing. The
+# same must hold for one that is named by its path, and so counts by its content.
+_POOLING_LINE = re.compile(rb"^  pooling: .*\n", re.MULTILINE)
+"""The line that each shipped card has gained since version 2."""
+_VERSION_1_CARDS = {
+    "llama3.1-8b-prm-deepseek-data": "e0b9f3210f0c594052ebd3118ccae555e62b045da9543e3c6c4efe9f00f70288",
+    "llama3.1-8b-prm-mistral-data": "655886fea8c753ac8f8d319fd173a66ce6998fce7aa7cf5c0ae9184653e950c7",
+    "math-shepherd-mistral-7b-prm": "2d0eec0a6ca6c4f03955d92672d4fa3bd8791035bb232b3fc0f4553f42ac2356",
+    "qwen2.5-math-prm-7b": "3b184f565444ef594afb834597441099ab7aeaace91098758a606a57f6c5a70c",
+}
+"""The digest that each shipped card had in version 1."""
 
-def with_todays_cards(saved: Settings, now: Settings) -> Settings:
-    """Returns the `saved` settings with today's digest for each shipped card that they name by its path.
 
-    Those cards have since gained a `pooling` line. That reruns nothing, just as when a card is named by its name.
-    """
-    earlier = _with_earlier_cards(now)
+def upgraded(saved: Settings, now: Settings) -> Settings:
+    """Returns the settings that version 2 or a later one has `saved`, in the form of those of `now`."""
+    saved, earlier = upgrade(saved, now), _with_version_2_cards(now)
     return {key: now[key] if key in now and value == earlier[key] else value for key, value in saved.items()}
 
 
-def _with_earlier_cards(settings: Settings) -> Settings:
+def _with_version_2_cards(settings: Settings) -> Settings:
     earlier = dict(settings)
     for key in settings.keys() & {"scorers.prm", "scorers.orm"}:
         if isinstance(settings[key], list):  # A given scorer counts by its card, and then by its weights.
             card, *weights = settings[key]
-            earlier[key] = [_earlier_cards().get(card, card), *weights]
+            earlier[key] = [_version_2_cards().get(card, card), *weights]
     return earlier
 
 
 @cache
-def _earlier_cards() -> dict[str, str]:
+def _version_2_cards() -> dict[str, str]:
     """Maps the content of each shipped card to the content that it had without its `pooling` line."""
     contents = {}
     for card in config.shipped("reward_models").glob("*.yaml"):
@@ -77,7 +85,7 @@ def version_2_fingerprints(stage: Stage, root: Path) -> set[str]:
         fields["label"] |= stage.label.model_dump(mode="json", include={"nli_model", "consensus"})
     settings = by_dotted_keys(without_added_keys(fields)) | outside_inputs(stage)
     # That version knew a served scorer by its URL alone.
-    settings = {key: value for key, value in _with_earlier_cards(settings).items() if not key.startswith(SERVED)}
+    settings = {key: value for key, value in _with_version_2_cards(settings).items() if not key.startswith(SERVED)}
     hashes = {fingerprint(settings)}
     if by_dotted_keys(fields).get(_BASELINE) == "pooled":  # It hashed this default only if the recipe spelled it out.
         hashes.add(fingerprint(settings | {_BASELINE: "pooled"}))
@@ -105,8 +113,7 @@ def version_1_settings(folder: Path, name: str, saved_hash: str, recipe: Recipe,
         with suppress(OSError, ConfigError):  # An input that it read is gone.
             if candidate is None or _version_1_fingerprint(candidate, name, root) != saved_hash:
                 continue
-            built_in = candidate.model_copy(update={"stages": {}})  # Version 1 had no stages of a user's.
-            for stage in plan(built_in):
+            for stage in plan(candidate.model_copy(update={"stages": {}})):  # Version 1 had no stages of a user's.
                 if stage.name == name:
                     return settings_of(stage, root)
     return None
@@ -124,16 +131,17 @@ def _version_1_fingerprint(recipe: Recipe, name: str, root: Path) -> str | None:
     parts = version_1_parts(recipe).get(name)
     if parts is None:
         return None
-    paths = [*(root / path for path in parts.inputs), *parts.user_files]
-    return fingerprint([parts.settings, [content_digests(path) for path in paths]])
+    cards = config.shipped("reward_models")
+    earlier = {file_digest(cards / f"{card}.yaml"): digest for card, digest in _VERSION_1_CARDS.items()}
+    digests = [content_digests(root / path) for path in parts.inputs]
+    digests += [[earlier.get(digest, digest) for digest in content_digests(path)] for path in parts.user_files]
+    return fingerprint([parts.settings, digests])
 
 
 def version_1_parts(recipe: Recipe) -> dict[str, Version1Parts]:
     """Returns what went into each stage's hash. A recipe that version 1 could not have run has none."""
-    uses_later_features = (
-        recipe.rounds > 1 or recipe.task.functions or recipe.models or recipe.verify_model or recipe.retrain
-    )
-    if not recipe.sft or not recipe.prm or uses_later_features:
+    later_features = (recipe.rounds > 1, recipe.task.functions, recipe.models, recipe.verify_model, recipe.retrain)
+    if not recipe.sft or not recipe.prm or any(later_features):
         return {}
     common: list[object] = [recipe.seed, _as_hashed(recipe.task.rules, "task")]
     if recipe.cpu_dtype != "float32":
@@ -210,13 +218,7 @@ def _given_scorers(*scorers: str | None) -> tuple[list[str | None], list[Path]]:
 
 def _names_and_files(*names: str | None) -> tuple[list[str | None], list[Path]]:
     """Returns the names as they were hashed, and the paths of those that are on disk, which counted by content."""
-    hashed_names: list[str | None] = []
-    paths = []
-    for name in names:
-        path = local_file(name) if name else None
-        if path and path.exists():
-            hashed_names.append("on disk")
-            paths.append(path)
-        else:
-            hashed_names.append(name)
-    return hashed_names, paths
+    paths = {name: local_file(name) for name in names if name}
+    on_disk = {name: path for name, path in paths.items() if path and path.exists()}
+    hashed_names = ["on disk" if name in on_disk else name for name in names]
+    return hashed_names, [on_disk[name] for name in names if name in on_disk]

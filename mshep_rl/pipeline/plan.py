@@ -75,19 +75,20 @@ class Plan:
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._engine = recipe.on_cpu(recipe.engine)
         self._round = 1
         self.stages: list[Stage] = []
-        self._data = self._read_data()
+        self._data = self._add(DataStage, "data", data=recipe.data)
         start = self._fine_tune("sft", FurtherModel())
         self.policy: Source = start
         self.scorers: dict[Kind, Source] = dict(recipe.given.scorers)
 
         self._add_round(recipe.trained_reward_models)
         first_scorers = self.scorers
+        # A later round trains again only the reward models that the policy learns by, and only if its labels are new.
+        retrained = [kind for kind in recipe.trained_reward_models if kind in recipe.used_reward_models]
         while self._round < recipe.rounds:
             self._round += 1
-            self._add_round(self._kinds_for_a_later_round())
+            self._add_round([] if recipe.given.labels else retrained)
         if recipe.retrain:
             self._round += 1
             self._train_reward_models(recipe.trained_reward_models)
@@ -115,23 +116,29 @@ class Plan:
                     preview.readers[file] = partial(self._tests.read, name)
         return preview
 
-    def _add(self, kind: type[AnyStage], name: str, **fields: object) -> AnyStage:
-        common = {"name": in_round(name, self._round), "task": self._recipe.task, "seed": self._recipe.seed}
-        stage = kind.model_validate(common | fields)
-        self.stages.append(stage)
+    def _add(self, kind: type[AnyStage], name: str, /, **fields: object) -> AnyStage:
+        """Adds a stage. Beside `fields`, it gets each of the run's common settings that its class has a field for."""
+        recipe = self._recipe
+        common = {
+            "name": in_round(name, self._round),
+            "earlier_rounds": self._round - 1,
+            "task": recipe.task,
+            "task_has_a_checker": recipe.task.checker is not None,
+            "seed": recipe.seed,
+            "engine": recipe.on_cpu(recipe.engine),
+            "cpu_dtype": recipe.cpu_dtype,
+            "workers": recipe.workers,
+            "ranks": recipe.ranks,
+            "further_tests": recipe.test_sets,
+            "skip_bad_rows": recipe.data.skip_bad_rows,
+        }
+        stage = kind.model_validate({key: common[key] for key in kind.model_fields if key in common} | fields)
+        if stage not in self.stages:  # A further model may be named several times.
+            self.stages.append(stage)
         return stage
 
     def _problems(self, use: SplitUse) -> Output:
         return self._data.file(self._recipe.split_for(use))
-
-    # The data and the starting models
-
-    def _read_data(self) -> DataStage:
-        recipe = self._recipe
-        has_a_checker = recipe.task.checker is not None
-        return self._add(
-            DataStage, "data", data=recipe.data, further_tests=recipe.test_sets, task_has_a_checker=has_a_checker
-        )
 
     def _fine_tune(self, name: str, further: FurtherModel) -> Source:
         """Adds a model's SFT, which every round shares. A recipe with no `sft` takes the model as it is."""
@@ -140,29 +147,22 @@ class Plan:
         if not recipe.sft:
             return model
         limits = [limit for limit in (recipe.sample.problems, recipe.label.problems) if limit]
-        labelled_problems = min(limits, default=None)
-        stage = SftStage(
-            name=name,
-            task=recipe.task,
-            seed=recipe.seed,
+        return self._add(
+            SftStage,
+            name,
+            name=name,  # It has no round's number.
             model=model,
             problems=self._problems("sft"),
             sft=recipe.on_cpu(recipe.sft),
-            ranks=recipe.ranks,
             unseen=self._data.file("train") if further.unseen else None,
-            unseen_count=labelled_problems if further.unseen else None,
-        )
-        if stage not in self.stages:
-            self.stages.append(stage)
-        return stage.output
+            unseen_count=min(limits, default=None) if further.unseen else None,
+        ).output
 
     def _model(self, name: str | None) -> Source | None:
         """Returns the model that a key names. One of the recipe's further models is fine-tuned first."""
         if name in self._recipe.models:
             return self._fine_tune(f"sft_{name}", self._recipe.models[name])
         return name
-
-    # A round
 
     def _add_round(self, kinds_to_train: Sequence[Kind]) -> None:
         """Trains reward models, verifies and audits the scorers if any is new, and then trains the policy."""
@@ -181,86 +181,52 @@ class Plan:
         elif recipe.method == "rft":
             self.policy = self._rft()
 
-    def _kinds_for_a_later_round(self) -> list[Kind]:
-        """Returns the reward models that the policy learns by. With given labels, none has anything new to learn."""
-        recipe = self._recipe
-        if recipe.given.labels:
-            return []
-        return [kind for kind in recipe.trained_reward_models if kind in recipe.used_reward_models]
-
     def _train_reward_models(self, kinds: Sequence[Kind]) -> None:
         if not kinds:
             return
         recipe = self._recipe
         solutions = self._given_labels() if recipe.given.labels else self._sample()
-        common = {"reward_base": self._model(recipe.reward_base) or self.policy, "ranks": recipe.ranks}
+        base = self._model(recipe.reward_base) or self.policy
         scorers = dict(self.scorers)
         if "prm" in kinds and recipe.prm:
             must_label = recipe.prm.needs_step_labels and not recipe.given.labels
             labelled = self._label(solutions) if must_label else solutions
-            prm = self._add(PrmStage, "prm", solutions=labelled, prm=recipe.on_cpu(recipe.prm), **common)
+            prm = self._add(PrmStage, "prm", reward_base=base, solutions=labelled, prm=recipe.on_cpu(recipe.prm))
             scorers["prm"] = prm.output
         if "orm" in kinds and recipe.orm:
-            orm = self._add(OrmStage, "orm", solutions=solutions, orm=recipe.on_cpu(recipe.orm), **common)
+            orm = self._add(OrmStage, "orm", reward_base=base, solutions=solutions, orm=recipe.on_cpu(recipe.orm))
             scorers["orm"] = orm.output
         self.scorers = {kind: scorers[kind] for kind in recipe.reward_models}  # The PRM always comes first.
 
     def _sample(self) -> Output:
-        recipe = self._recipe
-        stage = self._add(
-            SampleStage,
-            "sample",
-            model=self.policy,
-            problems=self._data.file("train"),
-            sample=recipe.sample,
-            engine=recipe.on_cpu(recipe.sample.engine or recipe.engine),
-            workers=recipe.workers,
-        )
+        recipe, train = self._recipe, self._data.file("train")
+        engine = recipe.on_cpu(recipe.sample.engine or recipe.engine)
+        stage = self._add(SampleStage, "sample", model=self.policy, problems=train, sample=recipe.sample, engine=engine)
         return stage.output / SOLUTIONS
 
     def _label(self, solutions: Output) -> Output:
         recipe, label = self._recipe, self._recipe.label
-        completer = self._model(label.completer) or self.policy
-        takes_the_training_problems = label.needs_references and not label.references
-        if label.completer in recipe.models:  # The name stands for that model, and for no file.
-            label = label.model_copy(update={"completer": None})
         stage = self._add(
             LabelStage,
             "label",
             solutions=solutions,
-            completer=completer,
-            label=label,
-            references=self._data.file("train") if takes_the_training_problems else None,
+            completer=self._model(label.completer) or self.policy,
+            # A further model's name stands for that model, and for no file.
+            label=label.model_copy(update={"completer": None}) if label.completer in recipe.models else label,
+            references=self._data.file("train") if label.needs_references and not label.references else None,
             engine=recipe.on_cpu(label.engine or recipe.engine),
-            workers=recipe.workers,
         )
         return stage.output / LABELS
 
     def _given_labels(self) -> Output:
         recipe = self._recipe
-        stage = self._add(
-            GivenLabelsStage,
-            "label",
-            labels=recipe.given.labels,
-            held_out=(self._data.file("validation"), self._data.file("test"), self._problems("verify")),
-            further_tests=recipe.test_sets,
-            skip_bad_rows=recipe.data.skip_bad_rows,
-            most_rows=TRIAL_LABELS if recipe.trial else None,
-        )
+        held_out = (self._data.file("validation"), self._data.file("test"), self._problems("verify"))
+        most_rows = TRIAL_LABELS if recipe.trial else None
+        stage = self._add(GivenLabelsStage, "label", labels=recipe.given.labels, held_out=held_out, most_rows=most_rows)
         return stage.output / LABELS
 
     def _verify(self, name: str, model: Source, scorers: dict[Kind, Source], problems: dict[str, Output]) -> Stage:
-        return self._add(
-            VerifyStage,
-            name,
-            model=model,
-            scorers=scorers,
-            problems=problems,
-            verify=self._recipe.verify,
-            engine=self._engine,
-            workers=self._recipe.workers,
-            cpu_dtype=self._recipe.cpu_dtype,
-        )
+        return self._add(VerifyStage, name, model=model, scorers=scorers, problems=problems, verify=self._recipe.verify)
 
     def _audit(self, candidates: Output) -> Stage:
         recipe, ppo = self._recipe, self._recipe.ppo
@@ -274,87 +240,51 @@ class Plan:
             shaping=audited_part(ppo.shaping) if ppo_uses_the_prm else None,
             pooling=recipe.pooling,
             stops_ppo=ppo_uses_the_prm and not recipe.ignore_audit,
-            cpu_dtype=recipe.cpu_dtype,
         )
 
     def _ppo(self, after: list[str]) -> Output:
         """Adds PPO. It waits for verification and the audit, so that their warnings come before its cost."""
-        recipe = self._recipe
-        stage = self._add(
+        return self._add(
             PpoStage,
             "ppo",
             model=self.policy,
-            scorers={kind: self.scorers[kind] for kind in recipe.ppo.reward_models},
+            scorers={kind: self.scorers[kind] for kind in self._recipe.ppo.reward_models},
             problems=self._problems("ppo"),
             validation=self._data.file("validation"),
-            ppo=recipe.ppo,
-            earlier_rounds=self._round - 1,
-            cpu_dtype=recipe.cpu_dtype,
+            ppo=self._recipe.ppo,
             after=after,
-        )
-        return stage.output
+        ).output
 
     def _rft(self) -> Output:
         """Adds the sampling or the search for right solutions, on PPO's budget, and the fine-tuning on them."""
         recipe = self._recipe
-        common = {
-            "model": self.policy,
-            "problems": self._problems("ppo"),
-            "ppo": budget(recipe.ppo),
-            "earlier_rounds": self._round - 1,
-            "engine": self._engine,
-            "workers": recipe.workers,
-            "keep": "all" if recipe.trial else None,
-        }
+        keep = "all" if recipe.trial else None
+        fields = {"model": self.policy, "problems": self._problems("ppo"), "ppo": budget(recipe.ppo), "keep": keep}
         rollouts: Stage
         if recipe.search:
             scorers = {"prm": self.scorers["prm"]}
-            rollouts = self._add(
-                SearchStage, "rollouts", search=recipe.search, scorers=scorers, cpu_dtype=recipe.cpu_dtype, **common
-            )
+            rollouts = self._add(SearchStage, "rollouts", search=recipe.search, scorers=scorers, **fields)
         else:
-            rollouts = self._add(RolloutsStage, "rollouts", batch_size=recipe.sample.batch_size, **common)
-        stage = self._add(
-            RftStage,
-            "rft",
-            model=self.policy,
-            solutions=rollouts.output / RIGHT,
-            rft=recipe.on_cpu(recipe.rft),
-            ranks=recipe.ranks,
-        )
-        return stage.output
-
-    # After the rounds
+            rollouts = self._add(RolloutsStage, "rollouts", batch_size=recipe.sample.batch_size, **fields)
+        right = rollouts.output / RIGHT
+        return self._add(RftStage, "rft", model=self.policy, solutions=right, rft=recipe.on_cpu(recipe.rft)).output
 
     def _evaluate(self, name: str, start: Source, problems: dict[str, Output]) -> None:
         recipe = self._recipe
         models = {"sft": start} if recipe.evaluate.sft else {}
         models[recipe.policy] = self.policy
-        self._add(
-            EvaluateStage,
-            name,
-            models=models,
-            problems=problems,
-            evaluate=recipe.evaluate,
-            engine=self._engine,
-            workers=recipe.workers,
-        )
+        self._add(EvaluateStage, name, models=models, problems=problems, evaluate=recipe.evaluate)
 
     def _further_tests(self, start: Source, scorers: dict[Kind, Source]) -> FurtherTestsStage:
         """Repeats the stages `evaluate` and `verify` on each of the recipe's further test sets."""
         recipe = self._recipe
         splits = {"train", "validation", recipe.split_for("sft"), recipe.split_for("ppo")}
-        learnt_from = {split: self._data.file(split) for split in sorted(splits)}
+        learnt = {split: self._data.file(split) for split in sorted(splits)}
         if recipe.given.labels and recipe.trained_reward_models:
-            learnt_from["given.labels"] = Output(path="label") / LABELS
+            learnt["given.labels"] = Output(path="label") / LABELS
+        most = recipe.data.test_problems
         tests = self._add(
-            FurtherTestsStage,
-            "test_sets",
-            tests=recipe.test_sets,
-            learnt_from=learnt_from,
-            most_problems=recipe.data.test_problems,
-            skip_bad_rows=recipe.data.skip_bad_rows,
-            task_has_a_checker=recipe.task.checker is not None,
+            FurtherTestsStage, "test_sets", tests=recipe.test_sets, learnt_from=learnt, most_problems=most
         )
         self._evaluate("evaluate_test_sets", start, tests.files)
         if scorers:
@@ -369,9 +299,8 @@ class Plan:
         kind = user_code.find(str(type_name)) if user_code.is_function_name(type_name) else None
         if not (inspect.isclass(kind) and issubclass(kind, Stage)) or kind.run is Stage.run:
             raise ConfigError(f"{where}.type must be the module:Class of a mshep_rl.Stage that has a `run`")
-        stage = config.validate(
-            kind, keys | {"name": name, "task": self._recipe.task, "seed": self._recipe.seed}, where
-        )
+        common = {"name": name, "task": self._recipe.task, "seed": self._recipe.seed}
+        stage = config.validate(kind, keys | common, where)
         unknown = sorted({*stage.needs, *stage.after} - set(earlier))
         if unknown:
             raise ConfigError(f"{where} needs the stage {unknown[0]}, but those before it are {', '.join(earlier)}")

@@ -1,7 +1,4 @@
-"""Reads a recipe, and refuses one whose keys do not fit together.
-
-Loads a recipe that a Python program gives, whose values may be functions, paths and settings objects.
-"""
+"""Reads a recipe from YAML or from Python, and refuses one whose keys do not fit together."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -30,6 +27,8 @@ CONFIG_FILE = "config.yaml"
 """The file in a run folder that has the recipe of its latest run."""
 STAGE_RECIPE_FILE = "recipe.yaml"
 """The file in a stage's folder that has the recipe which the stage ran under."""
+_FUNCTIONS_FOLDER = ".functions"
+"""Where a run folder keeps the pickled functions of a script or a notebook."""
 
 SplitUse = Literal["sft", "ppo", "verify"]
 Override = str | tuple[str, object]
@@ -158,7 +157,6 @@ class Recipe(config.Config):
 
     @property
     def trained_reward_models(self) -> tuple[Kind, ...]:
-        """The kinds of scorer that the run trains."""
         return tuple(kind for kind in self.reward_models if kind not in self.given.scorers)
 
     @property
@@ -223,6 +221,32 @@ def load_recipe(
         tree = _read(name, overrides, earlier_defaults.DEFAULT_SHAPING, earlier_defaults.shipped_recipes())
         tree = earlier_defaults.filled_in(tree)
     return config.validate(Recipe, tree, "the recipe" if isinstance(name, Mapping) else name)
+
+
+def load_python_recipe(
+    recipe: str | Path | Mapping[str, Any] | Recipe, overrides: Mapping[str, Any] | Sequence[str], folder: Path
+) -> Recipe:
+    """Loads a recipe whose values may be Python objects. A function that cannot be imported is saved in `folder`."""
+    changes = overrides.items() if isinstance(overrides, Mapping) else map(config.parse_setting, overrides)
+    source = recipe if isinstance(recipe, str | Path) else _as_yaml_value(recipe, folder)
+    return load_recipe(source, [(key, _as_yaml_value(value, folder)) for key, value in changes], folder)
+
+
+def _as_yaml_value(value: Any, folder: Path) -> Any:
+    """Returns the value as YAML could hold it, since each stage reads the recipe in a process of its own."""
+    if isinstance(value, BaseModel):
+        value = value.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    if isinstance(value, Mapping):
+        return {key: _as_yaml_value(inner, folder) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_yaml_value(inner, folder) for inner in value]
+    if isinstance(value, Path):
+        return str(value)
+    if user_code.is_function_name(value) and value.startswith("__main__:"):
+        value = user_code.find(value)
+    if callable(value) or hasattr(value, "score"):
+        return user_code.name_for_other_processes(value, folder / _FUNCTIONS_FOLDER)
+    return value
 
 
 def _read(
@@ -340,33 +364,3 @@ def _score_kind(recipe: Recipe) -> ScoreKind | None:
     if recipe.given.prm:
         return "log_ratios" if recipe.pooling == "sum" else None
     return recipe.prm.score_kind if recipe.prm else None
-
-
-FUNCTIONS_FOLDER = ".functions"
-"""Where a run folder keeps the pickled functions of a script or a notebook."""
-
-
-def load_python_recipe(
-    recipe: str | Path | Mapping[str, Any] | Recipe, overrides: Mapping[str, Any] | Sequence[str], folder: Path
-) -> Recipe:
-    """Returns the recipe with its overrides. A function that no other process could import is saved in `folder`."""
-    changes = overrides.items() if isinstance(overrides, Mapping) else map(config.parse_setting, overrides)
-    source = recipe if isinstance(recipe, str | Path) else _as_yaml_value(recipe, folder)
-    return load_recipe(source, [(key, _as_yaml_value(value, folder)) for key, value in changes], folder)
-
-
-def _as_yaml_value(value: Any, folder: Path) -> Any:
-    """Returns the value as YAML could hold it, since each stage reads the recipe in a process of its own."""
-    if isinstance(value, BaseModel):
-        value = value.model_dump(mode="json", by_alias=True, exclude_unset=True)
-    if isinstance(value, Mapping):
-        return {key: _as_yaml_value(inner, folder) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_yaml_value(inner, folder) for inner in value]
-    if isinstance(value, Path):
-        return str(value)
-    if user_code.is_function_name(value) and value.startswith("__main__:"):
-        value = user_code.find(value)
-    if callable(value) or hasattr(value, "score"):
-        return user_code.name_for_other_processes(value, folder / FUNCTIONS_FOLDER)
-    return value

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from mshep_rl.config import RawConfig, user_code
 from mshep_rl.errors import ConfigError
@@ -254,7 +254,7 @@ def read_run(folder: Path) -> Run:
     file = folder / RESULTS_FILE
     try:
         return Run(**redacted(json.loads(file.read_bytes())), folder=folder)
-    except (json.JSONDecodeError, ValidationError) as error:
+    except (ValueError, TypeError) as error:
         raise ConfigError(f"{file} is damaged: {error}") from None
 
 
@@ -266,10 +266,6 @@ class Outcome(BaseModel):
     report: Report = None
     warnings: list[str] = Field(default_factory=list)
     seconds: float = 0.0
-
-    def after(self, seconds: float) -> "Outcome":
-        """Returns a copy that has the stage's time."""
-        return self.model_copy(update={"seconds": round(seconds, 1)})
 
 
 def collect(outcomes: Mapping[str, Outcome], recipe: Recipe) -> RawConfig:

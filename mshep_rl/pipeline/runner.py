@@ -48,80 +48,49 @@ def run(recipe: Recipe, out: Path, until: str | None = None, arm: ArmContext | N
     with folder.opened():
         if recipe.defaults == 1 and arm is None:
             logger.info("This run keeps an earlier release's defaults. CHANGELOG.md says what has changed since.")
-        _Scheduler(folder, wanted, arm or ArmContext()).run()
+        _save_results(folder)  # Results of other settings must not stand beside the new config.yaml.
+        with ExitStack() as processes:
+            _run_stages(wanted, folder, arm or ArmContext(), processes)
+        _save_results(folder)
         return load_run(folder.root)
 
 
-class _Scheduler:
-    """Starts each stage once the stages that it waits for are done, and a job and enough GPUs are free."""
-
-    def __init__(self, folder: RunFolder, wanted: Sequence[Stage], arm: ArmContext) -> None:
-        self._folder = folder
-        self._arm = arm
-        self._planned = plan(folder.recipe)
-        self._titles = {
-            stage.name: f"{arm.name} [{number}/{len(wanted)}] {stage.name}".lstrip()
-            for number, stage in enumerate(wanted, 1)
-        }
-        self._waiting = list(wanted)
-        self._running: list[_WorkerProcess] = []
-        self._done: set[str] = set()
-        self._gpus = GpuPool(folder.recipe.jobs)
-
-    def run(self) -> None:
-        self._save_results()  # Results of other settings must not stand beside the new config.yaml.
-        with ExitStack() as processes:
-            while self._waiting or self._running:
-                stage = self._next_stage()
-                if stage:
-                    self._start(stage, processes)
-                elif self._arm.stop.wait(_POLL_SECONDS):
-                    raise RunError("interrupted")
-                else:
-                    self._poll()
-        self._save_results()
-
-    def _next_stage(self) -> Stage | None:
-        if len(self._running) >= self._folder.recipe.jobs:
-            return None
-        for stage in self._waiting:
-            if {*stage.needs, *stage.after} <= self._done and self._gpus.has_room(stage):
-                return stage
-        return None
-
-    def _start(self, stage: Stage, processes: ExitStack) -> None:
-        """Reuses the stage if it has been made before, and starts its worker otherwise."""
-        self._waiting.remove(stage)
-        title = self._titles[stage.name]
-        if self._folder.reuse(stage, self._arm.siblings):
-            if not self._arm.name:
+def _run_stages(wanted: list[Stage], folder: RunFolder, arm: ArmContext, processes: ExitStack) -> None:
+    """Reuses or starts each stage, once the stages that it waits for are done and a job and enough GPUs are free."""
+    waiting = list(wanted)
+    running: list[_WorkerProcess] = []
+    gpus = GpuPool(folder.recipe.jobs)
+    while waiting or running:
+        unfinished = {stage.name for stage in waiting} | {process.name for process in running}
+        ready = [stage for stage in waiting if unfinished.isdisjoint({*stage.needs, *stage.after})]
+        stage = next(filter(gpus.has_room, ready), None)
+        if stage and len(running) < folder.recipe.jobs:
+            waiting.remove(stage)
+            title = f"{arm.name} [{wanted.index(stage) + 1}/{len(wanted)}] {stage.name}".lstrip()
+            if not folder.reuse(stage, arm.siblings):
+                _check_reports_before(stage, wanted, folder)
+                running.append(_WorkerProcess(stage, title, folder, processes, gpus.take(stage)))
+            elif not arm.name:
                 logger.info("%s: already done", title)
-            self._done.add(stage.name)
-            return
-        self._check_reports_before(stage)
-        reason = self._folder.why_again(stage)
-        if reason:
-            logger.info("%s: runs again, because %s", title, reason)
-        self._running.append(_WorkerProcess(stage, title, self._folder, processes, self._gpus.take(stage)))
+            continue
+        if arm.stop.wait(_POLL_SECONDS):
+            raise RunError("interrupted")
+        for finished in [process for process in running if process.poll()]:
+            running.remove(finished)
+            gpus.give_back(finished.name)
+            _save_results(folder)
 
-    def _check_reports_before(self, stage: Stage) -> None:
-        """Lets each stage that this one waits for stop the run, as the audit may before PPO."""
-        for earlier in self._planned:
-            record = StageRecord.read(self._folder.root / earlier.name) if earlier.name in stage.after else None
-            if record:
-                earlier.check_report(record.report)
 
-    def _poll(self) -> None:
-        finished = [process for process in self._running if process.poll()]
-        for process in finished:
-            self._running.remove(process)
-            self._gpus.give_back(process.name)
-            self._done.add(process.name)
-            self._save_results()
+def _check_reports_before(stage: Stage, wanted: list[Stage], folder: RunFolder) -> None:
+    """Lets each stage that this one waits for stop the run, as the audit may before PPO."""
+    for earlier in wanted:
+        record = StageRecord.read(folder.root / earlier.name) if earlier.name in stage.after else None
+        if record:
+            earlier.check_report(record.report)
 
-    def _save_results(self) -> None:
-        records = self._folder.current(self._planned)
-        write_json(self._folder.root / RESULTS_FILE, collect(records, self._folder.recipe))
+
+def _save_results(folder: RunFolder) -> None:
+    write_json(folder.root / RESULTS_FILE, collect(folder.current(plan(folder.recipe)), folder.recipe))
 
 
 class _WorkerProcess:
@@ -131,6 +100,9 @@ class _WorkerProcess:
         self, stage: Stage, title: str, folder: RunFolder, owner: ExitStack, gpu_variables: dict[str, str]
     ) -> None:
         """Starts the worker. It is ended when `owner` closes, if it has not finished by then."""
+        reason = folder.why_again(stage)
+        if reason:
+            logger.info("%s: runs again, because %s", title, reason)
         self.name = stage.name
         self._title = title
         self._folder = folder
@@ -157,10 +129,10 @@ class _WorkerProcess:
         outcome = worker.read_outcome(self._folder.partial(self.name))
         if status != 0 or outcome is None:
             raise RunError(f"the stage {self.name} failed: {self._cause_of_failure(status)}")
-        outcome = outcome.after(time.monotonic() - self._started)
-        superseded = self._folder.finish(self.name, self._settings, outcome)
+        seconds = time.monotonic() - self._started
+        superseded = self._folder.finish(self.name, self._settings, outcome, seconds)
         note = f"; the earlier one is in {superseded}" if superseded else ""
-        logger.info("%s: done in %.0f s%s", self._title, outcome.seconds, note)
+        logger.info("%s: done in %.0f s%s", self._title, seconds, note)
         return True
 
     def _pass_on_events(self) -> None:
@@ -213,9 +185,7 @@ class GpuPool:
         del self._held[name]
 
     def _wanted(self, stage: Stage) -> int:
-        if not self._all:
-            return 0
-        asked = max(stage.gpus().values(), default=len(self._all))
+        asked = max(stage.gpus().values(), default=len(self._all)) if self._all else 0
         return min(asked, len(self._all))
 
     def _free(self) -> list[str]:

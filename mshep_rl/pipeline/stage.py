@@ -15,7 +15,7 @@ from pydantic import BaseModel, model_validator
 from mshep_rl.config import Config, RawConfig
 from mshep_rl.data import read_problems
 from mshep_rl.errors import ConfigError, DataError, Refusals
-from mshep_rl.lab.model import WIDTHS
+from mshep_rl.lab.model import CONTEXT_LENGTH, WIDTHS, context_for, most_operations, new_model, new_tokenizer
 from mshep_rl.models import (
     ModelConfig,
     Tokenizer,
@@ -52,7 +52,6 @@ class Output(Config):
 
     @property
     def stage(self) -> str:
-        """The name of the stage that writes it."""
         return self.path.partition("/")[0]
 
     def __truediv__(self, name: str) -> "Output":
@@ -80,7 +79,6 @@ class Job:
         return str(path.resolve()) if path.exists() else source
 
     def problems(self, file: Output) -> list[Problem]:
-        """Reads a file of problems that an earlier stage wrote."""
         return read_problems(self.locate(file))
 
 
@@ -160,7 +158,6 @@ class Stage(Config):
 
     @property
     def output(self) -> Output:
-        """Its folder, as a later stage names it."""
         return Output(path=self.name)
 
     @property
@@ -168,12 +165,8 @@ class Stage(Config):
         """The outputs of earlier stages that its fields hold, alone or in a list or a dict."""
         values: list[object] = []
         for _, value in self:
-            if isinstance(value, dict):
-                values += value.values()
-            elif isinstance(value, list | tuple):
-                values += value
-            else:
-                values.append(value)
+            inner = list(value.values()) if isinstance(value, dict) else value
+            values += inner if isinstance(inner, list | tuple) else [inner]
         return [value for value in values if isinstance(value, Output)]
 
     @property
@@ -236,17 +229,11 @@ class Preview:
 
     def tokenizer(self, model: Source) -> Tokenizer:
         name = self.name_of(model)
-        if name in WIDTHS:
-            from mshep_rl.lab.model import new_tokenizer
-
-            return self.once(("tokenizer", name), new_tokenizer)
-        return self.once(("tokenizer", name), partial(load_tokenizer, name))
+        return self.once(("tokenizer", name), new_tokenizer if name in WIDTHS else partial(load_tokenizer, name))
 
     def config(self, model: Source) -> ModelConfig:
         name = self.name_of(model)
         if name in WIDTHS:
-            from mshep_rl.lab.model import new_model
-
             return self.once(("config", name), lambda: new_model(0, name=name)[0].config)
         config = self.once(("config", name), partial(load_config, name))
         return config_once_trained(config) if isinstance(model, Output) else config
@@ -268,8 +255,6 @@ class Preview:
     def check_room(self, model: Source, key: str, max_new_tokens: int) -> None:
         """Refuses a limit on new tokens that fills the model's whole context. `key` names that setting."""
         if self.name_of(model) in WIDTHS:
-            from mshep_rl.lab.model import CONTEXT_LENGTH, context_for, most_operations
-
             context = CONTEXT_LENGTH
             if max_new_tokens >= context:  # Long problems widen the context, but take seconds to read.
                 context = context_for(most_operations(self.splits()[self._sft_split]))

@@ -1,14 +1,15 @@
-"""The record of a finished stage, and the checks of the stage's files against it.
+"""A finished stage's record: the settings that the stage was made from, and the files that it wrote.
 
-A file that is missing or ends in mid-row is broken, and its stage runs again. Any other change may be the user's edit.
-
-Lists all that a stage's result depends on, under the recipe's own keys, and compares two such lists.
+The stage is done while both still hold. A file that is missing or ends in mid-row is broken, and its stage runs again.
+Any other change to a file may be the user's edit.
 """
 
 import hashlib
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -23,7 +24,7 @@ from mshep_rl.data.sources import files_under
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.recipe import STAGE_RECIPE_FILE
 from mshep_rl.pipeline.results import Outcome
-from mshep_rl.pipeline.stage import Output, Stage
+from mshep_rl.pipeline.stage import Output, Stage, Value
 from mshep_rl.pipeline.stages.evaluation import EvaluateStage, VerifyStage
 from mshep_rl.pipeline.stages.scoring import ScoringStage
 from mshep_rl.runtime.files import beside
@@ -33,6 +34,15 @@ from mshep_rl.scoring.scorer import FUNCTION_PREFIX
 RECORD_FILE = "stage.json"
 KEEP_EDITS = "keep-edits"
 """The user puts an empty file of this name in a stage's folder, to have its files taken as they now are."""
+
+Settings = RawConfig
+"""All that a stage's result depends on, as JSON values by the recipe's own dotted keys."""
+
+# These words begin saved keys and values, so they cannot change.
+_CONTENT = "content "
+_CODE = "the code of "
+SERVED = "the scorer served as "
+_UNKNOWN = "unknown"
 
 _ROW_COUNTS = {"solutions.jsonl": "written", "right.jsonl": "right", "metrics.jsonl": "iterations"}
 """For each of these files, the key of its stage's report that counts its rows."""
@@ -44,13 +54,13 @@ class WrittenFile(BaseModel):
 
 
 class StageRecord(Outcome):
-    """A finished stage's stage.json, which says what the stage was made from and which files it wrote."""
+    """A finished stage's stage.json. Its methods hold the files in the stage's `folder` to it."""
 
     format_version: int = 1
     fingerprint: str
     """The hash of its settings."""
-    settings: RawConfig | None = None
-    """Its settings, as `settings_of` lists them. Format version 1 saved only their hash."""
+    settings: Settings | None = None
+    """Format version 1 saved only their hash."""
     files: list[str] = Field(default_factory=list)
     written: dict[str, WrittenFile] | None = None
     """Each file's size and digest. Earlier releases saved neither."""
@@ -66,6 +76,74 @@ class StageRecord(Outcome):
     def save(self, folder: Path) -> None:
         write_json(folder / RECORD_FILE, self.model_dump(exclude_unset=True))
 
+    @property
+    def made_from(self) -> Settings | str:
+        """Its settings, or else their hash."""
+        return self.fingerprint if self.settings is None else self.settings
+
+    def damage(self, folder: Path, stage: Stage) -> str | None:
+        """Describes the first file that is broken, or that has changed without the user's word."""
+        broken = self.breakage(folder, stage)
+        if broken or (folder / KEEP_EDITS).exists():
+            return broken
+        edited = self.edited_files(folder, stage)
+        return f"its file {edited[0]} has changed" if edited else None
+
+    def breakage(self, folder: Path, stage: Stage) -> str | None:
+        """Describes the first file that nobody could use as it is."""
+        for name in self.files:
+            path = folder / name
+            if not path.is_file():
+                return f"its file {name} is missing"
+            if self.written is None:  # A user's stage may hold anything under any name, so it is not parsed.
+                is_broken = not stage.type and _ends_early(path)
+            else:
+                size = path.stat().st_size
+                is_broken = size < self.written[name].bytes and (size == 0 or _ends_early(path))
+            if is_broken:
+                return f"its file {name} is cut short"
+        return None
+
+    def edited_files(self, folder: Path, stage: Stage) -> list[str]:
+        """Returns the files that have changed, in a folder that has no breakage."""
+        if self.written is None:
+            return [name for name in self.files if not stage.type and self._has_lost_rows(folder / name)]
+        now = describe_files(folder, self.files)
+        return [name for name in self.files if now[name] != self.written[name]]
+
+    def missing_answers(self, folder: Path, stage: Stage, root: Path) -> str | None:
+        """Describes a file with fewer rows than the stage draws for its problems, where the record has no digests."""
+        if self.written is not None or (folder / KEEP_EDITS).exists():
+            return None
+        if isinstance(stage, VerifyStage):
+            answers_a_problem, prefixes = stage.verify.n, [""]
+        elif isinstance(stage, EvaluateStage):
+            answers_a_problem, prefixes = 1, [f"{model}_" for model in stage.models]
+        else:
+            return None
+        for prefix, (split, problems) in product(prefixes, stage.problems.items()):
+            name = f"{prefix}{split}.jsonl"
+            if name in self.files and _rows(folder / name) < answers_a_problem * _rows(root / problems.path):
+                return f"its file {name} is cut short"
+        return None
+
+    def _has_lost_rows(self, path: Path) -> bool:
+        """Says whether a file is shorter than its journal or the report says, where the record has no digests."""
+        if path.suffix != ".jsonl":
+            return False
+        with suppress(IndexError, KeyError, ValueError):
+            journal = follow_lines(beside(path, "journal"))()
+            return bool(path.stat().st_size < json.loads(journal[-1])["end"])
+        report = self.report or {}
+        if path.name == "labels.jsonl":  # Only given labels have no journal, and only they count what was held out.
+            expected = report.get("solutions") if "held_out" in report else None
+        else:
+            expected = report.get(_ROW_COUNTS.get(path.name, path.stem))
+        return isinstance(expected, int) and _rows(path) < expected
+
+
+# Files
+
 
 def result_files(folder: Path) -> list[Path]:
     """Lists a stage's files, without its record and its recipe."""
@@ -76,12 +154,8 @@ def content_digests(path: Path) -> list[str]:
     """Returns the digests of a file, or of a folder's files. What a user adds to a finished stage is left out."""
     record = StageRecord.read(path)
     if record:
-        files = [path / name for name in record.files]
-    elif path.is_dir():
-        files = result_files(path)
-    else:
-        files = [path]
-    return [file_digest(file) for file in files]
+        return [file_digest(path / name) for name in record.files]
+    return [file_digest(file) for file in (result_files(path) if path.is_dir() else [path])]
 
 
 def describe_files(folder: Path, names: list[str]) -> dict[str, WrittenFile]:
@@ -90,88 +164,21 @@ def describe_files(folder: Path, names: list[str]) -> dict[str, WrittenFile]:
     return {name: WrittenFile(bytes=path.stat().st_size, sha256=file_digest(path)) for name, path in paths.items()}
 
 
-def breakage(folder: Path, record: StageRecord, stage: Stage) -> str | None:
-    """Describes the first file that nobody could use as it is, if there is one."""
-    for name in record.files:
-        path = folder / name
-        if not path.is_file():
-            return f"its file {name} is missing"
-        if record.written is None:  # A user's stage may hold anything under any name, so it is not parsed.
-            is_broken = not stage.type and _ends_early(path)
-        else:
-            size = path.stat().st_size
-            is_broken = size < record.written[name].bytes and (size == 0 or _ends_early(path))
-        if is_broken:
-            return f"its file {name} is cut short"
-    return None
+def _cached_until_changed(read: Callable[[Path], Value]) -> Callable[[Path], Value]:
+    """Keeps a function's result for a file while the file's size and time stay the same."""
+    cached = cache(lambda path, _size, _modified: read(path))
+    return lambda path: cached(path, path.stat().st_size, path.stat().st_mtime_ns)
 
 
-def edited_files(folder: Path, record: StageRecord, stage: Stage) -> list[str]:
-    """Returns the files that have changed, in a folder that has no breakage."""
-    if record.written is not None:
-        now = describe_files(folder, record.files)
-        return [name for name in record.files if now[name] != record.written[name]]
-    if stage.type:
-        return []
-    return [name for name in record.files if _has_lost_rows(folder / name, record)]
-
-
-def missing_answers(folder: Path, record: StageRecord, stage: Stage, root: Path) -> str | None:
-    """Describes a file with fewer rows than the stage draws for its problems, where the record has no digests."""
-    if record.written is not None or (folder / KEEP_EDITS).exists():
-        return None
-    if isinstance(stage, VerifyStage):
-        answers_a_problem, prefixes = stage.verify.n, [""]
-    elif isinstance(stage, EvaluateStage):
-        answers_a_problem, prefixes = 1, [f"{model}_" for model in stage.models]
-    else:
-        return None
-    for prefix in prefixes:
-        for split, problems in stage.problems.items():
-            name = f"{prefix}{split}.jsonl"
-            if name in record.files and _rows(folder / name) < answers_a_problem * _rows(root / problems.path):
-                return f"its file {name} is cut short"
-    return None
-
-
-def _has_lost_rows(path: Path, record: StageRecord) -> bool:
-    """Says whether a file is shorter than its journal or its stage's report says, where the record has no digests."""
-    if path.suffix != ".jsonl":
-        return False
-    with suppress(IndexError, KeyError, ValueError):
-        journal = follow_lines(beside(path, "journal"))()
-        return bool(path.stat().st_size < json.loads(journal[-1])["end"])
-    report = record.report or {}
-    if path.name == "labels.jsonl":  # Only given labels have no journal, and only they count what was held out.
-        expected = report.get("solutions") if "held_out" in report else None
-    else:
-        expected = report.get(_ROW_COUNTS.get(path.name, path.stem))
-    return isinstance(expected, int) and _rows(path) < expected
-
-
+@_cached_until_changed
 def _rows(path: Path) -> int:
-    return _count_rows(path, _version(path))
-
-
-def _ends_early(path: Path) -> bool:
-    """Says whether the file's own format shows that its end is missing."""
-    return not _can_be_parsed(path, _version(path))
-
-
-def _version(path: Path) -> tuple[int, int]:
-    """Returns a cache key that changes with the file's content."""
-    stat = path.stat()
-    return stat.st_size, stat.st_mtime_ns
-
-
-@cache
-def _count_rows(path: Path, _cache_key: tuple[int, int]) -> int:
     with path.open("rb") as file:
         return sum(1 for line in file if line.strip())
 
 
-@cache
-def _can_be_parsed(path: Path, _cache_key: tuple[int, int]) -> bool:
+@_cached_until_changed
+def _ends_early(path: Path) -> bool:
+    """Says whether the file's own format shows that its end is missing."""
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -185,18 +192,11 @@ def _can_be_parsed(path: Path, _cache_key: tuple[int, int]) -> bool:
                     if not line.endswith(b"\n") and line.strip():  # Only the last line can have been cut.
                         json.loads(line)
     except (SafetensorError, ValueError):
-        return False
-    return True
+        return True
+    return False
 
 
-Settings = RawConfig
-"""JSON values by their dotted keys. Each stage has keys of its own."""
-
-# These words begin saved keys and values, so they cannot change.
-_CONTENT = "content "
-_CODE = "the code of "
-SERVED = "the scorer served as "
-_UNKNOWN = "unknown"
+# Settings
 
 
 def settings_of(stage: Stage, root: Path) -> Settings:
@@ -220,9 +220,7 @@ def by_dotted_keys(fields: RawConfig) -> Settings:
 
 def outside_inputs(stage: Stage) -> Settings:
     """Returns the digests of the user's files, functions and served scorers that the stage uses."""
-    digests: Settings = {}
-    for key, names in stage.user_files.items():
-        digests[key] = [_content_or_name(name) for name in names]
+    digests: Settings = {key: [_content_or_name(name) for name in names] for key, names in stage.user_files.items()}
     task_functions = [name for key, name in stage.task.functions.items() if key in stage.task_keys]
     for name in (*task_functions, *stage.functions, stage.type):
         if name:

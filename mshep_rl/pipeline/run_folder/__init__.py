@@ -1,4 +1,4 @@
-"""Begins, finishes and reuses the stages of a run folder.
+"""A run's folder. A stage there counts as done only if it is whole and was made from today's settings and inputs.
 
 A stage writes in `NAME.partial/`, which is renamed `NAME/` once its record is saved. Work that other settings
 replace is moved to `superseded/`, and comes back if its settings do.
@@ -14,7 +14,6 @@ from itertools import count
 from pathlib import Path
 
 from mshep_rl import config
-from mshep_rl.config.upgrade import upgrade
 from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError, refuse
 from mshep_rl.pipeline import earlier_formats, worker
@@ -26,13 +25,10 @@ from mshep_rl.pipeline.stage_record import (
     KEEP_EDITS,
     Settings,
     StageRecord,
-    breakage,
     check_servers,
     describe_files,
     differences,
-    edited_files,
     fingerprint,
-    missing_answers,
     result_files,
     settings_of,
     still_hold,
@@ -55,8 +51,19 @@ class RunFolder:
         self.recipe = recipe
 
     def check(self) -> None:
-        """Refuses a folder that holds something else, or whose finished stages have been edited."""
-        self._check_is_ours()
+        """Refuses a folder that holds something else, since a run moves and replaces whatever has its stages' names.
+
+        It also refuses edited files. Only the user knows whether a change is an edit to build on, or a copy gone wrong.
+        """
+        existing = next(path for path in (self.root, *self.root.parents) if path.exists())
+        if not existing.is_dir():
+            raise ConfigError(f"--out {existing} is a file: name a new folder")
+        file = self.root / CONFIG_FILE
+        saved = config.read_yaml(file) if file.is_file() else {}
+        if "libraries" in saved and saved.get("format_version") != 1:
+            raise ConfigError(f"{self.root} has the format version {saved.get('format_version')}; this release reads 1")
+        if "libraries" not in saved and any(path.name != TRIAL_FOLDER for path in self.root.glob("[!.]*")):
+            raise ConfigError(f"--out {self.root} is not empty, and is not a run folder: name a new one")
         questions = [self._question_about_edits(stage) for stage in plan(self.recipe)]
         refuse([question for question in questions if question])
 
@@ -76,9 +83,7 @@ class RunFolder:
         """Returns the records of the stages that need not run again, by their names."""
         records: dict[str, StageRecord] = {}
         for stage in planned:
-            if not stage.needs <= records.keys():
-                continue
-            record = self._usable_record(self.root / stage.name, stage)
+            record = self._usable_record(self.root / stage.name, stage) if stage.needs <= records.keys() else None
             if record:
                 records[stage.name] = record
         return records
@@ -89,12 +94,12 @@ class RunFolder:
         record = StageRecord.read(folder)
         if not record:
             return None
-        damage = _damage(folder, record, stage)
+        damage = record.damage(folder, stage)
         if damage:
             return damage
-        saved, now = self._saved_settings(folder, stage, record), self._settings(stage)
+        saved, now = self._upgraded(record.made_from, folder, stage), self._settings(stage)
         if still_hold(saved, now):
-            return missing_answers(folder, record, stage, self.root)
+            return record.missing_answers(folder, stage, self.root)
         changes = differences(saved, now) if saved else ""
         return changes or "its inputs have changed"
 
@@ -111,8 +116,7 @@ class RunFolder:
         for sibling in siblings:
             record = self._usable_record(sibling / stage.name, stage)
             if record:
-                record = self._link_from(sibling / stage.name, stage, record)
-                return self._accept_edits(stage, record)
+                return self._accept_edits(stage, self._link_from(sibling / stage.name, stage, record))
         return None
 
     def begin(self, stage: Stage) -> Settings:
@@ -120,14 +124,16 @@ class RunFolder:
         partial, settings = self.partial(stage.name), self._settings(stage)
         check_servers(settings)
         self._put_away_unfinished(stage)
-        if stage.resumes:
-            self._bring_back_unfinished(stage)
+        for superseded in sorted(self.root.glob(f"superseded/{stage.name}.partial-*")):
+            if stage.resumes and self._was_begun_for(superseded, stage):
+                superseded.rename(partial)
+                break
         partial.mkdir(exist_ok=True)
         write_json(partial / _SETTINGS_FILE, settings)
         config.save(self.recipe.as_saved(), partial / STAGE_RECIPE_FILE)
         return settings
 
-    def finish(self, name: str, settings: Settings, outcome: Outcome) -> Path | None:
+    def finish(self, name: str, settings: Settings, outcome: Outcome, seconds: float = 0.0) -> Path | None:
         """Saves the stage's record, and gives it its final name. Returns where an earlier version was moved to.
 
         Nothing is removed before that, so that the next run can finish the stage if this one fails to.
@@ -140,7 +146,9 @@ class RunFolder:
             settings=settings,
             files=files,
             written=describe_files(partial, files),
-            **dict(outcome),
+            report=outcome.report,
+            warnings=outcome.warnings,
+            seconds=round(seconds, 1),
         )
         with naming_a_full_disk(self.root):
             record.save(partial)
@@ -149,27 +157,34 @@ class RunFolder:
             (self.root / name / file).unlink(missing_ok=True)
         return superseded
 
-    # Checks of the folder
+    def _settings(self, stage: Stage) -> Settings:
+        return dict(credentials.without_secrets(settings_of(stage, self.root)))
 
-    def _check_is_ours(self) -> None:
-        """Refuses any other folder, since a run moves and replaces whatever has its stages' names."""
-        existing = next(path for path in (self.root, *self.root.parents) if path.exists())
-        if not existing.is_dir():
-            raise ConfigError(f"--out {existing} is a file: name a new folder")
-        file = self.root / CONFIG_FILE
-        saved = config.read_yaml(file) if file.is_file() else {}
-        if "libraries" in saved and saved.get("format_version") != 1:
-            raise ConfigError(f"{self.root} has the format version {saved.get('format_version')}; this release reads 1")
-        if "libraries" not in saved and any(path.name != TRIAL_FOLDER for path in self.root.glob("[!.]*")):
-            raise ConfigError(f"--out {self.root} is not empty, and is not a run folder: name a new one")
+    def _upgraded(self, saved: Settings | str, folder: Path, stage: Stage) -> Settings | None:
+        """Returns a folder's saved settings in today's form. Of a saved hash that no longer holds, it returns None."""
+        if isinstance(saved, str):
+            settings = earlier_formats.version_1_settings(folder, stage.name, saved, self.recipe, self.root)
+        else:
+            settings = earlier_formats.upgraded(saved, self._settings(stage))
+        return settings and dict(credentials.without_secrets(settings))
+
+    # Finished stages
+
+    def _usable_record(self, folder: Path, stage: Stage) -> StageRecord | None:
+        """Returns the folder's record, if the folder is whole and holds what the stage would make from our inputs."""
+        record = StageRecord.read(folder)
+        if not record or not still_hold(self._upgraded(record.made_from, folder, stage), self._settings(stage)):
+            return None
+        if record.damage(folder, stage) or record.missing_answers(folder, stage, self.root):
+            return None
+        return record
 
     def _question_about_edits(self, stage: Stage) -> str | None:
-        """Asks about a changed file. Only the user knows whether it is an edit to build on, or a copy gone wrong."""
         folder = self.root / stage.name
         record = StageRecord.read(folder)
-        if not record or breakage(folder, record, stage):
+        if not record or record.breakage(folder, stage) or (folder / KEEP_EDITS).exists():
             return None
-        edited = _unaccepted_edits(folder, record, stage)
+        edited = record.edited_files(folder, stage)
         if not edited:
             return None
         return (
@@ -177,37 +192,6 @@ class RunFolder:
             f"run `touch {shlex.quote(str(folder / KEEP_EDITS))}`, and later stages will use it. "
             "Otherwise restore the file, or delete it to have the stage run again"
         )
-
-    # Settings
-
-    def _settings(self, stage: Stage) -> Settings:
-        return dict(credentials.without_secrets(settings_of(stage, self.root)))
-
-    def _saved_settings(self, folder: Path, stage: Stage, record: StageRecord) -> Settings | None:
-        """Returns a finished stage's settings in today's form, or None if it has only a hash that no longer holds."""
-        if record.settings is None:
-            return self._version_1_settings(folder, stage, record.fingerprint)
-        return self._upgraded(record.settings, stage)
-
-    def _upgraded(self, saved: Settings, stage: Stage) -> Settings:
-        now = self._settings(stage)
-        upgraded = earlier_formats.with_todays_cards(upgrade(saved, now), now)
-        return dict(credentials.without_secrets(upgraded))
-
-    def _version_1_settings(self, folder: Path, stage: Stage, saved_hash: str) -> Settings | None:
-        settings = earlier_formats.version_1_settings(folder, stage.name, saved_hash, self.recipe, self.root)
-        return None if settings is None else dict(credentials.without_secrets(settings))
-
-    # Finished stages
-
-    def _usable_record(self, folder: Path, stage: Stage) -> StageRecord | None:
-        """Returns the folder's record, if the folder is whole and holds what the stage would make from our inputs."""
-        record = StageRecord.read(folder)
-        if not record or not still_hold(self._saved_settings(folder, stage, record), self._settings(stage)):
-            return None
-        if _damage(folder, record, stage) or missing_answers(folder, record, stage, self.root):
-            return None
-        return record
 
     def _link_from(self, folder: Path, stage: Stage, record: StageRecord) -> StageRecord:
         """Links a sibling's stage into this folder, without the secrets that an earlier release saved in it."""
@@ -218,7 +202,7 @@ class RunFolder:
         if credentials.hidden(recipe) != recipe:
             credentials.remember(recipe)
             # Version 1's hash cannot be worked out again from a recipe that has lost its secrets.
-            settings = self._saved_settings(folder, stage, record)
+            settings = self._upgraded(record.made_from, folder, stage)
             redacted = credentials.redacted(record.model_dump(exclude_unset=True))
             record = StageRecord.model_validate(redacted | {"settings": settings})
             record.save(partial)
@@ -232,7 +216,7 @@ class RunFolder:
         if not (folder / KEEP_EDITS).exists():
             return record
         warnings = list(record.warnings)
-        for name in edited_files(folder, record, stage):
+        for name in record.edited_files(folder, stage):
             warning = f"{name} was edited after the stage wrote it. The metrics are from before."
             if warning not in warnings:
                 warnings.append(warning)
@@ -243,16 +227,14 @@ class RunFolder:
 
     def _install(self, folder: Path, name: str) -> Path | None:
         """Gives a folder the stage's name. Returns where the folder that had that name was moved to."""
-        target = self.root / name
-        superseded = self._supersede(target) if target.exists() else None
+        target, superseded = self.root / name, None
+        if target.exists():
+            places = (self.root / "superseded" / f"{name}-{number}" for number in count(1))
+            superseded = next(place for place in places if not place.exists())
+            superseded.parent.mkdir(exist_ok=True)
+            target.rename(superseded)
         folder.rename(target)
         return superseded
-
-    def _supersede(self, folder: Path) -> Path:
-        places = (self.root / "superseded" / f"{folder.name}-{number}" for number in count(1))
-        place = next(place for place in places if not place.exists())
-        place.parent.mkdir(exist_ok=True)
-        return folder.rename(place)
 
     # Unfinished stages
 
@@ -265,19 +247,17 @@ class RunFolder:
         outcome = worker.read_outcome(partial)
         if outcome:
             seconds = (partial / worker.EVENTS_FILE).stat().st_mtime - mark.stat().st_mtime
-            self.finish(stage.name, self._settings(stage), outcome.after(max(seconds, 0)))
+            self.finish(stage.name, self._settings(stage), outcome, max(seconds, 0))
 
     def _was_begun_for(self, partial: Path, stage: Stage) -> bool:
         """Says whether an unfinished folder has today's settings."""
         mark = _mark_of(partial)
         if mark is None:
             return False
-        if mark.name == _SETTINGS_FILE:
-            return still_hold(self._upgraded(json.loads(mark.read_bytes()), stage), self._settings(stage))
-        saved_hash = mark.read_text()
-        if saved_hash in earlier_formats.version_2_fingerprints(stage, self.root):
+        saved = json.loads(mark.read_bytes()) if mark.name == _SETTINGS_FILE else mark.read_text()
+        if isinstance(saved, str) and saved in earlier_formats.version_2_fingerprints(stage, self.root):
             return True
-        return still_hold(self._version_1_settings(partial, stage, saved_hash), self._settings(stage))
+        return still_hold(self._upgraded(saved, partial, stage), self._settings(stage))
 
     def _put_away_unfinished(self, stage: Stage) -> None:
         """Clears the stage's unfinished folder. Work that can be resumed may have taken days, so that is kept."""
@@ -289,32 +269,11 @@ class RunFolder:
             partial.rename(superseded)
         shutil.rmtree(partial, ignore_errors=True)
 
-    def _bring_back_unfinished(self, stage: Stage) -> None:
-        for superseded in sorted(self.root.glob(f"superseded/{stage.name}.partial-*")):
-            if self._was_begun_for(superseded, stage):
-                superseded.rename(self.partial(stage.name))
-                return
-
 
 def _mark_of(partial: Path) -> Path | None:
     """Returns the file that says which settings an unfinished stage was begun with."""
-    for name in (_SETTINGS_FILE, _FINGERPRINT_FILE):
-        if (partial / name).is_file():
-            return partial / name
-    return None
-
-
-def _damage(folder: Path, record: StageRecord, stage: Stage) -> str | None:
-    """Describes the first file that is broken, or that has changed without the user's word."""
-    broken = breakage(folder, record, stage)
-    if broken:
-        return broken
-    edited = _unaccepted_edits(folder, record, stage)
-    return f"its file {edited[0]} has changed" if edited else None
-
-
-def _unaccepted_edits(folder: Path, record: StageRecord, stage: Stage) -> list[str]:
-    return [] if (folder / KEEP_EDITS).exists() else edited_files(folder, record, stage)
+    marks = (partial / _SETTINGS_FILE, partial / _FINGERPRINT_FILE)
+    return next(filter(Path.is_file, marks), None)
 
 
 def _link(source: str, target: str) -> None:

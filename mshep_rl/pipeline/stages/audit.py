@@ -87,9 +87,6 @@ class AuditStage(ScoringStage):
             )
         write_json(job.out / AUDIT_FILE, result)
         logger.log(logging.INFO if result["passed"] else logging.WARNING, "%s", result["verdict"])
-        return AuditMetrics(
-            passed=result["passed"],
-            verdict=result["verdict"],
-            auc=result["prm"]["auc"]["mean"],
-            exploits=result.get("exploits", []),
-        )
+        exploits = {"exploits": result["exploits"]} if "exploits" in result else {}
+        auc = result["prm"]["auc"]["mean"]
+        return AuditMetrics(passed=result["passed"], verdict=result["verdict"], **exploits, auc=auc)

@@ -69,14 +69,13 @@ class DataStage(Stage):
         Every test problem stays out of all else, even one that `data.test_problems` leaves untested.
         """
         task, data = self.task, self.data
-        self._check_files_exist()
+        files = {key: local_file(source) for key, source in data.sources(task).items()}
+        refuse([f"{key}: no such file: {path}" for key, path in files.items() if path and not is_readable_twice(path)])
         train = self._read(task.train, data.columns)
         test = problems_to_test(self._read(task.test, data.test_columns or data.columns), str(task.test))
-        verify = (
-            problems_to_test(self._read(data.verify_source, Columns()), data.verify_source)
-            if data.verify_source
-            else []
-        )
+        verify = []
+        if data.verify_source:
+            verify = problems_to_test(self._read(data.verify_source, Columns()), data.verify_source)
         further = [row for source in self.further_tests.values() for row in self._read(source, Columns())]
         tested = [*test, *verify, *further]
         train, validation = self._split_off_validation(_leave_out(train, task.train, tested, "test"), tested)
@@ -90,10 +89,6 @@ class DataStage(Stage):
         if task.oracle:  # Another task's problems are refused now, not once the oracle is asked about them.
             lab.oracle_labels(train[0].problem, [], task.oracle)
         return splits
-
-    def _check_files_exist(self) -> None:
-        files = {key: local_file(source) for key, source in self.data.sources(self.task).items()}
-        refuse([f"{key}: no such file: {path}" for key, path in files.items() if path and not is_readable_twice(path)])
 
     def _read(self, source: str | None, columns: Columns | None) -> list[Problem]:
         reading = Reading(columns, skip_bad_rows=self.data.skip_bad_rows, answers_as_given=self.task_has_a_checker)

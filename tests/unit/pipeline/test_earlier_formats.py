@@ -8,7 +8,10 @@ from mshep_rl.data.digests import file_digest
 from mshep_rl.pipeline import earlier_formats
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
-from mshep_rl.pipeline.stage_record import fingerprint
+from mshep_rl.pipeline.run_folder import RunFolder
+from mshep_rl.pipeline.stage_record import StageRecord, fingerprint
+from tests.data.make_stage_settings import write_inputs
+from tests.helpers import stage_of
 from tests.unit.pipeline.fakes import begin, finished, stale
 
 RELEASED_CARDS = {
@@ -22,6 +25,13 @@ RELEASED_CARDS = {
     "skywork-o1-open-prm-7b": "e540953598b0",
 }
 """The start of each card's digest in the second release."""
+VERSION_1_HASHES = {
+    "llama3.1-8b-prm-deepseek-data": "6bc49d5252eb40e60a57dffaa980e53a120b81172dcac82764c35888bd24c5c0",
+    "llama3.1-8b-prm-mistral-data": "bccdd54fab91b540d15763b7757eeceb98b6dc02535820ebf54b3a35a2f81db3",
+    "math-shepherd-mistral-7b-prm": "3ac10ae957443e639e9eefe3374cf782d170a9f48cb792c407427e8bf009cb41",
+    "qwen2.5-math-prm-7b": "7f0200454bf8a550fb973dfed371fa62d9144caa980f5f3be6fda060ed6d6f81",
+}
+"""The fingerprint that 9e02065 gives the lab's `verify`, with each of its cards and the inputs of `write_inputs`."""
 
 
 def without_pooling(card):
@@ -62,6 +72,18 @@ def test_a_shipped_card_named_by_its_path_reruns_nothing_for_its_new_pooling_lin
     folder = finished(tmp_path / "run", *keys)
     card.write_text(shipped)
     assert stale(folder, *keys) == []
+
+
+@pytest.mark.parametrize("name", sorted(VERSION_1_HASHES))
+def test_a_card_that_the_first_release_shipped_reruns_nothing_until_the_user_edits_it(name, tmp_path):
+    card = Path(shutil.copy(config.find(name, "reward_models"), tmp_path))
+    folder = RunFolder(tmp_path / "run", load_recipe("lab", [f"given.prm={card}", "orm=null", "defaults=1"]))
+    stage = stage_of(folder.recipe, "verify")
+    write_inputs(stage, folder.root)
+    StageRecord(fingerprint=VERSION_1_HASHES[name]).save(folder.root / "verify")
+    assert folder.why_again(stage) is None
+    card.write_text(card.read_text() + "# Edited.")
+    assert folder.why_again(stage) == "its inputs have changed"
 
 
 @pytest.mark.parametrize("edit", [without_pooling, lambda text: text.replace("pooling: product", "pooling: min")])

@@ -1,4 +1,6 @@
-from mshep_rl.pipeline.plan import Plan, plan
+import pytest
+
+from mshep_rl.pipeline.plan import Plan, plan, worth_running
 from mshep_rl.pipeline.recipe import load_recipe
 from tests.helpers import stage_of
 from tests.unit.experiments.fakes import arms
@@ -36,3 +38,12 @@ def test_retraining_comes_after_the_policy_and_changes_only_the_last_verificatio
     before, after = (stage_of(recipe, "verify_policy") for recipe in (first, again))
     assert (before.scorers["prm"].path, after.scorers["prm"].path) == ("prm", "prm_2")
     assert before.own_seed == after.own_seed
+
+
+@pytest.mark.parametrize(
+    ("defaults", "finished", "audits"),
+    [(1, {"ppo", "evaluate"}, False), (1, {"ppo"}, True), (2, {"ppo", "evaluate"}, True)],
+)
+def test_only_an_earlier_releases_run_that_has_ended_goes_without_its_audit(defaults, finished, audits):
+    recipe = load_recipe("lab", [f"defaults={defaults}"])
+    assert ("audit" in [stage.name for stage in worth_running(plan(recipe), finished, recipe)]) == audits

@@ -9,12 +9,15 @@ from types import SimpleNamespace
 import pytest
 
 import mshep_rl
+from mshep_rl import config
 from mshep_rl.data import write_jsonl
-from mshep_rl.pipeline import runner, worker
+from mshep_rl.pipeline import earlier_formats, runner, worker
 from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.stage import Job
+from mshep_rl.pipeline.stage_record import StageRecord
 from tests.helpers import mshep, stage_of, unpack_saved
+from tests.unit.scoring.server.fakes import LOW, serving
 
 RUN = Path("arms/step/seed-0")
 
@@ -47,17 +50,26 @@ def started(monkeypatch):
     return names
 
 
-def test_the_same_commands_add_only_the_audit_and_give_the_same_results(started):
+def test_the_same_commands_rerun_nothing_and_give_the_same_results():
     before = {path: json.loads(path.read_text()) for path in Path("arms").rglob("results.json")}
     assert mshep("ablate ablation.yaml --out arms").exit_code == 0
     run = mshep_rl.run("recipe.yaml", RUN)
-    assert started == ["audit", "audit"]  # That release had no such stage, and each arm audits its own shaping.
     assert len(before) == 3
     for path, results in before.items():
-        after = json.loads(path.read_text())
-        after.get("seconds", {}).pop("audit", None)
-        assert after.items() >= results.items()
+        assert json.loads(path.read_text()).items() >= results.items()
     assert (run.ppo.rollouts, run.verification.n, run.model) == (16, 2, str(RUN.resolve() / "ppo"))
+
+
+def test_a_finished_run_opens_when_the_server_of_its_given_prm_is_gone():
+    with serving(LOW) as url:
+        keys = [f"given.prm={url}"]
+    recipe = load_recipe("recipe.yaml", keys, RUN)
+    for name in ("verify", "ppo"):  # As if the run had been made with that server.
+        record = StageRecord.read(RUN / name)
+        fingerprint = earlier_formats._version_1_fingerprint(recipe, name, RUN)
+        record.model_copy(update={"fingerprint": fingerprint}).save(RUN / name)
+        config.save(recipe.as_saved(), RUN / name / "recipe.yaml")
+    assert mshep_rl.run("recipe.yaml", RUN, keys).ppo.rollouts == 16
 
 
 def test_an_audit_that_distrusts_the_prm_does_not_stop_that_releases_run(started):
@@ -90,7 +102,7 @@ def test_an_input_counts_by_its_content():
 
 def test_a_dry_run_gives_the_state_of_every_seed():
     left = json.loads(mshep("ablate ablation.yaml seeds=[0,1] --out arms --dry-run --json").stdout)
-    assert left["outcome"] == "seed 0: audit; seed 1: sft ppo evaluate"
+    assert left["outcome"] == "seed 0: done; seed 1: sft ppo evaluate"
     assert "16 completions" in " ".join(mshep("ablate ablation.yaml seeds=[0,1] --out arms --dry-run").stdout.split())
 
 

@@ -28,7 +28,7 @@ def no_real_stage(monkeypatch):
         raise StartedError(command[-1])
 
     monkeypatch.setattr(runner, "supervised", start)
-    monkeypatch.setattr(runner.checks, "check_stages", lambda *_: None)
+    monkeypatch.setattr(runner.checks, "_check_stages", lambda *_: None)
     monkeypatch.setattr(runner, "collect", lambda *_: {})
 
 
