@@ -61,9 +61,8 @@ def run(
 
 
 def _print_results(results: "Run", note: str, out: Path) -> None:
-    from mshep_rl.experiments.findings import run_summary
     from mshep_rl.experiments.report import REPORT_FILE
-    from mshep_rl.experiments.tables import run_table
+    from mshep_rl.experiments.summary import run_summary, run_table
     from mshep_rl.pipeline.results import RESULTS_FILE
 
     print_table(*run_table(results))

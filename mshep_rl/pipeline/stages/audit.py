@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from typing import ClassVar
 
 from mshep_rl import auditing
-from mshep_rl.auditing.summary import UNJUDGED, distrusts_the_prm
+from mshep_rl.auditing.results import UNJUDGED, distrusts_the_prm
 from mshep_rl.config import RawConfig
 from mshep_rl.data import read_solutions, write_json
 from mshep_rl.errors import MshepError, RunError

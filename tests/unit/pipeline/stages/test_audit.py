@@ -2,7 +2,7 @@
 
 import pytest
 
-from mshep_rl.auditing.summary import verdict
+from mshep_rl.auditing.results import verdict
 from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.checks import as_trial

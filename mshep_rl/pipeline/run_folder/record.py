@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.pipeline.stage_record import StageRecord as StageRecord

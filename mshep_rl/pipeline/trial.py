@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.pipeline.checks import as_trial as as_trial
