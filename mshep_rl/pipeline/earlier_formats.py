@@ -40,8 +40,8 @@ from mshep_rl.scoring.card import load_card
 
 _BASELINE = "ppo.shaping.advantage.baseline"
 
-# A shipped card that is named by its name counts by that name, so the changes to these cards have rerun nothing. The
-# same must hold for one that is named by its path, and so counts by its content.
+# The changes to the shipped cards rerun nothing where a recipe gives a card's name. Nor may they where it gives a
+# card's path, although a path counts by its content.
 _POOLING_LINE = re.compile(rb"^  pooling: .*\n", re.MULTILINE)
 """The line that each shipped card has gained since version 2."""
 _VERSION_1_CARDS = {

@@ -161,12 +161,12 @@ class RunFolder:
         return dict(credentials.without_secrets(settings_of(stage, self.root)))
 
     def _upgraded(self, saved: Settings | str, folder: Path, stage: Stage) -> Settings | None:
-        """Returns a folder's saved settings in today's form. Of a saved hash that no longer holds, it returns None."""
+        """Returns a folder's saved settings in today's form, or None if it has only a hash that no longer holds."""
         if isinstance(saved, str):
             settings = earlier_formats.version_1_settings(folder, stage.name, saved, self.recipe, self.root)
         else:
             settings = earlier_formats.upgraded(saved, self._settings(stage))
-        return settings and dict(credentials.without_secrets(settings))
+        return None if settings is None else dict(credentials.without_secrets(settings))
 
     # Finished stages
 
