@@ -11,6 +11,7 @@ from rich.text import Text
 
 from mshep_rl.cli.arguments import (
     BatchTokens,
+    ColumnFlags,
     CpuDtypeFlag,
     Dtype,
     KindFlag,
@@ -18,9 +19,9 @@ from mshep_rl.cli.arguments import (
     Solutions,
     Weights,
     check_records_file,
+    reading_from,
 )
 from mshep_rl.cli.console import AsJson, print_metrics
-from mshep_rl.cli.reading import ColumnFlags, reading_from
 from mshep_rl.data import iter_solutions
 from mshep_rl.errors import ConfigError, DataError, printable
 from mshep_rl.records import Solution
@@ -86,7 +87,7 @@ def score(
     for solution in shown:
         _print_solution(solution, by_step=card.kind == "prm")
     if out:
-        print_metrics(counts._asdict(), as_json)
+        print_metrics(counts, as_json)
 
 
 def _print_solution(solution: Solution, by_step: bool) -> None:

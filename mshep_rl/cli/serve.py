@@ -10,7 +10,9 @@ from mshep_rl.config import MAX_PROCESSES
 from mshep_rl.errors import ConfigError
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.client import TOKEN_VARIABLE, is_url, token_in_the_environment
-from mshep_rl.scoring.loading import describe_scorer, load_scorer
+from mshep_rl.scoring.loading import load_scorer
+from mshep_rl.scoring.server.scheduler import QUEUE_ITEMS
+from mshep_rl.scoring.solutions import Scoring
 from mshep_rl.tasks import PLACEHOLDER, load_task
 
 logger = logging.getLogger(__name__)
@@ -22,7 +24,9 @@ def serve(
     host: Annotated[str, typer.Option(help=f"Beyond loopback, it needs a token in {TOKEN_VARIABLE}.")] = "127.0.0.1",
     replicas: Annotated[int, typer.Option(min=1, max=MAX_PROCESSES, help="Copies of the model, one a GPU.")] = 1,
     batch_tokens: BatchTokens = None,
-    queue: Annotated[int, typer.Option(min=1, help="Solutions that may wait. Past it, the answer is 503.")] = 32_768,
+    queue: Annotated[
+        int, typer.Option(min=1, help="Solutions that may wait. Past it, the answer is 503.")
+    ] = QUEUE_ITEMS,
     weights: Weights = None,
     prompt: Annotated[
         str | None,
@@ -36,17 +40,14 @@ def serve(
 
     Example: mshep serve runs/lab/prm --port 8000
     """
-    from mshep_rl.scoring.server.app import create_app
-    from mshep_rl.scoring.server.listening import address_for, listen, open_listener
+    from mshep_rl.scoring.server.app import RewardServer, address_for, open_listener
 
     if prompt is not None and prompt.count(PLACEHOLDER) != 1:
         raise ConfigError(f"--prompt must hold {PLACEHOLDER} exactly once")
     token = token_in_the_environment()
     address = address_for(host, token)
     loaded_task = load_task(task) if task else None
-    card = describe_scorer(model, kind.value if kind else None, weights)
-    card.check(model, card.kind, loaded_task.step_rule if loaded_task else None)
-
+    card = Scoring(model, kind.value if kind else None, loaded_task, weights).checked_card()
     has_weights = isinstance(card, Card) and not is_url(model)
     scorers = [
         load_scorer(
@@ -60,7 +61,7 @@ def serve(
         "Unmodified OpenRLHF takes one reward at the end from /get_reward. Step rewards need mshep_rl.train_ppo_ray."
     )
     split = loaded_task.split if loaded_task else None
-    listen(create_app(scorers, prompt=prompt, token=token, queue=queue, split=split), listener)
+    RewardServer(scorers, prompt=prompt, token=token, queue=queue, split=split).run(listener)
 
 
 def _devices(replicas: int) -> list[str]:

@@ -9,9 +9,8 @@ from typing import Annotated
 import typer
 
 from mshep_rl import config
-from mshep_rl.cli.arguments import ModelName, Settings, Solutions
+from mshep_rl.cli.arguments import ColumnFlags, ModelName, Neutral, NeutralFlag, Settings, Solutions, reading_from
 from mshep_rl.cli.console import AsJson, print_metrics
-from mshep_rl.cli.reading import ColumnFlags, Neutral, NeutralFlag, reading_from
 from mshep_rl.data import iter_solutions
 from mshep_rl.runtime.processes import is_first_rank
 from mshep_rl.tasks import load_task

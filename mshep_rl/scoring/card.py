@@ -1,6 +1,10 @@
 """What is known of a scorer without loading it: its kind, what a step is, and how a model reads a solution."""
 
 import json
+import logging
+import pickletools
+import zipfile
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -12,12 +16,13 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.models import hub_error, saved_file
 from mshep_rl.records import Pooling
 from mshep_rl.scoring.encoding import Encoding
-from mshep_rl.scoring.released.catalog import find_shipped_card, shipped_cards, trl_card
-from mshep_rl.scoring.released.layout import Layout
+from mshep_rl.scoring.layout import Layout
 from mshep_rl.shaping.settings import ScoreKind
 from mshep_rl.steps import StepRule, split_steps
 from mshep_rl.steps.rules import is_function_rule, parse_rule
 from mshep_rl.tasks import PLACEHOLDER
+
+logger = logging.getLogger(__name__)
 
 CARD_FILE = "reward_model.json"
 
@@ -52,9 +57,8 @@ class Description(config.Config):
         """Returns the problem inside a prompt, or None if the prompt is not of the recorded form."""
         before, _, after = self.prompt.strip().partition(PLACEHOLDER)
         prompt = prompt.strip()
-        if prompt.startswith(before) and prompt.endswith(after):
-            return prompt.removeprefix(before).removesuffix(after)
-        return None
+        fits = prompt.startswith(before) and prompt.endswith(after)
+        return prompt.removeprefix(before).removesuffix(after) if fits else None
 
     def check(self, name: object, kind: Kind, step_rule: StepRule | None = None) -> None:
         """Refuses a scorer of the other kind, or one trained on other steps than it will be sent."""
@@ -98,7 +102,7 @@ class Card(Description):
     @property
     def pooling(self) -> Pooling:
         if self.encoding:
-            return self.encoding.new_readout().pooling
+            return self.encoding.solution_pooling
         assert self.layout
         return self.layout.pooling
 
@@ -121,17 +125,19 @@ def load_card(model: str | Path, weights: str | None = None) -> Card:
     The argument `weights` takes the place of the card's own.
     """
     path = Path(model).expanduser()
+    file = path if path.is_dir() or path.is_file() else _shipped_card(str(model))
     if path.is_dir():
         card = _from_trl(path) or _from_folder(path)
         own_weights = str(path.resolve())
+    elif file:
+        card = config.validate(Card, config.read_yaml(file), file)
+        if not (weights or card.weights):
+            raise ConfigError(f"{file} names no `weights`")
+        beside_the_file = file.parent / Path(card.weights or "").expanduser()
+        own_weights = str(beside_the_file.resolve() if beside_the_file.is_dir() else card.weights)
     else:
-        file = path if path.is_file() else find_shipped_card(str(model))
-        if file:
-            card = config.validate(Card, config.read_yaml(file), file)
-            own_weights = weights or _weights_named_in(file, card)
-        else:
-            card = _from_trl(model) or _from_folder(_download_card(str(model)))
-            own_weights = str(model)
+        card = _from_trl(model) or _from_folder(_download_card(str(model)))
+        own_weights = str(model)
     if card.encoding and "reserved_tokens" not in card.encoding.model_fields_set:
         # The card is older than that key, so the model was trained with its special tokens spelled out.
         card = card.model_copy(update={"encoding": card.encoding.model_copy(update={"reserved_tokens": False})})
@@ -141,23 +147,8 @@ def load_card(model: str | Path, weights: str | None = None) -> Card:
 def refuse_as_policy(model: str | Path) -> None:
     """Refuses a reward model as a policy. It loads as a language model, but has learnt to write only its labels."""
     path = Path(model).expanduser()
-    if (path / CARD_FILE).is_file() or (not path.exists() and find_shipped_card(str(model))):
+    if (path / CARD_FILE).is_file() or (not path.exists() and _shipped_card(str(model))):
         raise ConfigError(f"{model} is a reward model, not a policy: give the model that writes solutions")
-
-
-def _weights_named_in(file: Path, card: Card) -> str:
-    """Returns the card's `weights`. A relative folder is looked for beside the file."""
-    if not card.weights:
-        raise ConfigError(f"{file} names no `weights`")
-    folder = file.parent / Path(card.weights).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else card.weights
-
-
-def _from_trl(model: str | Path) -> Card | None:
-    if saved_file(model, CARD_FILE):
-        return None
-    keys = trl_card(model)
-    return config.validate(Card, keys, model) if keys else None
 
 
 def _from_folder(folder: Path) -> Card:
@@ -188,3 +179,54 @@ def _download_card(name: str) -> Path:
             f"{name}: no such folder or file, none of {', '.join(shipped_cards())}, and the hub gave no model of that "
             f"name with a {CARD_FILE} ({cause})"
         ) from None
+
+
+def shipped_cards() -> dict[str, Path]:
+    """Returns the YAML files in `reward_models/`, which describe other people's models, by name."""
+    return {path.stem: path for path in sorted(config.shipped("reward_models").glob("*.yaml"))}
+
+
+def _shipped_card(name: str) -> Path | None:
+    """Returns the YAML file that has this name, or that describes the model of this name on the hub."""
+    for stem, path in shipped_cards().items():
+        if name.lower() in (stem, config.read_yaml(path)["weights"].lower()):
+            return path
+    return None
+
+
+def _from_trl(model: str | Path) -> Card | None:
+    """Returns a card for a PRM from TRL's trainer, which is a token classifier with no card, or None for any other."""
+    model_config = None if saved_file(model, CARD_FILE) else saved_file(model, "config.json")
+    if not model_config or b"ForTokenClassification" not in model_config.read_bytes():
+        return None
+    keys = config.read_yaml(shipped_cards()["pure-prm-7b"])
+    separator = _step_separator(model)
+    if separator:
+        keys["layout"]["tag"] = separator
+    else:
+        _warn_of_unknown_separator(str(model))
+    return config.validate(Card, keys, model)
+
+
+def _step_separator(model: str | Path) -> str | None:
+    """Returns the separator among the settings that TRL's trainer pickles. The pickle is only scanned, never run."""
+    file = saved_file(model, "training_args.bin")
+    if not file:
+        return None
+    try:
+        with zipfile.ZipFile(file) as archive:
+            pickled = next(archive.read(name) for name in archive.namelist() if name.endswith("/data.pkl"))
+        values = [value for code, value, _ in pickletools.genops(pickled) if not code.name.endswith("PUT")]
+        separator = values[values.index("step_separator") + 1]
+    except (zipfile.BadZipFile, StopIteration, ValueError):
+        return None
+    return separator if isinstance(separator, str) else None
+
+
+@cache
+def _warn_of_unknown_separator(model: str) -> None:
+    logger.warning(
+        "%s does not record its step_separator, so it is read with a line break after each step. For another, "
+        "copy reward_models/pure-prm-7b.yaml and set its `weights` and `tag`.",
+        model,
+    )

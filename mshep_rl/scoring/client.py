@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
-from http import HTTPStatus
 from typing import TypedDict, cast
 
 import httpx
@@ -63,7 +62,6 @@ class RewardClient(LoadedScorer):
 
     def __init__(self, url: str, kind: Kind, retry_s: float = RETRY_S) -> None:
         self.card = Description(kind=kind)
-        self._kind = kind
         self._url_with_login = url
         self._url = _without_login(url)
         self._retry_s = retry_s
@@ -71,15 +69,24 @@ class RewardClient(LoadedScorer):
         self._content: str | None = None
 
     def score(self, items: Sequence[Item]) -> list[list[float]]:
-        """Returns one list for each (problem, steps): a score for each step, or from an ORM a single score."""
         response = self._post(items)
-        rows = self._rows_in(response)
-        self._check_same_scorer(response)
+        key = "step_scores" if self.card.kind == "prm" else "scores"
+        try:
+            rows = list(response.raise_for_status().json()[key])
+        except (httpx.HTTPStatusError, ValueError, KeyError, TypeError):
+            error = _TooLongForTheServer if TOO_LONG_HEADER in response.headers else RewardError
+            raise error(f"{self._url} gave no `{key}`: {response.status_code} {response.text[:300]}") from None
+        self._content = self._content or response.headers.get(CONTENT_HEADER)
+        if response.headers.get(CONTENT_HEADER) != self._content:
+            raise RewardError(f"{self._url} now serves another scorer than when this work began")
         if len(rows) != len(items):
             raise RewardError(f"{self._url} scored {len(rows)} solutions, but was sent {len(items)}")
-        if self._kind == "orm":
+        if self.card.kind == "orm":
             return [[self._finite(score)] for score in rows]
-        return [self._step_scores(row, len(steps)) for row, (_, steps) in zip(rows, items, strict=True)]
+        for row, (_, steps) in zip(rows, items, strict=True):
+            if not isinstance(row, list) or len(row) != len(steps):
+                raise RewardError(f"{self._url} gave the scores {row} for {len(steps)} steps")
+        return [[self._finite(score) for score in row] for row in rows]
 
     def content(self) -> str:
         """Returns the served scorer's digest. From then on, or from the first answer, no other scorer is accepted."""
@@ -100,25 +107,6 @@ class RewardClient(LoadedScorer):
             if call:
                 message += f". A call of {call['function']} there has taken {call['seconds']} s"
         raise RewardError(message) from None
-
-    def _rows_in(self, response: httpx.Response) -> list[object]:
-        key = "step_scores" if self._kind == "prm" else "scores"
-        try:
-            return list(response.raise_for_status().json()[key])
-        except (httpx.HTTPStatusError, ValueError, KeyError, TypeError):
-            error = _TooLongForTheServer if TOO_LONG_HEADER in response.headers else RewardError
-            raise error(f"{self._url} gave no `{key}`: {response.status_code} {response.text[:300]}") from None
-
-    def _check_same_scorer(self, response: httpx.Response) -> None:
-        content = response.headers.get(CONTENT_HEADER)
-        self._content = self._content or content
-        if content != self._content:
-            raise RewardError(f"{self._url} now serves another scorer than when this work began")
-
-    def _step_scores(self, row: object, steps: int) -> list[float]:
-        if not isinstance(row, list) or len(row) != steps:
-            raise RewardError(f"{self._url} gave the scores {row} for {steps} steps")
-        return [self._finite(score) for score in row]
 
     def _finite(self, score: object) -> float:
         if isinstance(score, bool) or not isinstance(score, int | float) or not math.isfinite(score):
@@ -168,9 +156,6 @@ class BatchingClient:
         self._idle.append(replica)
 
 
-# Asking a server about itself
-
-
 def health(url: str) -> Health:
     """Returns what the server says of itself. That needs no token."""
     with _expecting_a_server(url), _connection(url, timeout=10) as http:
@@ -183,7 +168,7 @@ def served_content(url: str) -> str:
     content = health(url).get("content")
     if not content:
         raise ConfigError(f"{url} does not say which scorer it serves: start it with this release's `mshep serve`")
-    return str(content)
+    return content
 
 
 def served_card(url: str) -> Description:
@@ -193,7 +178,7 @@ def served_card(url: str) -> Description:
         probe = http.post(f"{_without_login(url)}/score", json={"items": []})
         form = Card if "format_version" in reply else Description
         card = form.model_validate({key: value for key, value in reply.items() if key in form.model_fields})
-    if probe.status_code == HTTPStatus.UNAUTHORIZED:
+    if probe.status_code == httpx.codes.UNAUTHORIZED:
         raise ConfigError(f"{url} needs its token in {TOKEN_VARIABLE}")
     return card
 
@@ -207,9 +192,6 @@ def _expecting_a_server(url: str) -> Iterator[None]:
         raise
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, TypeError) as error:
         raise ConfigError(f"{url} is not the URL of a running `mshep serve` ({error})") from None
-
-
-# URLs and connections
 
 
 def is_url(model: object) -> bool:

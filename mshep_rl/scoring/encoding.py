@@ -10,6 +10,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 from mshep_rl.config import Config, RawConfig
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import Tokenizer, many_ids, prompt_ids, text_ids
+from mshep_rl.records import Pooling
 from mshep_rl.scoring.readouts import READOUTS, ReadoutName
 from mshep_rl.scoring.readouts.interface import Readout
 
@@ -55,6 +56,11 @@ class Encoding(*_READOUT_SETTINGS, _CommonSettings):  # type: ignore[misc]
         selected = [readout for readout in READOUTS if readout.is_selected(self)]
         return selected[-1](self)
 
+    @property
+    def solution_pooling(self) -> Pooling:
+        """How its step scores become the one score that ranks a solution."""
+        return "sum" if self.new_readout().score_kind == "log_ratios" else self.pooling
+
     @model_serializer(mode="wrap")
     def _without_unused_settings(self, serialize: SerializerFunctionWrapHandler) -> RawConfig:
         """Leaves out the settings that only another readout reads, unless the user has changed them.
@@ -64,10 +70,8 @@ class Encoding(*_READOUT_SETTINGS, _CommonSettings):  # type: ignore[misc]
         keys: RawConfig = serialize(self)
         in_use = self.new_readout().settings_class
         for settings in _READOUT_SETTINGS:
-            if settings is in_use:
-                continue
             for key, default in settings():
-                if getattr(self, key) == default:
+                if settings is not in_use and getattr(self, key) == default:
                     keys.pop(key, None)
         return keys
 

@@ -40,24 +40,17 @@ def collate(rows: Sequence[Encoded], label_ids: Sequence[int], device: device | 
 
     padded = pad_sequence([torch.tensor(row.ids, dtype=torch.long) for row in rows], batch_first=True)
     places = [(index, position) for index, row in enumerate(rows) for position in row.positions]
+    starts = [start for row in rows for start in row.starts]
+    step_tokens = []
+    for step, start in enumerate(starts):
+        index, end = places[step]
+        step_tokens += [(index, position, step) for position in range(start, end + 1)]
     return Batch(
         input_ids=padded.to(device),
         places=as_tensor(places).reshape(-1, 2).T,
-        step_tokens=as_tensor(_step_tokens(rows)).reshape(-1, 3).T,
+        step_tokens=as_tensor(step_tokens).reshape(-1, 3).T,
         label_ids=as_tensor(label_ids),
     )
-
-
-def _step_tokens(rows: Sequence[Encoded]) -> list[tuple[int, int, int]]:
-    tokens = []
-    step = 0
-    for index, row in enumerate(rows):
-        if not row.starts:
-            continue
-        for start, end in zip(row.starts, row.positions, strict=True):
-            tokens += [(index, position, step) for position in range(start, end + 1)]
-            step += 1
-    return tokens
 
 
 def label_logits(model: Model, batch: Batch, extra_head: Callable[[Tensor], Tensor] | None = None) -> Tensor:
@@ -78,9 +71,7 @@ def label_logits(model: Model, batch: Batch, extra_head: Callable[[Tensor], Tens
             bias = None if head.bias is None else head.bias[ids].float()
             at_steps = hidden[places[0], places[1]].float()
             logits = torch.nn.functional.linear(at_steps, head.weight[ids].float(), bias)
-            if extra_head is None:
-                return logits
-            return torch.cat([logits, extra_head(at_steps)], dim=-1)
+            return logits if extra_head is None else torch.cat([logits, extra_head(at_steps)], dim=-1)
 
     head.forward = narrowed
     try:

@@ -8,7 +8,7 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.models import CpuDtype, check_weights, load_config, load_tokenizer
 from mshep_rl.scoring.card import Card, Description, Kind, load_card
 from mshep_rl.scoring.client import RewardClient, is_url, served_card
-from mshep_rl.scoring.released.layout import LayoutEncoder
+from mshep_rl.scoring.layout import LayoutEncoder
 from mshep_rl.scoring.scorer import FunctionScorer, LoadedScorer, Scorer, check_user_scorer
 from mshep_rl.shaping.settings import ScoreKind
 

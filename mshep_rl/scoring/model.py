@@ -2,22 +2,23 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import torch
+from transformers import AutoModelForTokenClassification, Qwen2Model, Qwen2PreTrainedModel
 
-from mshep_rl.errors import RewardError
-from mshep_rl.models import CpuDtype, context_length, load_model
+from mshep_rl.data.digests import model_digest
+from mshep_rl.errors import ConfigError, DataError, MshepError, RewardError
+from mshep_rl.models import CpuDtype, Model, ModelConfig, context_length, load_model
 from mshep_rl.models.packing import LONGEST_ROW, can_pack
-from mshep_rl.runtime import progress
 from mshep_rl.scoring.card import Card, load_card
 from mshep_rl.scoring.encoding import Encoded, Encoder
-from mshep_rl.scoring.forward import collate
+from mshep_rl.scoring.forward import Batch, class_probabilities, collate, label_logits
+from mshep_rl.scoring.layout import LayoutEncoder
 from mshep_rl.scoring.readouts.interface import Readout
-from mshep_rl.scoring.released.heads import HEADS, Head
-from mshep_rl.scoring.released.layout import LayoutEncoder
-from mshep_rl.scoring.scorer import Item, LoadedScorer, TooLong
+from mshep_rl.scoring.scorer import Item, LoadedScorer, Results, TooLong
 
 logger = logging.getLogger(__name__)
 
@@ -27,20 +28,16 @@ _MOST_CHARACTERS_A_TOKEN = 64
 """A bound far above any real text's. Past it, a solution is refused without the cost of tokenizing it."""
 _OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
 
-RowResult = list[float] | RewardError
-"""A solution's scores, or the reason why it has none."""
-
 
 class RewardModel(LoadedScorer):
     """A reward model that is loaded into this process. `model` is its folder, its name, its YAML file or its card."""
 
     card: Card
+    context_length: int
     batch_tokens: int
     """The most padded tokens in one forward pass. It falls when memory runs out."""
-    batches: int
-    """The number of forward passes so far."""
     _encoder: Encoder | LayoutEncoder
-    _readout: Readout | Head
+    _readout: "Readout | _Head"
 
     def __init__(
         self,
@@ -60,77 +57,79 @@ class RewardModel(LoadedScorer):
             self._packs = can_pack(self._model)
         else:
             assert self.card.layout
-            self._readout = HEADS[self.card.layout.head]
+            self._readout = _HEADS[self.card.layout.head]
             self._model, self.tokenizer = load(weights, kind=self._readout.model_class)
             self._encoder = LayoutEncoder(self.card.layout, self.tokenizer)
             self._packs = self._readout.model_class is None and can_pack(self._model)
         self.context_length = context_length(self._model.config)
         self.batch_tokens = batch_tokens or (CPU_BATCH_TOKENS if self._model.device.type == "cpu" else GPU_BATCH_TOKENS)
-        self.batches = 0
 
-    def score(self, items: Sequence[Item], advance: Callable[[int], None] | None = None) -> list[list[float]]:
-        """Returns the scores of each (problem, steps). `advance` is told how many solutions each batch has scored."""
-        return self._score_in_order([self.encode(*item) for item in items], advance)
+    def score(self, items: Sequence[Item]) -> list[list[float]]:
+        scores: list[list[float]] = [[] for _ in items]
+        for results in self._batches(items):
+            for index, result in results.items():
+                if isinstance(result, MshepError):
+                    raise result
+                scores[index] = result
+        return scores
 
-    def encode(self, problem: str, steps: Sequence[str]) -> Encoded:
-        """Returns the solution's ids and the positions of its scores. Raises `TooLong` past the model's context."""
-        characters = sum(len(text.strip()) for text in (problem, *steps))
-        if len(steps) > self.context_length:
-            raise self._too_long(problem, f"{len(steps)} steps")
-        if characters > _MOST_CHARACTERS_A_TOKEN * self.context_length:
-            raise self._too_long(problem, f"{characters} characters")
-        if self.card.kind == "prm":
-            row = self._encoder(problem, steps)
-        else:
-            whole = self._encoder(problem, steps or [""])
-            row = Encoded(whole.ids, whole.positions[-1:])
-        if len(row.ids) > self.context_length:
-            raise self._too_long(problem, f"{len(row.ids)} tokens")
-        return row
-
-    def run(self, rows: Sequence[Encoded]) -> Iterator[dict[int, RowResult]]:
-        """Scores similar rows together, and yields each batch's results by the rows' indices. A row fails alone."""
-        yield {index: [] for index, row in enumerate(rows) if not row.positions}
-        waiting = [index for index, row in enumerate(rows) if row.positions]
-        packed = self._packs and all(len(row.ids) <= LONGEST_ROW for row in rows)
+    def score_each(self, items: Sequence[Item], is_wanted: Callable[[int], bool]) -> Iterator[Results]:
+        """Yields the errors of the items that cannot be encoded first, and then scores similar items together."""
+        rows: dict[int, Encoded] = {}
+        for index in filter(is_wanted, range(len(items))):
+            try:
+                rows[index] = self._encode(*items[index])
+            except DataError as error:
+                yield {index: error}
+        yield {index: [] for index, row in rows.items() if not row.positions}
+        waiting = [index for index, row in rows.items() if row.positions and is_wanted(index)]
+        packed = self._packs and all(len(row.ids) <= LONGEST_ROW for row in rows.values())
         if packed:  # Rows that start alike share the work, and padding costs nothing.
             waiting.sort(key=lambda index: list(rows[index].ids))
         else:
             waiting.sort(key=lambda index: -len(rows[index].ids))
         while waiting:
-            lengths = (len(rows[index].ids) for index in waiting)
-            batch = waiting[: self._batch_size(lengths, packed)]
+            batch = waiting[: self._batch_size((len(rows[index].ids) for index in waiting), packed)]
             width = max(len(rows[index].ids) for index in batch)
             results = self._forward([rows[index] for index in batch])
             if results is None and len(batch) > 1:
-                self._shrink_batches(len(batch) * width // 2)
+                self.batch_tokens = len(batch) * width // 2
+                logger.warning(
+                    f"The reward model ran out of memory, so its batches fall to {self.batch_tokens} tokens."
+                )
+                torch.cuda.empty_cache()
                 continue
             if results is None:
                 results = [RewardError(f"the reward model ran out of memory on one solution of {width} tokens")]
-            del waiting[: len(batch)]
             yield dict(zip(batch, results, strict=True))
+            waiting = [index for index in waiting[len(batch) :] if is_wanted(index)]
 
-    def _score_distinct(self, items: Sequence[Item], what: str | None, skip_too_long: bool) -> dict[Item, list[float]]:
-        rows = {}
-        for item in items:
-            try:
-                rows[item] = self.encode(*item)
-            except TooLong:
-                if not skip_too_long:
-                    raise
-        advance = progress.counter(what, len(rows)) if what else None
-        return dict(zip(rows, self._score_in_order(list(rows.values()), advance), strict=True))
+    def sources(self) -> list[str]:
+        models = [str(self.card.weights)]
+        if isinstance(self._readout, Readout) and self._readout.saves_more_models:
+            models += sorted(str(path.parent) for path in Path(models[0]).glob("*/config.json"))
+        return [model_digest(model) for model in models]
 
-    def _score_in_order(self, rows: Sequence[Encoded], advance: Callable[[int], None] | None) -> list[list[float]]:
-        scores: dict[int, list[float]] = {}
-        for results in self.run(rows):
-            for index, result in results.items():
-                if isinstance(result, RewardError):
-                    raise result
-                scores[index] = result
-            if advance:
-                advance(len(results))
-        return [scores[index] for index in range(len(rows))]
+    def _batches(self, items: Sequence[Item]) -> Iterator[Results]:
+        return self.score_each(items, lambda _: True)
+
+    def _encode(self, problem: str, steps: Sequence[str]) -> Encoded:
+        def too_long(size: str) -> TooLong:
+            return TooLong(
+                f"a solution to {problem[:60]!r} takes {size}, "
+                f"past the reward model's limit of {self.context_length} tokens. A task may set past_context: window"
+            )
+
+        characters = sum(len(text.strip()) for text in (problem, *steps))
+        if len(steps) > self.context_length:
+            raise too_long(f"{len(steps)} steps")
+        if characters > _MOST_CHARACTERS_A_TOKEN * self.context_length:
+            raise too_long(f"{characters} characters")
+        is_prm = self.card.kind == "prm"
+        row = self._encoder(problem, steps if steps or is_prm else [""])
+        if len(row.ids) > self.context_length:
+            raise too_long(f"{len(row.ids)} tokens")
+        return row if is_prm else Encoded(row.ids, row.positions[-1:])
 
     def _batch_size(self, lengths: Iterable[int], packed: bool) -> int:
         """Returns how many of the next rows, which have these lengths, go into one forward pass."""
@@ -144,13 +143,8 @@ class RewardModel(LoadedScorer):
             count += 1
         return count
 
-    def _shrink_batches(self, tokens: int) -> None:
-        self.batch_tokens = tokens
-        logger.warning("The reward model ran out of memory, so its batches fall to %d tokens.", tokens)
-        torch.cuda.empty_cache()
-
     @torch.inference_mode()
-    def _forward(self, rows: Sequence[Encoded]) -> list[RowResult] | None:
+    def _forward(self, rows: Sequence[Encoded]) -> list[list[float] | RewardError] | None:
         """Returns the results of one forward pass, or None if memory ran out."""
         try:
             batch = collate(rows, self._encoder.label_ids, self._model.device)
@@ -164,13 +158,81 @@ class RewardModel(LoadedScorer):
         by_row = scores.split([len(row.positions) for row in rows])
         return [own.tolist() if own.isfinite().all() else diverged for own in by_row]
 
-    def _too_long(self, problem: str, size: str) -> TooLong:
-        return TooLong(
-            f"a solution to {problem[:60]!r} takes {size}, "
-            f"past the reward model's limit of {self.context_length} tokens. A task may set past_context: window"
-        )
-
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Says whether memory ran out. torch has an error class for that only in its own allocator, not for the others."""
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY)
+
+
+# The heads of other people's PRMs, so that their weights load with no code from the hub
+
+
+@dataclass(frozen=True)
+class _Head:
+    model_class: type | None
+    """The class that loads the weights. None is an ordinary language model."""
+    logits: Callable[[Model, Batch], torch.Tensor] = lambda model, batch: model(batch)
+    """Returns the logits of good and of bad at each step (S, 2)."""
+
+    def scores(self, model: Model, batch: Batch) -> torch.Tensor:
+        return class_probabilities(self.logits(model, batch))[:, 0]
+
+
+class TwoWayQwen(Qwen2PreTrainedModel):
+    """The layers of Qwen2.5-Math-PRM."""
+
+    _keys_to_ignore_on_load_unexpected = (r"lm_head",)
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        size = config.hidden_size
+        self.model = Qwen2Model(config)
+        self.score = torch.nn.Sequential(torch.nn.Linear(size, size), torch.nn.ReLU(), torch.nn.Linear(size, 2))
+        self.post_init()
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        bad_and_good: torch.Tensor = self.score(_hidden_states_at_steps(self.model, batch))
+        return bad_and_good.float().flip(-1)
+
+
+class ValueQwen(Qwen2PreTrainedModel):
+    """The layers of Skywork-o1-Open-PRM. The sigmoid of its one unit is the softmax of that unit beside 0."""
+
+    _keys_to_ignore_on_load_unexpected = (r"lm_head",)
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        self.model = Qwen2Model(config)
+        self.v_head = torch.nn.ModuleDict({"summary": torch.nn.Linear(config.hidden_size, 1)})
+        self.post_init()
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        values = self.v_head["summary"](_hidden_states_at_steps(self.model, batch))
+        return torch.nn.functional.pad(values.float(), (0, 1))
+
+
+def _hidden_states_at_steps(model: Model, batch: Batch) -> torch.Tensor:
+    rows, positions = batch["places"]
+    hidden: torch.Tensor = model(input_ids=batch["input_ids"], use_cache=False).last_hidden_state
+    return hidden[rows, positions]
+
+
+def _classifier_logits(model: Model, batch: Batch) -> torch.Tensor:
+    if model.config.num_labels != 2:
+        raise ConfigError(f"{model.name_or_path} has {model.config.num_labels} classes, and a PRM from TRL has 2")
+    input_ids = batch["input_ids"]
+    rows, positions = batch["places"]
+    # A classifier may be an encoder, which would see the padding. Each row ends at its last score.
+    ends = rows.new_zeros(len(input_ids)).scatter_reduce(0, rows, positions, "amax")
+    mask = torch.arange(input_ids.shape[1], device=input_ids.device) <= ends[:, None]
+    bad_and_good: torch.Tensor = model(input_ids=input_ids, attention_mask=mask.long()).logits
+    return bad_and_good[rows, positions].float().flip(-1)
+
+
+_HEADS = {
+    "tokens": _Head(None, label_logits),
+    "two_way": _Head(TwoWayQwen),
+    "value": _Head(ValueQwen),
+    "classifier": _Head(AutoModelForTokenClassification, _classifier_logits),
+}
+"""The heads, by a layout's `head`."""

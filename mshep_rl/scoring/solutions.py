@@ -9,11 +9,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from mshep_rl.config import RawConfig, user_code
 from mshep_rl.data import Reading, iter_solutions, local_file
-from mshep_rl.data.digests import model_digest
 from mshep_rl.data.files import json_line
 from mshep_rl.data.resumable import AddProgress, UnitResult, Work, in_shards, run_in_memory, run_to_whole_file
 from mshep_rl.data.sources import is_readable_twice
@@ -23,8 +21,7 @@ from mshep_rl.records import Solution
 from mshep_rl.scoring.card import Card, Description, Kind
 from mshep_rl.scoring.client import is_url
 from mshep_rl.scoring.loading import ScorerSource, describe_scorer, function_name, is_function, load_scorer
-from mshep_rl.scoring.scorer import FUNCTION_PREFIX, LoadedScorer
-from mshep_rl.scoring.windows import for_task
+from mshep_rl.scoring.scorer import FUNCTION_PREFIX, LoadedScorer, for_task
 from mshep_rl.tasks import Task
 
 logger = logging.getLogger(__name__)
@@ -56,9 +53,7 @@ class Scoring:
     def reading(self, card: Description, given: Reading | None = None) -> Reading:
         """Returns how to read the solutions. Without a task, they are cut into steps as the scorer's card says."""
         reading = (given or Reading()).for_task(self.task)
-        if card.step_rule and not self.task:
-            return replace(reading, split=card.split)
-        return reading
+        return replace(reading, split=card.split) if card.step_rule and not self.task else reading
 
     def load(self) -> LoadedScorer:
         """Loads the scorer as it is, without the task's rule for solutions that pass its context."""
@@ -78,12 +73,6 @@ class Scoring:
                 scorer.close()
 
 
-class ScoreCounts(NamedTuple):
-    solutions: int
-    too_long: int
-    """The solutions that passed the model's context, and were left without a score."""
-
-
 def score_in_memory(scoring: Scoring, solutions: Iterable[Solution], skip_too_long: bool = False) -> list[Solution]:
     """Returns the solutions with `step_scores` or, from an ORM, with `score`."""
     rows = list(solutions)
@@ -94,8 +83,8 @@ def score_in_memory(scoring: Scoring, solutions: Iterable[Solution], skip_too_lo
 
 def score_to_file(
     scoring: Scoring, source: str, reading: Reading, out: Path, skip_too_long: bool = False
-) -> ScoreCounts:
-    """Scores the solutions in `source`, or resumes that. The file `out` appears only when it is whole."""
+) -> dict[str, int]:
+    """Scores the solutions in `source`, or resumes that, and counts them. The file `out` appears only when whole."""
     total, input_digest = _survey(source, reading)
     plain = scoring.load()
     with closing(for_task(plain, scoring.task)) as scorer:
@@ -105,12 +94,10 @@ def score_to_file(
             identity["past_context"] = scoring.task.past_context
         work = _scoring_work(scorer, iter_solutions(source, reading=reading), total, skip_too_long)
         totals = run_to_whole_file(work, out, identity)
-    counts = ScoreCounts(solutions=totals.counts["solutions"], too_long=totals.counts["too_long"])
-    if counts.too_long:
-        logger.warning(
-            "%d of %d solutions pass the model's context, and have no score.", counts.too_long, counts.solutions
-        )
-    return counts
+    scored, too_long = totals.counts["solutions"], totals.counts["too_long"]
+    if too_long:
+        logger.warning("%d of %d solutions pass the model's context, and have no score.", too_long, scored)
+    return {"solutions": scored, "too_long": too_long}
 
 
 def pool_scoring_work(scoring: Scoring, pools: Sequence[list[Solution]], workers: int, what: str) -> Work:
@@ -165,6 +152,6 @@ def _scorer_identity(name: str, scorer: LoadedScorer) -> RawConfig:
         return {"served": content, "url": name} if content.startswith(FUNCTION_PREFIX) else {"served": content}
     card = scorer.card
     identity = card.model_dump(mode="json", exclude={"weights"}) | {"step_pooling": card.pooling}
-    if isinstance(card, Card) and card.weights:
-        return identity | {"weights": model_digest(card.weights)}
+    if isinstance(card, Card):
+        return identity | {"weights": "+".join(scorer.sources())}
     return identity | {"name": user_code.digest(function_name(name, card.kind))}

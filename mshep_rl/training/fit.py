@@ -1,46 +1,61 @@
-"""Runs transformers' Trainer with our settings and progress, in one process or in each of torchrun's."""
+"""Runs transformers' Trainer with our settings, progress and checkpoints, in one process or in each of torchrun's.
 
+A stage imports this module before it runs, so torch and transformers are imported only inside its functions.
+"""
+
+from __future__ import annotations
+
+import json
 import math
+import os
+import shutil
+import sys
 from collections.abc import Callable, Sequence
+from importlib import util
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, TypedDict, TypeVar
 
-import torch
-from torch.utils.data import Subset
-from transformers import (
-    PrinterCallback,
-    Trainer,
-    TrainerCallback,
-    TrainerControl,
-    TrainerState,
-    TrainingArguments,
-    set_seed,
-)
-from transformers.integrations.deepspeed import unset_hf_deepspeed_config
-
+from mshep_rl.config import RawConfig, changes
+from mshep_rl.config.upgrade import upgrade
+from mshep_rl.data import write_json
 from mshep_rl.data.digests import model_digest
-from mshep_rl.errors import DataError, RunError
-from mshep_rl.models import Model, uses_bfloat16
+from mshep_rl.errors import ConfigError, DataError, RunError
+from mshep_rl.models import Model, Tokenizer, check_weights, load_model, uses_bfloat16
 from mshep_rl.runtime import progress
 from mshep_rl.runtime.files import follow_umask, naming_a_full_disk
+from mshep_rl.runtime.machine import has_gpu
 from mshep_rl.runtime.processes import is_first_rank, ranks
-from mshep_rl.training.checkpoints import Checkpoints
 from mshep_rl.training.examples import Example, Examples
-from mshep_rl.training.reports import FitReport
 from mshep_rl.training.settings import Training
-from mshep_rl.training.zero import deepspeed_config
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from transformers import Trainer, TrainerControl, TrainerState, TrainingArguments
 
 Batch = TypeVar("Batch")
 """A dict of tensors, which Trainer moves to the model's device."""
 
+CHECKPOINTS = ".checkpoints"
+"""The subfolder that holds an unfinished training's checkpoints. The caller of `fit` removes it when all is saved."""
+_WHOLE = "whole"
+"""The file that marks a checkpoint which every rank has finished writing."""
 _LOSS_POINTS = 10
+
+
+class FitReport(TypedDict):
+    examples: int
+    examples_seen: int
+    """The distinct examples that were in at least one batch."""
+    steps: int
+    loss: list[float]
+    """The mean loss over each tenth of the training."""
 
 
 def fit(
     model: Model,
     examples: Examples[Example],
     collate: Callable[[list[Example]], Batch],
-    loss: Callable[[Model, Batch], torch.Tensor],
+    loss: Callable[[Model, Batch], Tensor],
     settings: Training,
     seed: int,
     out: Path,
@@ -51,10 +66,13 @@ def fit(
     `loss` is a mean over the examples of one forward pass. `order`, given how many examples the whole run takes,
     returns their indices, in place of shuffled epochs.
     """
+    from torch.utils.data import Subset
+    from transformers.integrations.deepspeed import unset_hf_deepspeed_config
+
     if not examples:
         raise DataError("there is nothing to train on")
     inputs = {"model": model_digest(model.name_or_path or "new"), "data": examples.digest}
-    checkpoints = Checkpoints(out, settings.identity | {"seed": seed, "ranks": ranks()} | inputs)
+    checkpoints = _Checkpoints(out, settings.identity | {"seed": seed, "ranks": ranks()} | inputs)
     steps = settings.steps_for(len(examples))
     draws = steps * settings.batch_size
     arguments = _arguments(settings, steps, seed, checkpoints.folder)
@@ -66,8 +84,9 @@ def fit(
         arguments.train_sampling_strategy = "sequential"
         examples_seen = len(set(indices))
     trained = _with_lora(model, settings.lora_rank, seed) if settings.lora_rank else model
-    trainer = _LossTrainer(loss, model=trained, args=arguments, data_collator=collate, train_dataset=dataset)
-    trainer.add_callback(_ProgressAndCheckpoints(checkpoints, trainer.accelerator.wait_for_everyone))
+    trainer = _new_trainer(
+        loss, checkpoints, model=trained, args=arguments, data_collator=collate, train_dataset=dataset
+    )
     progress.report("training steps", 0, steps)
     with naming_a_full_disk(out):
         latest = checkpoints.latest()
@@ -83,41 +102,39 @@ def fit(
     return FitReport(examples=len(examples), examples_seen=examples_seen, steps=steps, loss=losses)
 
 
-class _LossTrainer(Trainer, Generic[Batch]):
-    """A Trainer that prints nothing, minimises our loss, and stops if that is not finite."""
+def _new_trainer(loss: Callable[[Model, Batch], Tensor], checkpoints: _Checkpoints, **parts: object) -> Trainer:
+    """Returns a Trainer that prints nothing, minimises our loss, and stops if that is not finite."""
+    import transformers
 
-    def __init__(self, loss: Callable[[Model, Batch], torch.Tensor], **arguments: object) -> None:
-        super().__init__(**arguments)
-        self._our_loss = loss
-        self.model_accepts_loss_kwargs = False  # So that Trainer averages the losses that it accumulates.
-        self.remove_callback(PrinterCallback)
+    class LossTrainer(transformers.Trainer):
+        def compute_loss(self, model: Model, inputs: Batch, *_: object, **__: object) -> Tensor:
+            with self.accelerator.autocast():
+                value = loss(model, inputs)
+            if not value.isfinite():
+                raise RunError(f"the loss is {value.item()} at step {self.state.global_step + 1}: try a lower lr")
+            return value
 
-    def compute_loss(self, model: Model, inputs: Batch, *_: object, **__: object) -> torch.Tensor:
-        with self.accelerator.autocast():
-            value = self._our_loss(model, inputs)
-        if not value.isfinite():
-            raise RunError(f"the loss is {value.item()} at step {self.state.global_step + 1}: try a lower lr")
-        return value
+    class ProgressAndCheckpoints(transformers.TrainerCallback):
+        def on_step_end(self, args: object, state: TrainerState, control: TrainerControl, **_: object) -> None:
+            if state.global_step >= state.max_steps:  # The model itself is saved next.
+                control.should_save = False
+            progress.report("training steps", state.global_step, state.max_steps)
 
+        def on_save(self, args: object, state: TrainerState, control: object, **_: object) -> None:
+            trainer.accelerator.wait_for_everyone()
+            if is_first_rank():
+                checkpoints.keep_only(state.global_step)
 
-class _ProgressAndCheckpoints(TrainerCallback):
-    def __init__(self, checkpoints: Checkpoints, wait_for_all_ranks: Callable[[], None]) -> None:
-        self._checkpoints = checkpoints
-        self._wait_for_all_ranks = wait_for_all_ranks
-
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
-        if state.global_step >= state.max_steps:  # The model itself is saved next.
-            control.should_save = False
-        progress.report("training steps", state.global_step, state.max_steps)
-
-    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
-        self._wait_for_all_ranks()
-        if is_first_rank():
-            self._checkpoints.keep_only(state.global_step)
-            follow_umask(self._checkpoints.folder)
+    trainer: Trainer = LossTrainer(**parts, callbacks=[ProgressAndCheckpoints()])
+    trainer.model_accepts_loss_kwargs = False  # So that Trainer averages the losses that it accumulates.
+    trainer.remove_callback(transformers.PrinterCallback)
+    return trainer
 
 
 def _arguments(settings: Training, steps: int, seed: int, folder: Path) -> TrainingArguments:
+    import torch
+    from transformers import TrainingArguments
+
     micro_batch, passes = settings.passes(ranks())
     warmup = min(settings.warmup_steps, steps - 1)
     gpu = torch.cuda.is_available()
@@ -138,7 +155,7 @@ def _arguments(settings: Training, steps: int, seed: int, folder: Path) -> Train
         },
         bf16=gpu or (uses_bfloat16(settings.cpu_dtype) and not settings.zero_stage),  # Trainer has none under CPU ZeRO.
         use_cpu=not (gpu or settings.zero_stage),
-        deepspeed=deepspeed_config(settings.zero_stage, gpu) if settings.zero_stage else None,
+        deepspeed=_deepspeed_config(settings.zero_stage, gpu) if settings.zero_stage else None,
         gradient_checkpointing=settings.gradient_checkpointing,
         gradient_checkpointing_kwargs={"use_reentrant": False},
         ddp_find_unused_parameters=False,
@@ -156,6 +173,108 @@ def _arguments(settings: Training, steps: int, seed: int, folder: Path) -> Train
 
 def _with_lora(model: Model, rank: int, seed: int) -> Model:
     from peft import LoraConfig, get_peft_model
+    from transformers import set_seed
 
     set_seed(seed)
     return get_peft_model(model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear"))
+
+
+class _Checkpoints:
+    """The checkpoints inside the folder `out`. Those of a training with another `identity` are refused."""
+
+    def __init__(self, out: Path, identity: RawConfig) -> None:
+        self.folder = out / CHECKPOINTS
+        self._file = self.folder / "settings.json"
+        self._identity = json.loads(json.dumps(identity))  # Tuples become lists, as they are in the file.
+        if not self.latest():
+            return
+        saved = upgrade(json.loads(self._file.read_bytes()), self._identity)
+        changed = changes(saved, self._identity)
+        if changed:
+            raise ConfigError(f"{out} was begun with other settings: {changed}. Delete it, or choose another --out")
+
+    def latest(self) -> Path | None:
+        """Returns the newest checkpoint. One that was being written when the run ended does not count."""
+        whole = [mark.parent for mark in self.folder.glob(f"checkpoint-*/{_WHOLE}")]
+        return max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
+
+    def keep_only(self, step: int) -> None:
+        """Marks this step's checkpoint as whole, and deletes the others. Every rank must have written its part."""
+        write_json(self._file, self._identity)
+        newest = self.folder / f"checkpoint-{step}"
+        (newest / _WHOLE).touch()
+        for older in set(self.folder.glob("checkpoint-*")) - {newest}:
+            shutil.rmtree(older)
+        follow_umask(self.folder)
+
+
+# DeepSpeed ZeRO
+
+
+def load_for_training(name: str | Path, settings: Training) -> tuple[Model, Tokenizer]:
+    """Returns the model and its tokenizer. Under ZeRO-3, a rank loads only its own shard of each weight.
+
+    transformers does that only while it sees a DeepSpeed config. Without one, every rank holds all weights in float32.
+    """
+    import torch
+    from transformers.integrations.deepspeed import HfDeepSpeedConfig, unset_hf_deepspeed_config
+
+    if not settings.zero_stage:
+        return load_model(name, training=True)
+    check_weights(name)
+    gpu = torch.cuda.is_available()
+    micro_batch, passes = settings.passes(ranks())
+    # There is no Trainer yet to fill in the values that are "auto".
+    config = _deepspeed_config(settings.zero_stage, gpu) | {
+        "train_batch_size": settings.batch_size,
+        "train_micro_batch_size_per_gpu": micro_batch,
+        "gradient_accumulation_steps": passes,
+        "gradient_clipping": 1.0,
+        "bf16": {"enabled": gpu},
+    }
+    if gpu:
+        torch.cuda.set_device(own_device())
+    visible_config = HfDeepSpeedConfig(config)  # transformers holds only a weak reference to it.
+    try:
+        # On a GPU, DeepSpeed rounds the weights to bfloat16 before it makes its own copy in float32.
+        return load_model(name, training=True, cpu_dtype="bfloat16" if gpu else None)
+    finally:
+        unset_hf_deepspeed_config()
+        del visible_config
+
+
+def _deepspeed_config(stage: int, gpu: bool) -> RawConfig:
+    """Returns the config that Trainer gives to DeepSpeed. With no GPU, it also sets DeepSpeed up to run on CPUs."""
+    if util.find_spec("deepspeed") is None:
+        raise ConfigError("zero_stage needs DeepSpeed: pip install deepspeed==0.19.6")
+    if "RANK" not in os.environ:
+        raise ConfigError("zero_stage shards over ranks, so start the command with torchrun")
+    zero = {"stage": stage, "stage3_gather_16bit_weights_on_model_save": True}
+    if not gpu:
+        _run_on_cpus()
+        zero |= {"reduce_bucket_size": 10**7, "allgather_bucket_size": 10**7}  # The default is 2 GB a rank.
+    return {
+        "train_batch_size": "auto",
+        "train_micro_batch_size_per_gpu": "auto",
+        "gradient_accumulation_steps": "auto",
+        "gradient_clipping": "auto",
+        "bf16": {"enabled": "auto"},
+        "zero_optimization": zero,
+    }
+
+
+def own_device() -> str:
+    """Returns the device on which this rank trains."""
+    return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if has_gpu() else "cpu"
+
+
+def _run_on_cpus() -> None:
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    import deepspeed
+    from accelerate import DistributedType, PartialState
+
+    # DeepSpeed would compile a shared-memory all-reduce. Its `comm` package shadows the name of this module.
+    sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # type: ignore[attr-defined]
+    deepspeed.init_distributed("gloo")
+    # accelerate uses DeepSpeed only with `cpu=False`, and with that its `_prepare_backend` sees ranks only on GPUs.
+    PartialState._prepare_backend = lambda *_: ("gloo", DistributedType.MULTI_CPU)

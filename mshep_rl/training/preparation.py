@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from statistics import fmean
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypedDict, TypeVar
 
 from mshep_rl.data.formats.math_shepherd import NUMBERING
 from mshep_rl.labeling.warnings import warn_if_lopsided
@@ -18,7 +18,6 @@ from mshep_rl.scoring.readouts.interface import Target, target_error
 from mshep_rl.steps import split_steps
 from mshep_rl.tasks import Task
 from mshep_rl.training.examples import in_chunks, one_ahead, read_all
-from mshep_rl.training.reports import SolutionCounts
 from mshep_rl.training.settings import OrmTraining, PrmTraining, RewardTraining
 
 logger = logging.getLogger(__name__)
@@ -40,6 +39,19 @@ class Example(NamedTuple):
     problem: str
 
 
+class SolutionCounts(TypedDict):
+    """The solutions that a reward model was not trained on in full."""
+
+    empty: int
+    """Those with no step that has a target."""
+    too_long: int
+    """Those that were left out for passing the limit on tokens."""
+    shortened: int
+    """Those that lost their last steps to that limit."""
+    unlabelled: int
+    """Those that were too long to be labelled."""
+
+
 class Preparation:
     """Makes the examples, and keeps what is known only to a rank that has read the solutions."""
 
@@ -54,7 +66,10 @@ class Preparation:
     def examples(self, encoder: Encoder, limit: int) -> Iterator[Example]:
         """Reads the solutions, holds some out, and yields the others as examples of at most `limit` tokens."""
         rows = read_all(self._solutions)
-        self.task = self.task or guess_task(rows)
+        if not self.task:
+            rule = guess_step_rule(rows)
+            logger.info("With no --task, the model records the step rule that its data looks like: %s.", rule)
+            self.task = Task(step_rule=rule)
         if self._needs_step_labels:
             usable = [row for row in rows if not row.too_long]
         else:
@@ -76,8 +91,7 @@ class Preparation:
         settings = self._settings
         if isinstance(settings, PrmTraining) and self._needs_step_labels:
             return step_targets(solution, settings)
-        only_the_last = isinstance(settings, OrmTraining) and not settings.every_step
-        return outcome_targets(solution, every_step=not only_the_last)
+        return outcome_targets(solution, every_step=not isinstance(settings, OrmTraining) or settings.every_step)
 
     def _encode(self, solutions: Sequence[Solution], encoder: Encoder, limit: int) -> Iterator[Example]:
         def tokenize(chunk: Sequence[Solution]) -> list[tuple[Solution, dict[int, Target], Encoded]]:
@@ -95,14 +109,10 @@ class Preparation:
                     self.counts["too_long"] += 1
                     continue
                 self.counts["shortened"] += 1
-            yield Example(_only_steps(whole, steps), [targets[step] for step in steps], solution.problem)
-
-
-def _only_steps(whole: Encoded, steps: list[int]) -> Encoded:
-    """Returns the ids up to the last of these steps, with the positions of these steps alone."""
-    positions = [whole.positions[step] for step in steps]
-    starts = [whole.starts[step] for step in steps] if whole.starts else []
-    return Encoded(array("i", whole.ids[: positions[-1] + 1]), positions, starts)
+            positions = [whole.positions[step] for step in steps]
+            starts = [whole.starts[step] for step in steps] if whole.starts else []
+            encoded = Encoded(array("i", whole.ids[: positions[-1] + 1]), positions, starts)
+            yield Example(encoded, [targets[step] for step in steps], solution.problem)
 
 
 def step_targets(solution: Solution, settings: PrmTraining) -> dict[int, Target]:
@@ -152,25 +162,14 @@ def split_by_problem(solutions: Sequence[Solution], share: float) -> tuple[list[
     return training, validation
 
 
-def guess_task(solutions: Sequence[Solution]) -> Task:
-    """Returns a task with the step rule that the solutions seem to have, for a model that is trained with no task."""
-    rule = guess_step_rule(solutions)
-    logger.info("With no --task, the model records the step rule that its data looks like: %s.", rule)
-    return Task(step_rule=rule)
-
-
 def guess_step_rule(solutions: Sequence[Solution]) -> str:
     """Returns the rule that gives back the steps of the most solutions. A tie goes to `line`."""
     rows = solutions[:: 1 + len(solutions) // _ROWS_FOR_A_GUESS]
     numbered = sum(bool(row.steps and NUMBERING.match(row.steps[0])) for row in rows)
     if 2 * numbered > len(rows):
         return "marker"
-
-    def matches(rule: str) -> int:
-        task = Task(step_rule=rule)
-        return sum(_cuts_alike(row, task) for row in rows)
-
-    return max(("line", "paragraph"), key=matches)
+    tasks = [Task(step_rule="line"), Task(step_rule="paragraph")]
+    return max(tasks, key=lambda task: sum(_cuts_alike(row, task) for row in rows)).step_rule
 
 
 def _cuts_alike(solution: Solution, task: Task) -> bool:

@@ -18,8 +18,7 @@ from mshep_rl.shaping.settings import ScoreKind
 
 _AdamBeta = Annotated[float, Field(ge=0, lt=1)]
 
-OUTCOME_READOUTS = [readout.name for readout in READOUTS if readout.name and readout.learns_from_outcomes]
-TRAINED_KINDS = ["prm", "orm", *OUTCOME_READOUTS]
+TRAINED_KINDS = ["prm", "orm", *(readout.name for readout in READOUTS if readout.name and readout.learns_from_outcomes)]
 """What `train-rm` can make. A readout's name is short for a PRM with that readout."""
 
 
@@ -110,10 +109,9 @@ class RewardTraining(Training):
 
     @model_validator(mode="after")
     def _check_encoding_suits_labels(self) -> "RewardTraining":
-        others = [kind for kind in LABEL_KINDS.values() if kind is not self.label_kind]
-        for other in others:
+        for other in LABEL_KINDS.values():
             for key in other.encoding_defaults:
-                if getattr(self.encoding, key) is not None:
+                if other is not self.label_kind and getattr(self.encoding, key) is not None:
                     raise ValueError(f"encoding.{key} is for a PRM with labels={other.name}")
         readout = self.trained_encoding.new_readout()
         if self.label_kind not in readout.label_kinds:
@@ -177,7 +175,7 @@ class PrmTraining(RewardTraining):
     @property
     def pooling(self) -> Pooling:
         """How the trained PRM's step scores rank solutions."""
-        return self.trained_encoding.new_readout().pooling
+        return self.trained_encoding.solution_pooling
 
     @property
     def score_kind(self) -> ScoreKind:
@@ -202,6 +200,6 @@ def reward_training(kind: str, keys: RawConfig) -> PrmTraining | OrmTraining:
         raise ConfigError(f"kind is {kind!r}: use {' or '.join(TRAINED_KINDS)}")
     if kind == "orm":
         return config.validate(OrmTraining, keys, kind)
-    if kind in OUTCOME_READOUTS:
+    if kind != "prm":
         keys = config.override(keys, ("encoding.readout", kind))
     return config.validate(PrmTraining, keys, kind)

@@ -4,7 +4,6 @@ import logging
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypedDict
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
@@ -16,10 +15,8 @@ from mshep_rl.records import Problem
 from mshep_rl.runtime.files import naming_a_full_disk
 from mshep_rl.runtime.processes import is_first_rank
 from mshep_rl.tasks import Task
-from mshep_rl.training.checkpoints import remove_checkpoints
 from mshep_rl.training.examples import in_chunks, read_all, shared_examples
-from mshep_rl.training.fit import fit
-from mshep_rl.training.reports import SftReport
+from mshep_rl.training.fit import CHECKPOINTS, FitReport, fit
 from mshep_rl.training.settings import Training
 
 logger = logging.getLogger(__name__)
@@ -31,9 +28,9 @@ _Example = tuple[list[int], list[int]]
 """The ids of a prompt and of its response. A checkpoint knows its examples by their repr, so this is a plain tuple."""
 
 
-class _Batch(TypedDict):
-    input_ids: torch.Tensor
-    labels: torch.Tensor
+class SftReport(FitReport):
+    too_long: int
+    """The problems that were left out for passing the limit on tokens."""
 
 
 def fine_tune(
@@ -70,7 +67,7 @@ def fine_tune(
         with naming_a_full_disk(out):
             tokenizer.save_pretrained(out)
             _copy_processor(model, out)
-        remove_checkpoints(out)
+        shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
     return {**report, "too_long": too_long}
 
 
@@ -84,16 +81,16 @@ def _encode(problems: Sequence[Problem], task: Task, tokenizer: Tokenizer) -> li
     return [(prompts[prompt], [*responses[response], tokenizer.eos_token_id]) for prompt, response in texts]
 
 
-def _collate(examples: list[_Example]) -> _Batch:
+def _collate(examples: list[_Example]) -> dict[str, torch.Tensor]:
     ids = [torch.tensor(prompt + response) for prompt, response in examples]
     labels = [torch.tensor([_IGNORED] * len(prompt) + response) for prompt, response in examples]
-    return _Batch(
-        input_ids=pad_sequence(ids, batch_first=True),
-        labels=pad_sequence(labels, batch_first=True, padding_value=_IGNORED),
-    )
+    return {
+        "input_ids": pad_sequence(ids, batch_first=True),
+        "labels": pad_sequence(labels, batch_first=True, padding_value=_IGNORED),
+    }
 
 
-def _loss(model: Model, batch: _Batch) -> torch.Tensor:
+def _loss(model: Model, batch: dict[str, torch.Tensor]) -> torch.Tensor:
     """Returns the mean cross-entropy of the responses' tokens. No other place gets logits."""
     if getattr(unwrapped(model).config, "output_router_logits", False):  # A mixture of experts adds a loss of its own.
         with_experts: torch.Tensor = model(**batch, use_cache=False).loss

@@ -15,7 +15,7 @@ import pytest
 from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.scoring.client import BatchingClient, RewardClient, health, served_card
 from mshep_rl.scoring.model import RewardModel
-from mshep_rl.scoring.server.app import create_app
+from mshep_rl.scoring.server.app import RewardServer
 from mshep_rl.scoring.server.local import served
 from tests.helpers import wait_until
 
@@ -115,7 +115,7 @@ REWARD_REQUEST = {"query": [f"Q: {PROBLEM} A:{''.join(STEPS)}</s>"], "prompts": 
 
 
 def get_reward_with_own_prompt(model, sent):
-    app = create_app([RewardModel(model)], prompt="Q: {problem} A:")
+    app = RewardServer([RewardModel(model)], prompt="Q: {problem} A:").app
     client = httpx.AsyncClient(transport=httpx.ASGITransport(app))
     return asyncio.run(client.post("http://app/get_reward", json=sent)).json()
 

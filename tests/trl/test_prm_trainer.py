@@ -7,8 +7,8 @@ from transformers import LlamaConfig, LlamaForTokenClassification
 from trl.experimental.prm import PRMConfig, PRMTrainer
 
 from mshep_rl import config
+from mshep_rl.scoring.card import shipped_cards
 from mshep_rl.scoring.loading import load_scorer
-from mshep_rl.scoring.released.catalog import shipped_cards
 
 
 @pytest.mark.parametrize("separator", ["\n", " [end]"])

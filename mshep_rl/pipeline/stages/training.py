@@ -12,9 +12,9 @@ from mshep_rl.pipeline.results import TrainingMetrics
 from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Preview, Source, Stage, given
 from mshep_rl.records import Problem, distinct_problems, wordings
 from mshep_rl.scoring.encoding import Encoder
+from mshep_rl.training.fit import load_for_training
 from mshep_rl.training.reward_model import train_reward_model
 from mshep_rl.training.settings import OrmTraining, PrmTraining, RewardTraining, Training
-from mshep_rl.training.zero import load_for_training
 
 _USUAL_TOKENS = 1024
 """The tokens that an estimate takes the longest example to have, where no `max_length` is set."""

@@ -55,15 +55,8 @@ def _count_targets(solution: Solution) -> list[Target]:
         if not 0 <= hits <= rollouts:
             raise target_error(solution, "has `hits` outside 0 to its `rollouts`")
         misses = rollouts - hits
-        if good:
-            hits = max(hits, 1)
-        else:
-            misses = max(misses, 1)
-        targets.append((float(hits), float(misses)))
+        targets.append((float(max(hits, 1)), float(misses)) if good else (float(hits), float(max(misses, 1))))
     return targets
-
-
-COUNTS = LabelKind("beta", _count_targets, encoding_defaults={"caution": 0.5}, needs_counts=True)
 
 
 class BetaReadout(Readout):
@@ -73,7 +66,7 @@ class BetaReadout(Readout):
         "`mshep` takes `caution` of its standard deviations off, which gives the score."
     )
     settings_class = BetaSettings
-    label_kinds = (COUNTS,)
+    label_kinds = (LabelKind("beta", _count_targets, encoding_defaults={"caution": 0.5}, needs_counts=True),)
 
     _head: nn.ModuleDict
     """The unit that gives κ. Its weights are saved as `concentration.unit.weight` and `concentration.unit.bias`."""

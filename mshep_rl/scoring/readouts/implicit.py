@@ -14,7 +14,6 @@ from pydantic import PositiveFloat
 
 from mshep_rl.config import Config
 from mshep_rl.models import Model, Tokenizer
-from mshep_rl.records import Pooling
 from mshep_rl.scoring.forward import Batch, step_log_probs
 from mshep_rl.scoring.readouts.interface import HARD_LABELS, Readout
 
@@ -32,8 +31,10 @@ class ImplicitSettings(Config):
 
 class ImplicitReadout(Readout):
     name = "implicit"
-    description = "A step's score is `beta` times the log of its probability over that under the model in `reference/`."
-    meaning = "It learnt from outcomes alone. Its step scores add up to the log-odds that the answer is right."
+    description = (
+        "A step's score is `beta` times the log of its probability over that under the model in `reference/`. "
+        "The scores add up to the log-odds that the answer is right."
+    )
     settings_class = ImplicitSettings
     label_kinds = (HARD_LABELS,)
     learns_from_outcomes = True
@@ -42,10 +43,6 @@ class ImplicitReadout(Readout):
     saves_more_models = True
 
     _reference: Model
-
-    @property
-    def pooling(self) -> Pooling:
-        return "sum"
 
     def scores(self, model: Model, batch: Batch) -> Tensor:
         import torch

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, ClassVar
 from mshep_rl.config import Config
 from mshep_rl.errors import DataError
 from mshep_rl.models import Model, Tokenizer
-from mshep_rl.records import Pooling, Solution
+from mshep_rl.records import Solution
 from mshep_rl.scoring.forward import Batch
 from mshep_rl.shaping.settings import ScoreKind
 
@@ -68,7 +68,7 @@ SOFT_LABELS = LabelKind("soft", _soft_targets)
 
 
 class Readout(ABC):
-    """A readout needs a `name`, a `description`, `scores` and `loss`. All else is optional.
+    """A readout needs a `name`, a `description`, `scores` and `loss`. All that follows those is optional.
 
     One instance serves one model, and holds any weights that it needs beside that model's.
     """
@@ -77,38 +77,9 @@ class Readout(ABC):
     """Its value of `encoding.readout`. A readout with None overrides `is_selected`."""
     description: ClassVar[str]
     """How a score is computed, for the README of a trained model."""
-    meaning: ClassVar[str | None] = None
-    """What its scores mean, for that README, if it is not what a PRM's or an ORM's usually do."""
-    settings_class: ClassVar[type[Config] | None] = None
-    """Its own settings, each with a default and a docstring. They become keys of `encoding`."""
-    label_kinds: ClassVar[tuple[LabelKind, ...]] = (HARD_LABELS, SOFT_LABELS)
-    """The kinds of label that it trains on."""
-    learns_from_outcomes: ClassVar[bool] = False
-    """Whether every step's target is the solution's outcome, so that it needs no step labels."""
-    score_kind: ClassVar[ScoreKind] = "probabilities"
-    """What its scores are, which decides the shapings that suit them."""
-    reads_step_text: ClassVar[bool] = False
-    """Whether it reads the probabilities of a step's own tokens, and so needs a batch's `step_tokens`."""
-    saves_more_models: ClassVar[bool] = False
-    """Whether `save` writes further models into subfolders, which then count in the scorer's digest."""
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
-
-    @classmethod
-    def is_selected(cls, encoding: Encoding) -> bool:
-        """Says whether the encoding asks for this readout."""
-        return encoding.readout == cls.name
-
-    def check(self, kind: Kind) -> None:
-        """Raises a `ValueError` if a model of this kind cannot have its encoding."""
-        if kind == "orm" or self.encoding.neutral:
-            raise ValueError(f"encoding.readout={self.name} is for a PRM with two classes")
-
-    @property
-    def pooling(self) -> Pooling:
-        """How its step scores become the one score that ranks a solution."""
-        return self.encoding.pooling
 
     @abstractmethod
     def scores(self, model: Model, batch: Batch) -> Tensor:
@@ -122,17 +93,37 @@ class Readout(ABC):
         gives every step one weight, however the examples are split among passes and ranks.
         """
 
-    def begin_training(self, model: Model, load_base: Callable[[], Model]) -> None:  # noqa: B027
-        """Makes its extra weights. A module that it sets on `model` is trained and saved with that model.
+    # For a readout with other settings, labels or scores than usual
 
-        `load_base` returns a further copy of the model that training starts from, for inference.
-        """
+    settings_class: ClassVar[type[Config] | None] = None
+    """Its own settings, each with a default and a docstring. They become keys of `encoding`."""
+    label_kinds: ClassVar[tuple[LabelKind, ...]] = (HARD_LABELS, SOFT_LABELS)
+    learns_from_outcomes: ClassVar[bool] = False
+    """Whether every step's target is the solution's outcome, so that it needs no step labels."""
+    score_kind: ClassVar[ScoreKind] = "probabilities"
+    """What its scores are, which decides the shapings that suit them. Log-ratios rank a solution by their sum."""
+    reads_step_text: ClassVar[bool] = False
+    """Whether it calls `step_log_probs`, and so needs a batch's `step_tokens`."""
+
+    @classmethod
+    def is_selected(cls, encoding: Encoding) -> bool:
+        return encoding.readout == cls.name
+
+    def check(self, kind: Kind) -> None:
+        """Raises a `ValueError` if a model of this kind cannot have its encoding."""
+        if kind == "orm" or self.encoding.neutral:
+            raise ValueError(f"encoding.readout={self.name} is for a PRM with two classes")
+
+    # For a readout with weights of its own
+
+    saves_more_models: ClassVar[bool] = False
+    """Whether `save` writes further models into subfolders, which then count in the scorer's digest."""
+
+    def begin_training(self, model: Model, load_base: Callable[[], Model]) -> None:  # noqa: B027
+        """Makes its weights. A module set on `model` is trained and saved with it. `load_base` gives a frozen copy."""
 
     def save(self, folder: Path, tokenizer: Tokenizer) -> None:  # noqa: B027
-        """Saves those of its extra weights that are not among the model's."""
+        """Saves those of its weights that are not among the model's."""
 
     def load(self, model: Model, weights: str, load_model: Callable[[Path], Model]) -> None:  # noqa: B027
-        """Loads its extra weights for scoring. `weights` is the folder or the hub name that `model` came from.
-
-        `load_model` loads a further model onto the same device.
-        """
+        """Loads its weights for scoring. `weights` is the folder or the hub name that `model` came from."""

@@ -24,13 +24,10 @@ def _rating_targets(solution: Solution) -> list[Target]:
     return [_TARGETS_BY_RATING[rating] for rating in solution.ratings]
 
 
-THREE_CLASSES = LabelKind("three", _rating_targets, encoding_defaults={"neutral": "="})
-
-
 class LabelsReadout(Readout):
     name = "labels"
     description = "A score is the softmax over the label tokens at a tag's last token."
-    label_kinds = (HARD_LABELS, SOFT_LABELS, THREE_CLASSES)
+    label_kinds = (HARD_LABELS, SOFT_LABELS, LabelKind("three", _rating_targets, encoding_defaults={"neutral": "="}))
 
     def check(self, kind: Kind) -> None:
         """Refuses nothing, since label tokens serve a PRM or an ORM, with two classes or three."""
@@ -38,9 +35,7 @@ class LabelsReadout(Readout):
     def scores(self, model: Model, batch: Batch) -> Tensor:
         probabilities = class_probabilities(label_logits(model, batch))
         good, bad = probabilities[:, 0], probabilities[:, 1]
-        if self.encoding.neutral and self.encoding.neutral_is_good:
-            return 1 - bad
-        return good
+        return 1 - bad if self.encoding.neutral and self.encoding.neutral_is_good else good
 
     def loss(self, model: Model, batch: Batch, targets: Tensor, usual_steps: float) -> Tensor:
         return cross_entropy(label_logits(model, batch), targets) / usual_steps

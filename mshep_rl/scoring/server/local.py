@@ -1,12 +1,12 @@
 """A reward server in a child process, which runs for the length of a `with` block and is restarted if it dies."""
 
 import logging
-import subprocess
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx
@@ -35,15 +35,9 @@ def served(
     flags: Sequence[str] = (),
     token: str = "",
 ) -> Iterator[str]:
-    """Runs `mshep serve`, and yields its URL once it answers.
+    """Runs `mshep serve` on a scorer with further `flags`, and yields its URL once it answers.
 
-    Args:
-        folder: The scorer, in any form that `mshep serve` takes.
-        log: The file to which the server's output is appended.
-        host: The address to listen on.
-        port: The port to listen on, or 0 for any free one.
-        flags: Further options of `mshep serve`.
-        token: The server's token, in place of the one in the environment.
+    Its output is appended to `log`. Port 0 is any free one, and `token` takes the place of the environment's.
     """
     port = free_port(host, port)
     url = str(httpx.URL(scheme="http", host=host, port=port))
@@ -54,13 +48,14 @@ def served(
         url=url,
         log=log,
     )
-    keeper.start()
+    thread = threading.Thread(target=keeper.run, daemon=True)
+    thread.start()
     try:
         keeper.first_start.result()
         yield url
     finally:
         keeper.stop.set()
-        keeper.join()
+        thread.join()
 
 
 def serve_command(folder: str | Path, host: str, port: int | str) -> list[str]:
@@ -73,18 +68,17 @@ def dtype_flags(cpu_dtype: CpuDtype) -> list[str]:
     return [] if cpu_dtype == "float32" else ["--cpu-dtype", cpu_dtype]
 
 
-class _Keeper(threading.Thread):
-    """The thread that owns the server's process. A server that dies comes back at the same URL, while clients retry."""
+@dataclass
+class _Keeper:
+    """The owner of the server's process. A server that dies comes back at the same URL, while its clients retry."""
 
-    def __init__(self, title: str, command: list[str], variables: dict[str, str], url: str, log: Path) -> None:
-        super().__init__(daemon=True)
-        self._title = title
-        self._command = command
-        self._variables = variables
-        self._url = url
-        self._log = log
-        self.first_start: Future[None] = Future()
-        self.stop = threading.Event()
+    title: str
+    command: list[str]
+    variables: dict[str, str]
+    url: str
+    log: Path
+    first_start: Future[None] = field(default_factory=Future)
+    stop: threading.Event = field(default_factory=threading.Event)
 
     def run(self) -> None:
         while not self.stop.is_set():
@@ -99,31 +93,23 @@ class _Keeper(threading.Thread):
 
     def _serve_until_it_ends(self) -> None:
         started = time.monotonic()
-        with supervised(self._command, self._log, env=self._variables) as process:
-            if not self._wait_until_it_answers(process, deadline=started + START_LIMIT_S):
-                return
+        with supervised(self.command, self.log, env=self.variables) as process, httpx.Client(trust_env=False) as http:
+            while not _answers(http, self.url):
+                if process.poll() is not None or time.monotonic() > started + START_LIMIT_S:
+                    raise RunError(f"the {self.title} did not start:\n{log_tail(self.log)}")
+                if self.stop.wait(_POLL_S):
+                    return
             if self.first_start.done():
-                logger.warning("The %s is back, after %.0f s.", self._title, time.monotonic() - started)
+                logger.warning("The %s is back, after %.0f s.", self.title, time.monotonic() - started)
             else:
                 self.first_start.set_result(None)
             while not self.stop.wait(_POLL_S):
-                status = process.poll()
-                if status is not None:
+                if process.poll() is not None:
                     logger.warning(
-                        f"The {self._title} ended with status {status} (see {self._log}). "
+                        f"The {self.title} ended with status {process.returncode} (see {self.log}). "
                         "It is starting again, and training waits for it."
                     )
                     return
-
-    def _wait_until_it_answers(self, process: subprocess.Popen[bytes], deadline: float) -> bool:
-        """Returns True once the server answers, or False if this thread is told to stop before that."""
-        with httpx.Client(trust_env=False) as http:
-            while not _answers(http, self._url):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise RunError(f"the {self._title} did not start:\n{log_tail(self._log)}")
-                if self.stop.wait(_POLL_S):
-                    return False
-        return True
 
 
 def _answers(http: httpx.Client, url: str) -> bool:

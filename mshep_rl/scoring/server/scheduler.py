@@ -4,35 +4,18 @@ import asyncio
 import math
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from mshep_rl.errors import DataError, MshepError, RewardError
-from mshep_rl.runtime.time_limit import TimedOut
+from mshep_rl.errors import DataError, RewardError
 from mshep_rl.scoring.scorer import Item, LoadedScorer
 
+QUEUE_ITEMS = 32_768
+"""The solutions that may wait. OpenRLHF sends a whole rollout batch at once, such as 1,024 × 16, and soon gives up."""
 ITEMS_PER_TURN = 512
 """The solutions that a replica takes at once and sorts by length. More would pad less, and keep the first waiting."""
-_PLAIN_BATCH_ITEMS = 64
-"""The solutions that any other scorer of batches is given at once. Between two such calls, unwanted work is dropped."""
 
 Scores = list[list[float]]
-_Encoded = Any
-"""A solution in whatever form its replica's `encode` gives it."""
-_Results = dict[int, list[float] | RewardError]
-"""The scores of some rows, or the errors in their place, by the rows' indices."""
-
-
-@runtime_checkable
-class _Replica(Protocol):
-    """What the scheduler needs of a scorer. A reward model has these methods, and `_PlainReplica` adapts the others."""
-
-    def encode(self, problem: str, steps: Sequence[str]) -> _Encoded:
-        """Encodes one solution alone, so that one which is too long harms no other."""
-
-    def run(self, rows: Sequence[_Encoded]) -> Iterator[_Results]:
-        """Scores the rows, and yields the results of each batch as it finishes."""
 
 
 @dataclass(eq=False)
@@ -44,18 +27,6 @@ class _Job:
     scores: dict[int, list[float]] = field(default_factory=dict)
     failed: bool = False
 
-    @property
-    def is_wanted(self) -> bool:
-        return not (self.failed or self.result.cancelled())
-
-
-class _Row(NamedTuple):
-    """One encoded solution, with its job and its position in that job."""
-
-    encoded: _Encoded
-    job: _Job
-    position: int
-
 
 class Scheduler:
     """A queue with a thread for each replica. No batch waits to fill: the next is whatever has come during the last."""
@@ -66,8 +37,7 @@ class Scheduler:
         self._replica_count = len(replicas)
         self._jobs: deque[_Job] = deque()
         self._arrived = threading.Condition()
-        for scorer in replicas:
-            replica = scorer if isinstance(scorer, _Replica) else _PlainReplica(scorer)
+        for replica in replicas:
             threading.Thread(target=self._work, args=(replica,), daemon=True).start()
 
     async def score(self, items: Sequence[Item]) -> Scores:
@@ -84,13 +54,11 @@ class Scheduler:
         finally:
             self.queued -= len(items)
 
-    def _work(self, replica: _Replica) -> None:
+    def _work(self, replica: LoadedScorer) -> None:
         while True:
             jobs = self._take_jobs()
             try:
-                rows = [row for job in jobs for row in _encode(replica, job)]
-                while rows:
-                    rows = _score_while_wanted(replica, rows)
+                _score_jobs(replica, jobs)
             except Exception as error:  # Every caller must hear, and the thread must live on.
                 _answer({job: RewardError(f"the reward model failed: {error!r}") for job in jobs})
 
@@ -108,38 +76,27 @@ class Scheduler:
             return jobs
 
 
-def _encode(replica: _Replica, job: _Job) -> list[_Row]:
-    """Returns a job's rows. If one of its solutions cannot be encoded, it refuses the job and returns none."""
-    rows = []
-    for position, (problem, steps) in enumerate(job.items):
-        try:
-            rows.append(_Row(replica.encode(problem, steps), job, position))
-        except DataError as error:
-            _answer({job: type(error)(f"items.{position}: {error}")})
-            return []
-    return rows
+def _score_jobs(replica: LoadedScorer, jobs: list[_Job]) -> None:
+    """Answers each job as soon as it is whole or has failed. The rest of one that no client waits for is dropped."""
+    items = [item for job in jobs for item in job.items]
+    owners = [(job, position) for job in jobs for position in range(len(job.items))]
 
+    def is_wanted(index: int) -> bool:
+        job, _ = owners[index]
+        return not (job.failed or job.result.cancelled())
 
-def _score_while_wanted(replica: _Replica, rows: list[_Row]) -> list[_Row]:
-    """Scores rows until a job fails or loses its client, and returns the rows that the other jobs still wait for."""
-    jobs = {row.job for row in rows}
-    unscored = set(range(len(rows)))
-    for results in replica.run([row.encoded for row in rows]):
+    for results in replica.score_each(items, is_wanted):
         answers: dict[_Job, Scores | Exception] = {}
         for index, result in results.items():
-            job = rows[index].job
+            job, position = owners[index]
             if isinstance(result, Exception):
                 job.failed = True
-                answers[job] = result
+                answers[job] = type(result)(f"items.{position}: {result}") if isinstance(result, DataError) else result
                 continue
-            job.scores[rows[index].position] = result
+            job.scores[position] = result
             if len(job.scores) == len(job.items):
-                answers[job] = [job.scores[position] for position in range(len(job.items))]
+                answers[job] = [scores for _, scores in sorted(job.scores.items())]
         _answer(answers)
-        unscored -= results.keys()
-        if not all(job.is_wanted for job in jobs):
-            break
-    return [rows[index] for index in sorted(unscored) if rows[index].job.is_wanted]
 
 
 def _answer(answers: dict[_Job, Scores | Exception]) -> None:
@@ -155,32 +112,4 @@ def _answer(answers: dict[_Job, Scores | Exception]) -> None:
                 job.result.set_result(answer)
 
     if answers:
-        loop = next(iter(answers)).result.get_loop()
-        loop.call_soon_threadsafe(settle)
-
-
-class _PlainReplica:
-    """A `_Replica` made of a scorer that has only `score`, such as a user's function."""
-
-    def __init__(self, scorer: LoadedScorer) -> None:
-        self._scorer = scorer
-        self._batch_size = _PLAIN_BATCH_ITEMS if getattr(scorer, "takes_batches", True) else 1
-
-    def encode(self, problem: str, steps: Sequence[str]) -> Item:
-        return problem, steps
-
-    def run(self, rows: Sequence[Item]) -> Iterator[_Results]:
-        for start in range(0, len(rows), self._batch_size):
-            yield from self._run_batch(rows[start : start + self._batch_size], start)
-
-    def _run_batch(self, rows: Sequence[Item], start: int) -> Iterator[_Results]:
-        try:
-            yield dict(enumerate(self._scorer.score(rows), start))
-        except TimedOut as error:  # To try each row again could take the whole limit for each.
-            yield dict.fromkeys(range(start, start + len(rows)), RewardError(str(error)))
-        except MshepError as error:
-            if len(rows) == 1:
-                yield {start: RewardError(str(error))}
-                return
-            for index, row in enumerate(rows, start):  # Only the request that holds the failing row is to be refused.
-                yield from self._run_batch([row], index)
+        next(iter(answers)).result.get_loop().call_soon_threadsafe(settle)

@@ -1,13 +1,17 @@
-"""A reward model in this process."""
+"""A reward model in this process, and the released models' heads against their authors' methods."""
 
 import shutil
 
 import pytest
 import torch
+import transformers
+from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from mshep_rl.errors import DataError, RewardError
+from mshep_rl.scoring.loading import load_scorer
 from mshep_rl.scoring.model import RewardModel, is_out_of_memory
+from mshep_rl.scoring.scorer import TooLong
 from tests.unit.scoring.fakes import PROBLEM, STEPS
 
 
@@ -66,3 +70,57 @@ def test_out_of_memory_splits_the_batch(untrained_reward_models, room):
 def test_each_way_of_saying_out_of_memory():
     said = ["CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", "CUDA error: out of memory"]
     assert [is_out_of_memory(RuntimeError(text)) for text in (*said, "device-side assert")] == [True, True, False]
+
+
+def test_a_server_gets_each_error_alone_and_no_result_for_what_it_no_longer_wants(untrained_reward_models):
+    model = RewardModel(untrained_reward_models["prm"], batch_tokens=1)
+    items = [(PROBLEM, STEPS * 30), *[(PROBLEM, STEPS)] * 4]
+    found = {}
+
+    def is_wanted(index):
+        """The fourth is never wanted, and the fifth only until the second is scored."""
+        return index < 3 or (index == 4 and 1 not in found)
+
+    for results in model.score_each(items, is_wanted):
+        found.update(results)
+    assert isinstance(found[0], TooLong) and (list(found), model.batches) == ([0, 1, 2], 2)
+
+
+SIZES = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+RELEASED_ITEMS = [("What is 2+3?", ["2+3 is 5.", "So:\n5", "It is \\boxed{5}."]), ("Why?", ["So."])]
+
+
+def by_pieces(tokenizer, opening, steps):
+    ids, places = tokenizer.encode(tokenizer.bos_token + opening), []
+    for step in steps:
+        ids += tokenizer.encode(step) + tokenizer.encode("\n")
+        places.append(len(ids) - 1)
+    return torch.tensor([ids]), places
+
+
+def test_skyworks_score_is_the_sigmoid_of_its_one_unit(smollm2_tokenizer, tmp_path):
+    settings = transformers.Qwen2Config(vocab_size=len(smollm2_tokenizer), num_key_value_heads=2, **SIZES)
+    model, unit = transformers.Qwen2ForCausalLM(settings), torch.nn.Linear(16, 1)
+    weights = model.state_dict() | {f"v_head.summary.{name}": value for name, value in unit.state_dict().items()}
+    save_file(weights, tmp_path / "model.safetensors")
+    settings.architectures = ["Qwen2ForRewardModel"]
+    for part in (settings, smollm2_tokenizer):
+        part.save_pretrained(tmp_path)
+    scorer = load_scorer("skywork-o1-open-prm-1.5b", weights=str(tmp_path))
+    for (problem, steps), scores in zip(RELEASED_ITEMS, scorer.score(RELEASED_ITEMS), strict=True):
+        ids, places = by_pieces(scorer.tokenizer, problem + "\n", steps)
+        expected = unit(model.model(ids).last_hidden_state)[0, places, 0].sigmoid()
+        assert scores == pytest.approx(expected.tolist(), abs=1e-5)
+
+
+@pytest.mark.parametrize("family", ["llama", "bert"])
+def test_a_token_classifier_needs_no_card(family, smollm2_tokenizer, tmp_path, caplog):
+    settings = transformers.AutoConfig.for_model(family, vocab_size=len(smollm2_tokenizer), **SIZES)
+    settings.initializer_range = 0.5
+    model = transformers.AutoModelForTokenClassification.from_config(settings).eval()
+    for part in (model, smollm2_tokenizer):
+        part.save_pretrained(tmp_path)
+    for (problem, steps), scores in zip(RELEASED_ITEMS, load_scorer(tmp_path).score(RELEASED_ITEMS), strict=True):
+        ids, places = by_pieces(smollm2_tokenizer, problem, steps)
+        assert scores == pytest.approx(model(ids).logits.softmax(-1)[0, places, 1].tolist(), abs=1e-5)
+    assert "with a line break after each step" in caplog.text

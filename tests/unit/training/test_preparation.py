@@ -13,7 +13,7 @@ from mshep_rl.training import OrmTraining, PrmTraining
 from mshep_rl.training.preparation import (
     Preparation,
     curriculum,
-    guess_task,
+    guess_step_rule,
     outcome,
     outcome_targets,
     split_by_problem,
@@ -130,4 +130,4 @@ def test_the_order_follows_the_seed_and_changes_with_the_epoch():
     ],
 )
 def test_with_no_task_a_reward_model_records_the_rule_that_gives_its_steps(steps, rule):
-    assert guess_task([Solution(id="1", problem="p", answer="2", steps=steps)]).step_rule == rule
+    assert guess_step_rule([Solution(id="1", problem="p", answer="2", steps=steps)]) == rule

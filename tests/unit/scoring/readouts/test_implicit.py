@@ -11,6 +11,7 @@ import mshep_rl
 from mshep_rl.data import write_jsonl
 from mshep_rl.lab.model import new_model
 from mshep_rl.scoring.loading import load_scorer, score_kind
+from mshep_rl.scoring.model import RewardModel
 from mshep_rl.scoring.readouts import implicit
 from mshep_rl.training import PrmTraining
 from tests.helpers import mshep
@@ -58,6 +59,27 @@ def test_its_digest_covers_both_of_its_models(lab_model, tmp_path):
         new_model(seed=1)[0].save_pretrained(part)
         contents.append(load_scorer(copy).content())
     assert contents[0] == contents[1] and len(set(contents)) == 3
+
+
+@pytest.mark.parametrize("reference_changes", [False, True])
+def test_mshep_score_resumes_only_with_the_same_reference(lab_model, tmp_path, monkeypatch, reference_changes):
+    def second_is_interrupted(model, rows, **options):
+        asked.append(rows[0].problem)
+        if len(asked) == 2:
+            raise KeyboardInterrupt
+        return score_solutions(model, rows, **options)
+
+    asked, score_solutions = [], RewardModel.score_solutions
+    monkeypatch.setattr(RewardModel, "score_solutions", second_is_interrupted)
+    monkeypatch.setattr("mshep_rl.scoring.solutions.ROWS_AT_ONCE", 1)
+    folder = save_implicit_prm(lab_model, tmp_path / "implicit")
+    write_jsonl(tmp_path / "in.jsonl", [{"problem": f"Start {k}", "steps": ["#1 3"]} for k in (1, 2)])
+    line = f"score {folder} {tmp_path}/in.jsonl --out {tmp_path}/out.jsonl"
+    assert mshep(line).exit_code == 130
+    if reference_changes:
+        new_model(seed=1)[0].save_pretrained(folder / "reference")
+    assert mshep(line).exit_code == 0
+    assert asked[2:] == (["Start 1", "Start 2"] if reference_changes else ["Start 2"])
 
 
 def test_its_scores_are_log_ratios_from_a_folder_or_a_url(lab_model, tmp_path):

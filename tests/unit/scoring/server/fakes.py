@@ -10,7 +10,7 @@ import uvicorn
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.encoding import Encoding
 from mshep_rl.scoring.loading import load_scorer
-from mshep_rl.scoring.server.app import create_app
+from mshep_rl.scoring.server.app import RewardServer
 from tests.helpers import wait_until
 
 ITEMS = [("p", ["a"])]
@@ -35,9 +35,9 @@ LOW, HIGH = f"{__name__}:low", f"{__name__}:high"
 
 @contextmanager
 def serving(source, port=0, **options):
-    """Yields the URL of a server on loopback. The options are those of `create_app`."""
+    """Yields the URL of a server on loopback. The options are those of `RewardServer`."""
     listener = socket.create_server(("127.0.0.1", port))
-    server = uvicorn.Server(uvicorn.Config(create_app([load_scorer(source)], **options), log_config=None))
+    server = uvicorn.Server(uvicorn.Config(RewardServer([load_scorer(source)], **options).app, log_config=None))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:

@@ -21,8 +21,8 @@ from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import load_tokenizer
 from mshep_rl.scoring.card import load_card
+from mshep_rl.scoring.layout import Layout, LayoutEncoder
 from mshep_rl.scoring.model import RewardModel
-from mshep_rl.scoring.released.layout import Layout, LayoutEncoder
 from tests.conftest import SMOLLM2
 from tests.helpers import mshep
 from tests.unit.models.fakes import save_sentencepiece_model
