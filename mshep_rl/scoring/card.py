@@ -19,7 +19,7 @@ from mshep_rl.scoring.encoding import Encoding
 from mshep_rl.scoring.layout import Layout
 from mshep_rl.shaping.settings import ScoreKind
 from mshep_rl.steps import StepRule, split_steps
-from mshep_rl.steps.rules import is_function_rule, parse_rule
+from mshep_rl.steps.split import is_function_rule, parse_rule
 from mshep_rl.tasks import PLACEHOLDER
 
 logger = logging.getLogger(__name__)

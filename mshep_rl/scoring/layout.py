@@ -13,7 +13,7 @@ from pydantic import Field
 
 from mshep_rl.config import Config
 from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.grading.compare import plainly_same
+from mshep_rl.grading.equivalence import plainly_same
 from mshep_rl.models import Tokenizer
 from mshep_rl.scoring.encoding import Encoded, label_ids
 

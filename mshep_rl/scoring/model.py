@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForTokenClassification, Qwen2Model, Qwen2PreTrainedModel
 
-from mshep_rl.data.digests import model_digest
+from mshep_rl.data.files import model_digest
 from mshep_rl.errors import ConfigError, DataError, MshepError, RewardError
 from mshep_rl.models import CpuDtype, Model, ModelConfig, context_length, load_model
 from mshep_rl.models.packing import LONGEST_ROW, can_pack

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, TypedDict, TypeVar
 from mshep_rl.config import RawConfig, changes
 from mshep_rl.config.upgrade import upgrade
 from mshep_rl.data import write_json
-from mshep_rl.data.digests import model_digest
+from mshep_rl.data.files import model_digest
 from mshep_rl.errors import ConfigError, DataError, RunError
 from mshep_rl.models import Model, Tokenizer, check_weights, load_model, uses_bfloat16
 from mshep_rl.runtime import progress

@@ -2,7 +2,7 @@ import pytest
 
 import mshep_rl
 from mshep_rl.data import write_jsonl
-from mshep_rl.data.digests import model_digest
+from mshep_rl.data.files import model_digest
 from mshep_rl.runtime.processes import free_port
 from mshep_rl.scoring import solutions
 from tests.helpers import mshep
