@@ -145,11 +145,10 @@ def as_trial(recipe: Recipe) -> Recipe:
         "sample.problems": _at_most(recipe.sample.problems, problems),
         "sample.n": min(recipe.sample.n, 4),
         "label.n": min(recipe.label.n, 2),
-        "label.drop_unsolved": False,  # A model that has hardly been tuned may solve nothing.
         "verify.n": min(recipe.verify.n, 4),
     }
-    if recipe.label.strategy == "adaptive":
-        keys["label.adaptive.skip_unsolved"] = False
+    # A model that has hardly been tuned may solve nothing.
+    keys |= {f"label.{key}": False for key in recipe.label.keys_that_drop_unsolved}
     for name, training in recipe.trainings.items():
         rows_in_a_pass, _ = training.passes(recipe.ranks)
         one_pass = rows_in_a_pass * recipe.ranks

@@ -18,7 +18,7 @@ from mshep_rl import config
 from mshep_rl.config import RawConfig, user_code
 from mshep_rl.config.upgrade import upgrade, without_added_keys
 from mshep_rl.data import local_file
-from mshep_rl.data.digests import file_digest
+from mshep_rl.data.files import file_digest
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.budget import budget
 from mshep_rl.pipeline.plan import plan

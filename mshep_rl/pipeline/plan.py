@@ -18,8 +18,7 @@ from mshep_rl.pipeline.stage import TRIAL_FOLDER, Output, Preview, Source, Stage
 from mshep_rl.pipeline.stages.audit import AuditStage, audited_part
 from mshep_rl.pipeline.stages.data import DataStage, FurtherTestsStage
 from mshep_rl.pipeline.stages.evaluation import EvaluateStage, VerifyStage
-from mshep_rl.pipeline.stages.given_labels import GivenLabelsStage
-from mshep_rl.pipeline.stages.label import LABELS, LabelStage
+from mshep_rl.pipeline.stages.label import LABELS, GivenLabelsStage, LabelStage
 from mshep_rl.pipeline.stages.ppo import PpoStage
 from mshep_rl.pipeline.stages.rft import RIGHT, RftStage, RolloutsStage, SearchStage
 from mshep_rl.pipeline.stages.sample import SOLUTIONS, SampleStage

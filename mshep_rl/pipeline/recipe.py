@@ -311,7 +311,7 @@ def _labeling_errors(recipe: Recipe) -> Iterator[str]:
         yield "label.engine.url needs label.completer, the served model's name"
     if is_served and label.completer in recipe.models:
         yield "a server cannot run a completer that this run makes: remove label.engine.url"
-    if label.strategy == "adaptive" and label.adaptive.guided:
+    if label.needs_scores:
         yield "label.adaptive.guided needs scores: run `mshep score` and `mshep label`, and set given.labels"
     if not prm or recipe.given.labels:
         return

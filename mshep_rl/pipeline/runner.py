@@ -69,6 +69,9 @@ def _run_stages(wanted: list[Stage], folder: RunFolder, arm: ArmContext, process
             title = f"{arm.name} [{wanted.index(stage) + 1}/{len(wanted)}] {stage.name}".lstrip()
             if not folder.reuse(stage, arm.siblings):
                 _check_reports_before(stage, wanted, folder)
+                reason = folder.why_again(stage)
+                if reason:
+                    logger.info("%s: runs again, because %s", title, reason)
                 running.append(_WorkerProcess(stage, title, folder, processes, gpus.take(stage)))
             elif not arm.name:
                 logger.info("%s: already done", title)
@@ -100,9 +103,6 @@ class _WorkerProcess:
         self, stage: Stage, title: str, folder: RunFolder, owner: ExitStack, gpu_variables: dict[str, str]
     ) -> None:
         """Starts the worker. It is ended when `owner` closes, if it has not finished by then."""
-        reason = folder.why_again(stage)
-        if reason:
-            logger.info("%s: runs again, because %s", title, reason)
         self.name = stage.name
         self._title = title
         self._folder = folder

@@ -18,8 +18,7 @@ from pydantic_core import to_jsonable_python
 from mshep_rl import config
 from mshep_rl.config import RawConfig, user_code
 from mshep_rl.data import local_file, write_json
-from mshep_rl.data.digests import file_digest, visible_files
-from mshep_rl.data.files import follow_lines
+from mshep_rl.data.files import file_digest, follow_lines, visible_files
 from mshep_rl.data.sources import files_under
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.recipe import STAGE_RECIPE_FILE

@@ -9,13 +9,12 @@ from pydantic import Field
 
 from mshep_rl import lab
 from mshep_rl.data import Columns, Reading, local_file, read_problems, write_records
-from mshep_rl.data.held_out import problems_to_test, without_held_out
 from mshep_rl.data.sources import is_readable_twice
 from mshep_rl.errors import DataError, refuse
 from mshep_rl.models.footprint import PROCESS, Footprint
 from mshep_rl.pipeline.sections import Data
 from mshep_rl.pipeline.stage import Job, Output, Preview, Stage
-from mshep_rl.records import Problem, distinct_problems, wording
+from mshep_rl.records import Problem, distinct_problems, problems_to_test, without_held_out, wording
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from mshep_rl import config
-from mshep_rl.data.digests import file_digest
+from mshep_rl.data.files import file_digest
 from mshep_rl.pipeline import earlier_formats
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
