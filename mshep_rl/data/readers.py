@@ -186,7 +186,6 @@ class Reader:
         return row_format, records
 
     def _count(self, place: str, row_format: Format, notes: list[str]) -> None:
-        """Counts a good row under its format, and under each of its notes."""
         place = place.rpartition(", ")[2]  # The report names the source once, and then only the lines.
         self.formats[row_format] += 1
         self._first_place.setdefault(row_format, place)
@@ -209,7 +208,6 @@ class Reader:
         logger.warning("skipped %s: %s", place, cause)
 
     def _report(self) -> None:
-        """Logs what had to be assumed in the whole source."""
         good_rows = self.rows - self.skipped
         # Most sets of labelled steps have no gold answers at all, and training on them needs none.
         expects_gold = self._want == "problems" or any(each.expects_gold for each in self.formats)

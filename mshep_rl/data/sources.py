@@ -78,7 +78,6 @@ def is_readable_twice(path: Path) -> bool:
 
 
 def _shards(path: Path) -> list[Path]:
-    """Returns the files to read, in order."""
     if path.is_dir():
         return _shards_in_folder(path)
     files = files_under(path)

@@ -301,7 +301,6 @@ def _chosen(text: str, other: str) -> str:
 
 
 def _in_digits(text: str) -> str:
-    """Rewrites a number word that opens the text in digits."""
     first, space, rest = text.partition(" ")
     return f"{NUMBER_WORDS.index(first.lower())}{space}{rest}" if first.lower() in NUMBER_WORDS else text
 

@@ -165,7 +165,6 @@ def _answers_in_tags(inner: str) -> list[str]:
 
 
 def _statements(response: str, form: AnswerForm) -> list[_Statement]:
-    """Returns the response's statements in the given form, in order."""
     found = list(_boxes(response)) if form in ("any", "marked", "boxed") else []
     for name, marker in _MARKERS.items():
         if form not in ("any", "marked", name):
@@ -175,10 +174,8 @@ def _statements(response: str, form: AnswerForm) -> list[_Statement]:
         marks = list(marker.finditer(response))
         if len(marks) > 2 * _MOST_STATEMENTS:
             marks = marks[:_MOST_STATEMENTS] + marks[-_MOST_STATEMENTS:]
-        for mark in marks:
-            statement = _statement_after(response, mark, form)
-            if statement:
-                found.append(statement)
+        statements = (_statement_after(response, mark, form) for mark in marks)
+        found += [statement for statement in statements if statement]
     return sorted(found)
 
 

@@ -34,7 +34,6 @@ class Symbolic:
         self._seconds_left = TIME_LIMIT_S
 
     def __call__(self, answer: str, gold: str) -> bool:
-        """Says whether two expressions are equal."""
         return bool(self._ask(answer, gold))
 
     def value(self, expression: str, point: dict[str, float]) -> complex | None:

@@ -28,10 +28,8 @@ _LIMIT = re.compile(r" (min_length|max_steps)=(\S*)$")
 
 
 class Rule(NamedTuple):
-    """A step rule, taken apart."""
-
     base: str
-    """The name, the pattern or the function."""
+    """The rule's name, pattern or function, without its limits."""
     min_length: int = 0
     """A step with fewer characters joins the next. The last step may be shorter."""
     max_steps: int | None = None
@@ -58,7 +56,7 @@ def is_function_rule(rule: object) -> bool:
     return user_code.is_function_name(name) and (not name[0].isupper() or user_code.package_exists(name))
 
 
-def check_rule(rule: str) -> str:
+def _check_rule(rule: str) -> str:
     """Returns the rule, or raises ConfigError if it cannot be used."""
     if is_function_rule(rule):
         return rule
@@ -90,7 +88,7 @@ def refuse_looking_ahead(rule: str, what: str) -> None:
         )
 
 
-StepRule = Annotated[str, BeforeValidator(user_code.name_of), AfterValidator(check_rule)]
+StepRule = Annotated[str, BeforeValidator(user_code.name_of), AfterValidator(_check_rule)]
 """A rule as text, which `split_steps` describes. In a config, a function may stand for its `module:name`."""
 
 
@@ -120,7 +118,7 @@ def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Se
     if not isinstance(text, str):
         return list(text) if all(map(str.strip, text)) else split_steps("".join(text), rule=text)
     if isinstance(rule, str):
-        cuts = _merged_cuts(text, parse_rule(check_rule(rule)))
+        cuts = _merged_cuts(text, parse_rule(_check_rule(rule)))
     elif isinstance(rule, re.Pattern):
         cuts = _cuts(text, rule)
     else:

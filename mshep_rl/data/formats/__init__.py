@@ -35,16 +35,14 @@ FORMATS: tuple[Format, ...] = (
 """The first format that matches a row reads it, so a special case stands before a general one. The last takes any."""
 
 WRITABLE_FORMATS = {each.name: each for each in FORMATS if isinstance(each, WritableFormat)}
-"""The formats that `mshep convert --to` offers, by their names."""
-
 _RECORD_KEYS = frozenset(Solution.model_fields)
 _KNOWN_KEYS = _RECORD_KEYS.union(base.SHARED_KEYS, dialects.KEYS, *(each.keys for each in FORMATS))
 _TRUSTING_ANSWER = [each for each in FORMATS if each.trusts_answer]
 
 
-def to_record(row: object, reading: Reading | None = None) -> Row:
+def to_record(row: object, reading: Reading) -> Row:
     """Returns the fields of the problem in a row of any format."""
-    _, records = to_records(row, "problems", reading or Reading(), note=lambda _: None)
+    _, records = to_records(row, "problems", reading, note=lambda _: None)
     return records[0]
 
 

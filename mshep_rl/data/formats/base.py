@@ -7,11 +7,10 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from mshep_rl.data import limits
-from mshep_rl.data.formats.cells import as_list, describe_keys, first_key, is_blank, parse_cell, question_in, without
+from mshep_rl.data.formats.cells import as_list, describe_keys, first_key, is_blank, question_in, without
 from mshep_rl.data.formats.gold import answer_and_solution, answer_as_given, answer_of_solution, is_placeholder
 from mshep_rl.data.options import Reading
-from mshep_rl.records import ANSWER_AS_GIVEN, PER_STEP_FIELDS, Problem, Row, Solution, problem_id, step_fields
-from mshep_rl.steps import split_steps
+from mshep_rl.records import ANSWER_AS_GIVEN, PER_STEP_FIELDS, Problem, Row, Solution, problem_id
 from mshep_rl.tasks import Task
 
 PROBLEM_KEYS = ("problem", "question", "query", "prompt", "input")
@@ -150,23 +149,6 @@ def stepwise_record(row: Row, context: Context) -> Row:
     return with_steps(record if context.is_record else normalize_source_fields(record))
 
 
-def with_response_cut(row: Row, split: Callable[[str], list[str]]) -> Row:
-    """Returns the row with `steps` in place of its `response`, which they join back to."""
-    rest = dict(row)
-    response = rest.pop("response")
-    if not isinstance(response, str):
-        raise ValueError(f"a response must be text, not {response!r:.60}")
-    limits.check(len(response), limits.TEXT_SIZE, "the solution", "characters")
-    if _ends_in_a_tag(response):
-        *steps, last = between_tags(response)
-        return rest | {"steps": [*(f"{step}\n" for step in steps), last]}
-    steps = split(response)
-    scores = parse_cell(rest.get("step_scores"))
-    if isinstance(scores, list) and len(scores) != len(steps) and len(scores) == response.count("\n\n") + 1:
-        return rest | _cut_at_every_blank_line(response, scores)
-    return rest | step_fields(steps)
-
-
 def normalize_source_fields(row: Row) -> Row:
     """Translates a source's own marks on a solution: that it did not finish, and the tags that end its steps."""
     record = dict(row)
@@ -176,7 +158,7 @@ def normalize_source_fields(row: Row) -> Row:
         record["answered"] = False
         record.setdefault("correct", False)
     steps = record.get("steps")
-    if isinstance(steps, list) and steps and all(map(_ends_in_a_tag, steps)):
+    if isinstance(steps, list) and steps and all(map(ends_in_a_tag, steps)):
         record["steps"] = [step.rstrip().removesuffix(TAG).rstrip() for step in steps]
     return record
 
@@ -225,15 +207,8 @@ def between_tags(text: str) -> list[str]:
     return pieces
 
 
-def _ends_in_a_tag(text: object) -> bool:
+def ends_in_a_tag(text: object) -> bool:
     return isinstance(text, str) and bool(_TAG_AFTER_A_STEP.search(text.rstrip()[-len(TAG) - 1 :]))
-
-
-def _cut_at_every_blank_line(response: str, scores: list[float]) -> Row:
-    """Cuts a response as search-and-learn does, even inside maths. A blank piece is no step, and loses its score."""
-    scored = [(piece, score) for piece, score in zip(response.split("\n\n"), scores, strict=True) if piece.strip()]
-    steps = split_steps(response, [piece for piece, _ in scored])
-    return step_fields(steps) | {"step_scores": [score for _, score in scored]}
 
 
 # The fields of a record that is written in another format.

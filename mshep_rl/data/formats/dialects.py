@@ -1,6 +1,6 @@
 """The dialects of other people's data sets, which are given the keys that the formats know.
 
-Each function here translates one dialect, and returns any other row unchanged.
+Each private function here translates one dialect, and returns any other row unchanged.
 """
 
 import re
@@ -23,12 +23,12 @@ _GOES_ON = re.compile(r"^[^{]*\d[^{]* [a-z]{4,} ")
 
 def to_usual_keys(row: Row) -> Row:
     """Translates each dialect that the row is in."""
-    row = _conversation(row)
-    row = _values_beside_tags(row)
-    row = _question_in_two_parts(row)
-    row = _gold_elsewhere(row)
-    row = _scored_completions(row)
-    return _several_solutions(row)
+    for translate in (_conversation, _values_beside_tags, _question_in_two_parts, _gold_elsewhere, _scored_completions):
+        row = translate(row)
+    solutions = row.get("solution")
+    if isinstance(solutions, list) and all(isinstance(text, str) for text in solutions):  # OlympiadBench lists several.
+        return row | {"solution": solutions[0] if solutions else None}
+    return row
 
 
 def _conversation(row: Row) -> Row:
@@ -111,11 +111,3 @@ def _scored_completions(row: Row) -> Row:
         return row
     names = {"completions": "response", "scores": "step_scores"}
     return {names.get(name, name): value for name, value in row.items()}
-
-
-def _several_solutions(row: Row) -> Row:
-    """Keeps the first of the worked solutions that OlympiadBench lists."""
-    solutions = row.get("solution")
-    if isinstance(solutions, list) and all(isinstance(text, str) for text in solutions):
-        return row | {"solution": solutions[0] if solutions else None}
-    return row

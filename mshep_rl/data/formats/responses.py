@@ -1,6 +1,7 @@
 """The formats that give no steps: a problem with whole responses, which are cut here, or a problem alone."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 
 from mshep_rl.data import limits
@@ -8,7 +9,7 @@ from mshep_rl.data.formats import base, cells
 from mshep_rl.data.formats.base import ANSWER_KEYS, PROBLEM_KEYS, Context, Format, WritableFormat, with_problem
 from mshep_rl.data.formats.cells import describe_keys, first_key, is_blank, parse_cell, without
 from mshep_rl.data.formats.gold import answer_in, closing_answer
-from mshep_rl.records import ANSWER_AS_GIVEN, PER_STEP_FIELDS, Problem, Row, Solution
+from mshep_rl.records import ANSWER_AS_GIVEN, PER_STEP_FIELDS, Problem, Row, Solution, step_fields
 from mshep_rl.steps import split_steps
 from mshep_rl.tasks import Task
 
@@ -207,8 +208,32 @@ def _solutions(problem: Row, candidates: list[Row], context: Context, default_ru
     if not candidates:
         raise ValueError("the list of responses is empty")
     split = context.reading.split or partial(split_steps, rule=default_rule)
-    solutions = (base.with_response_cut(problem | candidate, split) for candidate in candidates)
+    solutions = (_with_response_cut(problem | candidate, split) for candidate in candidates)
     return [base.with_steps(base.normalize_source_fields(solution)) for solution in solutions]
+
+
+def _with_response_cut(row: Row, split: Callable[[str], list[str]]) -> Row:
+    """Returns the row with `steps` in place of its `response`, which they join back to."""
+    rest = dict(row)
+    response = rest.pop("response")
+    if not isinstance(response, str):
+        raise ValueError(f"a response must be text, not {response!r:.60}")
+    limits.check(len(response), limits.TEXT_SIZE, "the solution", "characters")
+    if base.ends_in_a_tag(response):
+        *steps, last = base.between_tags(response)
+        return rest | {"steps": [*(f"{step}\n" for step in steps), last]}
+    steps = split(response)
+    scores = parse_cell(rest.get("step_scores"))
+    if isinstance(scores, list) and len(scores) != len(steps) and len(scores) == response.count("\n\n") + 1:
+        return rest | _cut_at_every_blank_line(response, scores)
+    return rest | step_fields(steps)
+
+
+def _cut_at_every_blank_line(response: str, scores: list[float]) -> Row:
+    """Cuts a response as search-and-learn does, even inside maths. A blank piece is no step, and loses its score."""
+    scored = [(piece, score) for piece, score in zip(response.split("\n\n"), scores, strict=True) if piece.strip()]
+    steps = split_steps(response, [piece for piece, _ in scored])
+    return step_fields(steps) | {"step_scores": [score for _, score in scored]}
 
 
 def _problem_alone(row: Row, fields: Row, context: Context) -> Row:

@@ -74,10 +74,8 @@ class Trl(WritableFormat):
 
     def read(self, row: Row, context: Context) -> list[Row]:
         rest = dict(row)
-        fields = {
-            "steps": as_list(rest.pop("completions"), "completions"),
-            "labels": as_list(rest.pop("labels"), "labels"),
-        }
+        steps = as_list(rest.pop("completions"), "completions")
+        fields = {"steps": steps, "labels": as_list(rest.pop("labels"), "labels")}
         if "prompt" in rest:
             fields["problem"] = rest.pop("prompt")
         return [stepwise_record(set_aside(rest, fields) | fields, context)]
