@@ -12,7 +12,7 @@ import httpx
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from mshep_rl.config import Config, ProcessCount, RawConfig, user_code
-from mshep_rl.data.digests import model_digest
+from mshep_rl.data.files import model_digest
 from mshep_rl.data.resumable import Results
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation.interface import PREFIX_CACHE_GIB, Generator

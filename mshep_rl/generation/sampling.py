@@ -21,7 +21,7 @@ from mshep_rl.generation.interface import BATCHES_A_ROUND, Advance, Completion, 
 from mshep_rl.generation.workers import Load, Units
 from mshep_rl.grading import warn_of_timeouts
 from mshep_rl.records import SOLUTION_FIELDS, Problem, Solution, by_problem, step_fields
-from mshep_rl.steps.rules import ONE_STEP_WARNING
+from mshep_rl.steps.split import ONE_STEP_WARNING
 from mshep_rl.tasks import Task
 
 logger = logging.getLogger(__name__)

@@ -1,2 +1,2 @@
 # FORWARDS
-from mshep_rl.labeling.run import load_labeller as load_labeller
+from mshep_rl.labeling.run import load_labeller as load_labeller  # noqa

@@ -18,7 +18,7 @@ from pydantic_core import to_jsonable_python
 from mshep_rl import lab
 from mshep_rl.config import Config, RawConfig, earlier_defaults, user_code
 from mshep_rl.data import iter_problems, iter_solutions
-from mshep_rl.data.digests import model_digest
+from mshep_rl.data.files import model_digest
 from mshep_rl.data.journal import saved_settings
 from mshep_rl.data.resumable import AddProgress, Groups, UnitResult, Work, run_in_memory, run_to_file
 from mshep_rl.errors import ConfigError, DataError

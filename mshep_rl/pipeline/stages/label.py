@@ -10,11 +10,11 @@ from typing import ClassVar
 from pydantic import Field
 
 from mshep_rl.data import Columns, Reading, iter_problems, iter_solutions, local_file, write_records
-from mshep_rl.data.formats.gold import CALCULATOR_NOTE
 from mshep_rl.data.formats.math_shepherd import NUMBERING
 from mshep_rl.data.sources import is_readable_twice
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.generation import Engine, Generators
+from mshep_rl.grading.extract import CALCULATOR_NOTE
 from mshep_rl.labeling.cost import most_completions
 from mshep_rl.labeling.interface import OwnGenerator
 from mshep_rl.labeling.references import with_worked_solutions

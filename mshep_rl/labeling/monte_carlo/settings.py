@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.labeling.strategies import MonteCarloSettings as MonteCarloSettings

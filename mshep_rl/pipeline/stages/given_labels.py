@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.pipeline.stages.label import GivenLabelsStage as GivenLabelsStage
