@@ -10,8 +10,8 @@ from typing import Any
 
 from mshep_rl import config
 from mshep_rl.config import RawConfig
-from mshep_rl.data.in_memory import Rows, problems_from, solutions_from
 from mshep_rl.data.options import Reading
+from mshep_rl.data.readers import Rows, problems_from, solutions_from
 from mshep_rl.errors import ConfigError
 from mshep_rl.evaluation.verification import pools_of
 from mshep_rl.generation import Engine

@@ -25,7 +25,6 @@ from mshep_rl.cli.arguments import (
 from mshep_rl.cli.console import AsJson, print_metrics, print_table
 from mshep_rl.data import read_problems, read_solutions, write_records
 from mshep_rl.data.convert import check_out_file
-from mshep_rl.data.held_out import problems_to_test
 from mshep_rl.data.resumable import run_in_memory
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.evaluation.greedy import AnswerMetrics, Greedy, answer_metrics, greedy_work
@@ -34,11 +33,11 @@ from mshep_rl.evaluation.search import Search, search_work
 from mshep_rl.evaluation.verification import CurvePoint, Pool, accuracy_curve, plot_curve, pools_of, scored_kinds
 from mshep_rl.generation import Engine
 from mshep_rl.generation.engine import Generators
-from mshep_rl.records import Solution, distinct_problems
+from mshep_rl.records import Solution, distinct_problems, problems_to_test
 from mshep_rl.runtime.files import atomic_write
 from mshep_rl.scoring.card import Kind as ScorerKind
 from mshep_rl.scoring.solutions import Scoring, score_in_memory
-from mshep_rl.steps.rules import refuse_looking_ahead
+from mshep_rl.steps.split import refuse_looking_ahead
 from mshep_rl.tasks import Task, load_task
 
 logger = logging.getLogger(__name__)

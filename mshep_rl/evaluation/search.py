@@ -18,7 +18,7 @@ from mshep_rl.records import Pooling, Problem, Solution, step_fields
 from mshep_rl.scoring.scorer import LoadedScorer
 from mshep_rl.scoring.solutions import Scoring
 from mshep_rl.shaping.pooling import check_for_ranking, solution_score
-from mshep_rl.steps.rules import parse_rule, refuse_looking_ahead
+from mshep_rl.steps.split import parse_rule, refuse_looking_ahead
 from mshep_rl.tasks import Task
 
 _STEP_ENDS = {"paragraph": ("\n\n", "\n\n"), "marker": ("\nStep ", "\n")}

@@ -16,11 +16,22 @@ from functools import cache, lru_cache
 from mshep_rl.errors import UserCodeError
 from mshep_rl.grading import Verdict, grade_answer
 from mshep_rl.grading.arithmetic import Malformed, NeedsSympy, Polynomial, TooCostly, evaluate
-from mshep_rl.grading.compare import plainly_same
-from mshep_rl.grading.equivalence import CHOICE_WITH_VALUE, DEEPEST_NESTING, LONGEST_ANSWER
-from mshep_rl.grading.notation import THOUSANDS, as_interval, as_union, cells, depth, members, normalise, split, unwrap
+from mshep_rl.grading.equivalence import CHOICE_WITH_VALUE, DEEPEST_NESTING, LONGEST_ANSWER, plainly_same
+from mshep_rl.grading.notation import (
+    NUMBER_WORDS,
+    as_interval,
+    as_union,
+    cells,
+    currency,
+    depth,
+    members,
+    normalise,
+    quantity,
+    split,
+    unwrap,
+    without_thousands,
+)
 from mshep_rl.grading.symbolic import Symbolic
-from mshep_rl.grading.units import NUMBER_WORDS, currency, quantity
 from mshep_rl.records import Solution
 from mshep_rl.tasks import Task
 
@@ -199,7 +210,7 @@ def _key_of_a_value(text: str) -> str:
     """Returns a number's digits without its magnitude, so that `35%` meets `0.35`. Anything else counts as text."""
     first = text.partition(" ")[0].lower()
     amount = str(NUMBER_WORDS.index(first)) if first in NUMBER_WORDS else quantity(text).amount
-    amount = THOUSANDS.sub(lambda number: number[0].replace(",", ""), amount).replace(":", "/")
+    amount = without_thousands(amount).replace(":", "/")
     number = _number(amount)
     if number is None or not cmath.isfinite(number):
         return _as_text(amount)

@@ -26,9 +26,9 @@ from mshep_rl.pipeline.stages.generating import (
 from mshep_rl.pipeline.stages.scoring import ScoringStage
 from mshep_rl.pipeline.stages.training import TrainingStage
 from mshep_rl.records import Problem, Solution, by_problem, distinct_problems
-from mshep_rl.steps.rules import refuse_looking_ahead
+from mshep_rl.steps.split import refuse_looking_ahead
 from mshep_rl.training import Training
-from mshep_rl.training.zero import load_for_training
+from mshep_rl.training.fit import load_for_training
 
 RIGHT = "right.jsonl"
 

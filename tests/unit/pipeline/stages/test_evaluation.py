@@ -24,7 +24,7 @@ def test_the_card_gives_the_pooling_of_rows_that_do_not_record_it(tmp_path, monk
     rows = [candidate("5", [0.5, 0.5]), candidate("7", [0.1, 0.9])]
     write_records(tmp_path / "test.jsonl", [Problem(id="1", problem="p", answer="7")])
     (tmp_path / ".candidates").mkdir()
-    stage = stage_of(load_recipe("lab", ["verify.n=2"]), "verify")
+    stage = stage_of(load_recipe("lab", ["verify.n=2", "task.answer_form=hashes"]), "verify")
     stage = stage.model_copy(
         update={"scorers": {"prm": str(tmp_path)}, "problems": {"test": Output(path="test.jsonl")}}
     )
