@@ -1,6 +1,7 @@
 """One launch script through `ray job submit`, on a cluster from `ray start`. Run it with `make test-jobs`."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -100,7 +101,10 @@ def test_with_none_of_our_flags_openrlhf_trains_on_one_reward_at_the_end(submit,
     assert logged(tmp_path) == []
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("nan", "gave NaN or infinity"), ("missing", "its weights did not load")])
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("nan", "OpenRLHF stopped: .*gave NaN or infinity"), ("missing", ".*its weights did not load")],
+)
 def test_a_broken_reward_model_stops_the_job_with_the_cause(submit, judges, tmp_path, fault, cause):  # noqa: F811
     weights = shutil.copytree(judges["prm"], tmp_path / "prm") / "model.safetensors"
     broken = {name: tensor * float("nan") for name, tensor in load_file(weights).items()}
@@ -108,5 +112,5 @@ def test_a_broken_reward_model_stops_the_job_with_the_cause(submit, judges, tmp_
     if fault == "nan":
         save_file(broken, weights)
     log = submit(tmp_path, f"--mshep.env lab --mshep.prm {tmp_path}/prm --mshep.reward_gpus 0", status=1)
-    assert cause in log.partition("error: OpenRLHF stopped: ")[2]
+    assert re.search(f"error: {cause}", log, re.DOTALL)  # Missing weights are refused before Ray starts.
     assert logged(tmp_path) == []
