@@ -22,9 +22,8 @@ from mshep_rl.ppo.rollout import Assignment, Rollout, RolloutSettings, problem_r
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import BatchingClient, RewardClient
 from mshep_rl.scoring.loading import load_scorer
-from mshep_rl.scoring.scorer import Item
+from mshep_rl.scoring.scorer import Item, WindowScores, for_task
 from mshep_rl.scoring.stock import say_one_reward_at_the_end
-from mshep_rl.scoring.windows import WindowScores, for_task
 from mshep_rl.shaping import Facts
 from mshep_rl.steps import decode, locate_steps
 from mshep_rl.tasks import Task, load_task

@@ -18,7 +18,7 @@ from mshep_rl.ppo.flags import SavedRewards
 from mshep_rl.ppo.rollout import Rollout
 from mshep_rl.records import ANSWER_AS_GIVEN, step_fields
 from mshep_rl.shaping import ResponseRewards
-from mshep_rl.steps.rules import ONE_STEP_WARNING
+from mshep_rl.steps.split import ONE_STEP_WARNING
 
 METRICS_FILE = "metrics.jsonl"
 SAMPLES_FILE = "samples.jsonl"

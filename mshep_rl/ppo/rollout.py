@@ -6,9 +6,8 @@ OpenRLHF passes a label on unread. It takes an `Assignment` to the agent, and br
 from dataclasses import dataclass, field
 
 from mshep_rl.config import RawConfig
-from mshep_rl.data.formats.fields import problem_id
 from mshep_rl.data.formats.gold import answer_as_given
-from mshep_rl.records import ANSWER_AS_GIVEN, Problem
+from mshep_rl.records import ANSWER_AS_GIVEN, Problem, problem_id
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import RETRY_S
 from mshep_rl.scoring.stock import gold_in

@@ -16,7 +16,7 @@ from transformers import MistralConfig
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.models import load_tokenizer
 from mshep_rl.scoring.card import load_card
-from mshep_rl.scoring.released.layout import LayoutEncoder
+from mshep_rl.scoring.layout import LayoutEncoder
 
 VOCABULARY = files("mistral_common") / "data" / "tokenizer.model.v1"
 TEXT = "Is a кино 2€?  Why? Step 1: It is 1 + 1. {}\nStep 2: So yes. The answer is: 2 {}"

@@ -13,7 +13,7 @@ from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.errors import RunError
 from mshep_rl.generation import Engine, Request, Sampling, load_generator
 from mshep_rl.generation.engine import Generators
-from mshep_rl.labeling.labeller import load_labeller
+from mshep_rl.labeling.run import load_labeller
 from mshep_rl.labeling.settings import Label
 from mshep_rl.records import Solution
 from mshep_rl.runtime.processes import free_port, log_tail, supervised

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from mshep_rl.data import limits
-from mshep_rl.data.rows import read_rows
+from mshep_rl.data.sources import read_rows
 from mshep_rl.errors import ConfigError, DataError, Refusals
 from mshep_rl.models import (
     PROCESSOR_FILES,

@@ -22,7 +22,7 @@ from mshep_rl.errors import RewardError
 from mshep_rl.ppo.metrics import RewardedBatch
 from mshep_rl.ppo.rollout import Rollout
 from mshep_rl.ppo.sizes import has_critic
-from mshep_rl.shaping import Resolved, ResponseRewards, RolloutBatch, advantages, baselines, pay
+from mshep_rl.shaping import Resolved, ResponseRewards, RolloutBatch, advantages, pay
 from mshep_rl.shaping.advantages import Array, Mask
 
 T = TypeVar("T")
@@ -155,10 +155,10 @@ class StepExperienceMaker(RemoteExperienceMaker):
         shaping = self.resolved.shaping
         estimator = str(shaping.advantage.estimator)
         no_steps = [list[float]() for _ in steps]
-        exact = np.ravel(baselines.with_baseline(estimator, "total", no_steps, penalised))
+        exact = np.ravel(advantages.with_baseline(estimator, "total", no_steps, penalised))
         clipped_away = exact.clip(*self.args.reward.clip_range) - exact
-        due = baselines.with_baseline(estimator, shaping.baseline or "total", steps, penalised)
-        return baselines.joined(due, (clipped_away - baselined).tolist())
+        due = advantages.with_baseline(estimator, shaping.baseline or "total", steps, penalised)
+        return advantages.joined(due, (clipped_away - baselined).tolist())
 
     def _with_credit(self, step_rewards: Array, layout: "_Layout") -> tuple[Array, Array]:
         """Returns the step rewards that the estimator gets, and the term that is added to its advantages.

@@ -12,8 +12,8 @@ import torch
 from mshep_rl.generation import Sampling
 from mshep_rl.generation.interface import PREFIX_CACHE_GIB
 from mshep_rl.models import CpuDtype, load_model
-from mshep_rl.models.decoding.plain import Decoded, stop_ids
-from mshep_rl.models.decoding.tree import decoder_for
+from mshep_rl.models.plain_decoder import Decoded, stop_ids
+from mshep_rl.models.tree_decoder import decoder_for
 from mshep_rl.ppo.openrlhf.cpu.adapter import SamplingParams, WeightGroup
 
 QUIET_S = 0.05
