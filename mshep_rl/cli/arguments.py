@@ -11,7 +11,7 @@ from mshep_rl.cli.console import reserve
 from mshep_rl.config.settings import SomeConfig
 from mshep_rl.data import Columns, Reading
 from mshep_rl.data.convert import check_out_file
-from mshep_rl.data.rows import DELIMITERS, PARQUET
+from mshep_rl.data.sources import DELIMITERS, PARQUET
 from mshep_rl.errors import ConfigError
 from mshep_rl.tasks import Task
 

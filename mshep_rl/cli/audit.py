@@ -18,7 +18,7 @@ from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.scorer import LoadedScorer
 from mshep_rl.scoring.solutions import Scoring
 from mshep_rl.shaping import load_shaping
-from mshep_rl.steps.rules import StepRule, is_function_rule
+from mshep_rl.steps.split import StepRule, is_function_rule
 from mshep_rl.tasks import Task, load_task
 from mshep_rl.training.preparation import guess_step_rule
 

@@ -13,7 +13,7 @@ from mshep_rl.grading import Verdict
 from mshep_rl.grading.grader import has_marked_answer
 from mshep_rl.gym.spaces import UnicodeText, is_text
 from mshep_rl.records import Problem
-from mshep_rl.steps.rules import refuse_looking_ahead
+from mshep_rl.steps.split import refuse_looking_ahead
 from mshep_rl.tasks import Task, load_task
 
 LONGEST_PROMPT = 16_384

@@ -13,7 +13,7 @@ from gymnasium.utils import RecordConstructorArgs
 from mshep_rl.errors import ConfigError
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.loading import ScorerSource, describe_scorer, load_scorer, score_kind
-from mshep_rl.scoring.windows import for_task
+from mshep_rl.scoring.scorer import for_task
 from mshep_rl.shaping import Facts, ResponseRewards, Shaping, load_shaping, pay
 from mshep_rl.shaping.settings import ScoreKind, Terminal
 

@@ -1,3 +1,2 @@
 # FORWARDS
-from mshep_rl.models.tree_decoder import uses_tree as uses_tree  # noqa
 from mshep_rl.models.tree_decoder import decoder_for as decoder_for  # noqa

@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.shaping.rewards import token_rewards as token_rewards  # noqa
