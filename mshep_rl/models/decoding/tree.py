@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.models.tree_decoder import decoder_for as decoder_for  # noqa
