@@ -82,8 +82,8 @@ def main(paths: list[str]) -> None:
             counts = Counter((verdict, row["correct"]) for verdict, row in zip(runs[0][0], rows, strict=True))
             right, rate = counts[True, True] + counts[False, False], len(rows) / statistics.median(s for _, s in runs)
             baseline = baseline or rate
-            figures = f"{right} ({right / len(rows):.2%})", counts[True, False], counts[False, True], round(rate)
-            table.append((name, *map(str, figures), f"{rate / baseline:.1f}"))
+            cells = f"{right} ({right / len(rows):.2%})", counts[True, False], counts[False, True], round(rate)
+            table.append((name, *map(str, cells), f"{rate / baseline:.1f}"))
         print(f"{path}: {len(rows)} rows", dict(Counter(assess(row["response"], row["gold"]).reason for row in rows)))
         print_table(("grader", "right", "false positives", "false negatives", "rows/s", "ratio"), table)
         boxed = [row for row in rows if row["correct"] and row["response"].count("\\boxed") == 1]

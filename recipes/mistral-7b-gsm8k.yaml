@@ -51,7 +51,7 @@ verify:
 
 ppo:
   iterations: 400   # Ours: most of one pass over MetaMathQA.
-  shaping: default  # Ours, with the paper's KL coefficient of 0.04. `paper` pays the raw scores, and `orm` is ORM-PPO.
+  shaping: default  # Ours, with the paper's KL coefficient of 0.04. `paper` uses the raw scores, and `orm` is ORM-PPO.
   reward_gpus: 1    # Ours. It leaves 7 GPUs, among which the batch sizes divide evenly.
   flags:
     actor.adam.lr: 1e-7                     # The paper's.

@@ -10,7 +10,7 @@ arms:
       step: {weight: 1.0, transforms: []}
       terminal: {outcome_weight: 0, no_answer: -1.0}
       kl: {placement: none}
-      advantage: {estimator: reinforce, gamma: 0.0, clock: step}  # At gamma 0, extra steps do not pay.
+      advantage: {estimator: reinforce, gamma: 0.0, clock: step}  # At gamma 0, extra steps earn nothing.
   oracle_ppo: {ppo.oracle: true, evaluate.sft: false}
   outcome_rloo:
     evaluate.sft: false

@@ -1,4 +1,4 @@
-# A step that scores under 0.5 costs, and none pays. The outcome term keeps silence from being the best response.
+# A step that scores under 0.5 costs, and none earns. The outcome term keeps silence from being the best response.
 step:
   weight: 1.0
   transforms: [{type: clip, at: 0.5}]

@@ -155,7 +155,3 @@ def _number_as_text(stored: object) -> str | None:
         raise ValueError(f"the gold answer must be text or a number, not {stored!r:.60}")
     text = format(Decimal(str(stored)), "f")
     return text.rstrip("0").removesuffix(".") if "." in text else text
-
-
-# FORWARDS
-from mshep_rl.grading.extract import CALCULATOR_NOTE as CALCULATOR_NOTE  # noqa

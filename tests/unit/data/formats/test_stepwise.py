@@ -3,7 +3,7 @@ import json
 from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.data.convert import convert
 from mshep_rl.scoring.card import load_card
-from mshep_rl.scoring.released.layout import LayoutEncoder
+from mshep_rl.scoring.layout import LayoutEncoder
 
 
 def test_trl_trains_on_the_tokens_that_we_score(tmp_path, smollm2_tokenizer):

@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.records import problem_id as problem_id

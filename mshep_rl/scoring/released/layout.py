@@ -1,2 +1,0 @@
-# FORWARDS
-from mshep_rl.scoring.layout import LayoutEncoder as LayoutEncoder  # noqa
