@@ -1,6 +1,7 @@
 """Settings: their base class and validation, their YAML files, and their dotted keys such as `sft.lr`."""
 
 import difflib
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -57,6 +58,16 @@ class Config(BaseModel):
         for name, value in super().__repr_args__():
             shown = credentials.hidden(value, name or "")
             yield name, tuple(shown) if isinstance(value, tuple) else shown
+
+
+def refuse_shared_keys(joined: type[Config]) -> None:
+    """Refuses a class of which two bases declare the same key, since one would silently change the other's default."""
+    owners: dict[str, str] = {}
+    for base in joined.__mro__:
+        for key in inspect.get_annotations(base).keys() & joined.model_fields.keys():
+            if key in owners:
+                raise TypeError(f"{owners[key]} and {base.__name__} both declare the setting `{key}`: rename one")
+            owners[key] = base.__name__
 
 
 def validate(kind: type[SomeConfig], values: object, source: object) -> SomeConfig:

@@ -86,7 +86,10 @@ class Method:
         self.settings = settings
 
     def label_problem(self, solutions: Sequence[Solution], models: Models, ledger: Ledger) -> list[StepLabels]:
-        """Returns the labels of each of one problem's solutions. It may keep counts of its own in `ledger.own`."""
+        """Returns the labels of each of one problem's solutions. It may keep counts of its own in `ledger.own`.
+
+        Equal samples may come as one solution, so weight any count or vote by its `copies`.
+        """
         raise NotImplementedError
 
     def label(self, problems: Problems, models: Models, seed: int, advance: Advance) -> Iterator[LabelledProblem]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TypeVar, cast, get_type_hints
 
-from mshep_rl.config import Config, RawConfig, user_code
+from mshep_rl.config import Config, RawConfig, refuse_shared_keys, user_code
 from mshep_rl.labeling.interface import CommonSettings, Method, OwnGenerator
 from mshep_rl.labeling.methods import METHODS
 from mshep_rl.labeling.strategies import MonteCarloSettings
@@ -27,7 +27,9 @@ def with_methods(table: Mapping[str, type[Method]]) -> Callable[[SettingsClass],
         added = [own for own in classes if not issubclass(written, own)]
         bases: tuple[type, ...] = (*reversed(added), written)  # pydantic lists the keys of the last base first.
         namespace = {"table": table, "__module__": written.__module__, "__doc__": written.__doc__}
-        return cast(SettingsClass, type(written.__name__, bases, namespace))
+        joined = cast(SettingsClass, type(written.__name__, bases, namespace))
+        refuse_shared_keys(joined)
+        return joined
 
     return add_bases
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
-from mshep_rl.config import Config, RawConfig
+from mshep_rl.config import Config, RawConfig, refuse_shared_keys
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import Tokenizer, many_ids, prompt_ids, text_ids
 from mshep_rl.records import Pooling
@@ -61,6 +61,16 @@ class Encoding(*_READOUT_SETTINGS, _CommonSettings):  # type: ignore[misc]
         """How its step scores become the one score that ranks a solution."""
         return "sum" if self.new_readout().score_kind == "log_ratios" else self.pooling
 
+    def warnings(self) -> list[str]:
+        """Returns the likely mistakes in these settings: a changed key of another readout, and the readout's own."""
+        idle = [key for key, default in self._other_readouts_defaults() if getattr(self, key) != default]
+        warnings = [f"encoding.{key} has no effect, since it belongs to another readout." for key in idle]
+        return warnings + self.new_readout().warnings()
+
+    def _other_readouts_defaults(self) -> list[tuple[str, object]]:
+        in_use = self.new_readout().settings_class
+        return [pair for settings in _READOUT_SETTINGS if settings is not in_use for pair in settings()]
+
     @model_serializer(mode="wrap")
     def _without_unused_settings(self, serialize: SerializerFunctionWrapHandler) -> RawConfig:
         """Leaves out the settings that only another readout reads, unless the user has changed them.
@@ -68,12 +78,13 @@ class Encoding(*_READOUT_SETTINGS, _CommonSettings):  # type: ignore[misc]
         Saved work is recognised by its settings, so a new readout's keys would otherwise make all of it start over.
         """
         keys: RawConfig = serialize(self)
-        in_use = self.new_readout().settings_class
-        for settings in _READOUT_SETTINGS:
-            for key, default in settings():
-                if settings is not in_use and getattr(self, key) == default:
-                    keys.pop(key, None)
+        for key, default in self._other_readouts_defaults():
+            if getattr(self, key) == default:
+                keys.pop(key, None)
         return keys
+
+
+refuse_shared_keys(Encoding)
 
 
 @dataclass(frozen=True)
@@ -152,5 +163,7 @@ def label_ids(tokenizer: Tokenizer, section: str, **labels: str | None) -> list[
 def _known_ids(tokenizer: Tokenizer, text: str, key: str, reserved_tokens: bool = True) -> list[int]:
     ids = prompt_ids(tokenizer, text) if reserved_tokens else text_ids(tokenizer, text)
     if tokenizer.unk_token_id in ids:
-        raise ConfigError(f"{key}: the tokenizer cannot write {text!r}")
+        raise ConfigError(
+            f"{key}: the tokenizer cannot write {text!r}. Set it to a text that it has tokens for"
+        )
     return ids

@@ -102,6 +102,9 @@ def train_reward_model(
     `warn` says whether a model that stays at chance is warned of.
     """
     encoding = settings.trained_encoding
+    if is_first_rank():
+        for warning in encoding.warnings():
+            logger.warning("%s", warning)
     model, tokenizer = load_for_training(base, settings)
     prompt = (task or Task()).render(PLACEHOLDER, tokenizer)
     encoder = Encoder(encoding, tokenizer)

@@ -96,7 +96,7 @@ class Readout(ABC):
     # For a readout with other settings, labels or scores than usual
 
     settings_class: ClassVar[type[Config] | None] = None
-    """Its own settings, each with a default and a docstring. They become keys of `encoding`."""
+    """Its own settings, each with a default and a docstring. They become keys of `self.encoding`."""
     label_kinds: ClassVar[tuple[LabelKind, ...]] = (HARD_LABELS, SOFT_LABELS)
     learns_from_outcomes: ClassVar[bool] = False
     """Whether every step's target is the solution's outcome, so that it needs no step labels."""
@@ -113,6 +113,10 @@ class Readout(ABC):
         """Raises a `ValueError` if a model of this kind cannot have its encoding."""
         if kind == "orm" or self.encoding.neutral:
             raise ValueError(f"encoding.readout={self.name} is for a PRM with two classes")
+
+    def warnings(self) -> list[str]:
+        """Returns the likely mistakes in its settings. Each is logged once, when a training starts."""
+        return []
 
     # For a readout with weights of its own
 

@@ -38,6 +38,9 @@ class ToyReadout(Readout):
     def loss(self, model, batch, targets, usual_steps):
         errors = label_logits(model, batch)[:, 0].sigmoid() - targets[:, 0]
         return errors.square().sum() / usual_steps
+
+    def warnings(self):
+        return ["The toy's scores cannot reach 1."] if self.encoding.scale < 1 else []
 """
 
 USE_THE_TOY = """
@@ -50,7 +53,7 @@ from mshep_rl.training import PrmTraining
 
 base, other_prm = sys.argv[1:]
 rows = [{"problem": "Start 1 ?", "steps": ["#1 3", "#2 5"], "labels": [True, False]}]
-encoding = {"tag": "\\n", "separator": "", "readout": "toy", "scale": 0.5}
+encoding = {"tag": "\\n", "separator": "", "readout": "toy", "scale": 0.5, "beta": 0.1}
 folder = mshep_rl.train_rm(base, rows, out="toy-prm", encoding=encoding, lr=3e-3, steps=40, batch_size=1)
 found = {
     "scores": mshep_rl.score(folder, rows)[0].step_scores,
@@ -106,11 +109,19 @@ def with_a_toy(lab_model, untrained_reward_models, tmp_path_factory):
         command, cwd=folder, env=os.environ | {"PYTHONPATH": str(folder)}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-6000:]
-    return json.loads((folder / "found.json").read_text())
+    return json.loads((folder / "found.json").read_text()) | {"stderr": done.stderr}
 
 
 def test_a_new_readout_trains_and_scores_with_its_own_setting(with_a_toy):
     assert with_a_toy["scores"] == pytest.approx([0.5, 0], abs=0.1)
+
+
+def test_a_new_readouts_warning_is_shown_once(with_a_toy):
+    assert with_a_toy["stderr"].count("The toy's scores cannot reach 1.") == 1
+
+
+def test_another_readouts_setting_is_warned_of(with_a_toy):
+    assert "encoding.beta has no effect" in with_a_toy["stderr"]
 
 
 def test_a_new_readouts_setting_does_not_make_saved_work_start_over(with_a_toy):
