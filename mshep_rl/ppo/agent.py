@@ -79,7 +79,7 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
             sample = _Sample(prompt, ids[:start], ids[start:end], output["truncated"], hf_tokenizer)
             rollout, outcome = await asyncio.to_thread(_grade, assignment, sample)
             if assignment.settings.repeatable:
-                await wait_for_the_others()
+                await wait_for_the_others(sample.prompt_ids + sample.ids)
 
         # Evaluation and the best checkpoint read `reward`, and dynamic filtering reads `scores`. So neither is shaped.
         if outcome:
@@ -205,21 +205,24 @@ def _call_reward_func(assignment: Assignment, sample: _Sample) -> reward_func.Ou
 class RolloutBarrier:
     """Holds an engine's rollouts together, so that they are scored in the same batches in every run.
 
-    Otherwise they would go on in the order in which threads happen to grade them, and scores would differ by rounding.
+    Otherwise they would go on in the order in which Ray happens to deliver them and threads to grade them. A score's
+    rounding depends on its place in a batch.
     """
 
     def __init__(self) -> None:
         self._numbers = count()
         self._members: set[int] = set()
         self._waiting: dict[int, asyncio.Future[None]] = {}
+        self._tokens: dict[int, list[int]] = {}
 
     @contextmanager
-    def member(self) -> Iterator[Callable[[], Awaitable[None]]]:
-        """Yields a function that waits until every member has called it or has left. They go on in order of entry."""
+    def member(self) -> Iterator[Callable[[list[int]], Awaitable[None]]]:
+        """Yields a function that waits until every member has called it or has left. They go on sorted by tokens."""
         number = next(self._numbers)
         self._members.add(number)
 
-        def wait() -> Awaitable[None]:
+        def wait(tokens: list[int]) -> Awaitable[None]:
+            self._tokens[number] = tokens
             loop = asyncio.get_running_loop()
             self._waiting[number] = loop.create_future()
             loop.call_soon(self._release_if_all_wait)
@@ -230,12 +233,13 @@ class RolloutBarrier:
         finally:
             self._members.discard(number)
             self._waiting.pop(number, None)
+            self._tokens.pop(number, None)
             self._release_if_all_wait()
 
     def _release_if_all_wait(self) -> None:
         if not self._members <= self._waiting.keys():
             return
-        for number in sorted(self._waiting):
+        for number in sorted(self._waiting, key=self._tokens.__getitem__):
             turn = self._waiting.pop(number)
             if not turn.done():
                 turn.set_result(None)

@@ -163,7 +163,5 @@ def label_ids(tokenizer: Tokenizer, section: str, **labels: str | None) -> list[
 def _known_ids(tokenizer: Tokenizer, text: str, key: str, reserved_tokens: bool = True) -> list[int]:
     ids = prompt_ids(tokenizer, text) if reserved_tokens else text_ids(tokenizer, text)
     if tokenizer.unk_token_id in ids:
-        raise ConfigError(
-            f"{key}: the tokenizer cannot write {text!r}. Set it to a text that it has tokens for"
-        )
+        raise ConfigError(f"{key}: the tokenizer cannot write {text!r}. Set it to a text that it has tokens for")
     return ids

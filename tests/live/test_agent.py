@@ -149,3 +149,22 @@ def test_under_monte_carlo_values_a_blank_response_is_as_bad_as_a_wrong_one(in_p
     _, (batch,) = in_process.make("ours", args, [output])
     returns = batch.returns[batch.action_mask.bool()].tolist()
     assert returns == pytest.approx([advantage] * len(returns))
+
+
+@pytest.mark.parametrize("arrivals", [(1, 2, 3), (3, 1, 2), (2, 3, 1)])
+def test_rollouts_leave_the_barrier_in_one_order_however_they_arrive(arrivals, in_process):
+    from mshep_rl.ppo.agent import RolloutBarrier
+
+    barrier, left = RolloutBarrier(), []
+
+    async def rollout(token):
+        with barrier.member() as wait:
+            await asyncio.sleep(0)
+            await wait([token])
+        left.append(token)
+
+    async def batch():
+        await asyncio.gather(*map(rollout, arrivals))
+
+    asyncio.run(batch())
+    assert left == [1, 2, 3]
