@@ -16,6 +16,7 @@ from mshep_rl.ppo.checks.inputs import check_inputs, check_reward_models, count_
 from mshep_rl.ppo.checks.machine import check_gpu_count, check_machine, check_sizes, flags_here
 from mshep_rl.ppo.checks.values import bad_sizes
 from mshep_rl.ppo.flags import LaunchPlan, RewardSettings, gather_flags
+from mshep_rl.ppo.footprint import estimate_footprint
 from mshep_rl.ppo.openrlhf.arguments import Arguments, Flags, dotted_flags, finish_arguments, hide_secrets
 from mshep_rl.runtime import files, machine
 from mshep_rl.runtime.cluster import users_cluster_exists
@@ -182,7 +183,7 @@ def _print_dry_run(flags: Flags, needed_gpus: dict[str, int], gpu: bool) -> None
     except ConfigError:
         print("Dry run: nothing was started. The actor did not load here, so it was not checked.")
         return
-    footprint = sizes.estimate_footprint(flags, size, gpu)
+    footprint = estimate_footprint(flags, size, gpu)
     print(f"Estimate: {footprint}.")
     warn_of_shortages({"PPO": footprint}, Path(flags["ckpt.output_dir"]))
     print("Dry run: nothing is refused, and nothing was started.")

@@ -31,6 +31,7 @@ from mshep_rl.ppo.checks.inputs import check_policy, check_tokenizer
 from mshep_rl.ppo.checks.machine import check_machine, check_sizes, flags_here
 from mshep_rl.ppo.checks.values import bad_sizes, bad_values
 from mshep_rl.ppo.flags import DRY_RUN, LaunchPlan, gather_flags, make_parser
+from mshep_rl.ppo.footprint import estimate_footprint
 from mshep_rl.ppo.metrics import METRICS_FILE, VALIDATION_FILE, Metrics, weight_change
 from mshep_rl.ppo.openrlhf.arguments import Flags
 from mshep_rl.ppo.rollout import RECORD_COLUMN
@@ -396,7 +397,7 @@ class PpoStage(ScoringStage):
         size = preview.model_size(self.model)
         have_own_gpus = preview.gpu and self.ppo.reward_gpus
         beside_the_actor = 0 if have_own_gpus else sum(map(_is_a_model, self.scorers.values()))
-        return sizes.estimate_footprint(flags, size, preview.gpu, reward_parameters=beside_the_actor * size.parameters)
+        return estimate_footprint(flags, size, preview.gpu, reward_parameters=beside_the_actor * size.parameters)
 
     def commands(self, job: Job) -> list[str]:
         """Returns the commands for a dry run to show. Capitals stand for what is known only when the stage runs."""
