@@ -56,12 +56,12 @@ def search_work(generators: Generators, prm: Scoring, problems: Sequence[Problem
     def process(
         models: tuple[Generator, LoadedScorer], own: Iterable[Problem], advance: AddProgress
     ) -> Iterator[UnitResult]:
-        for shard in in_shards(own, search.batch_size):
+        for shard in in_shards(own, search.batch_limit()):
             found = beam_search(*models, shard, search, seed)
             advance(len(found))
             yield from map(UnitResult, found)
 
-    results = generators.distribute(load, process, problems, shard_size=search.batch_size)
+    results = generators.distribute(load, process, problems, shard_size=search.batch_limit())
     return Work(results, "problems", sizes=[1] * len(problems))
 
 

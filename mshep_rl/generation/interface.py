@@ -9,12 +9,15 @@ from pydantic import Field, NonNegativeFloat
 
 from mshep_rl.config import Config, Count, RawConfig
 from mshep_rl.models import Tokenizer, prompt_ids, text_ids
+from mshep_rl.runtime import machine
 from mshep_rl.tasks import PLACEHOLDER, Task
 
 PREFIX_CACHE_GIB = 2.0
 """The default memory for the prefix cache of transformers on a CPU."""
 BATCHES_A_ROUND = 8
 """The batches that a generator is handed at once. It can then sort rows by length, and one short batch costs little."""
+_CPU_BATCH_SIZE = 64
+_GPU_BATCH_SIZE = 1024
 
 StopTexts = tuple[Annotated[str, Field(min_length=1)], ...]
 Finish = Literal["end", "stop", "length"]
@@ -39,6 +42,14 @@ class Sampling(Config):
     def identity(self) -> RawConfig:
         """The settings that the completions depend on. The batch size may change, as after running out of memory."""
         return self.model_dump(exclude={"batch_size", "engine"})
+
+    def batch_limit(self, gpu: bool | None = None) -> int:
+        """Returns `batch_size`, or else the default for a GPU or a CPU. Without `gpu`, it is that for this machine."""
+        if self.batch_size:
+            return self.batch_size
+        if gpu is None:
+            gpu = machine.has_gpu()
+        return _GPU_BATCH_SIZE if gpu else _CPU_BATCH_SIZE
 
 
 @dataclass(frozen=True)

@@ -169,7 +169,7 @@ def _sampling_work(
 
 def _shard_size(sampling: Sampling, n: int) -> int:
     """Returns how many problems a generator is handed at once, for `n` solutions to each."""
-    return math.ceil(BATCHES_A_ROUND * sampling.batch_size / n)
+    return math.ceil(BATCHES_A_ROUND * sampling.batch_limit() / n)
 
 
 def _complete(

@@ -205,7 +205,7 @@ def _work(completer: Generators, problems: Input, settings: Label, seed: int) ->
         for key, model in settings.own_models.items():
             settings = _with_value(settings, key, from_anywhere(model))
     load = partial(load_labeller, completer.for_workers(), settings)
-    results = completer.distribute(load, process, problems, shard_size=BATCHES_A_ROUND * settings.batch_size)
+    results = completer.distribute(load, process, problems, shard_size=BATCHES_A_ROUND * settings.batch_limit())
     return Work(results, "steps", sizes=[Ledger.of(solutions).steps for solutions in problems])
 
 

@@ -108,7 +108,7 @@ def _run_rounds(
     As problems finish, new ones take their place, so that stopping early leaves no batch short. The amounts that
     `advance` hears add up to the steps of all the solutions.
     """
-    round_size = BATCHES_A_ROUND * sampling.batch_size
+    round_size = BATCHES_A_ROUND * sampling.batch_limit()
     meter = _ProgressMeter(advance, has_prefix_cache=getattr(completer, "has_prefix_cache", False))
     begun: deque[ProblemState] = deque()
     asked: Round = {}
