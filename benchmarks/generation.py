@@ -49,7 +49,10 @@ def main(
             ends = list(stop_ids(plain, tokenizer))
             output = plain.generate(**batch, max_new_tokens=max_new_tokens, eos_token_id=ends, **options)
             new = output[:, batch["input_ids"].shape[1] :].tolist()
-            texts += [continuation(tokenizer, *row) for row in zip(rows[start:], prompts, new, strict=False)]
+            texts += [
+                continuation(tokenizer, *row, loaded.hidden_tokens(tokenizer))
+                for row in zip(rows[start:], prompts, new, strict=False)
+            ]
         return texts
 
     def rate(generate: Callable[[list[Request], Sampling], list[str]]) -> float:

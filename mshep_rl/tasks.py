@@ -17,9 +17,9 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.grading import AnswerForm, Verdict, extract_answer, grade_answer
 from mshep_rl.grading.grader import run_checker, stated_answer
 from mshep_rl.records import Problem
-from mshep_rl.steps import StepRule, split_steps
+from mshep_rl.steps import StepRule, hidden_tokens, split_steps
 from mshep_rl.steps.split import is_function_rule, parse_rule
-from mshep_rl.steps.thinking import OPENING, after_thinking, opens_thinking
+from mshep_rl.steps.thinking import ThinkTags, after_thinking, opens_thinking, tag_patterns
 
 if TYPE_CHECKING:
     from mshep_rl.models import Tokenizer
@@ -59,7 +59,9 @@ class Task(config.Config):
     checker: str | None = None
     """The `module:name` of your `check(problem, response)`. None uses the grader for maths."""
     thinking: bool = False
-    """Every response starts inside `<think>`. This is detected wherever the model's prompt is known."""
+    """Every response starts inside the thinking. This is detected wherever the model's prompt is known."""
+    think_tags: ThinkTags | None = None
+    """The texts that open and close the thinking, beside the known ones such as `[<think>, </think>]`."""
     past_context: Literal["error", "window"] = "error"
     """What happens to a solution that is too long for a reward model. `window` scores it in overlapping parts."""
 
@@ -86,6 +88,13 @@ class Task(config.Config):
         elif user_code.is_function_name(rule):
             logger.warning("The step rule %s names no module that can be found, so it is taken for a pattern.", rule)
         return rule
+
+    @field_validator("think_tags")
+    @classmethod
+    def _check_think_tags(cls, tags: ThinkTags | None) -> ThinkTags | None:
+        if tags and not (tags[1].strip() and tags[0].strip() and tags[1].lower() not in tags[0].lower()):
+            raise ValueError("must be two texts that are not blank, of which the opening does not hold the closing")
+        return tags
 
     @field_validator("prompt")
     @classmethod
@@ -152,8 +161,8 @@ class Task(config.Config):
         return str(text)
 
     def for_prompt(self, prompt: str) -> "Task":
-        """Returns the task, with `thinking` set if this rendered prompt ends in `<think>`."""
-        return self.model_copy(update={"thinking": True}) if opens_thinking(prompt) else self
+        """Returns the task, with `thinking` set if this rendered prompt ends in an opening tag."""
+        return self.model_copy(update={"thinking": True}) if opens_thinking(prompt, self.think_tags) else self
 
     def for_tokenizer(self, tokenizer: "Tokenizer | None") -> "Task":
         """Returns the task as it holds for a model, whose chat template may open the thinking."""
@@ -163,13 +172,24 @@ class Task(config.Config):
 
     def is_still_thinking(self, response: str) -> bool:
         """Says whether the response has opened its thinking, and has said nothing after it."""
-        if self.thinking or opens_thinking(self.prompt):
-            response = "<think>" + response
-        return bool(OPENING.search(response)) and not after_thinking(response)
+        opening, _ = tag_patterns(self.think_tags)
+        return not self.said(response) and bool(self._starts_thinking or opening.search(response))
+
+    def said(self, response: str) -> str:
+        """Returns what the response says after its thinking, which is all that an answer is read from."""
+        return after_thinking("<think>" + response if self._starts_thinking else response, self.think_tags)
+
+    @property
+    def _starts_thinking(self) -> bool:
+        return self.thinking or opens_thinking(self.prompt, self.think_tags)
+
+    def hidden_tokens(self, tokenizer: "Tokenizer") -> Mapping[int, str]:
+        """Returns the special tokens that the text of a response leaves out, by their ids."""
+        return hidden_tokens(tokenizer, self.step_rule, self.think_tags)
 
     def split(self, response: str) -> list[str]:
         """Cuts a response into steps by the task's step rule."""
-        return split_steps(response, self.step_rule)
+        return split_steps(response, self.step_rule, self.think_tags)
 
     def end_step(self, response: str) -> str:
         """Adds the line breaks that are missing for the next text to open a step."""
@@ -188,11 +208,11 @@ class Task(config.Config):
 
         A response that was cut off has none, since its `The answer is 1` may be the start of 12.
         """
-        if cut_off or self.is_still_thinking(response):
+        if cut_off:
             return None
         if self.checker:
-            return stated_answer(response, self.answer_form)
-        return extract_answer(response, self.answer_form)
+            return stated_answer(self.said(response), self.answer_form)
+        return extract_answer(self.said(response), self.answer_form)
 
     def can_check(self, problem: Problem) -> bool:
         """Says whether responses to this problem can be graded. A checker may need no gold answer."""
@@ -204,7 +224,7 @@ class Task(config.Config):
             return grade_answer(self.final_answer(response, cut_off), problem.gold)
         if cut_off or self.is_still_thinking(response):
             return Verdict(correct=False, answer=None, reason="no_answer")
-        return run_checker(self.checker, problem, response, self.answer_form)
+        return run_checker(self.checker, problem, response, self.final_answer(response, cut_off))
 
 
 TaskSource = str | Path | Mapping[str, object] | Task

@@ -13,6 +13,7 @@ ADDED_KEYS: RawConfig = {
     "task.system": None,
     "task.checker": None,
     "task.thinking": False,
+    "task.think_tags": None,
     "task.past_context": "error",
     "engine.timeout_seconds": 600.0,
     "engine.prefix_cache_gib": 2.0,

@@ -108,11 +108,18 @@ def seed_for(*parts: object) -> int:
 def request_ids(request: Request, task: Task, tokenizer: Tokenizer) -> list[int]:
     """Returns the ids of the request's prompt, followed by those of its prefix."""
     problem = request.problem
-    prefix = text_ids(tokenizer, request.prefix)
+    prefix = _response_ids(request.prefix, task, tokenizer)
     if request.quotes_a_model and text_ids(tokenizer, problem) != prompt_ids(tokenizer, problem):
         before, _, after = task.render(PLACEHOLDER, tokenizer).partition(PLACEHOLDER)
         return prompt_ids(tokenizer, before) + text_ids(tokenizer, problem) + prompt_ids(tokenizer, after) + prefix
     return prompt_ids(tokenizer, task.render(problem, tokenizer)) + prefix
+
+
+def _response_ids(text: str, task: Task, tokenizer: Tokenizer) -> list[int]:
+    """Encodes a response, whose think tags are tokens again. One that spells out a hidden token stays all text."""
+    if any(token in text for token in task.hidden_tokens(tokenizer).values()):
+        return text_ids(tokenizer, text)
+    return prompt_ids(tokenizer, text)
 
 
 def before_stop(text: str, stops: Sequence[str]) -> str | None:

@@ -1,7 +1,7 @@
 """The generators that run a model in this process: transformers with our own decoders, and vLLM."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ class TransformersGenerator:
         prompts = [request_ids(request, self.task, self._tokenizer) for request in requests]
         asked = _fitting(prompts, sampling, context_length(self._model.config))
         rows = [(index, draw) for index in asked for draw in range(requests[index].n)]
-        stops = Stops(sampling.stop, self._tokenizer)
+        stops = Stops(sampling.stop, self._tokenizer, self.task)
         results = self._decode(
             [prompts[index] for index, _ in rows],
             [requests[index].seed + draw for index, draw in rows],
@@ -89,7 +89,7 @@ class VllmGenerator:
 
         prompts = [request_ids(request, self.task, self._tokenizer) for request in requests]
         asked = _fitting(prompts, sampling, self._llm.llm_engine.model_config.max_model_len)
-        stops = Stops(sampling.stop, self._tokenizer)
+        stops = Stops(sampling.stop, self._tokenizer, self.task)
         params = [
             SamplingParams(
                 n=requests[index].n if sampling.temperature else 1,  # vLLM refuses several greedy ones.
@@ -98,7 +98,7 @@ class VllmGenerator:
                 top_p=sampling.top_p,
                 max_tokens=sampling.max_new_tokens,
                 stop=list(sampling.stop),
-                skip_special_tokens=not stops.with_special,
+                skip_special_tokens=not stops.hold_special,
                 spaces_between_special_tokens=False,
             )
             for index in asked
@@ -129,32 +129,33 @@ def _fitting(prompts: Sequence[list[int]], sampling: Sampling, context: int) -> 
 class Stops:
     """Finds stop texts in sampled ids. One that holds a special token is looked for in text that keeps those."""
 
-    def __init__(self, texts: Sequence[str], tokenizer: Tokenizer) -> None:
+    def __init__(self, texts: Sequence[str], tokenizer: Tokenizer, task: Task) -> None:
         self._texts = texts
         self._tokenizer = tokenizer
         added = tokenizer.added_tokens_decoder.values() if texts else ()
-        self._special_tokens = [token.content for token in added if token.special]
-        self.with_special = [text for text in texts if any(token in text for token in self._special_tokens)]
+        self.hold_special = any(token.special and token.content in text for token in added for text in texts)
+        self._hidden = task.hidden_tokens(tokenizer)
+        self._with_hidden = [text for text in texts if any(token in text for token in self._hidden.values())]
         self._tail = 2 + max((len(text.encode()) for text in texts), default=0)  # A token holds a byte or more.
 
     def has_stopped(self, ids: Sequence[int]) -> bool:
         """Says whether the last of these ids hold a stop text."""
         tail = ids[-self._tail :]
-        if self.with_special:
-            text_with_special = decode(self._tokenizer, tail, keep_special=True)
-            if before_stop(text_with_special, self.with_special) is not None:
+        if self._with_hidden:
+            text_with_special = decode(self._tokenizer, tail, hidden={})
+            if before_stop(text_with_special, self._with_hidden) is not None:
                 return True
-        return before_stop(decode(self._tokenizer, tail), self._texts) is not None
+        return before_stop(decode(self._tokenizer, tail, self._hidden), self._texts) is not None
 
     def completion(self, request: Request, prompt: Sequence[int], ids: Sequence[int], cut_off: bool) -> Completion:
         """Returns the sampled ids as a completion, which ends before any stop text."""
-        text = continuation(self._tokenizer, request, prompt, ids)
+        text = continuation(self._tokenizer, request, prompt, ids, self._hidden)
         kept = before_stop(text, self._texts)
-        if kept is None and self.with_special:
-            text_with_special = continuation(self._tokenizer, request, prompt, ids, keep_special=True)
-            kept = before_stop(text_with_special, self.with_special)
+        if kept is None and self._with_hidden:
+            text_with_special = continuation(self._tokenizer, request, prompt, ids, hidden={})
+            kept = before_stop(text_with_special, self._with_hidden)
             if kept:
-                for token in self._special_tokens:
+                for token in self._hidden.values():
                     kept = kept.replace(token, "")
         if kept is not None:
             return Completion(kept, "stop", len(prompt), len(ids))
@@ -162,7 +163,7 @@ class Stops:
 
 
 def continuation(
-    tokenizer: Tokenizer, request: Request, prompt: Sequence[int], ids: Sequence[int], keep_special: bool = False
+    tokenizer: Tokenizer, request: Request, prompt: Sequence[int], ids: Sequence[int], hidden: Mapping[int, str]
 ) -> str:
     """Returns the text of sampled ids.
 
@@ -171,8 +172,8 @@ def continuation(
     """
     if request.prefix:
         context = list(prompt[-4:])
-        before = decode(tokenizer, context, keep_special)
-        both = decode(tokenizer, [*context, *ids], keep_special)
+        before = decode(tokenizer, context, hidden)
+        both = decode(tokenizer, [*context, *ids], hidden)
         if both.startswith(before):
             return both[len(before) :]
-    return decode(tokenizer, ids, keep_special)
+    return decode(tokenizer, ids, hidden)

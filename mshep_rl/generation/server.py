@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 import httpx
@@ -46,6 +47,7 @@ class ServerGenerator:
         except ConfigError as error:
             raise ConfigError(f"{error}. Name the served model's tokenizer in engine.tokenizer") from None
         self.task = task.for_tokenizer(self._tokenizer)
+        self._hidden = list(task.hidden_tokens(self._tokenizer).values()) if self._tokenizer else []
         self._key = os.environ.get(engine.key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):  # httpx's own error would quote it.
             raise ConfigError(f"{engine.key_variable} holds a character that no key has")
@@ -76,6 +78,15 @@ class ServerGenerator:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._http.close()
 
+    @cached_property
+    def _reads_special_tokens(self) -> bool:
+        """Whether the task reads any special token. Without the tokenizer, any sign of tags or thinking counts."""
+        if self._tokenizer:
+            return len(self._hidden) < sum(token.special for token in self._tokenizer.added_tokens_decoder.values())
+        task = self.task
+        names_tags = _LIKE_A_SPECIAL_TOKEN.search(f"{task.prompt} {task.step_rule}")
+        return bool(names_tags or task.thinking or task.think_tags or task.step_rule.startswith("reasoning"))
+
     def _prompt(self, request: Request) -> str | list[int]:
         """Returns ids where it can, so that the server neither adds a BOS nor reads a step as a special token."""
         if self._tokenizer:
@@ -96,14 +107,15 @@ class ServerGenerator:
         if sampling.stop:
             body["stop"] = list(sampling.stop)
         extensions: Json = dict(_NO_DEFAULTS)
-        if any(map(_LIKE_A_SPECIAL_TOKEN.search, sampling.stop)):  # A server looks for stops in the text that it shows.
-            extensions["skip_special_tokens"] = False
+        # A server looks for stops in the text that it shows.
+        if self._reads_special_tokens or any(map(_LIKE_A_SPECIAL_TOKEN.search, sampling.stop)):
+            extensions |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
         response = self._post(body, extensions)
         if _is_too_long(response):
             self._check_room(body, extensions)
             return []
         try:
-            drawn = _completions(response.raise_for_status().json())
+            drawn = _completions(response.raise_for_status().json(), self._hidden)
         except (httpx.HTTPStatusError, ValueError, KeyError, TypeError, AttributeError):
             hint = f" The key comes from {self._engine.key_variable}." if response.status_code in (401, 403) else ""
             said = self._quoted(response)
@@ -160,7 +172,7 @@ def _is_too_long(response: httpx.Response) -> bool:
     return response.status_code in (400, 413, 422) and bool(_TOO_LONG.search(response.text))
 
 
-def _completions(reply: Json) -> list[Completion]:
+def _completions(reply: Json, hidden: list[str]) -> list[Completion]:
     """Returns a reply's completions. The API counts tokens only for the whole request, so they are shared evenly."""
     choices, usage = reply["choices"], reply["usage"]
     found = []
@@ -168,7 +180,10 @@ def _completions(reply: Json) -> list[Completion]:
         if choice["finish_reason"] not in ("stop", "length", "eos") or not isinstance(choice["text"], str):
             raise ValueError  # Filtered or aborted, it would pass for a miss.
         tokens = (usage["completion_tokens"] + k) // len(choices)
-        found.append(Completion(choice["text"], _finish(choice), usage["prompt_tokens"], tokens))
+        text = choice["text"]
+        for token in hidden:
+            text = text.replace(token, "")
+        found.append(Completion(text, _finish(choice), usage["prompt_tokens"], tokens))
     return found
 
 

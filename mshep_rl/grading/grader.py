@@ -109,8 +109,11 @@ def warn_of_timeouts(count: int, total: int) -> None:
 # A user's checker.
 
 
-def run_checker(name: str, problem: Problem, response: str, form: AnswerForm) -> Verdict:
-    """Calls the user's `check(problem, response)`, on a copy of the problem without the fields of a solution."""
+def run_checker(name: str, problem: Problem, response: str, stated: str | None) -> Verdict:
+    """Calls the user's `check(problem, response)`, on a copy of the problem without the fields of a solution.
+
+    `stated` is the answer that the verdict has if the checker only says yes or no.
+    """
     function = user_code.find(name)
     copy = Problem(**problem.model_dump(exclude=set(SOLUTION_FIELDS)))
     subject = f"problem {problem.id} ({problem.problem[:60]!r}), with the response {response[-60:]!r}"
@@ -119,7 +122,7 @@ def run_checker(name: str, problem: Problem, response: str, form: AnswerForm) ->
         if isinstance(result, Verdict):
             answer = None if result.answer is None else str(result.answer)
             return Verdict(_as_bool(result.correct), answer, result.reason)
-        return Verdict(_as_bool(result), stated_answer(response, form), "yes_or_no")
+        return Verdict(_as_bool(result), stated, "yes_or_no")
 
 
 def stated_answer(response: str, form: AnswerForm) -> str | None:

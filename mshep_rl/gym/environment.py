@@ -133,7 +133,7 @@ class MathSteps(gymnasium.Env[str, str]):
         if not self.task.checker:
             return self._marked.check(self.problem, self._response, cut_off)
         verdict = self.task.check(self.problem, self._response, cut_off)
-        unfinished = not has_marked_answer(self._response, self.task.answer_form)
+        unfinished = not has_marked_answer(self.task.said(self._response), self.task.answer_form)
         if self.task.answer_form == "any" and verdict.correct:  # A checker's plain "no" may only mean "not yet".
             unfinished = False
         return Verdict(False, None, "no_answer") if verdict.reason == "yes_or_no" and unfinished else verdict

@@ -34,7 +34,7 @@ TRIAL_FOLDER = "trial"
 """The folder of a trial inside a run folder, so no stage may have this name."""
 PROMPT_KEYS = ("prompt", "chat", "chat_arguments", "system")
 """The keys of a task that a prompt depends on."""
-TASK_RULES = (*PROMPT_KEYS, "step_rule", "answer_form", "checker", "thinking")
+TASK_RULES = (*PROMPT_KEYS, "step_rule", "answer_form", "checker", "thinking", "think_tags")
 """The keys of a task that a response, its steps or its grade depend on."""
 
 Value = TypeVar("Value")

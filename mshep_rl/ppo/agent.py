@@ -4,7 +4,6 @@ It runs on the engine's event loop, which nothing may block, so all slow work go
 """
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -23,13 +22,10 @@ from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import BatchingClient, RewardClient
 from mshep_rl.scoring.loading import load_scorer
 from mshep_rl.scoring.scorer import Item, WindowScores, for_task
-from mshep_rl.scoring.stock import say_one_reward_at_the_end
+from mshep_rl.scoring.stock import named_task, say_one_reward_at_the_end
 from mshep_rl.shaping import Facts
 from mshep_rl.steps import decode, locate_steps
-from mshep_rl.tasks import Task, load_task
-
-TASK_VARIABLE = "MSHEP_ENV"
-"""The environment variable that names the task where unmodified OpenRLHF loads this agent, with no `--mshep.env`."""
+from mshep_rl.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -42,9 +38,9 @@ class _Sample:
     cut_off: bool
     tokenizer: Tokenizer
 
-    @property
-    def text(self) -> str:
-        return decode(text_tokenizer(self.tokenizer), self.ids)
+    def text(self, task: Task) -> str:
+        tokenizer = text_tokenizer(self.tokenizer)
+        return decode(tokenizer, self.ids, task.hidden_tokens(tokenizer))
 
 
 class StepAgentExecutor(SingleTurnAgentExecutor):
@@ -52,8 +48,7 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
 
     def __init__(self) -> None:
         super().__init__()
-        task_name = os.environ.get(TASK_VARIABLE)
-        self._task_without_launcher = load_task(task_name) if task_name else Task()
+        self._task_without_launcher = named_task()
         self._clients: dict[tuple[Kind, object], BatchingClient] = {}
         self._monte_carlo = monte_carlo.MonteCarloScorer()
         self._barrier = RolloutBarrier()
@@ -126,7 +121,7 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
         if settings.completions:
             if not facts.steps:
                 # The outcome reaches a response only through its steps' advantages, so a blank one counts as one step.
-                facts = replace(facts, steps=[sample.text], step_ends=[len(sample.ids) - 1])
+                facts = replace(facts, steps=[sample.text(settings.task)], step_ends=[len(sample.ids) - 1])
                 rollout = replace(rollout, facts=facts)
             response = monte_carlo.Response(
                 prompt=sample.prompt_ids,
@@ -162,13 +157,13 @@ def _grade(assignment: Assignment, sample: _Sample) -> tuple[Rollout, reward_fun
     Returns a rollout with no scores yet, and what the `reward_func` gave it if there is one.
     """
     task, row = assignment.settings.task, assignment.row
-    response = locate_steps(text_tokenizer(sample.tokenizer), sample.ids, task.step_rule)
+    response = locate_steps(text_tokenizer(sample.tokenizer), sample.ids, task.step_rule, task.think_tags)
     outcome = None
     timed_out = other_form = False
     if assignment.settings.reward_func:
         answer = task.final_answer(response.text, sample.cut_off)
         if task.answer_form == "any" and not sample.cut_off:  # The task need not be maths.
-            answer = stated_answer(response.text, "any")
+            answer = stated_answer(task.said(response.text), "any")
         outcome = _call_reward_func(assignment, sample)
         correct = outcome.correct
     else:
@@ -176,7 +171,7 @@ def _grade(assignment: Assignment, sample: _Sample) -> tuple[Rollout, reward_fun
         answer, correct = verdict.answer, verdict.correct
         timed_out = verdict.reason == "timeout"
         if answer is None and not sample.cut_off and not task.checker:
-            other_form = extract_answer(response.text, "marked") is not None
+            other_form = extract_answer(task.said(response.text), "marked") is not None
     facts = Facts(
         steps=response.steps,
         step_ends=response.ends,
@@ -194,7 +189,8 @@ def _outcome(assignment: Assignment, sample: _Sample) -> float:
     """Returns the outcome of a Monte-Carlo completion, whose steps do not matter."""
     if assignment.settings.reward_func:
         return _call_reward_func(assignment, sample).reward
-    return float(assignment.settings.task.check(assignment.row, sample.text, sample.cut_off).correct)
+    task = assignment.settings.task
+    return float(task.check(assignment.row, sample.text(task), sample.cut_off).correct)
 
 
 def _call_reward_func(assignment: Assignment, sample: _Sample) -> reward_func.Outcome:

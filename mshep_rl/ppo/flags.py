@@ -63,7 +63,8 @@ class RewardSettings:
 
     def describe(self) -> SavedRewards:
         """Returns what a run saves of these settings, without secrets."""
-        task = self.rollout.task.model_dump(include={"step_rule", "answer_form", "checker"}, exclude_none=True)
+        keys = {"step_rule", "answer_form", "checker", "think_tags"}
+        task = self.rollout.task.model_dump(mode="json", include=keys, exclude_none=True)
         if self.rollout.reward_func:
             task["reward_func"] = Path(self.rollout.reward_func).name  # The folder differs for each Ray job.
         saved = SavedRewards(format_version=1, shaping=self.resolved.table(), task=task, models=self.models)

@@ -1,18 +1,26 @@
 """The queries, prompts and labels that unmodified OpenRLHF hands to a reward server, function or agent."""
 
 import logging
+import os
 import re
 from functools import cache
 
 from mshep_rl.data.formats.gold import answer_and_solution
 from mshep_rl.errors import DataError
+from mshep_rl.steps.thinking import CONTROL_TOKEN
+from mshep_rl.tasks import Task, load_task
 
 logger = logging.getLogger(__name__)
 
 # Special tokens are known by their shape, as in `</s>`, since the policy's tokenizer need not be the reward model's.
-_END_OF_SEQUENCE = re.compile(r"<(?:/s|eos|end_of_\w+|[|｜][^<>\s]+[|｜]|pad)>\s*$")
+_END_OF_SEQUENCE = re.compile(rf"(?:{CONTROL_TOKEN})\s*$")
 _LONGEST_TOKEN = 64
 _TEMPLATE_TOKEN = re.compile(r"<(?:s|bos|start_of_\w+|[|｜][^<>\s]+[|｜])>|\[INST\]")
+
+
+def named_task() -> Task:
+    """Returns the task that the variable MSHEP_ENV names, since unmodified OpenRLHF has no `--mshep.env`."""
+    return load_task(os.environ.get("MSHEP_ENV") or {})
 
 
 def gold_in(label: object) -> str:

@@ -4,6 +4,6 @@
 """
 
 from mshep_rl.steps.split import StepRule, split_steps
-from mshep_rl.steps.tokens import TokenSteps, decode, locate_steps
+from mshep_rl.steps.tokens import TokenSteps, decode, hidden_tokens, locate_steps
 
-__all__ = ["StepRule", "TokenSteps", "decode", "locate_steps", "split_steps"]
+__all__ = ["StepRule", "TokenSteps", "decode", "hidden_tokens", "locate_steps", "split_steps"]

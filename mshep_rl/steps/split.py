@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BeforeValidator
 from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.runtime import time_limit
-from mshep_rl.steps.thinking import CLOSING
+from mshep_rl.steps.thinking import ThinkTags, tag_patterns
 
 NAMED_RULES = ("line", "paragraph", "marker", "reasoning")
 ONE_STEP_WARNING = (
@@ -92,7 +92,11 @@ StepRule = Annotated[str, BeforeValidator(user_code.name_of), AfterValidator(_ch
 """A rule as text, which `split_steps` describes. In a config, a function may stand for its `module:name`."""
 
 
-def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Sequence[str] = "line") -> list[str]:
+def split_steps(
+    text: str | Sequence[str],
+    rule: StepRule | re.Pattern[str] | Sequence[str] = "line",
+    think_tags: ThinkTags | None = None,
+) -> list[str]:
     """Cuts a response into steps that join back to it exactly. No step is blank, so a blank text has no steps.
 
     Trailing whitespace belongs to the step that it ends. No cut falls inside maths, an environment or a code fence, or
@@ -109,6 +113,7 @@ def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Se
             - A pattern: where it matches.
             - `module:name`: where that function cuts. Its pieces must cover the text, apart from whitespace.
             - A list of steps: where each of them stands in the text.
+        think_tags: The texts that open and close the thinking, if they are none of the known ones.
 
     >>> split_steps("a\\n\\nb:\\nc\\n")
     ['a\\n\\n', 'b:\\nc\\n']
@@ -118,7 +123,7 @@ def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Se
     if not isinstance(text, str):
         return list(text) if all(map(str.strip, text)) else split_steps("".join(text), rule=text)
     if isinstance(rule, str):
-        cuts = _merged_cuts(text, parse_rule(_check_rule(rule)))
+        cuts = _merged_cuts(text, parse_rule(_check_rule(rule)), think_tags)
     elif isinstance(rule, re.Pattern):
         cuts = _cuts(text, rule)
     else:
@@ -128,12 +133,13 @@ def split_steps(text: str | Sequence[str], rule: StepRule | re.Pattern[str] | Se
     return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
 
 
-def _merged_cuts(text: str, rule: Rule) -> list[int]:
+def _merged_cuts(text: str, rule: Rule, think_tags: ThinkTags | None) -> list[int]:
     """Returns the cuts of the rule's base that its limits leave."""
     fixed = None
     if rule.base == "reasoning":
         cuts = _cuts(text, "paragraph")
-        closed_at = max((closing.end() for closing in CLOSING.finditer(text)), default=len(text))
+        _, closing = tag_patterns(think_tags)
+        closed_at = max((tag.end() for tag in closing.finditer(text)), default=len(text))
         if text[closed_at:].strip():
             fixed = _opening(text, closed_at, _past_whitespace(text, closed_at))
             cuts = sorted({*cuts, fixed})

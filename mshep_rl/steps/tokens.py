@@ -1,13 +1,15 @@
 """The positions of steps among the tokens that were sampled."""
 
+import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from mshep_rl.steps.split import StepRule, split_steps
+from mshep_rl.steps.thinking import KNOWN_TAGS, ThinkTags
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -25,12 +27,36 @@ class TokenSteps:
     """For each step, the index of the token that holds its last character. Two steps can share one."""
 
 
-def decode(tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], keep_special: bool = False) -> str:
-    """Returns the text of the ids, with its spaces as they were sampled."""
-    return str(tokenizer.decode(list(ids), skip_special_tokens=not keep_special, clean_up_tokenization_spaces=False))
+@lru_cache(maxsize=8)
+def hidden_tokens(
+    tokenizer: "PreTrainedTokenizerBase", rule: StepRule = "line", think_tags: ThinkTags | None = None
+) -> Mapping[int, str]:
+    """Returns the special tokens that a response's text leaves out, by their ids.
+
+    That is all but those which steps and answers are read by: the think tags, any pair such as `<answer>` and
+    `</answer>`, and those that the step rule names.
+    """
+    special = {number: token.content for number, token in tokenizer.added_tokens_decoder.items() if token.special}
+    needed = [rule.replace("\\", ""), *(think_tags or ())]
+    for opening, closing in KNOWN_TAGS:
+        # One family's tag may hold another's end token, as that of gpt-oss holds Phi's `<|end|>`.
+        if any(token in opening or closing.endswith(token) for token in special.values()):
+            needed += [opening, closing]
+    for token in special.values():
+        if re.fullmatch(r"</.{2,}>|\[/.+\]", token) and token != tokenizer.eos_token:  # `</s>` closes nothing.
+            needed += [token.replace("/", "", 1), token]
+    return {number: token for number, token in special.items() if not any(token in text for text in needed)}
 
 
-def locate_steps(tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], rule: StepRule) -> TokenSteps:
+def decode(tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], hidden: Mapping[int, str]) -> str:
+    """Returns the text of the ids that are not `hidden`, with its spaces as they were sampled."""
+    shown = [number for number in ids if number not in hidden]
+    return str(tokenizer.decode(shown, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+
+def locate_steps(
+    tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], rule: StepRule, think_tags: ThinkTags | None = None
+) -> TokenSteps:
     """Cuts a sampled response into steps, and finds the token on which each step ends.
 
     The last step ends on the last token, which is end-of-sequence where there is one. The ids are decoded, because
@@ -40,16 +66,19 @@ def locate_steps(tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], rule:
         tokenizer: The tokenizer of the model that sampled the response.
         ids: The response's token ids, without the prompt's.
         rule: A step rule, as for `split_steps`.
+        think_tags: The texts that open and close the thinking, if they are none of the known ones.
 
     >>> from mshep_rl.lab.model import new_tokenizer
     >>> tokenizer = new_tokenizer()
     >>> locate_steps(tokenizer, tokenizer.encode("46 +9 = 55\\nThe answer is: 55"), "line").ends
     [4, 8]
     """
+    hidden = hidden_tokens(tokenizer, str(rule), think_tags)
+    ids = list(map(int, ids))  # A tensor's members would be found in no dict.
 
     @cache
     def prefix(count: int) -> str:
-        return decode(tokenizer, ids[:count])
+        return decode(tokenizer, ids[:count], hidden)
 
     def whole_prefix(count: int) -> str:
         # Byte-fallback tokenizers garble a whole run of byte tokens, newlines included, until its last
@@ -66,9 +95,9 @@ def locate_steps(tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], rule:
         return count
 
     text = prefix(len(ids))
-    steps = split_steps(text, rule)
+    steps = split_steps(text, rule, think_tags)
     # Streaming the ids places most ends. Their prefixes are searched only for the ends that it leaves in doubt.
-    written = _characters_written(tokenizer, ids, text)
+    written = _characters_written(tokenizer, ids, hidden, text)
     ends, count = [], 1
     for length in accumulate(map(len, steps[:-1])):
         streamed = bisect_left(written, length)
@@ -79,14 +108,16 @@ def locate_steps(tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], rule:
     return TokenSteps(text, steps, [*ends, len(ids) - 1] if steps else [])
 
 
-def _characters_written(tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], text: str) -> list[int]:
+def _characters_written(
+    tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], hidden: Mapping[int, str], text: str
+) -> list[int]:
     """Returns how much of `text` the first 0, 1, 2... tokens write, or just [0] where streaming cannot tell."""
     from tokenizers.decoders import DecodeStream
 
-    stream = DecodeStream(skip_special_tokens=True)
+    stream = DecodeStream(skip_special_tokens=False)
     try:
         backend = tokenizer.backend_tokenizer
-        pieces = [stream.step(backend, token) or "" for token in ids]
+        pieces = ["" if token in hidden else stream.step(backend, token) or "" for token in ids]
     except Exception:  # The tokenizer is not a Rust one, or later bytes garbled what it had written.
         return [0]
     return [0, *accumulate(map(len, pieces))] if text.startswith("".join(pieces)) else [0]

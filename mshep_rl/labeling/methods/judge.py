@@ -224,10 +224,9 @@ def ask(judge: Generator, items: Sequence[Item], settings: Judging, seed: int = 
 
 def _first_error_in(reply: Completion, steps: int, task: Task) -> int | None:
     """Returns the step in the reply's last box, `steps` if it finds no error, or None if it cannot be read."""
-    if reply.cut_off or task.is_still_thinking(reply.text):
+    if reply.cut_off:
         return None
-    after_thinking = reply.text.rpartition("</think>")[2]
-    text = _STYLE.sub(r"\1", after_thinking).replace("−", "-")
+    text = _STYLE.sub(r"\1", task.said(reply.text)).replace("−", "-")
     last_box = _BOXED_INDEX.match(text, max(text.rfind(r"\boxed"), 0))
     if not last_box:
         return None

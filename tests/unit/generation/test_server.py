@@ -138,3 +138,14 @@ def test_the_key_is_neither_saved_nor_printed(server, tmp_path):
     )
     assert result.exit_code == 0 and "Retrying" in result.stderr
     assert KEY not in result.output + "".join(path.read_text() for path in tmp_path.iterdir())
+
+
+def test_special_tokens_are_asked_for_where_the_task_reads_one_and_the_others_are_dropped(server):
+    status, content = reply("stop")
+    content["choices"][0]["text"] = "a<repo_name>b<file_sep>c<|im_end|>"
+    task = Task(think_tags=("<reponame>", "<file_sep>"))
+    ((completion,),) = ask(server, (status, content), requests=[Request("p")], task=task, tokenizer=SMOLLM2)
+    assert completion.text == "ab<file_sep>c"
+    ask(server, (status, content), requests=[Request("p")], task=task)
+    ask(server, (status, content), requests=[Request("p")], tokenizer=SMOLLM2)
+    assert [body.get("skip_special_tokens") for _, _, body, _ in server.seen] == [False, False, None]

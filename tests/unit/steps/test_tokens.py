@@ -1,7 +1,7 @@
 """Where steps end among sampled token ids, on real BPE tokenizers."""
 
 from itertools import accumulate
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -105,14 +105,18 @@ def test_streaming_finds_the_ends_that_searching_does_even_among_broken_characte
     tokenizer = data.draw(st.sampled_from([bpe, byte_fallback]))
     names = ["a", "Ċ", "ĊĊ", "ĊĠĠĠ", "â", "Ĥ", "¬", "<|im_start|>"] if tokenizer is bpe else FALLBACK_TOKENS
     ids = tokenizer.convert_tokens_to_ids(data.draw(st.lists(st.sampled_from(names), max_size=20)))
-    unstreamed = SimpleNamespace(decode=tokenizer.decode)
+    unstreamed = Mock(
+        ["decode"], added_tokens_decoder=tokenizer.added_tokens_decoder, eos_token=None, decode=tokenizer.decode
+    )
     assert locate_steps(tokenizer, ids, "line") == locate_steps(unstreamed, ids, "line")
 
 
 def test_a_long_response_is_decoded_once(bpe):
     calls = []
-    counting = SimpleNamespace(
-        backend_tokenizer=bpe.backend_tokenizer, decode=lambda ids, **how: calls.append(ids) or bpe.decode(ids, **how)
+    counting = Mock(
+        added_tokens_decoder=bpe.added_tokens_decoder,
+        backend_tokenizer=bpe.backend_tokenizer,
+        decode=lambda ids, **how: calls.append(ids) or bpe.decode(ids, **how),
     )
     assert len(locate_steps(counting, bpe.encode("So x = 2 🪿.\n" * 300), "line").ends) == 300
     assert len(calls) == 1
