@@ -40,7 +40,7 @@ def load_scorer(
             `score(problem, steps)`; or an object with a method `score(items)`.
         kind: `prm` or `orm`. A model of the other kind is refused. A function is a PRM by default.
         weights: A folder or a hub name that takes the place of a released model's own weights.
-        batch_tokens: The most padded tokens in one forward pass of a model in this process.
+        batch_tokens: The most tokens in one forward pass of a model in this process.
         device: Where such a model runs. The default is the GPU, if there is one.
         cpu_dtype: What such a model computes in on a CPU. The default is float32.
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import accumulate, takewhile
 from pathlib import Path
 
 import torch
@@ -11,8 +11,8 @@ from transformers import AutoModelForTokenClassification, Qwen2Model, Qwen2PreTr
 
 from mshep_rl.data.files import model_digest
 from mshep_rl.errors import ConfigError, DataError, MshepError, RewardError
-from mshep_rl.models import CpuDtype, Model, ModelConfig, context_length, load_model
-from mshep_rl.models.packing import LONGEST_ROW, can_pack
+from mshep_rl.models import CpuDtype, Model, ModelConfig, Tokenizer, context_length, load_model
+from mshep_rl.models.packing import inputs_to_read, reads_packed, rows_that_fit
 from mshep_rl.scoring.card import Card, load_card
 from mshep_rl.scoring.encoding import Encoded, Encoder
 from mshep_rl.scoring.forward import Batch, class_probabilities, collate, label_logits
@@ -35,7 +35,7 @@ class RewardModel(LoadedScorer):
     card: Card
     context_length: int
     batch_tokens: int
-    """The most padded tokens in one forward pass. It falls when memory runs out."""
+    """The most tokens in one forward pass, before prefixes are shared. It falls when memory runs out."""
     _encoder: Encoder | LayoutEncoder
     _readout: "Readout | _Head"
 
@@ -48,21 +48,26 @@ class RewardModel(LoadedScorer):
     ) -> None:
         self.card = model if isinstance(model, Card) else load_card(model)
         weights = str(self.card.weights)
-        load = partial(load_model, device=device, cpu_dtype=cpu_dtype)
+        self._models: list[Model] = []
+
+        def load(name: str | Path, kind: type | None = None) -> tuple[Model, Tokenizer]:
+            loaded, tokenizer = load_model(name, kind=kind, device=device, cpu_dtype=cpu_dtype)
+            self._models.append(loaded)
+            return loaded, tokenizer
+
         if self.card.encoding:
             self._model, self.tokenizer = load(weights)
             self._encoder = Encoder(self.card.encoding, self.tokenizer)
             self._readout = self.card.encoding.new_readout()
             self._readout.load(self._model, weights, lambda folder: load(folder)[0])
-            self._packs = can_pack(self._model)
         else:
             assert self.card.layout
             self._readout = _HEADS[self.card.layout.head]
             self._model, self.tokenizer = load(weights, kind=self._readout.model_class)
             self._encoder = LayoutEncoder(self.card.layout, self.tokenizer)
-            self._packs = self._readout.model_class is None and can_pack(self._model)
+        self._device = self._model.device
         self.context_length = context_length(self._model.config)
-        self.batch_tokens = batch_tokens or (CPU_BATCH_TOKENS if self._model.device.type == "cpu" else GPU_BATCH_TOKENS)
+        self.batch_tokens = batch_tokens or (CPU_BATCH_TOKENS if self._device.type == "cpu" else GPU_BATCH_TOKENS)
 
     def score(self, items: Sequence[Item]) -> list[list[float]]:
         scores: list[list[float]] = [[] for _ in items]
@@ -83,26 +88,35 @@ class RewardModel(LoadedScorer):
                 yield {index: error}
         yield {index: [] for index, row in rows.items() if not row.positions}
         waiting = [index for index, row in rows.items() if row.positions and is_wanted(index)]
-        packed = self._packs and all(len(row.ids) <= LONGEST_ROW for row in rows.values())
+        packed = reads_packed(self._model)
         if packed:  # Rows that start alike share the work, and padding costs nothing.
             waiting.sort(key=lambda index: list(rows[index].ids))
         else:
             waiting.sort(key=lambda index: -len(rows[index].ids))
         while waiting:
             batch = waiting[: self._batch_size((len(rows[index].ids) for index in waiting), packed)]
-            width = max(len(rows[index].ids) for index in batch)
+            tokens = sum(len(rows[index].ids) for index in batch)
             results = self._forward([rows[index] for index in batch])
             if results is None and len(batch) > 1:
-                self.batch_tokens = len(batch) * width // 2
+                self.batch_tokens = tokens // 2
                 logger.warning(
                     f"The reward model ran out of memory, so its batches fall to {self.batch_tokens} tokens."
                 )
                 torch.cuda.empty_cache()
                 continue
             if results is None:
-                results = [RewardError(f"the reward model ran out of memory on one solution of {width} tokens")]
+                results = [RewardError(f"the reward model ran out of memory on one solution of {tokens} tokens")]
             yield dict(zip(batch, results, strict=True))
             waiting = [index for index in waiting[len(batch) :] if is_wanted(index)]
+
+    def sleep(self) -> None:
+        for model in self._models:
+            model.to("cpu")
+        torch.cuda.empty_cache()
+
+    def wake_up(self) -> None:
+        for model in self._models:
+            model.to(self._device)
 
     def sources(self) -> list[str]:
         models = [str(self.card.weights)]
@@ -133,15 +147,10 @@ class RewardModel(LoadedScorer):
 
     def _batch_size(self, lengths: Iterable[int], packed: bool) -> int:
         """Returns how many of the next rows, which have these lengths, go into one forward pass."""
-        count = width = 0
-        for length in lengths:
-            width = max(width, length)
-            too_many_tokens = (count + 1) * width > self.batch_tokens
-            too_much_padding = not packed and 4 * length < 3 * width - 32
-            if count and (too_many_tokens or too_much_padding):
-                break
-            count += 1
-        return count
+        if not packed:
+            return rows_that_fit(lengths, self.batch_tokens)
+        totals = takewhile(lambda tokens: tokens <= self.batch_tokens, accumulate(lengths))
+        return max(len(list(totals)), 1)
 
     @torch.inference_mode()
     def _forward(self, rows: Sequence[Encoded]) -> list[list[float] | RewardError] | None:
@@ -212,8 +221,8 @@ class ValueQwen(Qwen2PreTrainedModel):
 
 
 def _hidden_states_at_steps(model: Model, batch: Batch) -> torch.Tensor:
-    rows, positions = batch["places"]
-    hidden: torch.Tensor = model(input_ids=batch["input_ids"], use_cache=False).last_hidden_state
+    inputs, (rows, positions) = inputs_to_read(model, batch["input_ids"], batch["places"])
+    hidden: torch.Tensor = model(**inputs).last_hidden_state
     return hidden[rows, positions]
 
 
@@ -221,11 +230,12 @@ def _classifier_logits(model: Model, batch: Batch) -> torch.Tensor:
     if model.config.num_labels != 2:
         raise ConfigError(f"{model.name_or_path} has {model.config.num_labels} classes, and a PRM from TRL has 2")
     input_ids = batch["input_ids"]
-    rows, positions = batch["places"]
-    # A classifier may be an encoder, which would see the padding. Each row ends at its last score.
-    ends = rows.new_zeros(len(input_ids)).scatter_reduce(0, rows, positions, "amax")
-    mask = torch.arange(input_ids.shape[1], device=input_ids.device) <= ends[:, None]
-    bad_and_good: torch.Tensor = model(input_ids=input_ids, attention_mask=mask.long()).logits
+    inputs, (rows, positions) = inputs_to_read(model, input_ids, batch["places"])
+    if not reads_packed(model):  # It may be an encoder, which would see the padding. Each row ends at its last score.
+        ends = rows.new_zeros(len(input_ids)).scatter_reduce(0, rows, positions, "amax")
+        mask = torch.arange(input_ids.shape[1], device=input_ids.device) <= ends[:, None]
+        inputs = {"input_ids": input_ids, "attention_mask": mask.long()}
+    bad_and_good: torch.Tensor = model(**inputs).logits
     return bad_and_good[rows, positions].float().flip(-1)
 
 

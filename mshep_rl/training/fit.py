@@ -11,9 +11,10 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from importlib import util
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from mshep_rl.config import RawConfig, changes
 from mshep_rl.config.upgrade import upgrade
@@ -29,6 +30,7 @@ from mshep_rl.training.examples import Example, Examples
 from mshep_rl.training.settings import Training
 
 if TYPE_CHECKING:
+    from accelerate import Accelerator
     from torch import Tensor
     from transformers import Trainer, TrainerControl, TrainerState, TrainingArguments
 
@@ -60,13 +62,14 @@ def fit(
     seed: int,
     out: Path,
     order: Callable[[int], Sequence[int]] | None = None,
+    lengths: Sequence[int] | None = None,
 ) -> FitReport:
     """Trains `model`, and saves it in `out`. It resumes from a checkpoint there, if there is one.
 
     `loss` is a mean over the examples of one forward pass. `order`, given how many examples the whole run takes,
-    returns their indices, in place of shuffled epochs.
+    returns their indices, in place of shuffled epochs. Given the examples' `lengths`, a micro-batch is cut into passes
+    with little padding. Each counts by its share of the examples, so the gradient stays the same.
     """
-    from torch.utils.data import Subset
     from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
     if not examples:
@@ -76,16 +79,19 @@ def fit(
     steps = settings.steps_for(len(examples))
     draws = steps * settings.batch_size
     arguments = _arguments(settings, steps, seed, checkpoints.folder)
-    dataset: Examples[Example] | Subset[Example] = examples
+    indices: Sequence[int] = range(len(examples))
     examples_seen = min(len(examples), draws)
     if order is not None:
         indices = order(draws)
-        dataset = Subset(examples, indices)  # type: ignore[arg-type]
         arguments.train_sampling_strategy = "sequential"
         examples_seen = len(set(indices))
     trained = _with_lora(model, settings.lora_rank, seed) if settings.lora_rank else model
+
+    def load(own: list[int]) -> Batch:
+        return collate([examples[index] for index in own])
+
     trainer = _new_trainer(
-        loss, checkpoints, model=trained, args=arguments, data_collator=collate, train_dataset=dataset
+        load, loss, lengths, checkpoints, model=trained, args=arguments, data_collator=list, train_dataset=indices
     )
     progress.report("training steps", 0, steps)
     with naming_a_full_disk(out):
@@ -102,14 +108,36 @@ def fit(
     return FitReport(examples=len(examples), examples_seen=examples_seen, steps=steps, loss=losses)
 
 
-def _new_trainer(loss: Callable[[Model, Batch], Tensor], checkpoints: _Checkpoints, **parts: object) -> Trainer:
-    """Returns a Trainer that prints nothing, minimises our loss, and stops if that is not finite."""
+def _new_trainer(
+    load: Callable[[list[int]], Batch],
+    loss: Callable[[Model, Batch], Tensor],
+    lengths: Sequence[int] | None,
+    checkpoints: _Checkpoints,
+    **parts: object,
+) -> Trainer:
+    """Returns a Trainer that prints nothing, minimises our loss, and stops if that is not finite.
+
+    Its dataset holds the examples' indices, which `load` turns into the batch of one pass.
+    """
+    import torch
     import transformers
 
     class LossTrainer(transformers.Trainer):
-        def compute_loss(self, model: Model, inputs: Batch, *_: object, **__: object) -> Tensor:
+        def training_step(self, model: Model, indices: list[int], *_: object) -> Tensor:
+            passes = _passes(indices, lengths, self.accelerator) if lengths else [indices]
+            ends_update = self.accelerator.sync_gradients
+            losses = []
+            for own in passes:
+                is_last = own is passes[-1]
+                # This flag tells DeepSpeed to step after a backward pass. DDP goes by `no_sync`.
+                self.accelerator.sync_gradients = ends_update and is_last
+                with nullcontext() if is_last or self.is_deepspeed_enabled else self.accelerator.no_sync(model):
+                    losses.append(super().training_step(model, {"batch": load(own), "share": len(own) / len(indices)}))
+            return torch.stack(losses).sum()
+
+        def compute_loss(self, model: Model, inputs: dict[str, Any], *_: object, **__: object) -> Tensor:
             with self.accelerator.autocast():
-                value = loss(model, inputs)
+                value: Tensor = loss(model, inputs["batch"]) * inputs["share"]
             if not value.isfinite():
                 raise RunError(f"the loss is {value.item()} at step {self.state.global_step + 1}: try a lower lr")
             return value
@@ -129,6 +157,19 @@ def _new_trainer(loss: Callable[[Model, Batch], Tensor], checkpoints: _Checkpoin
     trainer.model_accepts_loss_kwargs = False  # So that Trainer averages the losses that it accumulates.
     trainer.remove_callback(transformers.PrinterCallback)
     return trainer
+
+
+def _passes(indices: list[int], lengths: Sequence[int], accelerator: Accelerator) -> list[list[int]]:
+    """Cuts a micro-batch into passes of similar lengths. Every rank gets as many, or ZeRO would wait for ever."""
+    import torch
+
+    from mshep_rl.models.packing import by_length
+
+    passes = [[indices[row] for row in group] for group in by_length([lengths[index] for index in indices])]
+    needed = int(accelerator.gather(torch.tensor([len(passes)], device=accelerator.device)).max())
+    while len(passes) < needed:  # All ranks have as many examples. Without its shortest one, a pass pads no more.
+        passes.append([max(passes, key=len).pop()])
+    return passes
 
 
 def _arguments(settings: Training, steps: int, seed: int, folder: Path) -> TrainingArguments:

@@ -157,6 +157,8 @@ def _fit(
     seed: int,
     out: Path,
 ) -> FitReport:
+    from mshep_rl.models.packing import reads_packed
+
     lengths = []
     steps = 0
     by_problem = defaultdict(list)
@@ -177,7 +179,9 @@ def _fit(
     if short_share and not settings.steps:  # The short problems come before the epochs, and take nothing from them.
         settings = settings.model_copy(update={"epochs": (settings.epochs or 1) / (1 - short_share)})
     collate_batch = partial(collate_examples, label_ids=encoder.label_ids)
-    return fit(model, examples, collate_batch, loss, settings, seed, out, order)
+    return fit(
+        model, examples, collate_batch, loss, settings, seed, out, order, None if reads_packed(model) else lengths
+    )
 
 
 def _validate(

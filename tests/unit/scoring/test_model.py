@@ -12,7 +12,7 @@ from mshep_rl.errors import DataError, RewardError
 from mshep_rl.scoring.loading import load_scorer
 from mshep_rl.scoring.model import RewardModel, is_out_of_memory
 from mshep_rl.scoring.scorer import TooLong
-from tests.unit.scoring.fakes import PROBLEM, STEPS
+from tests.unit.scoring.fakes import PROBLEM, STEPS, embedded_ids, save_tiny_prm, uneven_solutions
 
 
 def test_scores_are_the_softmax_over_two_tokens_in_plain_transformers(untrained_reward_models):
@@ -51,13 +51,32 @@ def test_a_score_does_not_depend_on_its_batch(untrained_reward_models):
     assert together.batches < 6 and alone.batches == 30
 
 
+def test_a_packed_model_reads_each_problem_once_and_no_padding(tmp_path):
+    rows = uneven_solutions(problems=8)
+    with embedded_ids() as passes:
+        RewardModel(save_tiny_prm(tmp_path, "llama"), batch_tokens=16384).score_solutions(rows)
+    (ids,) = passes
+    question_mark = AutoTokenizer.from_pretrained(tmp_path).convert_tokens_to_ids("?")
+    assert ids.all() and (ids == question_mark).sum() == 8
+
+
+@pytest.mark.parametrize("problems", [1, 16])
+def test_another_model_reads_a_tenth_of_padding_at_most(tmp_path, problems):
+    rows, model = uneven_solutions(problems), RewardModel(save_tiny_prm(tmp_path, "olmo2"))
+    with embedded_ids() as passes:
+        model.score_solutions(rows)
+    assert 0 < len(passes) <= 3 + problems
+    assert all(10 * (ids == 0).sum() <= len(ids) <= model.batch_tokens for ids in passes)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "olmo2"])
 @pytest.mark.parametrize("room", [100, 10])
-def test_out_of_memory_splits_the_batch(untrained_reward_models, room):
+def test_out_of_memory_splits_the_batch(tmp_path, architecture, room):
     def limited(_, arguments):
         if arguments[0].numel() > room:
             raise torch.OutOfMemoryError
 
-    model, items = RewardModel(untrained_reward_models["prm"]), [(f"Start {k} ?", STEPS) for k in range(30)]
+    model, items = RewardModel(save_tiny_prm(tmp_path, architecture)), [(f"Start {k} ?", STEPS) for k in range(30)]
     expected = model.score(items)
     model._model.get_input_embeddings().register_forward_pre_hook(limited)
     if room == 10:
