@@ -12,7 +12,8 @@ import numpy as np
 import torch
 
 from mshep_rl.cli.console import print_table
-from mshep_rl.ppo.openrlhf.cpu import adapter
+from mshep_rl.ppo.openrlhf.stand_ins import modules
+from mshep_rl.ppo.stack import CPU
 from mshep_rl.shaping import Facts, advantages, load_shaping, pay
 from mshep_rl.shaping.settings import Clock
 
@@ -21,7 +22,7 @@ GAMMA, LAMBDA, ROUNDS = 0.99, 0.95, 9
 
 
 def main() -> None:
-    adapter.allow_imports()  # OpenRLHF's module imports vLLM.
+    modules.install(CPU)  # OpenRLHF's module imports vLLM.
     from openrlhf.trainer.ppo_utils.experience_maker import RemoteExperienceMaker
 
     rng, shaping = np.random.default_rng(0), load_shaping("clip-delta")

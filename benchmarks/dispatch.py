@@ -19,7 +19,8 @@ from mshep_rl.models import load_tokenizer
 from mshep_rl.ppo import cluster
 from mshep_rl.ppo.flags import read_flags
 from mshep_rl.ppo.launcher import prepare
-from mshep_rl.ppo.openrlhf.cpu import adapter
+from mshep_rl.ppo.openrlhf.stand_ins import modules
+from mshep_rl.ppo.stack import CPU
 
 
 def _seconds(sampler: Any, prompts: int) -> float:
@@ -39,9 +40,9 @@ def main(tokenizer_name: str, prompts: int = 256, rounds: int = 3) -> None:
         for part in (tokenizer, LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes))):
             part.save_pretrained(model)
         flags = f"--actor.model_name_or_path {model} --vllm.num_engines 1 --reward.remote_url unused"
-        args, request = prepare(read_flags(flags.split()), gpu=False)
+        args, request = prepare(read_flags(flags.split()), CPU)
         with cluster.connected(request):
-            adapter.turn_on()
+            modules.install(CPU)
             from openrlhf.trainer.ppo_utils.samples_generator import SamplesGenerator
             from openrlhf.trainer.ray import create_vllm_engines
             from openrlhf.utils import get_tokenizer

@@ -4,8 +4,9 @@ import sys
 
 from mshep_rl.cli.console import reported
 from mshep_rl.ppo.launcher import launch
-from mshep_rl.runtime import credentials
+from mshep_rl.runtime import credentials, machine
 
 if __name__ == "__main__":
+    machine.avoid_compiling()
     with reported():
         launch(credentials.restored_arguments(sys.argv[1:]))

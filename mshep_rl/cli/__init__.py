@@ -12,6 +12,7 @@ from typer.main import get_command
 
 from mshep_rl.errors import printable
 from mshep_rl.runtime.credentials import redact
+from mshep_rl.runtime.machine import avoid_compiling
 
 COMMANDS = {
     "run": ("run:run", "Run a recipe's stages, from data to PPO."),
@@ -68,4 +69,5 @@ for command, (_, summary) in COMMANDS.items():
 
 
 def main() -> None:
+    avoid_compiling()
     app(prog_name="mshep")

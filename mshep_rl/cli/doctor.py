@@ -29,14 +29,17 @@ def doctor(as_json: AsJson = False) -> None:
         **tools,
     }
     fixes = _fixes(gpus, cuda, tools, versions)
+    speed_ups = _speed_ups(cuda, tools, versions) if gpus or tools["driver"] else {}
     if as_json:
-        print(json.dumps({"installed": installed, "missing": fixes}))
+        print(json.dumps({"installed": installed, "missing": fixes, "optional": speed_ups}))
         return
     print_table(("", "installed"), [(name, version or "no") for name, version in installed.items()])
     for purpose, fix in fixes.items():
         print(f"For {purpose}: {fix}")
     if not fixes:
         print("Nothing is missing.")
+    for purpose, fix in speed_ups.items():
+        print(f"Optional, for {purpose}: {fix}")
 
 
 def _fixes(gpus: int, cuda: str | None, tools: dict[str, str | None], versions: dict[str, str]) -> dict[str, str]:
@@ -48,11 +51,9 @@ def _fixes(gpus: int, cuda: str | None, tools: dict[str, str | None], versions: 
     driver_problem = machine.driver_problem(tools["driver"], cuda)
     if driver_problem:
         fixes["the GPUs"] = driver_problem
-    if gpus or tools["driver"]:
-        fixes |= machine.compiler_problems(tools, cuda)
     try:
         openrlhf_parser()
-        check_install(gpu=gpus > 0)
+        check_install()
     except ConfigError as error:
         fixes["PPO"] = str(error)
     if not shutil.which("bash"):
@@ -61,9 +62,20 @@ def _fixes(gpus: int, cuda: str | None, tools: dict[str, str | None], versions: 
         fixes["--workers"] = machine.install_line("ray")
     if "deepspeed" not in versions:
         fixes["zero_stage"] = "pip install deepspeed==0.19.6"
-    if gpus and "vllm" not in versions:
-        fixes["fast generation"] = "pip install vllm==0.29.0"
     return fixes
+
+
+def _speed_ups(cuda: str | None, tools: dict[str, str | None], versions: dict[str, str]) -> dict[str, str]:
+    """Returns how to get each part that a GPU can do without, by what it speeds up."""
+    speed_ups = {}
+    if "vllm" not in versions:
+        speed_ups["generation"] = "pip install vllm==0.29.0"
+    if "flash-attn" not in versions:
+        speed_ups["packed samples"] = "pip install --no-build-isolation flash-attn==2.8.3, which needs nvcc"
+    problems = machine.compiler_problems(tools, cuda)
+    if problems:
+        speed_ups["DeepSpeed's own Adam"] = "; ".join(problems.values())
+    return speed_ups
 
 
 def list_shipped(as_json: AsJson = False) -> None:

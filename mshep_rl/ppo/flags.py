@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NoReturn, TypedDict, get_args
+from typing import Literal, NoReturn, TypedDict, get_args
 
 from mshep_rl import config
 from mshep_rl.config import RawConfig, shipped
@@ -25,6 +25,9 @@ from mshep_rl.tasks import Task, load_task
 DRY_RUN = "mshep.dry_run"
 _OVERRIDE = "--mshep.shaping."
 _KINDS: tuple[Kind, ...] = ("prm", "orm")
+
+Sharing = Literal["in turns", "always"]
+"""When reward models are on the actor's GPUs. Taking turns, they wait in host memory while it trains."""
 
 
 class SavedRewards(TypedDict, total=False):
@@ -52,6 +55,8 @@ class RewardSettings:
     """The servers that OpenRLHF's own flag gave, each of which must be asked for its kind."""
     gpus: int
     """The GPUs that are reserved for the models that the launcher serves."""
+    sharing: Sharing | None = None
+    """How those models share the actor's GPUs, or None if they do not."""
     cpu_dtype: CpuDtype = "float32"
     served: dict[Kind, str] = field(default_factory=dict)
     """The digest of each served scorer, once the servers are up."""
@@ -95,7 +100,7 @@ class LaunchPlan:
     @property
     def reward_gpus(self) -> int:
         """The GPUs that the launcher's own reward servers take."""
-        return self.rewards.gpus if self.rewards and self.rewards.models_to_serve else 0
+        return self.rewards.gpus if self.rewards else 0
 
 
 def is_served_by_us(model: str | None) -> bool:
@@ -126,7 +131,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("prm", str, None, f"the process reward model: {model}; {MONTE_CARLO}; or {ORACLE}")
     add("completions", int, 9, f"with --mshep.prm {MONTE_CARLO}: the completions of each prefix")
     add("orm", str, None, f"the outcome reward model: {model}")
-    add("reward_gpus", int, 1, "GPUs reserved for the models that are served for you; 0 uses the CPU, for small ones")
+    reserved = "GPUs reserved for the models that are served for you; 0 uses the CPU, for small ones"
+    add("reward_gpus", int, None, f"{reserved} (default: 1, but under --train.colocate_all they share the actor's)")
     add("retry_seconds", float, RETRY_S, f"how long a reward server may be away; {START_LIMIT_S} if served for you")
     add("cpu_dtype", str, "float32", "what models on a CPU compute in: float32, bfloat16, or auto for the quicker")
     group.add_argument(
@@ -236,7 +242,7 @@ def _parse(argv: Sequence[str], refusals: Refusals) -> tuple[Flags, frozenset[st
 
 
 def _check_our_flags(ours: argparse.Namespace, refusals: Refusals) -> None:
-    if ours.reward_gpus < 0:
+    if ours.reward_gpus is not None and ours.reward_gpus < 0:
         refusals.add("--mshep.reward_gpus must be 0 or more")
     if not ours.retry_seconds >= 0:  # This refuses NaN too.
         refusals.add("--mshep.retry_seconds must be 0 or more")
@@ -287,4 +293,15 @@ def _reward_settings(
         reward_func=reward_func_name,
         completions=completions,
     )
-    return RewardSettings(resolved, rollout, models, remote_url, gpus=ours.reward_gpus, cpu_dtype=ours.cpu_dtype)
+    gpus, sharing = _reward_gpus(ours.reward_gpus, flags) if any(map(is_served_by_us, models.values())) else (0, None)
+    return RewardSettings(resolved, rollout, models, remote_url, gpus=gpus, sharing=sharing, cpu_dtype=ours.cpu_dtype)
+
+
+def _reward_gpus(given: int | None, flags: Flags) -> tuple[int, Sharing | None]:
+    """Returns the GPUs that are reserved for the launcher's reward servers, and how those share the actor's."""
+    if given is not None:
+        return given, None
+    if not flags["train.colocate_all"]:
+        return 1, None
+    # Asynchronous rollouts need scores while the actor trains.
+    return 0, "always" if flags["train.async_enable"] else "in turns"

@@ -4,20 +4,23 @@ import json
 import logging
 import os
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from mshep_rl.errors import ConfigError, Refusals
 from mshep_rl.models import load_config
 from mshep_rl.models.footprint import MAX_CPU_PROCESSES, ModelSize, warn_of_shortages
-from mshep_rl.ppo import cluster, sizes
+from mshep_rl.ppo import cluster, servers, sizes
 from mshep_rl.ppo.checks.inputs import check_inputs, check_reward_models, count_prompts
-from mshep_rl.ppo.checks.machine import check_gpu_count, check_machine, check_sizes, flags_here
+from mshep_rl.ppo.checks.machine import check_gpu_count, check_machine, check_sizes, flags_here, missing_packages
 from mshep_rl.ppo.checks.values import bad_sizes
 from mshep_rl.ppo.flags import LaunchPlan, RewardSettings, gather_flags
 from mshep_rl.ppo.footprint import estimate_footprint
-from mshep_rl.ppo.openrlhf.arguments import Arguments, Flags, dotted_flags, finish_arguments, hide_secrets
+from mshep_rl.ppo.openrlhf.arguments import Arguments, Flags, dotted_flags, hide_secrets
+from mshep_rl.ppo.openrlhf.placement import SharedGpus
+from mshep_rl.ppo.openrlhf.stand_ins import modules
+from mshep_rl.ppo.stack import FULL, Stack, arguments_for, flags_meant_for_gpus, installed
 from mshep_rl.runtime import files, machine
 from mshep_rl.runtime.cluster import users_cluster_exists
 from mshep_rl.runtime.files import locked, naming_a_full_disk
@@ -32,26 +35,31 @@ def launch(argv: Sequence[str], before_training: Callable[[], None] | None = Non
     """
     refusals = Refusals()
     plan = gather_flags(argv, refusals)
-    plan, gpu = _check(plan, refusals)
+    plan, stack = _check(plan, refusals)
+    logger.info("%s", stack)
     _announce(plan)
-    args, request = prepare(plan, gpu)
+    args, request = prepare(plan, stack)
     hide_secrets(args)
     if plan.dry_run:
-        _print_dry_run(dotted_flags(args), request.gpus, gpu)
+        _print_dry_run(dotted_flags(args), request.gpus, stack.gpu)
         return
 
     os.environ["PATH"] = machine.path_with_our_programs()
     output = Path(args.ckpt.output_dir)
-    with ExitStack() as stack:
-        stack.enter_context(locked(output / "ppo", f"another PPO run is writing in {output}"))
+    with ExitStack() as resources:
+        resources.enter_context(locked(output / "ppo", f"another PPO run is writing in {output}"))
         for folder in (output, Path(f"{args.ckpt.output_dir}_critic"), Path(args.ckpt.path)):
-            stack.callback(files.follow_umask, folder)
-        stack.enter_context(cluster.connected(request))
+            resources.callback(files.follow_umask, folder)
+        resources.enter_context(cluster.connected(request))
+        modules.install(stack)
+        shared = SharedGpus.reserve(args) if plan.rewards and plan.rewards.sharing else None
         # The reward models load during the slow imports that follow.
-        wait_for_servers = stack.enter_context(cluster.serving(plan.rewards)) if plan.rewards else None
-        _install_batching(args, gpu)
+        wait_for_servers = resources.enter_context(servers.serving(plan.rewards, shared)) if plan.rewards else None
+        _install_batching(args, stack)
+        if shared:
+            shared.hand_to_openrlhf()
         if wait_for_servers:
-            _install_step_rewards(args, wait_for_servers, gpu)
+            _install_step_rewards(args, wait_for_servers, stack)
         if before_training:
             before_training()
         from openrlhf.cli.train_ppo_ray import train
@@ -60,37 +68,48 @@ def launch(argv: Sequence[str], before_training: Callable[[], None] | None = Non
             train(args)
 
 
-def _check(plan: LaunchPlan, refusals: Refusals) -> tuple[LaunchPlan, bool]:
+def _check(plan: LaunchPlan, refusals: Refusals) -> tuple[LaunchPlan, Stack]:
     """Makes every check that needs no cluster, and refuses all that fails at once.
 
-    Returns the plan with its reward models located, and whether the run is on GPUs.
+    Returns the plan with its reward models located, and what the run is to use.
     """
-    gpu = machine.has_gpu()
-    if not gpu and not plan.dry_run and users_cluster_exists():
-        gpu = cluster.users_cluster_has_cuda()
-    check_machine(gpu, refusals)
-    demand = _demand_for_gpus(plan) if plan.dry_run and not gpu else None
-    if demand:
-        refusals.add_for_this_machine(f"there is no GPU for {demand}. The flags are checked as for GPUs.")
-        gpu = True
+    stack = _choose_stack(plan, refusals)
+    check_machine(stack.gpu, refusals)
+    refusals.add_for_this_machine(*missing_packages(plan.flags))
     if plan.rewards:
         with refusals.gathering():
             plan = replace(plan, rewards=check_reward_models(plan.rewards))
     if plan.is_checked:
-        check_inputs(plan, gpu, refusals)
+        check_inputs(plan, stack, refusals)
     if not (plan.is_checked and bad_sizes(plan.flags)):  # These checks compute with the sizes.
-        check_sizes(plan, gpu, refusals)
+        check_sizes(plan, stack, refusals)
         if machine.has_gpu() and not users_cluster_exists():
             check_gpu_count(plan, refusals)
     refusals.raise_all()
-    return plan, gpu
+    return plan, stack
+
+
+def _choose_stack(plan: LaunchPlan, refusals: Refusals) -> Stack:
+    """Returns what this machine or the user's cluster has. With no GPU, a dry run may check for a machine with some."""
+    stack = installed()
+    if not stack.gpu and plan.dry_run:
+        demand = _demand_for_gpus(plan)
+        if demand:
+            logger.warning("There is no GPU for %s, so the flags are checked as for a machine with GPUs.", demand)
+            stack = FULL
+    elif not stack.gpu and users_cluster_exists():
+        stack = cluster.users_cluster_stack()
+    if stack.vllm and plan.flags["actor.model_name_or_path"] and not plan.flags["use_ms"]:
+        with suppress(ConfigError):  # Another check says why a policy does not load.
+            stack = stack.for_policy(load_config(plan.flags["actor.model_name_or_path"]))
+    return stack
 
 
 def _demand_for_gpus(plan: LaunchPlan) -> str | None:
     """Names what shows that the flags are meant for a machine with GPUs, if anything does."""
-    from mshep_rl.ppo.openrlhf.cpu import adapter
-
-    gpu_flags = adapter.flags_needing_a_gpu(plan.flags, plan.explicit)
+    gpu_flags = flags_meant_for_gpus(plan.flags)
+    if "ds.attn_implementation" in plan.explicit and "flash" in plan.flags["ds.attn_implementation"]:
+        gpu_flags.append("ds.attn_implementation")
     if gpu_flags:
         return f"--{gpu_flags[0]}"
     counts = [name for name in plan.explicit if name.endswith((".num_gpus_per_node", ".num_nodes", ".num_engines"))]
@@ -99,39 +118,47 @@ def _demand_for_gpus(plan: LaunchPlan) -> str | None:
     return None
 
 
-def prepare(plan: LaunchPlan, gpu: bool) -> tuple[Arguments, cluster.ClusterRequest]:
+def prepare(plan: LaunchPlan, stack: Stack) -> tuple[Arguments, cluster.ClusterRequest]:
     """Returns the arguments of OpenRLHF's `train`, and what the run asks of Ray. Refuses what cannot run here."""
-    flags = flags_here(plan, gpu)
-    needed = sizes.gpus_needed(flags, plan.reward_gpus)
-    if gpu:
-        # OpenRLHF waits for a user's cluster to grow or empty, and so does a run with none of our flags.
-        waits = not plan.is_checked and users_cluster_exists()
-        return finish_arguments(flags), cluster.ClusterRequest(gpus={} if waits else needed)
-
-    from mshep_rl.ppo.openrlhf.cpu import adapter
-
+    flags = flags_here(plan, stack)
+    variables = modules.variables(stack)
+    if not stack.gpu:
+        variables |= _cpu_variables(flags)
+    # OpenRLHF waits for a user's cluster to grow or empty, and so does a run on GPUs with none of our flags.
+    waits = stack.gpu and not plan.is_checked and users_cluster_exists()
     request = cluster.ClusterRequest(
-        gpus=needed, variables=adapter.worker_variables(flags), setup_hook=adapter.SETUP_HOOK, logical_gpus=True
+        gpus={} if waits else sizes.gpus_needed(flags, plan.reward_gpus),
+        variables=variables,
+        setup_hook=modules.SETUP_HOOK if modules.MISSING_VARIABLE in variables else None,
+        logical_gpus=not stack.gpu,
     )
-    return adapter.cpu_arguments(flags), request
+    return arguments_for(flags, stack), request
 
 
-def _install_batching(args: Arguments, gpu: bool) -> None:
+def _cpu_variables(flags: Flags) -> dict[str, str]:
+    """Returns the engine's type, and each worker's share of this machine's cores. Ray would give it one thread."""
+    variables = {modules.BFLOAT16_VARIABLE: "1" if flags["ds.param_dtype"] == "bf16" else ""}
+    if "OMP_NUM_THREADS" not in os.environ and not users_cluster_exists():
+        variables["OMP_NUM_THREADS"] = str(max(1, len(os.sched_getaffinity(0)) // sizes.busy_processes(flags)))
+    return variables
+
+
+def _install_batching(args: Arguments, stack: Stack) -> None:
     """Makes OpenRLHF run on this kind of machine, and train on every rollout, whatever its rewards."""
-    if not gpu:
-        from mshep_rl.ppo.openrlhf.cpu import adapter
-
-        adapter.turn_on(args.ds.param_dtype)  # With no GPU, the next import needs its stand-ins.
     from mshep_rl.ppo.openrlhf import ranks, whole_batches
 
-    if gpu:  # The CPU adapter has installed a subclass.
+    if stack.gpu:
         ranks.install_strategy(ranks.Strategy)
+    else:
+        from mshep_rl.ppo.openrlhf.stand_ins.cpu import CpuStrategy
+
+        ranks.install_strategy(CpuStrategy)
     ranks.install()
     whole_batches.install()
     whole_batches.make_room_in_engines(max(args.rollout.batch_size, args.rollout.vllm_generate_batch_size))
 
 
-def _install_step_rewards(args: Arguments, wait_for_servers: Callable[[], RewardSettings], gpu: bool) -> None:
+def _install_step_rewards(args: Arguments, wait_for_servers: Callable[[], RewardSettings], stack: Stack) -> None:
     """Gives OpenRLHF our trainer, and puts the settings that it reads in `args.mshep`."""
     from mshep_rl.ppo.openrlhf import checkpoints, trainer
 
@@ -139,10 +166,11 @@ def _install_step_rewards(args: Arguments, wait_for_servers: Callable[[], Reward
     if args.ckpt.load_enable and not args.ds.use_universal_ckpt:
         checkpoints.select_whole_checkpoint(Path(args.ckpt.path))
     rewards = wait_for_servers()
+    servers.sleep(rewards)  # vLLM refuses to start unless its share of the GPU is free.
     # vLLM, several engines, asynchronous training and filtering each take rollouts in the order in which they end.
-    repeatable = not (gpu or args.vllm.num_engines > 1 or args.train.async_enable or args.algo.dynamic_filtering_enable)
-    args.mshep = replace(rewards, rollout=replace(rewards.rollout, repeatable=repeatable))
-    cluster.warn_of_short_contexts(rewards, args.data.max_len)
+    unordered = stack.vllm or args.vllm.num_engines > 1 or args.train.async_enable or args.algo.dynamic_filtering_enable
+    args.mshep = replace(rewards, rollout=replace(rewards.rollout, repeatable=not unordered))
+    servers.warn_of_short_contexts(rewards, args.data.max_len)
 
 
 def _announce(plan: LaunchPlan) -> None:
@@ -159,6 +187,10 @@ def _announce(plan: LaunchPlan) -> None:
     if outcome_function:
         lines.append(f"The outcome comes from {outcome_function}.")
     lines += [f"The {kind.upper()} is {model}." for kind, model in rewards.models.items()]
+    if rewards.sharing == "in turns":
+        lines.append("Each engine's GPU gets a replica of the reward models, which waits on the host during training.")
+    if rewards.sharing == "always":
+        lines.append("The reward models share the actor's GPUs, and stay there, since rollouts are asynchronous.")
     if sizes.has_critic(flags):
         lines.append(f"The critic starts from {flags['critic.model_name_or_path'] or 'the actor'}.")
     if not sizes.has_reference(flags):

@@ -11,7 +11,7 @@ from typing import Any
 Engine = Any
 """OpenRLHF's `RolloutRayActor`, as an agent is handed it."""
 SamplingParams = Any
-"""vLLM's `SamplingParams`, or the CPU adapter's stand-in for them."""
+"""vLLM's `SamplingParams`, or our stand-in for them."""
 
 
 @dataclass

@@ -60,6 +60,13 @@ def gpus_needed(flags: Flags, reward_gpus: int = 0) -> dict[str, int]:
     return {holder: count for holder, count in needed.items() if count}
 
 
+def busy_processes(flags: Flags) -> int:
+    """Returns the most processes that compute at the same time."""
+    ranks = sum(gpus_of(model, flags) for model in deepspeed_models(flags))
+    engines = int(flags["vllm.num_engines"] or 1)
+    return ranks + engines if flags["train.async_enable"] else max(ranks, engines)
+
+
 def describe_gpus(needed: dict[str, int]) -> str:
     parts = " + ".join(f"{count} ({holder})" for holder, count in needed.items())
     return f"these flags need {parts} = {sum(needed.values())} GPUs"

@@ -16,6 +16,8 @@ LIBRARIES = ("mshep-rl", "torch", "transformers", "math-verify", "ray", "deepspe
 """The libraries that results depend on."""
 OLDEST_DRIVER = {12: 525, 13: 580}
 """The oldest NVIDIA driver that each major version of CUDA runs on."""
+NO_TRITON_OPERATORS = {"TORCH_DISABLE_NATIVE_JIT": "1"}
+"""On a GPU, torch would compile a few operators with Triton, which needs a C compiler. Rotary embeddings use one."""
 
 
 def has_gpu() -> bool:
@@ -63,13 +65,25 @@ def path_with_our_programs() -> str:
     return os.pathsep.join(dict.fromkeys([*folders, str(Path(sys.executable).parent)]))
 
 
+def avoid_compiling() -> None:
+    """Keeps torch and vLLM from compiling what they can do without. It must run before torch is imported."""
+    for name, value in NO_TRITON_OPERATORS.items():
+        os.environ.setdefault(name, value)
+    if not shutil.which(_nvcc()):
+        os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")
+
+
+def _nvcc() -> str:
+    """Returns the path at which torch looks for nvcc."""
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    return f"{home}/bin/nvcc" if home else shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
+
+
 def installed_tools() -> dict[str, str | None]:
     """Returns the versions of the driver, nvcc and ninja, or None for each that does not answer."""
-    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")  # torch looks for nvcc in this order.
-    nvcc = f"{home}/bin/nvcc" if home else shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
     return {
         "driver": _version("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"),
-        "nvcc": _version(nvcc, "--version", after="release "),
+        "nvcc": _version(_nvcc(), "--version", after="release "),
         "ninja": _version("ninja", "--version"),
     }
 
@@ -79,7 +93,7 @@ def driver_problem(driver: str | None, cuda: str | None) -> str | None:
     if driver is None:
         return None
     if cuda is None:
-        return "this machine has an NVIDIA driver, but its torch was built for CPUs alone: run `make install-cuda`"
+        return "this machine has an NVIDIA driver, but its torch was built for CPUs alone: install the one from PyPI"
     oldest = OLDEST_DRIVER.get(_major(cuda), 0)
     if _major(driver) < oldest:
         return f"torch was built for CUDA {cuda}, which needs the driver {oldest} or later: update yours from {driver}"
@@ -94,11 +108,11 @@ def compiler_problems(tools: dict[str, str | None], cuda: str | None) -> dict[st
     nvcc = tools["nvcc"]
     fix = f"install the CUDA {_major(cuda)} toolkit, and name its folder in CUDA_HOME"
     if nvcc is None:
-        problems["nvcc"] = f"DeepSpeed compiles its Adam when PPO starts, and there is no nvcc: {fix}"
+        problems["nvcc"] = f"there is no nvcc: {fix}"
     elif _major(nvcc) != _major(cuda) and os.environ.get("DS_SKIP_CUDA_CHECK") != "1":
         problems["nvcc"] = f"nvcc is {nvcc}, but torch was built for CUDA {cuda}: {fix}"
     if tools["ninja"] is None:
-        problems["ninja"] = "DeepSpeed compiles its Adam when PPO starts, and there is no ninja: pip install ninja"
+        problems["ninja"] = "there is no ninja: pip install ninja"
     return problems
 
 

@@ -50,6 +50,8 @@ class Health(TypedDict, total=False):
     """The digest of the scorer. The server of an earlier release gives none."""
     context_length: int | None
     replicas: int
+    asleep: bool
+    """Whether its weights are waiting in host memory."""
     waiting_for: StalledCall
 
 
@@ -69,7 +71,8 @@ class RewardClient(LoadedScorer):
         self._content: str | None = None
 
     def score(self, items: Sequence[Item]) -> list[list[float]]:
-        response = self._post(items)
+        body = {"items": [{"problem": problem, "steps": list(steps)} for problem, steps in items]}
+        response = self._post("score", body)
         key = "step_scores" if self.card.kind == "prm" else "scores"
         try:
             rows = list(response.raise_for_status().json()[key])
@@ -93,13 +96,23 @@ class RewardClient(LoadedScorer):
         self._content = self._content or served_content(self._url_with_login)
         return self._content
 
+    def sleep(self) -> None:
+        self._command("sleep")
+
+    def wake_up(self) -> None:
+        self._command("wake_up")
+
     def close(self) -> None:
         self._http.close()
 
-    def _post(self, items: Sequence[Item]) -> httpx.Response:
-        body = {"items": [{"problem": problem, "steps": list(steps)} for problem, steps in items]}
+    def _command(self, route: str) -> None:
+        response = self._post(route, {})
+        if not response.is_success:
+            raise RewardError(f"{self._url}/{route} failed: {response.status_code} {response.text[:300]}")
+
+    def _post(self, route: str, body: object) -> httpx.Response:
         try:
-            return post_with_retries(self._http, f"{self._url}/score", body, self._retry_s, _AWAY)
+            return post_with_retries(self._http, f"{self._url}/{route}", body, self._retry_s, _AWAY)
         except ServerUnavailable as cause:
             message = f"the reward server {self._url} stayed down for {self._retry_s:g} s ({cause})"
         with suppress(ConfigError):

@@ -107,6 +107,12 @@ class LoadedScorer(ABC):
         """Returns the digests of its code, or of each of its models."""
         return [f"{type(self).__module__}:{type(self).__qualname__}"]
 
+    def sleep(self) -> None:  # noqa: B027
+        """Moves any weights to host memory, which frees their GPU until `wake_up`."""
+
+    def wake_up(self) -> None:  # noqa: B027
+        """Moves any weights back to their device."""
+
     def close(self) -> None:  # noqa: B027
         """Closes any connections."""
 

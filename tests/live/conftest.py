@@ -71,9 +71,10 @@ def tokenizer(request):
 @pytest.fixture(scope="package")
 def in_process():
     """OpenRLHF's agent and experience maker, in this process and without Ray."""
-    from mshep_rl.ppo.openrlhf.cpu import adapter
+    from mshep_rl.ppo.openrlhf.stand_ins import modules
+    from mshep_rl.ppo.stack import CPU
 
-    adapter.allow_imports()
+    modules.install(CPU)
     from tests.live import openrlhf_parts
 
     return openrlhf_parts

@@ -10,9 +10,10 @@ import sys
 from pathlib import Path
 
 from mshep_rl.ppo.openrlhf.arguments import openrlhf_parser
-from mshep_rl.ppo.openrlhf.cpu import adapter
+from mshep_rl.ppo.openrlhf.stand_ins import modules
+from mshep_rl.ppo.stack import CPU, adapt_flags, arguments_for
 
-adapter.allow_imports()
+modules.install(CPU)
 
 import torch  # noqa: E402
 import torch.distributed as dist  # noqa: E402
@@ -25,8 +26,8 @@ from transformers import AutoModelForCausalLM  # noqa: E402
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config  # noqa: E402
 
 from mshep_rl.ppo.openrlhf import ranks  # noqa: E402
-from mshep_rl.ppo.openrlhf.cpu import strategy as cpu_strategy  # noqa: E402
 from mshep_rl.ppo.openrlhf.ranks import deal  # noqa: E402
+from mshep_rl.ppo.openrlhf.stand_ins import cpu as cpu_strategy  # noqa: E402
 from tests.live.rank_cases import BATCHINGS, ENGINES, WITHOUT_THE_FIX  # noqa: E402
 
 FOLDER, RANK, WORLD = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
@@ -85,7 +86,7 @@ def start(rank_class, stage, dtype, *arguments):
     unset_hf_deepspeed_config()
     line = f"{FLAGS} {ADAM.format('actor')} {ADAM.format('critic')} --ds.zero_stage {stage}"
     flags = vars(openrlhf_parser().parse_args(line.split()))
-    args = adapter.cpu_arguments(adapter.adapt_flags(flags, frozenset(), bfloat16=dtype == "bf16"))
+    args = arguments_for(adapt_flags(flags, frozenset(), CPU, bfloat16=dtype == "bf16"), CPU)
     args.critic.model_name_or_path = str(FOLDER / "critic")
     rank = rank_class(WORLD, RANK, "127.0.0.1", 1)
     rank.init_model_from_pretrained(get_strategy(args), *arguments)

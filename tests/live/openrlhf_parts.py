@@ -16,6 +16,7 @@ from mshep_rl.ppo.flags import read_flags
 from mshep_rl.ppo.launcher import prepare
 from mshep_rl.ppo.openrlhf.experience_maker import StepExperienceMaker
 from mshep_rl.ppo.openrlhf.trainer import ProblemDataset
+from mshep_rl.ppo.stack import CPU
 from mshep_rl.shaping import Shaping, load_shaping
 
 OPENRLHF_FLAGS = "--actor.model_name_or_path m --data.prompt_dataset d --data.label_key gold --vllm.num_engines 1"
@@ -27,7 +28,7 @@ def parse(shaping, flags="", check_models=False):
     settings = load_shaping(shaping) if isinstance(shaping, str) else config.validate(Shaping, shaping, "test")
     line = f"{OPENRLHF_FLAGS} --mshep.env lab {'' if check_models else '--mshep.prm p --mshep.orm o'} {flags}"
     plan = read_flags(line.split(), find_shaping=lambda _: settings)
-    args, _ = prepare(plan, gpu=False)
+    args, _ = prepare(plan, CPU)
     args.mshep = check_reward_models(plan.rewards) if check_models else plan.rewards
     return args
 

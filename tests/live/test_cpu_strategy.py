@@ -24,15 +24,15 @@ def batch(side):
     ("side", "entropy", "tokens"), [("right", False, 10), ("left", False, 28), ("right", True, 28)]
 )
 def test_log_probs_and_gradients_equal_openrlhfs(in_process, side, entropy, tokens):
-    from mshep_rl.ppo.openrlhf.cpu import strategy
+    from mshep_rl.ppo.openrlhf.stand_ins import cpu
 
-    ours = strategy.Actor(wide_model(), temperature=0.7)
+    ours = cpu.Actor(wide_model(), temperature=0.7)
     ours.packing_samples = False
     original, seen = copy.deepcopy(ours), []
     ours.model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: seen.append(ids[0].numel()))
     options = {"return_output": True, "return_entropy": entropy, "ring_attn_group": None}
-    found, output = strategy.packed_forward(ours, *batch(side), **options)
-    expected, _ = strategy.openrlhf_forward(original, *batch(side), **options)
+    found, output = cpu.packed_forward(ours, *batch(side), **options)
+    expected, _ = cpu.openrlhf_forward(original, *batch(side), **options)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     assert seen == [tokens] and hasattr(output, "entropy") == entropy
     weights = torch.randn_like(expected)

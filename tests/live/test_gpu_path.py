@@ -9,11 +9,12 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.ppo import cluster
 from mshep_rl.ppo.flags import read_flags
 from mshep_rl.ppo.launcher import prepare
+from mshep_rl.ppo.stack import FULL
 
-args, request = prepare(read_flags(sys.argv[1:]), gpu=True)
+args, request = prepare(read_flags(sys.argv[1:]), FULL)
 print(args.ds.param_dtype, args.ds.attn_implementation, args.vllm.sync_backend, args.actor.num_gpus_per_node)
 print(request.variables, request.setup_hook, request.logical_gpus)
-print([name for name in sys.modules if name.startswith(("mshep_rl.ppo.openrlhf.cpu", "vllm"))])
+print([name for name in sys.modules if name.startswith(("flash_attn", "vllm"))])
 try:
     with cluster.connected(request):
         print("connected")
@@ -23,7 +24,7 @@ except ConfigError as error:
 FLAGS = "--actor.model_name_or_path m --data.prompt_dataset d --data.label_key a --vllm.num_engines 2"
 
 
-def test_with_a_gpu_the_adapter_stays_out_and_too_few_gpus_are_refused(monkeypatch):
+def test_with_a_gpu_all_installed_nothing_stands_in_and_too_few_gpus_are_refused(monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "local")
     flags = f"{FLAGS} --mshep.env lab --mshep.shaping outcome".split()
     assert subprocess.check_output([sys.executable, "-c", CODE, *flags], text=True, timeout=300).splitlines()[-4:] == [

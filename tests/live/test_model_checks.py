@@ -7,7 +7,7 @@ from huggingface_hub import constants
 
 from mshep_rl.errors import ConfigError
 from mshep_rl.ppo.checks.inputs import check_critic
-from mshep_rl.ppo.cluster import check_reach, warn_of_short_contexts
+from mshep_rl.ppo.servers import check_reach, warn_of_short_contexts
 from mshep_rl.scoring.card import load_card
 from mshep_rl.scoring.model import RewardModel
 from tests.live.one_problem import PROBLEM, STEPS

@@ -1,14 +1,11 @@
-"""The launcher with real vLLM in OpenRLHF's own engine actor. The rest of the CPU adapter stays."""
+"""The launcher with real vLLM in OpenRLHF's own engine actor, and with neither a GPU nor flash-attn."""
 
 import sys
+from dataclasses import replace
 
 from mshep_rl.cli.console import reported
-from mshep_rl.ppo.openrlhf.cpu import adapter
-
-
-def set_up():
-    """Runs in the driver, and in each of Ray's workers."""
-    adapter.install_flash_attention()
+from mshep_rl.ppo import launcher
+from mshep_rl.ppo.stack import CPU
 
 
 def use_real_vllm():
@@ -25,9 +22,6 @@ def use_real_vllm():
 
 
 if __name__ == "__main__":
-    from mshep_rl.ppo.launcher import launch
-
-    adapter.SETUP_HOOK = "tests.vllm.launcher.set_up"
-    adapter.install_stand_ins = set_up
+    launcher.installed = lambda: replace(CPU, vllm=True)
     with reported():
-        launch(sys.argv[1:], before_training=use_real_vllm)
+        launcher.launch(sys.argv[1:], before_training=use_real_vllm)

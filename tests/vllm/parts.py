@@ -2,7 +2,7 @@
 
 from openrlhf.trainer.ray import ppo_actor, vllm_engine
 
-from mshep_rl.ppo.openrlhf.cpu.strategy import CpuStrategy
+from mshep_rl.ppo.openrlhf.stand_ins.cpu import CpuStrategy
 
 
 class Engine(vllm_engine.RolloutRayActor.__ray_actor_class__):

@@ -18,7 +18,7 @@ from mshep_rl.data.files import follow_jsonl, follow_lines, json_line
 from mshep_rl.errors import ConfigError, DataError, Refusals, RunError, refuse
 from mshep_rl.generation import seed_for
 from mshep_rl.lab.model import WIDTHS
-from mshep_rl.models import Tokenizer, load_tokenizer, prompt_ids
+from mshep_rl.models import Tokenizer, load_config, load_tokenizer, prompt_ids
 from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.budget import BUDGET_FLAGS, Budget, budget, choose_prompts
 from mshep_rl.pipeline.results import PpoMetrics
@@ -26,7 +26,7 @@ from mshep_rl.pipeline.sections import Ppo
 from mshep_rl.pipeline.stage import Job, Output, Preview, Source
 from mshep_rl.pipeline.stages.generating import PROMPT_TOKENS
 from mshep_rl.pipeline.stages.scoring import ScoringStage
-from mshep_rl.ppo import sizes
+from mshep_rl.ppo import sizes, stack
 from mshep_rl.ppo.checks.inputs import check_policy, check_tokenizer
 from mshep_rl.ppo.checks.machine import check_machine, check_sizes, flags_here
 from mshep_rl.ppo.checks.values import bad_sizes, bad_values
@@ -176,8 +176,7 @@ class PpoStage(ScoringStage):
 
     def _train(self, command: list[str], job: Job, log: Path) -> None:
         """Runs the launcher to its end, and passes its progress and its warnings on."""
-        if not machine.has_gpu():
-            logger.info("No GPU, so the CPU adapter is on: OpenRLHF's own trainer, with transformers in place of vLLM.")
+        logger.info("%s", stack.installed().for_policy(load_config(job.locate(self.model))))
         if (job.out / _CHECKPOINTS).is_dir():
             logger.info("It resumes from its last whole checkpoint.")
         env = {"RAY_ADDRESS": "local"}  # The reward server is on loopback, so the cluster must be on this machine.
@@ -282,8 +281,9 @@ class PpoStage(ScoringStage):
         return {kind: job.locate(source) for kind, source in self.scorers.items()}
 
     def _kinds_to_serve(self, job: Job) -> list[Kind]:
-        """Returns the reward models that this stage serves. With GPUs of their own, the launcher does that."""
-        if self.ppo.reward_gpus and machine.has_gpu():
+        """Returns the reward models that this stage serves. The launcher serves those that Ray must place."""
+        is_colocated = self._own_flags(gpu=True).get("train.colocate_all")
+        if (self.ppo.reward_gpus or is_colocated) and machine.has_gpu():
             return []
         return [kind for kind, name in self._located_scorers(job).items() if _is_a_model(name)]
 
@@ -314,7 +314,7 @@ class PpoStage(ScoringStage):
             launchers = Refusals()
             plan = self._gather_flags(launchers, gpu=gpu)
             if not bad_sizes(plan.flags):
-                check_sizes(plan, gpu, launchers)
+                check_sizes(plan, stack.assumed(gpu), launchers)
             launchers.raise_all()
         refusals.raise_all()
         return plan
@@ -341,7 +341,7 @@ class PpoStage(ScoringStage):
 
     def flags_here(self) -> Flags:
         """Returns all of OpenRLHF's flags, as they hold on this machine."""
-        return flags_here(self.launcher_plan(), machine.has_gpu())
+        return flags_here(self.launcher_plan(), stack.installed())
 
     # Checks and estimates, before any stage starts
 
@@ -353,7 +353,7 @@ class PpoStage(ScoringStage):
         with refusals.gathering():
             flags = self.launcher_plan(gpu).flags
             if preview.name_of(self.model) not in WIDTHS:
-                check_policy(preview.name_of(self.model), flags, gpu, preview.config(self.model))
+                check_policy(preview.name_of(self.model), flags, stack.assumed(gpu), preview.config(self.model))
             if preview.dry_run and not gpu and self.ppo.gpu_flags:
                 self._check_gpu_flags()
         with refusals.gathering():
@@ -390,7 +390,7 @@ class PpoStage(ScoringStage):
 
     def footprint(self, preview: Preview) -> Footprint:
         try:
-            flags = flags_here(self.launcher_plan(preview.gpu), preview.gpu)
+            flags = flags_here(self.launcher_plan(preview.gpu), stack.assumed(preview.gpu))
         except ConfigError:  # The check has warned of that.
             return Footprint()
         flags["data.max_len"] = self.budget.max_len or PROMPT_TOKENS + self.budget.max_new_tokens

@@ -24,6 +24,7 @@ from mshep_rl.ppo import sizes
 from mshep_rl.ppo.checks.values import separate_critic
 from mshep_rl.ppo.flags import LaunchPlan, RewardSettings, is_served_by_us
 from mshep_rl.ppo.openrlhf.arguments import Flags
+from mshep_rl.ppo.stack import Stack
 from mshep_rl.scoring.card import Description, Kind, load_card, refuse_as_policy
 from mshep_rl.scoring.client import base_url, is_url, served_card, served_content
 from mshep_rl.scoring.loading import check_files, describe_scorer, score_kind
@@ -34,7 +35,7 @@ _FILE_TYPES = (".json", ".jsonl", ".csv", ".parquet", ".arrow", ".py")
 """OpenRLHF takes a data set with any other ending for a folder, or for a name on the hub."""
 
 
-def check_inputs(plan: LaunchPlan, gpu: bool, refusals: Refusals) -> None:
+def check_inputs(plan: LaunchPlan, stack: Stack, refusals: Refusals) -> None:
     """Checks the policy, the critic, the prompts and the output folders."""
     flags = plan.flags
     actor = flags["actor.model_name_or_path"]
@@ -44,7 +45,7 @@ def check_inputs(plan: LaunchPlan, gpu: bool, refusals: Refusals) -> None:
             if not _needs_remote_code(actor):
                 check_weights(actor)
                 check_tokenizer(actor)
-                check_policy(actor, flags, gpu, load_config(actor))
+                check_policy(actor, flags, stack, load_config(actor))
                 check_critic(flags)
     for flag in ("data.prompt_dataset", "eval.dataset"):
         for path in _data_paths(flags[flag]):
@@ -66,10 +67,10 @@ def _needs_remote_code(model: str) -> bool:
     return any(file and b'"auto_map"' in file.read_bytes() for file in files)
 
 
-def check_policy(model: str, flags: Flags, gpu: bool, model_config: ModelConfig) -> None:
+def check_policy(model: str, flags: Flags, stack: Stack, model_config: ModelConfig) -> None:
     """Refuses a model that OpenRLHF or vLLM would fail to load with these flags."""
     max_len = flags["data.max_len"]
-    if gpu and max_len > context_length(model_config):
+    if stack.vllm and max_len > context_length(model_config):
         raise ConfigError(
             f"vLLM refuses --data.max_len {max_len} for {model}: use {context_length(model_config)} or less"
         )

@@ -13,54 +13,51 @@ from mshep_rl.models import uses_bfloat16
 from mshep_rl.ppo import sizes
 from mshep_rl.ppo.flags import LaunchPlan
 from mshep_rl.ppo.openrlhf.arguments import Flags, finish_arguments, how_to_install
+from mshep_rl.ppo.stack import Stack, adapt_flags, unusable_flags
 from mshep_rl.runtime import machine
 
 logger = logging.getLogger(__name__)
 
+_PACKAGES_OF_FLAGS = {"logger.wandb.key": "wandb", "ds.use_liger_kernel": "liger-kernel", "use_ms": "modelscope"}
+
 
 def check_machine(gpu: bool, refusals: Refusals) -> None:
-    """Checks the packages, the driver and the compilers of this machine."""
+    """Checks the packages of this machine, and warns if a run goes to the CPU for want of a driver."""
     with refusals.gathering():
-        check_install(gpu)
-    tools, cuda = machine.installed_tools(), machine.torch_cuda()
-    if machine.has_gpu():
-        refusals.add_for_this_machine(*machine.compiler_problems(tools, cuda).values())
-    elif not gpu:
-        problem = machine.driver_problem(tools["driver"], cuda)
-        if problem:
-            logger.warning("The GPUs cannot be used: %s.", problem)
+        check_install()
+    problem = None if gpu else machine.driver_problem(machine.installed_tools()["driver"], machine.torch_cuda())
+    if problem:
+        logger.warning("The GPUs cannot be used: %s.", problem)
 
 
-def check_install(gpu: bool) -> None:
-    """Refuses a machine that lacks what PPO will import on it."""
-    modules = ("ray", "deepspeed", "vllm", "flash_attn") if gpu else ("ray", "deepspeed", "torchdata", "peft")
-    missing = ", ".join(name for name in modules if util.find_spec(name) is None)
-    if not missing:
-        return
-    install = how_to_install(gpu)
-    if gpu:
-        raise ConfigError(f"PPO on a GPU needs {missing}. Run `{install}`, or hide the GPUs with CUDA_VISIBLE_DEVICES=")
-    raise ConfigError(f"PPO with no GPU needs {missing}. Run `{install}`")
+def check_install() -> None:
+    """Refuses a machine that lacks what PPO always imports."""
+    missing = ", ".join(name for name in ("ray", "deepspeed", "torchdata", "peft") if util.find_spec(name) is None)
+    if missing:
+        raise ConfigError(f"PPO needs {missing}. Run `{how_to_install()}`")
 
 
-def check_sizes(plan: LaunchPlan, gpu: bool, refusals: Refusals) -> None:
+def missing_packages(flags: Flags) -> Iterator[str]:
+    """Yields a reason for each flag whose package is missing. OpenRLHF would import it only once Ray is up."""
+    for flag, package in _PACKAGES_OF_FLAGS.items():
+        if flags[flag] and util.find_spec(package.replace("-", "_")) is None:
+            yield f"--{flag} needs a package: pip install {package}"
+
+
+def check_sizes(plan: LaunchPlan, stack: Stack, refusals: Refusals) -> None:
     """Checks that the models can be placed, and that OpenRLHF's own checks pass."""
     with refusals.gathering():
-        flags = flags_here(plan, gpu)
+        flags = flags_here(plan, stack)
         with redirect_stdout(io.StringIO()):  # OpenRLHF's advice is printed when the run starts.
             finish_arguments(copy.deepcopy(flags))
 
 
-def flags_here(plan: LaunchPlan, gpu: bool) -> Flags:
-    """Returns the flags as they hold on this kind of machine, and refuses those that cannot run on it."""
-    flags = plan.flags
-    if not gpu:
-        from mshep_rl.ppo.openrlhf.cpu import adapter
-
-        bfloat16 = plan.rewards is not None and uses_bfloat16(plan.rewards.cpu_dtype)
-        flags = adapter.adapt_flags(flags, plan.explicit, bfloat16=bfloat16)
+def flags_here(plan: LaunchPlan, stack: Stack) -> Flags:
+    """Returns the flags as they hold on this stack, and refuses those that cannot run on it."""
+    bfloat16 = plan.rewards is not None and uses_bfloat16(plan.rewards.cpu_dtype)
+    flags = adapt_flags(plan.flags, plan.explicit, stack, bfloat16=bfloat16)
     refusals = Refusals()
-    refusals.add(*_bad_colocation(flags))
+    refusals.add(*unusable_flags(flags, stack), *_bad_colocation(flags))
     if plan.is_checked:
         refusals.add(*_partial_ranks(flags))
     refusals.raise_all()
@@ -105,7 +102,26 @@ def check_gpu_count(plan: LaunchPlan, refusals: Refusals) -> None:
     needed = sizes.gpus_needed(plan.flags, plan.reward_gpus)
     present = machine.gpu_count()
     if sum(needed.values()) > present:
-        refusals.add_for_this_machine(f"{sizes.describe_gpus(needed)}, and this machine has {present}: ask for fewer")
+        refusals.add_for_this_machine(
+            f"{sizes.describe_gpus(needed)}, and this machine has {present}: {_how_to_share(plan, present)}"
+        )
+
+
+def _how_to_share(plan: LaunchPlan, gpus: int) -> str:
+    """Returns all the changes after which every model takes turns on so many GPUs."""
+    wanted = {f"{model}.num_gpus_per_node": gpus for model in sizes.deepspeed_models(plan.flags)}
+    wanted |= {f"{model}.num_nodes": 1 for model in sizes.deepspeed_models(plan.flags)}
+    if gpus % plan.flags["vllm.tensor_parallel_size"]:
+        wanted |= {"vllm.tensor_parallel_size": 1, "vllm.num_engines": gpus}
+    else:
+        wanted["vllm.num_engines"] = gpus // plan.flags["vllm.tensor_parallel_size"]
+    add = [f"--{name} {count}" for name, count in wanted.items() if plan.flags[name] != count]
+    if not plan.flags["train.colocate_all"]:
+        add += ["--train.colocate_all", "--vllm.enable_sleep", "--vllm.gpu_memory_utilization 0.5"]
+    apart = ("mshep.reward_gpus", "train.colocate_critic_reward", "train.async_enable", "train.partial_rollout_enable")
+    leave_out = [f"--{name}" for name in apart if name in plan.explicit]
+    changes = [f"{verb} {' '.join(flags)}" for verb, flags in (("add", add), ("leave out", leave_out)) if flags]
+    return f"ask for fewer. For all models to share them, {', and '.join(changes)}"
 
 
 def check_fit(needed: dict[str, int], nodes: Iterable[Mapping[str, float]], place: str) -> None:
@@ -117,7 +133,7 @@ def check_fit(needed: dict[str, int], nodes: Iterable[Mapping[str, float]], plac
     if sum(free_gpus) < sum(needed.values()):
         message = f"{demand}, and {place} has {sum(free_gpus)} free"
         if sizes.REWARD_SERVERS in needed:
-            message += ". Give the others fewer, or serve the reward model on another machine and pass its URL"
+            message += ". Give the others fewer, or use --train.colocate_all without --mshep.reward_gpus"
         raise ConfigError(message)
 
     # OpenRLHF takes a CPU on the node of each GPU, and one more to start its trainer.

@@ -136,7 +136,7 @@ def lost_rewards(flags: Flags, shaping: Shaping, task: Task, *, has_reward_func:
 def _bad_penalties(flags: Flags, shaping: Shaping) -> Iterator[str]:
     stop_penalty = flags["reward.stop_properly_penalty_coef"]
     if stop_penalty is not None:
-        if stop_penalty >= 0 and (shaping.needs_prm or shaping.terminal.no_answer < 0):
+        if stop_penalty >= 0 and (shaping.steps_change_the_total or shaping.terminal.no_answer < 0):
             yield (
                 "--reward.stop_properly_penalty_coef would scale only the terminal reward, and erase a negative "
                 "no_answer: set terminal.no_answer in its place"

@@ -77,25 +77,16 @@ def _unprintable(key: str, value: object) -> object:
     return credentials.Unprintable(value)
 
 
-def how_to_install(gpu: bool) -> str:
-    """Returns the shell line that installs OpenRLHF on this kind of machine."""
-    # flash-attn builds against the torch that vLLM brings, and cannot be built without CUDA.
-    if not gpu:
-        return f"{install_line('ppo-cpu')} && pip install --no-deps openrlhf=={TESTED_VERSION}"
-    return (
-        "pip install vllm==0.29.0 setuptools wheel packaging ninja psutil && "
-        f"MAX_JOBS=8 pip install --no-build-isolation flash-attn==2.8.3 && {install_line('ppo')}"
-    )
+def how_to_install() -> str:
+    """Returns the shell line that installs OpenRLHF with no compiler. Its metadata would have pip build flash-attn."""
+    return f"{install_line('ppo-cpu')} && pip install --no-deps openrlhf=={TESTED_VERSION}"
 
 
 def _script() -> Path:
     """Returns the path of OpenRLHF's script, and refuses any version but the tested one."""
     spec = util.find_spec("openrlhf")
     if spec is None or spec.origin is None:
-        raise ConfigError(
-            f"PPO needs OpenRLHF. Run `{how_to_install(gpu=True)}` on a CUDA machine, "
-            f"or `{how_to_install(gpu=False)}` with no GPU"
-        )
+        raise ConfigError(f"PPO needs OpenRLHF. Run `{how_to_install()}`")
     version = metadata.version("openrlhf")
     if version != TESTED_VERSION:
         raise ConfigError(f"OpenRLHF {version} is installed, but step rewards are tested only on {TESTED_VERSION}")

@@ -109,7 +109,7 @@ def _reward_values(rewards: SavedRewards) -> RawConfig:
 
 
 def random_states(trainer: "BasePPOTrainer") -> dict[str, list[object]]:
-    """Returns where the CPU adapter's engine and each rank stand in their random numbers.
+    """Returns where the built-in engine and each rank stand in their random numbers.
 
     OpenRLHF seeds them when they start, so a resumed run would draw its first iteration's numbers again.
     """

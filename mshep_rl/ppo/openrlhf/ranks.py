@@ -269,7 +269,7 @@ def _length(rollout: Experience) -> int:
 
 
 class Strategy(DeepspeedStrategy):
-    """OpenRLHF's DeepSpeed strategy, fixed for updates of any size, and for resuming under `--ds.enable_sleep`."""
+    """OpenRLHF's DeepSpeed strategy, for updates of any size, torch's Adam, and resuming under `--ds.enable_sleep`."""
 
     def setup_distributed(self, *args: Any, **kwargs: Any) -> None:
         super().setup_distributed(*args, **kwargs)
@@ -288,6 +288,13 @@ class Strategy(DeepspeedStrategy):
 
     def backward(self, loss: torch.Tensor, *args: Any, **kwargs: Any) -> None:
         super().backward(loss / self._passes_in_update, *args, **kwargs)
+
+    def get_ds_train_config(self, *args: Any, **kwargs: Any) -> RawConfig:
+        config: RawConfig = super().get_ds_train_config(*args, **kwargs)
+        if "optimizer" in config and self.args.ds.torch_adam:
+            # DeepSpeed's own Adam needs a compiler. Unfused, torch's copies all the weights several times a step.
+            config["optimizer"]["params"] |= {"torch_adam": True, "fused": True}
+        return config
 
     def get_ds_eval_config(self, *args: Any, **kwargs: Any) -> RawConfig:
         # OpenRLHF gives a frozen model `--train.batch_size` too, and DeepSpeed asserts that its ranks can share that.

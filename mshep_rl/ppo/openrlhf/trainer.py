@@ -22,6 +22,7 @@ from openrlhf.utils.utils import get_tokenizer
 from mshep_rl.config import RawConfig
 from mshep_rl.errors import DataError
 from mshep_rl.models import Tokenizer, prompt_ids, text_tokenizer
+from mshep_rl.ppo import servers
 from mshep_rl.ppo.metrics import Journal, Metrics, batch_metrics, choose_samples
 from mshep_rl.ppo.openrlhf import checkpoints, whole_batches
 from mshep_rl.ppo.openrlhf.arguments import Arguments
@@ -179,12 +180,19 @@ def _bare_problem(row: RawConfig, input_key: str) -> str:
 
 
 class StepSamplesGenerator(whole_batches.WholeBatchGenerator):
-    """A sampler that sends the tokenizer by its name, and that can make a run repeat for its seed."""
+    """A sampler that wakes the reward models, sends the tokenizer by its name, and can make a run repeat."""
 
     def __init__(self, original: SamplesGenerator) -> None:
         super().__init__(original)
         use_fast = not self.args.data.disable_fast_tokenizer
         self.tokenizer = _TokenizerByName(self.args.actor.model_name_or_path, use_fast=use_fast)
+
+    def generate_samples(self, **options: Any) -> object:
+        """Makes a batch to train on. Only then are scores needed, since evaluation reads none."""
+        servers.wake_up(self.args.mshep)
+        batch = super().generate_samples(**options)
+        servers.sleep(self.args.mshep)
+        return batch
 
     def _generate_vllm(self, *args: Any, **options: Any) -> tuple[list[Experience], int, bool]:
         """Sorts a repeatable run's groups by their tokens, since Ray hands them back in any order."""

@@ -1,4 +1,4 @@
-"""The reward server: POST /score, POST /get_reward, GET /health and GET /metrics, with their limits and socket."""
+"""The reward server: its routes, with their limits and its socket."""
 
 import asyncio
 import base64
@@ -107,6 +107,8 @@ class RewardServer:
         self.app = FastAPI(title="mshep serve", openapi_url=None)
         self.app.add_route("/score", partial(self._respond, self._score), ["POST"])
         self.app.add_route("/get_reward", partial(self._respond, self._get_reward), ["POST"])
+        self.app.add_api_route("/sleep", self._sleep, methods=["POST"])
+        self.app.add_api_route("/wake_up", self._wake_up, methods=["POST"])
         self.app.add_api_route("/health", self._health, response_model=None)
         self.app.add_api_route("/metrics", self._metrics)
 
@@ -164,6 +166,20 @@ class RewardServer:
         reward = solution_score(scores, self._card.pooling)
         return {"rewards": reward, "scores": reward, "extra_logs": {}}
 
+    def _sleep(self, request: Request) -> None:
+        """Moves the weights to host memory. FastAPI runs this in a thread, and any request to score wakes them."""
+        self._gate.check_token(request)
+        for replica in self._scheduler.replicas:
+            replica.sleep()
+
+    def _wake_up(self, request: Request) -> None:
+        self._gate.check_token(request)
+        try:
+            for replica in self._scheduler.replicas:
+                replica.wake_up()
+        except MshepError as error:
+            raise HTTPException(500, str(error)) from None
+
     async def _health(self) -> dict[str, object]:
         call = time_limit.stalled()
         health = Health(
@@ -171,6 +187,7 @@ class RewardServer:
             content=self._content,
             context_length=self._replicas[0].context_length,
             replicas=len(self._replicas),
+            asleep=all(replica.asleep for replica in self._scheduler.replicas),
         )
         if call:
             health["waiting_for"] = {"function": call.name, "seconds": round(call.seconds)}

@@ -28,16 +28,49 @@ class _Job:
     failed: bool = False
 
 
+class _Replica:
+    """A copy of the scorer, which may be asleep. It does one thing at a time, so it never moves while it scores."""
+
+    def __init__(self, scorer: LoadedScorer) -> None:
+        self.asleep = False
+        self._scorer = scorer
+        self._busy = threading.RLock()
+
+    def score(self, jobs: list[_Job]) -> None:
+        with self._busy:
+            self.wake_up()
+            _score_jobs(self._scorer, jobs)
+
+    def sleep(self) -> None:
+        with self._busy:
+            self.asleep = True
+            self._scorer.sleep()
+
+    def wake_up(self) -> None:
+        with self._busy:
+            if not self.asleep:
+                return
+            try:
+                self._scorer.wake_up()
+            except RuntimeError as error:
+                self._scorer.sleep()  # It frees the part that has moved.
+                raise RewardError(
+                    "the reward model could not go back to its GPU: lower --vllm.gpu_memory_utilization, "
+                    f"or give it its own with --mshep.reward_gpus ({error})"
+                ) from error
+            self.asleep = False
+
+
 class Scheduler:
     """A queue with a thread for each replica. No batch waits to fill: the next is whatever has come during the last."""
 
     def __init__(self, replicas: Sequence[LoadedScorer]) -> None:
         self.queued = 0
         """The number of solutions that are accepted and not yet answered."""
-        self._replica_count = len(replicas)
+        self.replicas = [_Replica(scorer) for scorer in replicas]
         self._jobs: deque[_Job] = deque()
         self._arrived = threading.Condition()
-        for replica in replicas:
+        for replica in self.replicas:
             threading.Thread(target=self._work, args=(replica,), daemon=True).start()
 
     async def score(self, items: Sequence[Item]) -> Scores:
@@ -54,11 +87,11 @@ class Scheduler:
         finally:
             self.queued -= len(items)
 
-    def _work(self, replica: LoadedScorer) -> None:
+    def _work(self, replica: _Replica) -> None:
         while True:
             jobs = self._take_jobs()
             try:
-                _score_jobs(replica, jobs)
+                replica.score(jobs)
             except Exception as error:  # Every caller must hear, and the thread must live on.
                 _answer({job: RewardError(f"the reward model failed: {error!r}") for job in jobs})
 
@@ -66,7 +99,7 @@ class Scheduler:
         """Waits for work, and returns one replica's share of it."""
         with self._arrived:
             self._arrived.wait_for(lambda: self._jobs)
-            room = min(ITEMS_PER_TURN, math.ceil(self.queued / self._replica_count))
+            room = min(ITEMS_PER_TURN, math.ceil(self.queued / len(self.replicas)))
             jobs: list[_Job] = []
             while self._jobs and (room > 0 or not jobs):
                 job = self._jobs.popleft()

@@ -6,20 +6,20 @@ import pytest
 from mshep_rl.runtime import machine
 from tests.helpers import mshep
 
+ADAM = "DeepSpeed's own Adam"
+
 
 @pytest.mark.parametrize(
-    ("programs", "missing"),
+    ("programs", "due"),
     [
         ({"nvidia-smi": "580.65.06", "nvcc": "Copyright 2005-2025, release 13.0, V13.0.88"}, {}),
         ({"nvidia-smi": "570.86.10", "nvcc": "release 13.1"}, {"the GPUs": "needs the driver 580 or later"}),
-        (
-            {"nvidia-smi": "580.65.06", "nvcc": "release 12.8"},
-            {"nvcc": "nvcc is 12.8, but torch was built for CUDA 13"},
-        ),
-        ({"nvidia-smi": "580.65.06", "ninja": "broken"}, {"nvcc": "there is no nvcc", "ninja": "pip install ninja"}),
+        ({"nvidia-smi": "580.65.06", "nvcc": "release 12.8"}, {ADAM: "nvcc is 12.8, but torch was built for CUDA 13"}),
+        ({"nvidia-smi": "580.65.06"}, {ADAM: "there is no nvcc"}),
+        ({"nvidia-smi": "580.65.06", "nvcc": "release 13.0", "ninja": "broken"}, {ADAM: "pip install ninja"}),
     ],
 )
-def test_the_doctor_checks_the_driver_and_the_compilers(programs, missing, tmp_path, monkeypatch):
+def test_the_doctor_checks_the_driver_and_the_compilers(programs, due, tmp_path, monkeypatch):
     (tmp_path / "bin").mkdir()
     for name, output in programs.items():
         (tmp_path / "bin" / name).write_text(f"#!/bin/sh\necho '{output}'")
@@ -28,8 +28,10 @@ def test_the_doctor_checks_the_driver_and_the_compilers(programs, missing, tmp_p
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     monkeypatch.setattr(machine, "torch_cuda", lambda: "13.0")
     report = json.loads(mshep("doctor --json").stdout)
-    assert report["installed"]["driver"] == programs["nvidia-smi"] and report["missing"].keys() == missing.keys()
-    assert all(text in report["missing"][name] for name, text in missing.items())
+    assert report["installed"]["driver"] == programs["nvidia-smi"] and report["missing"].keys() <= {"the GPUs"}
+    said = report["missing"] | report["optional"]
+    assert said.keys() == {"generation", "packed samples", *due}
+    assert all(text in said[name] for name, text in due.items())
 
 
 def test_mshep_list_names_what_is_shipped():

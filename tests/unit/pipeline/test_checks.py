@@ -56,7 +56,6 @@ def test_a_recipes_dry_run_refuses(keys, message, places):
 def test_too_few_gpus_are_refused_before_any_stage(monkeypatch, tmp_path):
     monkeypatch.setattr(machine, "has_gpu", lambda: True)
     monkeypatch.setattr(machine, "gpu_count", lambda: 4)
-    monkeypatch.setattr("mshep_rl.ppo.checks.machine.check_install", lambda _: None)
     with pytest.raises(ConfigError, match="has 4 GPUs, and the recipe needs 8 for ranks, 8 for PPO"):
         checks.check(load_recipe("mistral-7b-gsm8k", ["workers=4"]), tmp_path)
 

@@ -11,6 +11,7 @@ from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.ppo.flags import read_flags
 from mshep_rl.ppo.launcher import prepare
 from mshep_rl.ppo.sizes import gpus_needed
+from mshep_rl.ppo.stack import FULL
 from mshep_rl.runtime import machine
 from mshep_rl.shaping import load_shaping
 from mshep_rl.tasks import load_task
@@ -79,7 +80,7 @@ def test_a_launch_script_fits_8_gpus_and_has_the_recipes_values(script, shaping,
     path = Path(__file__).parents[3] / "scripts" / f"train_{script}_ppo_8x80gb.sh"
     _, module, *words, _ = subprocess.check_output([path], text=True).split("\0")
     plan, recipe = read_flags(words), load_recipe("mistral-7b-gsm8k", [f"ppo.shaping={shaping}"])
-    assert (module, sum(prepare(plan, gpu=True)[1].gpus.values())) == ("mshep_rl.train_ppo_ray", 8)
+    assert (module, sum(prepare(plan, FULL)[1].gpus.values())) == ("mshep_rl.train_ppo_ray", 8)
     theirs = check_ppo(recipe)
     differing = {name for name, value in theirs.flags.items() if plan.flags[name] != value}
     own = {"actor.model_name_or_path", "train.seed", "logger.wandb.run_name", "data.max_len", "data.prompt_dataset"}

@@ -12,11 +12,11 @@ from mshep_rl.ppo.launcher import launch
 
 
 @pytest.fixture
-def places(lab_model, untrained_reward_models, tmp_path):
+def places(lab_model, wide_policy, untrained_reward_models, tmp_path):
     write_jsonl(tmp_path / "prompts.jsonl", [{"input": f"Start {k}", "answer": "7"} for k in range(28)])
     (tmp_path / "few.json").write_text(json.dumps([{"input": "Start 1", "answer": "7"}] * 4, indent=1))
     (tmp_path / "file").touch()
-    return {"here": tmp_path, "policy": lab_model, "prm": untrained_reward_models["prm"]}
+    return {"here": tmp_path, "policy": lab_model, "wide": wide_policy, "prm": untrained_reward_models["prm"]}
 
 
 def dry_run(places, flags=""):
@@ -49,7 +49,7 @@ FAULTS = {
     "--actor.adam.rl 1": "did you mean --actor.adam.lr",
     "--data.prompt_dataset {here}/few.json --data.input_key text": "input_key is text, but the prompts' columns",
     "--ds.zero_stage 9 --rollout.batch_size 4": "OpenRLHF refuses these flags",
-    "--vllm.num_engines 8 --data.max_len 2048": "vLLM refuses --data.max_len 2048",
+    "--actor.model_name_or_path {wide} --vllm.num_engines 8 --data.max_len 10001": "vLLM refuses --data.max_len",
 }
 
 
@@ -76,8 +76,8 @@ def test_with_no_gpu_a_dry_run_checks_flags_that_need_one_as_for_gpus(places, ca
     flags = "--ds.packing_samples --ref.num_gpus_per_node 2 --critic.num_gpus_per_node 2"
     dry_run(places, flags)
     assert "= 8 GPUs" in capsys.readouterr().out and "no GPU for --ds.packing_samples" in caplog.text
-    with pytest.raises(ConfigError, match=r"vLLM refuses --data\.max_len 2048"):
-        dry_run(places, f"{flags} --data.max_len 2048")
+    with pytest.raises(ConfigError, match=r"vLLM refuses --data\.max_len 10001"):
+        dry_run(places, f"{flags} --actor.model_name_or_path {{wide}} --data.max_len 10001")
 
 
 def fail_downloads_with(error, monkeypatch):

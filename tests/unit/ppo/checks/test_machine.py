@@ -1,10 +1,14 @@
 """Whether a run's models fit the GPUs."""
 
+import re
+
 import pytest
 
-from mshep_rl.errors import ConfigError
+from mshep_rl.errors import ConfigError, Refusals
 from mshep_rl.ppo import sizes
-from mshep_rl.ppo.checks.machine import check_fit, flags_here
+from mshep_rl.ppo.checks.machine import check_fit, check_gpu_count, flags_here
+from mshep_rl.ppo.stack import FULL
+from mshep_rl.runtime import machine
 from tests.unit.ppo.fakes import plan_of
 
 
@@ -35,11 +39,24 @@ def test_a_placement_that_cannot_fit_is_refused_with_the_sum(nodes, message):
 )
 def test_models_that_cannot_share_gpus_are_refused(flags, message):
     line = "--train.colocate_all --vllm.num_engines 8"
-    flags_here(plan_of(line), gpu=True)
+    flags_here(plan_of(line), FULL)
     with pytest.raises(ConfigError, match=message):
-        flags_here(plan_of(f"{line} {flags}"), gpu=True)
+        flags_here(plan_of(f"{line} {flags}"), FULL)
 
 
 def test_gpus_that_do_not_make_whole_ranks_are_refused():
     with pytest.raises(ConfigError, match="7 GPUs must be a multiple"):
-        flags_here(plan_of("--actor.num_gpus_per_node 7 --ds.ring_attn_size 2"), gpu=True)
+        flags_here(plan_of("--actor.num_gpus_per_node 7 --ds.ring_attn_size 2"), FULL)
+
+
+@pytest.mark.parametrize("gpus", [1, 2, 8])
+@pytest.mark.parametrize("flags", ["", "--vllm.num_engines 4 --vllm.tensor_parallel_size 2 --train.colocate_actor_ref"])
+def test_a_run_that_needs_too_many_gpus_is_told_the_flags_that_fit(flags, gpus, monkeypatch):
+    monkeypatch.setattr(machine, "gpu_count", lambda: gpus)
+    refusals = Refusals()
+    check_gpu_count(plan_of(flags), refusals)
+    with pytest.raises(ConfigError, match=f"this machine has {gpus}") as refused:
+        refusals.raise_all()
+    advice = re.search("share them, add (.*)", str(refused.value))[1]
+    plan = plan_of(f"{flags} {advice}")
+    assert sizes.gpus_needed(flags_here(plan, FULL), plan.reward_gpus) == {"actor": gpus}

@@ -7,28 +7,29 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from openrlhf.models import Actor
+from openrlhf.trainer.ray import ppo_actor
 from openrlhf.utils import utils
 from openrlhf.utils.deepspeed import deepspeed as openrlhf_strategy
 from torch.distributed.device_mesh import init_device_mesh
 
-from mshep_rl.config import RawConfig
 from mshep_rl.models import unwrapped
 from mshep_rl.models.packing import can_pack, logits_at
-from mshep_rl.ppo.openrlhf.cpu.adapter import TIMEOUT, open_store
 from mshep_rl.ppo.openrlhf.ranks import Strategy
+from mshep_rl.ppo.openrlhf.stand_ins.weight_group import TIMEOUT, declared_gpu_id, open_store
 
 openrlhf_forward = Actor.forward
 _openrlhf_dtype = utils.convert_to_torch_dtype
 
 
 class CpuStrategy(Strategy):
-    """OpenRLHF's DeepSpeed strategy, on gloo and with nothing compiled."""
+    """OpenRLHF's DeepSpeed strategy, on gloo."""
 
     def setup_distributed(self, *args: Any, **kwargs: Any) -> None:
         """Patches this process and joins its group. The actor, the critic and the reference model call this first."""
         _redirect_cuda_calls()
         allow_fp32()
         Actor.forward = packed_forward
+        ppo_actor.get_physical_gpu_id = declared_gpu_id
         # OpenRLHF's `setup_distributed` asks for a mesh of "cuda" devices.
         openrlhf_strategy.init_device_mesh = lambda _, *rest, **named: init_device_mesh("cpu", *rest, **named)
         # DeepSpeed would compile a shared-memory all-reduce. Its `comm` package shadows the name of this module.
@@ -38,13 +39,6 @@ class CpuStrategy(Strategy):
         store = open_store("ranks", os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), rank, world_size)
         dist.init_process_group("gloo", store=store, rank=rank, world_size=world_size, timeout=TIMEOUT)
         super().setup_distributed(*args, **kwargs)
-
-    def get_ds_train_config(self, *args: Any, **kwargs: Any) -> RawConfig:
-        config: RawConfig = super().get_ds_train_config(*args, **kwargs)
-        if "optimizer" in config:
-            # DeepSpeed's own Adam needs a compiler. Unfused, torch's copies all the weights several times a step.
-            config["optimizer"]["params"] |= {"torch_adam": True, "fused": True}
-        return config
 
 
 class _CpuDevice(str):

@@ -8,16 +8,24 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import torch
+from openrlhf.trainer.ray.utils import get_physical_gpu_id
 
+from mshep_rl.errors import RunError
 from mshep_rl.generation import Sampling
 from mshep_rl.generation.interface import PREFIX_CACHE_GIB
 from mshep_rl.models import CpuDtype, load_model
 from mshep_rl.models.plain_decoder import Decoded, stop_ids
 from mshep_rl.models.tree_decoder import decoder_for
-from mshep_rl.ppo.openrlhf.cpu.adapter import SamplingParams, WeightGroup
+from mshep_rl.ppo.openrlhf.stand_ins.modules import SamplingParams
+from mshep_rl.ppo.openrlhf.stand_ins.weight_group import WeightGroup, declared_gpu_id
 
 QUIET_S = 0.05
 """How long no request must have come before a batch starts. They come one by one."""
+_DEVICE_ARGUMENT = 6
+"""The place of the device among the arguments of torch's `rebuild_cuda_tensor`."""
+
+_Handle = tuple[Callable[..., torch.Tensor], tuple[object, ...]]
+"""What torch's `reduce_tensor` returns: a function and its arguments, which give the tensor in another process."""
 
 
 @dataclass
@@ -29,10 +37,15 @@ class _Request:
 
 
 class Engine:
-    """An engine that decodes concurrent requests as one batch, and takes new weights from the actor."""
+    """An engine that decodes concurrent requests as one batch, and takes new weights from the actor.
+
+    It takes the GPU's free memory while it decodes, and holds only its weights in between.
+    """
 
     def __init__(self, model: str, seed: int, cpu_dtype: CpuDtype | None = None) -> None:
         self._model, self._tokenizer = load_model(model, cpu_dtype=cpu_dtype)
+        self._device = self._model.device
+        self._asleep = False
         self._stops = stop_ids(self._model, self._tokenizer)
         self._rng = random.Random(seed)
         self.seeds_drawn = 0
@@ -46,6 +59,7 @@ class Engine:
         self, prompt: dict[str, list[int]], params: SamplingParams, request_id: str
     ) -> AsyncIterator[SimpleNamespace]:
         """Yields one finished response, in the form of vLLM's `RequestOutput`."""
+        self._check_awake()
         sampling = Sampling(temperature=params.temperature, top_p=params.top_p, max_new_tokens=params.max_tokens)
         result = asyncio.get_running_loop().create_future()
         self._waiting.append(_Request(prompt["prompt_token_ids"], sampling, params.min_tokens, result))
@@ -70,6 +84,7 @@ class Engine:
         handlers: dict[str, Callable[..., None]] = {
             "init_process_group": self._join_group,
             "update_weight": self._receive_weight,
+            "update_weight_cuda_ipc": self._copy_shared_weight,
         }
         await asyncio.to_thread(handlers[method], *args)
 
@@ -79,8 +94,20 @@ class Engine:
     async def resume_generation(self) -> None:
         self._paused = False
 
+    async def sleep(self, level: int) -> None:
+        """Moves the weights to host memory."""
+        self._asleep = True
+        await asyncio.to_thread(self._model.to, "cpu")
+        torch.cuda.empty_cache()
+
+    async def wake_up(self, tags: list[str]) -> None:
+        """Moves the weights back. The other tag, `kv_cache`, needs nothing, since each batch makes its own cache."""
+        if "weights" in tags:
+            await asyncio.to_thread(self._model.to, self._device)
+            self._asleep = False
+
     async def is_sleeping(self) -> bool:
-        return False
+        return self._asleep
 
     async def reset_prefix_cache(self) -> None:
         """Does nothing, since no prefix is kept from one batch to the next."""
@@ -96,7 +123,27 @@ class Engine:
     def _receive_weight(self, name: str, dtype: torch.dtype, shape: torch.Size, *_: object) -> None:
         weight = torch.empty(shape, dtype=dtype)
         self._group.broadcast(weight, src=0)
+        self._load_weight(name, weight)
+
+    def _copy_shared_weight(self, name: str, _: object, __: object, handles: dict[str, _Handle], *___: object) -> None:
+        """Copies a weight out of the memory of the actor's rank on this engine's GPU. Each GPU has a handle."""
+        if self._device.type != "cuda":
+            rebuild, arguments = handles[declared_gpu_id()]
+            self._load_weight(name, rebuild(*arguments))
+            return
+        rebuild, arguments = handles[get_physical_gpu_id()]
+        here = list(arguments)
+        here[_DEVICE_ARGUMENT] = self._device.index  # The actor may know the same GPU by another index.
+        self._load_weight(name, rebuild(*here))
+        torch.cuda.synchronize()  # The actor frees its tensor when this call returns.
+
+    def _load_weight(self, name: str, weight: torch.Tensor) -> None:
+        self._check_awake()
         self._model.get_parameter(name).data.copy_(weight)
+
+    def _check_awake(self) -> None:
+        if self._asleep:
+            raise RunError("the engine was given work while it slept")
 
     async def _run_batches(self) -> None:
         while seen := len(self._waiting):
@@ -111,14 +158,9 @@ class Engine:
                 await self._run_batch(requests)
 
     async def _run_batch(self, requests: list[_Request]) -> None:
-        longest = max(requests, key=lambda request: request.sampling.max_new_tokens)
-        prompts = [request.prompt for request in requests]
-        seeds = self.draw_seeds(len(requests))
-        decode = decoder_for(self._model, self._stops, PREFIX_CACHE_GIB)  # The weights may be new since the last batch.
         try:
-            results = await asyncio.to_thread(
-                decode, prompts, seeds, longest.sampling, min_new_tokens=longest.min_new_tokens
-            )
+            results = await asyncio.to_thread(self._decode, requests)
+            torch.cuda.empty_cache()  # The models that share this GPU need the cache's memory next.
         except Exception as error:  # Each caller must hear of it, or the trainer waits for ever.
             for request in requests:
                 request.result.set_exception(error)
@@ -127,3 +169,9 @@ class Engine:
                 limit = request.sampling.max_new_tokens  # The batch ran to the highest limit among its requests.
                 cut_off = decoded.cut_off or len(decoded.ids) > limit
                 request.result.set_result(Decoded(decoded.ids[:limit], decoded.log_probs[:limit], cut_off))
+
+    def _decode(self, requests: list[_Request]) -> list[Decoded]:
+        longest = max(requests, key=lambda request: request.sampling.max_new_tokens)
+        prompts = [request.prompt for request in requests]
+        decode = decoder_for(self._model, self._stops, PREFIX_CACHE_GIB)  # The weights may be new since the last batch.
+        return decode(prompts, self.draw_seeds(len(requests)), longest.sampling, min_new_tokens=longest.min_new_tokens)
