@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-# The demo and the tests take the no-GPU path on every machine: it needs no CUDA toolchain.
+# The tests take the no-GPU path on every machine, but for `test-gpu`.
 NO_GPU := CUDA_VISIBLE_DEVICES=
 # Runs the command that follows with no network but its own loopback.
 ISOLATED := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
@@ -10,7 +10,7 @@ TWO_AT_ONCE := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 .PHONY: demo test test-unit test-recipes test-cluster test-trl test-jobs test-vllm test-gpu lint install install-cuda
 
 demo: install
-	$(NO_GPU) $(BIN)/mshep run lab --out runs/lab
+	$(BIN)/mshep run lab --out runs/lab
 
 test: install
 	$(NO_GPU) $(BIN)/pytest $(TWO_AT_ONCE)
@@ -60,21 +60,22 @@ lint: install
 
 install: $(INSTALLED)
 
-# OpenRLHF requires flash-attn, which cannot be built without CUDA, so its other requirements are listed in `ppo-cpu`.
+# For a GPU or a CPU, with no compiler. OpenRLHF requires flash-attn, so its other requirements are listed in `ppo-cpu`.
 $(INSTALLED): pyproject.toml setup.py | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[ppo-cpu,dev]'
 	$(BIN)/pip install --quiet --no-deps openrlhf==0.11.2
 	touch $@
 
-# flash-attn builds against the torch that vLLM brings, so vLLM goes first. Without ninja on the PATH, it builds one file
-# at a time, for hours. Each job takes about 9 GB. DeepSpeed's Adam is compiled last, or PPO would do that when it starts.
+# This adds the three optional parts: vLLM, flash-attn and DeepSpeed's own Adam.
+# Without ninja on the PATH, flash-attn builds one file at a time, for hours.
+# Each job takes about 9 GB. DeepSpeed's Adam is compiled last, or PPO would do that when it starts.
 MAX_JOBS ?= $(shell awk -v cores=$$(nproc) '/MemAvailable/ {n = int($$2 / 9e6); print (n < 1 ? 1 : n < cores ? n : cores)}' /proc/meminfo)
 install-cuda: export PATH := $(abspath $(BIN)):$(PATH)
-install-cuda: | $(BIN)/pip
+install-cuda: install
 	$(BIN)/pip install vllm==0.29.0 setuptools wheel packaging ninja psutil
-	$(BIN)/python -c 'import runpy; runpy.run_path("mshep_rl/runtime/machine.py", run_name="__main__")'
+	$(BIN)/python -m mshep_rl.runtime.machine
 	MAX_JOBS=$(MAX_JOBS) $(BIN)/pip install --no-build-isolation flash-attn==2.8.3
-	$(BIN)/pip install --editable '.[ppo]' pytest hypothesis
+	$(BIN)/pip install --editable '.[ppo]'
 	$(BIN)/python -c 'import torch; from deepspeed.ops.op_builder import FusedAdamBuilder as B; torch.cuda.is_available() and B().load()'
 
 $(BIN)/pip:

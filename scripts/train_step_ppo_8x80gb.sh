@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Step-PPO for Mistral-7B on 8 × 80 GB: 7 GPUs train, and 1 serves the PRM. It has not been run at full size.
-# Its values are those of recipes/mistral-7b-gsm8k.yaml, which says whose each is, but with room for longer prompts, since the
-# launcher leaves none out. Flags that you add come last, and win.
+# Step-PPO for Mistral-7B on 8 × 80 GB: the PRM takes turns with training on all of them.
+# It has not been run at full size. Its values are those of recipes/mistral-7b-gsm8k.yaml, which says whose each is, but with
+# no GPU set aside for the PRM, and with room for longer prompts, since the launcher leaves none out.
+# Flags that you add come last, and win.
 #
 # Its three checkpoints take about 520 GB, and it needs about 400 GB of host memory. --mshep.dry_run checks both.
 #
@@ -15,7 +16,6 @@ python -m mshep_rl.train_ppo_ray \
     --mshep.env gsm8k-metamath \
     --mshep.shaping default \
     --mshep.prm "${PRM:-$RUN/prm}" \
-    --mshep.reward_gpus 1 \
     --actor.model_name_or_path "${POLICY:-$RUN/sft}" \
     --data.prompt_dataset "${PROMPTS:-$RUN/data/sft.jsonl}" \
     --data.input_key problem \
@@ -28,10 +28,10 @@ python -m mshep_rl.train_ppo_ray \
     --ckpt.save_steps 50 \
     --ckpt.load_enable \
     --train.colocate_all \
-    --actor.num_gpus_per_node 7 \
-    --ref.num_gpus_per_node 7 \
-    --critic.num_gpus_per_node 7 \
-    --vllm.num_engines 7 \
+    --actor.num_gpus_per_node 8 \
+    --ref.num_gpus_per_node 8 \
+    --critic.num_gpus_per_node 8 \
+    --vllm.num_engines 8 \
     --vllm.gpu_memory_utilization 0.5 \
     --vllm.enable_sleep \
     --vllm.enforce_eager \

@@ -1,6 +1,6 @@
 """What this machine has: its GPUs, the driver and compilers that PPO needs for them, and the libraries' versions.
 
-`make install-cuda` runs this file as a script when only torch is installed, so it must import nothing of ours.
+`make install-cuda` runs this module, which then stops it if flash-attn could not be built.
 """
 
 import os

@@ -116,20 +116,34 @@ def test_the_server_gives_the_cpus_scores(prms, solutions, reference, tmp_path, 
     assert [score for row in rows for score in row] == pytest.approx(reference, abs=0.02)
 
 
-@pytest.mark.skipif(not util.find_spec("openrlhf"), reason="OpenRLHF is not installed")
-def test_the_labs_ppo(tmp_path):
-    """The lab's own model has heads too small for vLLM, so this one has the lab's tokenizer and wider heads."""
+def wide_policy(folder):
+    """Saves a model with the lab's tokenizer, and heads that are large enough for vLLM."""
     from mshep_rl.lab.model import new_tokenizer
     from tests.helpers import wide_model
 
     tokenizer = new_tokenizer()
     ends = {"eos_token_id": tokenizer.eos_token_id, "bos_token_id": None, "max_position_embeddings": 256}
     for part in (tokenizer, wide_model(vocab_size=len(tokenizer), initializer_range=0.02, **ends)):
-        part.save_pretrained(tmp_path / "model")
-    keys = [f"model={tmp_path}/model", "orm=null", "prm=null", "ppo.oracle=true", "ppo.shaping.step.transforms=[]"]
-    keys += ["sft.steps=100", "sft.lr=1e-3", "ppo.iterations=3", "data.validation_problems=8", "data.test_problems=8"]
+        part.save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.skipif(not util.find_spec("openrlhf"), reason="OpenRLHF is not installed")
+@pytest.mark.parametrize("engine", ["built-in", "built-in over gloo", "vllm"])
+def test_the_labs_ppo_with_all_models_taking_turns_on_one_gpu(engine, prms, tmp_path):
+    if engine == "vllm" and not util.find_spec("vllm"):
+        pytest.skip("vLLM is not installed")
+    keys = ["orm=null", f"given.prm={prms[0] / 'cpu'}", "ignore_audit=true", "sft.steps=100", "sft.lr=1e-3"]
+    keys += ["ppo.iterations=3", "data.validation_problems=8", "data.test_problems=8"]
     keys += ["ppo.flags.algo.advantage.is_correction_level=token"]
+    keys += ["ppo.gpu_flags.vllm.enable_sleep=true", "ppo.gpu_flags.ds.enable_sleep=true"]
+    if engine == "vllm":
+        keys.append(f"model={wide_policy(tmp_path / 'model')}")
+    if engine.endswith("gloo"):  # Otherwise the weights go by CUDA IPC.
+        keys.append("ppo.gpu_flags.vllm.sync_backend=gloo")
     ppo = mshep("cuda", "run", "lab", *keys, "--out", tmp_path / "run")["ppo"]
     assert ppo["iterations"] == 3 and ppo["weight_change"] > 0
     last = json.loads((tmp_path / "run/ppo/metrics.jsonl").read_text().splitlines()[-1])
     assert abs(last["vllm_kl"]) < 0.02 and last["mshep/steps"] > 1  # The engine has the actor's new weights.
+    log = (tmp_path / "run/logs/openrlhf.log").read_text()
+    assert "On GPUs" in log and ("Generation: vLLM" in log) == (engine == "vllm") and "gets a replica" in log

@@ -108,7 +108,11 @@ def check_gpu_count(plan: LaunchPlan, refusals: Refusals) -> None:
 
 
 def _how_to_share(plan: LaunchPlan, gpus: int) -> str:
-    """Returns all the changes after which every model takes turns on so many GPUs."""
+    """Returns all the changes after which the models fit on so many GPUs, by sharing them."""
+    colocated = plan.flags | {"train.colocate_all": True}
+    is_enough = sum(sizes.gpus_needed(colocated).values()) <= gpus and not any(_bad_colocation(colocated))
+    if is_enough and plan.flags["train.async_enable"] and "mshep.reward_gpus" not in plan.explicit:
+        return "add --train.colocate_all, which puts all models but the engines on the actor's GPUs"
     wanted = {f"{model}.num_gpus_per_node": gpus for model in sizes.deepspeed_models(plan.flags)}
     wanted |= {f"{model}.num_nodes": 1 for model in sizes.deepspeed_models(plan.flags)}
     if gpus % plan.flags["vllm.tensor_parallel_size"]:

@@ -84,6 +84,7 @@ def test_a_launch_script_fits_8_gpus_and_has_the_recipes_values(script, shaping,
     theirs = check_ppo(recipe)
     differing = {name for name, value in theirs.flags.items() if plan.flags[name] != value}
     own = {"actor.model_name_or_path", "train.seed", "logger.wandb.run_name", "data.max_len", "data.prompt_dataset"}
+    own |= {"vllm.num_engines", *(f"{model}.num_gpus_per_node" for model in ("actor", "ref", "critic"))}
     assert {name for name in differing - own if not name.startswith(("ckpt.", "data.input_", "eval."))} == set()
     assert plan.rewards.resolved == theirs.rewards.resolved and not plan.warnings
     assert plan.flags["data.input_template"].format("x") == recipe.task.fill("x")

@@ -60,3 +60,12 @@ def test_a_run_that_needs_too_many_gpus_is_told_the_flags_that_fit(flags, gpus, 
     advice = re.search("share them, add (.*)", str(refused.value))[1]
     plan = plan_of(f"{flags} {advice}")
     assert sizes.gpus_needed(flags_here(plan, FULL), plan.reward_gpus) == {"actor": gpus}
+
+
+def test_an_asynchronous_run_that_fills_the_node_keeps_its_engines_gpus(monkeypatch):
+    monkeypatch.setattr(machine, "gpu_count", lambda: 8)
+    flags = "--train.async_enable --actor.num_gpus_per_node 1 --vllm.num_engines 7 --algo.kl.init_coef 0"
+    refusals = Refusals()
+    check_gpu_count(plan_of(f"{flags} --algo.advantage.estimator reinforce"), refusals)
+    with pytest.raises(ConfigError, match=r"= 9 GPUs, and this machine has 8: add --train\.colocate_all, which"):
+        refusals.raise_all()

@@ -76,3 +76,8 @@ def test_what_would_lose_a_reward_is_refused(settings, flags, message):
 def test_what_may_not_do_what_the_user_expects_is_warned_of(settings, flags, message):
     (warning,) = plan_with_shaping(settings, flags).warnings
     assert message in warning
+
+
+def test_the_penalty_on_cut_off_responses_is_allowed_where_steps_leave_the_total_alone():
+    plan = plan_of("--mshep.shaping default --reward.stop_properly_penalty_coef 0")
+    assert plan.flags["reward.stop_properly_penalty_coef"] == 0
