@@ -8,7 +8,7 @@ from mshep_rl import config
 from mshep_rl.data import write_jsonl
 from mshep_rl.pipeline.recipe import load_recipe
 
-FULL_SIZE = sorted(path.stem for path in config.shipped("recipes").glob("*[0-9]b-*.yaml"))
+FULL_SIZE = [*sorted(path.stem for path in config.shipped("recipes").glob("*[0-9]b-*.yaml")), "one-gpu-gsm8k"]
 
 
 def save_tiny_model(tokenizer, folder):
@@ -55,6 +55,11 @@ def write_inputs(tokenizer, folder):
     released = config.read_yaml(config.find("math-shepherd-mistral-7b-prm", "reward_models"))
     released["layout"]["ids"] = {}  # They are those of Mistral's tokenizer.
     (folder / "prm.yaml").write_text(json.dumps(released | {"weights": "model"}))
+
+
+def only_inputs(name, folder):
+    """Returns the `KEY=VALUE`s that point a recipe at the inputs in `folder`, and keep its sizes."""
+    return [*(key for key in overrides(name, folder) if str(folder) in key), "data.validation_problems=2"]
 
 
 def overrides(name, folder):

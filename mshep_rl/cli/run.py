@@ -2,16 +2,16 @@
 
 import json
 import logging
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mshep_rl.cli.console import AsJson, describe_size, print_table, print_text
-from mshep_rl.runtime import credentials
+from mshep_rl.cli import plans
+from mshep_rl.cli.console import AsJson, print_table, print_text
 
 if TYPE_CHECKING:
-    from mshep_rl.pipeline.checks import StageState
     from mshep_rl.pipeline.results import Run
 
 logger = logging.getLogger(__name__)
@@ -25,28 +25,37 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and estimate each stage.")] = False,
     as_json: AsJson = False,
     trial: Annotated[bool, typer.Option("--trial", help="Run every stage on a few rows, in OUT/trial.")] = False,
+    gpu_memory: Annotated[
+        float | None, typer.Option(metavar="GIB", help="With --dry-run: plan for GPUs of this size, on any machine.")
+    ] = None,
 ) -> None:
     """Run a recipe's stages: data, sft, sample, label, prm, orm, verify, audit, ppo, evaluate.
 
     Example: mshep run lab seed=1 --out runs/lab
     """
+    if gpu_memory is not None and not 0 < gpu_memory < math.inf:
+        raise typer.BadParameter("give the GiB of one GPU, such as 24", param_hint="--gpu-memory")
+    if gpu_memory and not dry_run:
+        raise typer.BadParameter("it only plans, so it needs --dry-run", param_hint="--gpu-memory")
+    if out is None and not (trial or dry_run):
+        raise typer.BadParameter("name the run folder", param_hint="--out")
+
+    from mshep_rl.models.footprint import GIB
     from mshep_rl.pipeline import checks
     from mshep_rl.pipeline.recipe import load_recipe
     from mshep_rl.pipeline.stage import TRIAL_FOLDER
 
-    loaded = load_recipe(recipe, overrides or [], out)
-    if trial:
-        loaded = checks.as_trial(loaded)
-        run_folder = out or Path("runs") / Path(recipe).name.removesuffix(".yaml")
-        out = run_folder / TRIAL_FOLDER
-    if out is None:
-        raise typer.BadParameter("name the run folder", param_hint="--out")
+    run_folder = out or Path("runs") / Path(recipe).name.removesuffix(".yaml")
+    whole = load_recipe(recipe, overrides or [], run_folder)
+    loaded, out = (checks.as_trial(whole), run_folder / TRIAL_FOLDER) if trial else (whole, run_folder)
     if dry_run:
-        states = checks.dry_run(loaded, out, until)
+        states = checks.dry_run(loaded, out, until, gpu_memory=(gpu_memory or 0) * GIB)
         if as_json:
-            _print_plan_as_json(states)
+            plans.print_as_json(states)
         else:
-            _print_plan(states)
+            plans.print_stages(states)
+            plans.print_fit(states, gpu_memory)
+            plans.print_times(states, out / TRIAL_FOLDER)
         return
 
     from mshep_rl.experiments.report import run_and_report  # A dry run need not wait for matplotlib.
@@ -55,7 +64,8 @@ def run(
     if as_json:
         print(json.dumps(results.as_json()))
     elif trial:
-        print(f"The trial passed: {', '.join(results.seconds)}. Its folder, {out}, can be deleted.")
+        print(f"The trial passed: {', '.join(results.seconds)}. A dry run reads its rates from {out}.")
+        plans.print_times(checks.dry_run(whole, run_folder, until), out)
     else:
         _print_results(results, loaded.note, out)
 
@@ -73,28 +83,3 @@ def _print_results(results: "Run", note: str, out: Path) -> None:
     for warning in results.warnings:
         logger.warning(warning)
     print(f"All metrics are in {out / RESULTS_FILE}, and curves and samples in {out / REPORT_FILE}")
-
-
-def _print_plan(stages: dict[str, "StageState"]) -> None:
-    for name, stage in stages.items():
-        again = f" again, because {stage.reason}" if stage.reason else ""
-        print_text(f"# {name}: {stage.status}{again}")
-        if stage.size:
-            print(f"# size: {describe_size(stage.size)}")
-        if stage.footprint and stage.footprint.host:
-            print(f"# estimate: {stage.footprint}")
-        own, *started = stage.commands
-        print_text(own)
-        if started:
-            print_text("\n".join(["# which starts:", *started]))
-
-
-def _print_plan_as_json(stages: dict[str, "StageState"]) -> None:
-    plan = {
-        **{name: stage.status for name, stage in stages.items()},
-        "commands": {name: stage.commands for name, stage in stages.items()},
-        "sizes": {name: stage.size for name, stage in stages.items()},
-        "estimates": {name: stage.footprint.in_gib() for name, stage in stages.items() if stage.footprint},
-        "reasons": {name: stage.reason for name, stage in stages.items() if stage.reason},
-    }
-    print(json.dumps(credentials.redacted(plan)))

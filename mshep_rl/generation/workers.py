@@ -67,6 +67,7 @@ def distribute(
         remaining = (units[index] for index in indices)
         if workers == 1:
             with load() as models:
+                advance(0)
                 yield from process(models, remaining, advance)
         else:
             fair_size = math.ceil(len(indices) / workers / _SHARDS_A_WORKER)
@@ -111,7 +112,8 @@ def _on_ray(
             if pending[0] in busy:
                 finished, _ = ray.wait(list(busy), timeout=PROGRESS_INTERVAL_S)
                 idle += [busy.pop(task) for task in finished]
-                advance(ray.get(tally.take.remote()))
+                for amount in ray.get(tally.take.remote()):
+                    advance(amount)
             else:
                 yield from ray.get(pending.popleft())
 
@@ -135,16 +137,17 @@ def _placeable_gpus(workers: int, gpus_each: int) -> int:
 
 
 class _Tally:
-    """A Ray actor that adds up the workers' progress until the driver takes it."""
+    """A Ray actor that keeps the workers' progress until the driver takes it."""
 
-    _amount = 0.0
+    def __init__(self) -> None:
+        self._amounts: list[float] = []
 
     def add(self, amount: float) -> None:
-        self._amount += amount
+        self._amounts.append(amount)
 
-    def take(self) -> float:
-        amount, self._amount = self._amount, 0.0
-        return amount
+    def take(self) -> list[float]:
+        amounts, self._amounts = self._amounts, []
+        return amounts
 
 
 class _Worker(Generic[Models, Unit]):
@@ -160,4 +163,5 @@ class _Worker(Generic[Models, Unit]):
     def work(self, shard: list[Unit]) -> list[UnitResult]:
         if self._models is None:  # Loading here keeps Ray from taking a model that fails to load for a crash.
             self._models = self._loaded.enter_context(self._load())
+            self._tally.add.remote(0)
         return list(self._process(self._models, shard, self._tally.add.remote))

@@ -25,8 +25,12 @@ _STATE_BYTES = 16
 """The bytes that training keeps for each parameter: its weight, its gradient and Adam's state."""
 _UNSHARDED_STATE_BYTES = {0: 16, 1: 4, 2: 2, 3: 0}
 """The part of `_STATE_BYTES` that every rank keeps, under each ZeRO stage."""
-_ACTIVATION_BYTES = 34
-"""The bytes that a layer keeps for each token and hidden unit, in 16 bits (Korthikanti et al., 2022)."""
+_GPU_STATE_BYTES = 4
+"""What a GPU adds to that, since it trains in 16 bits and hands Adam weights and gradients in 32."""
+_LOGIT_BYTES = 16
+"""The bytes of a logit at the peak of the backward pass, which has it and its gradients in 32 bits."""
+_SCORED_TOKENS = 16_384
+"""The tokens that a reward model reads at once."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ class ModelSize:
     parameters: int
     layers: int
     width: int
+    mlp_width: int
     vocabulary: int
     cached_values: int
     """The number of values that a token adds to the cache of keys and values."""
@@ -74,22 +79,28 @@ class ModelSize:
             parameters=model.num_parameters() if model else 0,
             layers=text.num_hidden_layers,
             width=text.hidden_size,
+            mlp_width=getattr(text, "intermediate_size", None) or 4 * text.hidden_size,
             vocabulary=text.vocab_size,
             cached_values=2 * text.num_hidden_layers * key_heads * head_size,
             context=context_length(model_config),
         )
 
-    def training_state(self, zero_stage: int, ranks: int) -> float:
+    @property
+    def layer_bytes(self) -> int:
+        """The bytes that a layer with a gated MLP keeps for each token, in 16 bits."""
+        return 32 * self.width + 8 * self.mlp_width
+
+    def training_state(self, zero_stage: int, ranks: int, gpu: bool) -> float:
         """Returns the bytes of one rank's weights, gradients and Adam's state."""
         unsharded = _UNSHARDED_STATE_BYTES[zero_stage]
-        return self.parameters * (unsharded + (_STATE_BYTES - unsharded) / ranks)
+        rest = _STATE_BYTES - unsharded + (_GPU_STATE_BYTES if gpu else 0)
+        return self.parameters * (unsharded + rest / (ranks if zero_stage else 1))
 
     def activations(self, tokens: float, checkpointing: bool, logits: bool) -> float:
         """Returns the bytes that one pass over this many tokens keeps for its gradient, in 16 bits."""
         # Gradient checkpointing keeps each layer's input, and works out one layer at a time again.
-        per_unit = 2 * self.layers + _ACTIVATION_BYTES if checkpointing else _ACTIVATION_BYTES * self.layers
-        for_logits = 10 * self.vocabulary if logits else 0
-        return tokens * (per_unit * self.width + for_logits)
+        kept = 2 * self.layers * self.width + self.layer_bytes if checkpointing else self.layers * self.layer_bytes
+        return tokens * (kept + (_LOGIT_BYTES * self.vocabulary if logits else 0))
 
     def inference(self, tokens: float, copies: int, gpu: bool) -> Footprint:
         """Returns the footprint of `copies` processes that each hold the model, and a cache for this many tokens."""
@@ -98,10 +109,15 @@ class ModelSize:
             return Footprint(gpu=2 * values + CUDA_CONTEXT, host=copies * (2 * self.parameters + PROCESS))
         return Footprint(host=copies * (4 * values + PROCESS))
 
+    @property
+    def scoring_bytes(self) -> float:
+        """The GPU memory of its weights and one batch, when it is a reward model."""
+        return 2 * self.parameters + _SCORED_TOKENS * self.layer_bytes
+
 
 def warn_of_shortages(footprints: dict[str, Footprint], folder: Path) -> None:
     """Warns of each piece of work that would not fit this machine. They run in order, and leave results in `folder`."""
-    gpu = _gpu_memory()
+    gpu = gpu_memory_here()
     host = _host_memory()
     disk = free_bytes(folder)
     for name, footprint in footprints.items():
@@ -116,7 +132,7 @@ def warn_of_shortages(footprints: dict[str, Footprint], folder: Path) -> None:
         disk = max(0, disk - int(footprint.disk))
 
 
-def _gpu_memory() -> int:
+def gpu_memory_here() -> int:
     """Returns the memory of the smallest GPU, or 0 if there is none."""
     import torch
 

@@ -11,17 +11,20 @@ from typing import Literal
 from mshep_rl import config
 from mshep_rl.config import RawConfig
 from mshep_rl.data import local_file
-from mshep_rl.errors import ConfigError, Refusals, Unreachable
-from mshep_rl.models.footprint import MAX_CPU_PROCESSES, Footprint, warn_of_shortages
+from mshep_rl.errors import Refusals, Unreachable
+from mshep_rl.models.footprint import MAX_CPU_PROCESSES, Footprint, gpu_memory_here, warn_of_shortages
 from mshep_rl.pipeline import plan, worker
-from mshep_rl.pipeline.budget import budget
+from mshep_rl.pipeline.advice import Advice, advise
 from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
-from mshep_rl.pipeline.stage import Job, Preview, Stage
+from mshep_rl.pipeline.stage import TRIAL_FOLDER, Job, Preview, Stage, Tokens
 from mshep_rl.pipeline.stage_record import StageRecord, check_inputs
-from mshep_rl.pipeline.stages.ppo import PpoStage
-from mshep_rl.ppo import sizes
+from mshep_rl.pipeline.timing import Rate, measured_rates, rate_of
 from mshep_rl.runtime import credentials, machine
+
+_TRIAL_STEPS = 8
+_TRIAL_ROWS = 128
+"""The rows that a trial samples where no batch size is set. A login node must plan the same trial as a GPU does."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,16 @@ class StageState:
     commands: list[str]
     """The command of its own process, then those that it starts."""
     footprint: Footprint | None
+    tokens: Tokens | None
+    rate: Rate | None
+    """How fast it was in the run's trial."""
+    advice: Advice | None
+    """What to change, if it does not fit the GPU."""
+
+    @property
+    def seconds(self) -> float | None:
+        """The time that it is likely to take on the trial's device."""
+        return self.rate.seconds(self.tokens) if self.rate and self.tokens else None
 
 
 def check(recipe: Recipe, out: Path, until: str | None = None) -> list[Stage]:
@@ -43,26 +56,42 @@ def check(recipe: Recipe, out: Path, until: str | None = None) -> list[Stage]:
     return wanted
 
 
-def dry_run(recipe: Recipe, out: Path, until: str | None = None) -> dict[str, StageState]:
-    """Makes every check and writes nothing. Returns what each stage would do, by its name."""
+def dry_run(recipe: Recipe, out: Path, until: str | None = None, gpu_memory: float = 0) -> dict[str, StageState]:
+    """Makes every check and writes nothing. Returns what each stage would do, by its name.
+
+    It plans for GPUs of `gpu_memory` bytes each, or else for this machine.
+    """
     folder = RunFolder(out, recipe)
-    wanted, finished, preview = _check_run(folder, until, dry_run=True)
-    states, footprints = {}, {}
+    wanted, finished, preview = _check_run(folder, until, dry_run=True, gpu_memory=gpu_memory or gpu_memory_here())
+    trial_folder = folder.root / TRIAL_FOLDER
+    rates = measured_rates(as_trial(recipe), trial_folder) if trial_folder.is_dir() else {}
+    if not recipe.sft:  # Only then does a trial's policy write as the run's will.
+        preview.response_tokens = {name: rate.response_tokens for name, rate in rates.items() if rate.response_tokens}
+    states = {}
     for stage in wanted:
         preview.sizes[stage.name] = {}
+        footprint = tokens = None
         with suppress(Unreachable):  # An estimate that needs what the hub did not give is left out.
             preview.sizes[stage.name] = stage.size(preview)
+            tokens = stage.tokens(preview)
         with suppress(Unreachable):
-            footprints[stage.name] = stage.footprint(preview)
+            footprint = stage.footprint(preview)
+        too_large = footprint and 0 < preview.gpu_memory < footprint.gpu and stage.name not in finished
+        job = Job(folder.root, folder.partial(stage.name), for_gpus=preview.gpu_memory > 0)
         worker_command = shlex.join(["python", *worker.command(stage, folder.root, "PORT")])
         states[stage.name] = StageState(
             status="done" if stage.name in finished else "to run",
             reason=_why_again(stage, folder, finished),
             size=preview.sizes[stage.name],
-            commands=[worker_command, *stage.commands(Job(folder.root, folder.partial(stage.name)))],
-            footprint=footprints.get(stage.name),
+            commands=[worker_command, *stage.commands(job)],
+            footprint=footprint,
+            tokens=tokens,
+            rate=rate_of(stage, rates),
+            advice=advise(recipe, stage.name, preview) if too_large else None,
         )
-    warn_of_shortages({name: own for name, own in footprints.items() if name not in finished}, folder.root)
+    if not gpu_memory:  # Otherwise the plan is for another machine.
+        to_run = {name: own.footprint for name, own in states.items() if own.footprint and name not in finished}
+        warn_of_shortages(to_run, folder.root)
     return states
 
 
@@ -73,13 +102,16 @@ def _why_again(stage: Stage, folder: RunFolder, finished: set[str]) -> str | Non
     return f"it reads {' and '.join(waits_for)}, which must run first" if waits_for else folder.why_again(stage)
 
 
-def _check_run(folder: RunFolder, until: str | None, dry_run: bool) -> tuple[list[Stage], set[str], Preview]:
+def _check_run(
+    folder: RunFolder, until: str | None, dry_run: bool, gpu_memory: float = 0
+) -> tuple[list[Stage], set[str], Preview]:
     """Returns the wanted stages, the names of the finished ones, and the preview that the checks have filled."""
     planned = plan.Plan(folder.recipe)
     wanted = plan.until(planned.stages, until)
     finished = set(folder.current(planned.stages))
     wanted = plan.worth_running(wanted, finished, folder.recipe)
     preview = planned.preview(folder.root, finished, dry_run)
+    preview.gpu_memory, preview.gpu = gpu_memory, gpu_memory > 0
     with preview.refusals.gathering():
         folder.check()
     for stage in wanted:
@@ -111,7 +143,7 @@ def _check_stages(stages: Sequence[Stage], preview: Preview, root: Path) -> None
     too_many = [f"{count} for {setting}" for setting, count in needed.items() if count > present]
     if present and too_many:
         refusals.add_for_this_machine(f"this machine has {present} GPUs, and the recipe needs {', '.join(too_many)}")
-    preview.gpu = present > 0 or (preview.dry_run and max(needed.values()) > MAX_CPU_PROCESSES)
+    preview.gpu |= present > 0 or (preview.dry_run and max(needed.values()) > MAX_CPU_PROCESSES)
 
 
 def _check_inputs_are_safe(stage: Stage, to_run: Sequence[Stage], root: Path, refusals: Refusals) -> None:
@@ -128,57 +160,38 @@ def _check_inputs_are_safe(stage: Stage, to_run: Sequence[Stage], root: Path, re
 
 
 def as_trial(recipe: Recipe) -> Recipe:
-    """Returns the recipe with its counts of problems, samples and steps cut to the fewest that run every stage.
+    """Returns the recipe cut to the least work that runs every stage at its real rate, which takes whole batches.
 
     What decides whether a stage fits and runs stays: models, ranks, workers, lengths, micro-batches and PPO's flags.
     """
     data = recipe.data
-    problems = max(8, 2 * recipe.workers)
+    batches = [training.batch_size for training in recipe.trainings.values()]
+    rows = max([(recipe.sample.batch_size or _TRIAL_ROWS) * recipe.workers, *batches])
+    problems = max(8, math.ceil(rows / min(recipe.sample.n, 4)))
     keys: RawConfig = {
         "trial": True,
         "note": "This was a trial, on a handful of rows. It shows that every stage runs, and its results mean nothing.",
-        "ignore_audit": True,  # Two steps of training give no PRM that could be trusted.
+        "ignore_audit": True,  # So few steps of training give no PRM that could be trusted.
         "rounds": min(recipe.rounds, 2),
         "data.train_problems": _at_most(data.train_problems, 8 * problems),
-        "data.validation_problems": _at_most(data.validation_problems, problems // 2),
-        "data.test_problems": _at_most(data.test_problems, problems // 2),
+        "data.validation_problems": _at_most(data.validation_problems, problems),
+        "data.test_problems": _at_most(data.test_problems, problems),
         "sample.problems": _at_most(recipe.sample.problems, problems),
         "sample.n": min(recipe.sample.n, 4),
         "label.n": min(recipe.label.n, 2),
         "verify.n": min(recipe.verify.n, 4),
+        "ppo.iterations": min(recipe.ppo.iterations, 2),  # The second runs with Adam's state in place.
     }
     # A model that has hardly been tuned may solve nothing.
     keys |= {f"label.{key}": False for key in recipe.label.keys_that_drop_unsolved}
-    for name, training in recipe.trainings.items():
-        rows_in_a_pass, _ = training.passes(recipe.ranks)
-        one_pass = rows_in_a_pass * recipe.ranks
-        short = {"steps": 2, "epochs": None, "warmup_steps": 0, "checkpoint_steps": 1, "batch_size": one_pass}
-        keys |= {f"{name}.{key}": value for key, value in short.items()}
-    if recipe.method != "sft":
-        with suppress(ConfigError):  # The run's own checks will list that with all else that they refuse.
-            keys |= _short_ppo(recipe)
-    return load_recipe(recipe.as_saved(), list(keys.items()))
-
-
-def _short_ppo(recipe: Recipe) -> RawConfig:
-    """Returns the keys for two small iterations, of which the second runs with Adam's state in place."""
-    keys: RawConfig = {"ppo.iterations": min(recipe.ppo.iterations, 2)}
+    if recipe.prm:  # Its first steps are bad, which would leave examples far shorter than the run's.
+        keys["prm.until_first_bad"] = False
+    short = {"steps": _TRIAL_STEPS, "epochs": None, "warmup_steps": 0, "checkpoint_steps": _TRIAL_STEPS // 2}
+    keys |= {f"{name}.{key}": value for name in recipe.trainings for key, value in short.items()}
     for section, flags in (("flags", recipe.ppo.flags), ("gpu_flags", recipe.ppo.gpu_flags)):
         if config.flatten(flags).get("algo.dynamic_filtering_enable"):  # It would drop every group of an untuned model.
             keys[f"ppo.{section}.algo.dynamic_filtering_enable"] = False
-    keys["ppo.flags.rollout.batch_size"] = _smallest_batch(recipe)
-    return keys
-
-
-def _smallest_batch(recipe: Recipe) -> int:
-    """Returns the fewest prompts in an iteration that fill an update, and that OpenRLHF can share out."""
-    allowed = budget(recipe.ppo)
-    if recipe.method == "rft":
-        return min(allowed.batch_size, 8)
-    flags = next(stage for stage in plan.plan(recipe) if isinstance(stage, PpoStage)).flags_here()
-    fewest = math.ceil(flags["train.batch_size"] / allowed.samples)
-    valid = (size for size in range(fewest, allowed.batch_size) if sizes.is_valid_batch_size(size, flags))
-    return next(valid, allowed.batch_size)
+    return load_recipe(recipe.as_saved(), list(keys.items()))
 
 
 def _at_most(count: int | None, limit: int) -> int:

@@ -22,7 +22,7 @@ from mshep_rl.pipeline.stages.label import LABELS, GivenLabelsStage, LabelStage
 from mshep_rl.pipeline.stages.ppo import PpoStage
 from mshep_rl.pipeline.stages.rft import RIGHT, RftStage, RolloutsStage, SearchStage
 from mshep_rl.pipeline.stages.sample import SOLUTIONS, SampleStage
-from mshep_rl.pipeline.stages.training import OrmStage, PrmStage, SftStage
+from mshep_rl.pipeline.stages.training import OrmStage, PrmStage, RewardModelStage, SftStage
 from mshep_rl.records import Problem
 from mshep_rl.scoring.card import Kind
 
@@ -106,7 +106,9 @@ class Plan:
         saved_splits = partial(_saved_splits, root / self._data.name)
         read_splits = saved_splits if self._data.name in finished else self._data.read_splits
         preview = Preview(self._recipe.model, read_splits, self._recipe.split_for("sft"), dry_run)
-        preview.origins = {stage.output: stage.model for stage in self.stages if isinstance(stage, SftStage)}
+        for stage in self.stages:
+            if isinstance(stage, SftStage | RewardModelStage):
+                preview.origins[stage.output] = preview.name_of(stage.base)
         if self._tests:
             for name, file in self._tests.files.items():
                 if self._tests.name in finished:

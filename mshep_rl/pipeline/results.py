@@ -266,6 +266,10 @@ class Outcome(BaseModel):
     report: Report = None
     warnings: list[str] = Field(default_factory=list)
     seconds: float = 0.0
+    working_seconds: float = 0.0
+    """The part of `seconds` that grows with the amount of work."""
+    device: str | None = None
+    """What it ran on. Earlier releases did not record that."""
 
 
 def collect(outcomes: Mapping[str, Outcome], recipe: Recipe) -> RawConfig:

@@ -149,6 +149,8 @@ class RunFolder:
             report=outcome.report,
             warnings=outcome.warnings,
             seconds=round(seconds, 1),
+            working_seconds=round(outcome.working_seconds, 3),
+            device=outcome.device,
         )
         with naming_a_full_disk(self.root):
             record.save(partial)

@@ -130,6 +130,7 @@ class _WorkerProcess:
         if status != 0 or outcome is None:
             raise RunError(f"the stage {self.name} failed: {self._cause_of_failure(status)}")
         seconds = time.monotonic() - self._started
+        outcome = outcome.model_copy(update={"device": _device()})
         superseded = self._folder.finish(self.name, self._settings, outcome, seconds)
         note = f"; the earlier one is in {superseded}" if superseded else ""
         logger.info("%s: done in %.0f s%s", self._title, seconds, note)
@@ -153,6 +154,13 @@ class _WorkerProcess:
             return full_disk(self._folder.root, "") or self._error
         crash = f"its process ended with status {status}:\n{log_tail(self._log)}"
         return full_disk(self._folder.root, crash) or crash
+
+
+def _device() -> str:
+    """Returns the name of what the stages run on."""
+    import torch
+
+    return str(torch.cuda.get_device_name()) if torch.cuda.is_available() else f"a CPU with {os.cpu_count()} cores"
 
 
 def _environment(recipe: Recipe) -> dict[str, str]:

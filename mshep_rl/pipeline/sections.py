@@ -97,7 +97,7 @@ class Ppo(config.Config):
     gpu_flags: RawConfig = Field(default_factory=dict)
     """Further flags, which are passed only where there is a GPU."""
     reward_gpus: config.ProcessCount | None = None
-    """GPUs for the reward models alone. None has them share the first one."""
+    """GPUs for the reward models alone. None puts them on each engine's GPU if colocated, or else on the first."""
     oracle: bool = False
     """Use the verdicts of a built-in task's oracle in place of the PRM's scores, to see what a perfect PRM gains."""
     completions: config.SampleCount | None = None

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from statistics import fmean
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from pydantic import BaseModel, model_validator
 
@@ -24,6 +25,7 @@ from mshep_rl.models import (
     context_length,
     load_config,
     load_tokenizer,
+    text_ids,
 )
 from mshep_rl.models.footprint import Footprint, ModelSize
 from mshep_rl.records import Problem
@@ -36,6 +38,8 @@ PROMPT_KEYS = ("prompt", "chat", "chat_arguments", "system")
 """The keys of a task that a prompt depends on."""
 TASK_RULES = (*PROMPT_KEYS, "step_rule", "answer_form", "checker", "thinking", "think_tags")
 """The keys of a task that a response, its steps or its grade depend on."""
+MEASURED_ROWS = 256
+"""The rows whose mean length an estimate goes by."""
 
 Value = TypeVar("Value")
 
@@ -70,6 +74,8 @@ class Job:
     """The run folder, which holds the finished stages."""
     out: Path
     """The folder to write in. It takes the stage's name once the stage has finished."""
+    for_gpus: bool = False
+    """Whether a dry run shows its commands for GPUs, even if this machine has none."""
 
     def locate(self, source: Source) -> str:
         """Returns a path or a name for `source` that holds in any working folder."""
@@ -80,6 +86,14 @@ class Job:
 
     def problems(self, file: Output) -> list[Problem]:
         return read_problems(self.locate(file))
+
+
+class Tokens(NamedTuple):
+    """The tokens that a stage is likely to work through. Those that are trained on or scored include their prompts."""
+
+    generated: float = 0
+    trained_on: float = 0
+    scored: float = 0
 
 
 class Stage(Config):
@@ -124,6 +138,10 @@ class Stage(Config):
     def footprint(self, preview: "Preview") -> Footprint:
         """Returns the memory and the disk that a dry run shows."""
         return Footprint()
+
+    def tokens(self, preview: "Preview") -> Tokens:
+        """Returns the tokens that a dry run shows. The time of its trial is scaled up by their sum."""
+        return Tokens()
 
     def gpus(self) -> dict[str, int]:
         """Returns the GPUs that it needs at once on this machine, by the setting that asks for them.
@@ -207,10 +225,14 @@ class Preview:
         self.refusals = Refusals(dry_run)
         self.gpu = False
         """Whether estimates are made for GPUs."""
+        self.gpu_memory = 0.0
+        """The bytes of the GPU that a dry run plans for, or 0 if it knows of none."""
+        self.response_tokens: dict[str, float] = {}
+        """The mean length of the responses in a stage's files, by its name, where a trial has measured that."""
         self.sizes: dict[str, dict[str, int]] = {}
         """The sizes of the earlier stages, by their names."""
         self.origins: dict[Output, str] = {}
-        """The model that each fine-tuning stage starts from. Any other stage's descends from the recipe's `model`."""
+        """The model that SFT or a reward model starts from. Any other stage's descends from the recipe's `model`."""
         self.readers: dict[Output, Callable[[], list[Problem]]] = {}
         """A reader for each file of problems that is not the data stage's."""
 
@@ -240,6 +262,17 @@ class Preview:
 
     def model_size(self, model: Source) -> ModelSize:
         return self.once(("size", self.name_of(model)), lambda: ModelSize.of(self.config(model)))
+
+    def lengths(self, task: Task, model: Source, writer: str, limit: int | None = None) -> tuple[float, float]:
+        """Returns the mean tokens of a prompt, and of a response that the stage `writer` writes.
+
+        A response that has not been measured is taken to be as long as a worked solution, or else as `limit`.
+        """
+        tokenizer, rows = self.tokenizer(model), self.splits()[self._sft_split][:MEASURED_ROWS]
+        prompt = fmean(len(text_ids(tokenizer, task.render(row.problem, tokenizer))) for row in rows)
+        worked = [len(text_ids(tokenizer, row.solution)) + 1 for row in rows if row.solution]
+        limit = limit or context_length(self.config(model))
+        return prompt, min(self.response_tokens.get(writer, fmean(worked or [limit])), limit)
 
     def check_policy(self, model: Source) -> None:
         """Refuses a given model that is a reward model, or whose weights are not whole."""

@@ -2,20 +2,25 @@
 
 Each stage has a process of its own, so that its memory, on a GPU too, is free for the next one. It talks to the runner
 through a file of events, each with one of the keys `progress`, `info`, `warning`, `error` and `report`.
+An event of progress also has the time `at` which it was made.
 """
 
 import json
 import logging
 import os
 import sys
+import time
+from collections import defaultdict
 from contextlib import nullcontext
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from typing import TextIO
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from mshep_rl.config import user_code
+from mshep_rl.config import RawConfig, user_code
 from mshep_rl.data.files import follow_jsonl
 from mshep_rl.errors import MshepError
 from mshep_rl.pipeline.plan import plan
@@ -26,6 +31,8 @@ from mshep_rl.runtime import credentials
 from mshep_rl.runtime.processes import interrupt_on_termination, is_first_rank, torchrun
 
 EVENTS_FILE = ".events.jsonl"
+_EVEN_STEPS = ("training steps", "iterations")
+"""The progress that comes in steps of equal work."""
 
 
 def command(stage: Stage, root: Path, port: str | None = None) -> list[str]:
@@ -75,7 +82,28 @@ def read_outcome(folder: Path) -> Outcome | None:
         return None
     reports = [event["report"] for event in events if "report" in event]
     warnings = [event["warning"] for event in events if "warning" in event]
-    return Outcome(report=reports[-1], warnings=warnings) if reports else None
+    if not reports:
+        return None
+    return Outcome(report=reports[-1], warnings=warnings, working_seconds=working_seconds(events))
+
+
+def working_seconds(events: list[RawConfig]) -> float:
+    """Returns the time that a worker's progress took, without starting up, loading and saving."""
+    counts: dict[str, list[tuple[int, float]]] = defaultdict(list)
+    for event in events:
+        if "at" in event:
+            what, done, _, _ = event["progress"]
+            counts[what].append((done, event["at"]))
+    for what in counts.keys() & _EVEN_STEPS:  # The first step warms up, and some others save a checkpoint.
+        ends = [at for done, at in counts[what] if done]
+        steps, _ = counts[what][-1]
+        return steps * median([later - earlier for earlier, later in pairwise(ends)] or [0.0])
+    seconds = 0.0
+    for reports in counts.values():  # The first count is repeated once the models have loaded.
+        has_loaded = len(reports) > 1 and reports[1][0] == reports[0][0]
+        (_, start), (_, end) = reports[1] if has_loaded else reports[0], reports[-1]
+        seconds += end - start
+    return seconds
 
 
 class _EventWriter(logging.Handler):
@@ -90,7 +118,7 @@ class _EventWriter(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if hasattr(record, "progress"):
-            self.send(progress=record.progress)
+            self.send(progress=record.progress, at=time.monotonic())
         elif record.levelno >= logging.WARNING:
             self.send(warning=record.getMessage())
         else:

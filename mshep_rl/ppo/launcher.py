@@ -24,6 +24,7 @@ from mshep_rl.ppo.stack import FULL, Stack, arguments_for, flags_meant_for_gpus,
 from mshep_rl.runtime import files, machine
 from mshep_rl.runtime.cluster import users_cluster_exists
 from mshep_rl.runtime.files import locked, naming_a_full_disk
+from mshep_rl.scoring.card import load_card
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def launch(argv: Sequence[str], before_training: Callable[[], None] | None = Non
     args, request = prepare(plan, stack)
     hide_secrets(args)
     if plan.dry_run:
-        _print_dry_run(dotted_flags(args), request.gpus, stack.gpu)
+        _print_dry_run(dotted_flags(args), request.gpus, stack.gpu, plan.rewards)
         return
 
     os.environ["PATH"] = machine.path_with_our_programs()
@@ -200,7 +201,15 @@ def _announce(plan: LaunchPlan) -> None:
         logger.warning("%s", warning)
 
 
-def _print_dry_run(flags: Flags, needed_gpus: dict[str, int], gpu: bool) -> None:
+def _reward_size(name: str, policy: ModelSize) -> ModelSize:
+    """Returns the size of a reward model, or the policy's if its config does not load here."""
+    try:
+        return ModelSize.of(load_config(str(load_card(name).weights)))
+    except ConfigError:
+        return policy
+
+
+def _print_dry_run(flags: Flags, needed_gpus: dict[str, int], gpu: bool, rewards: RewardSettings | None) -> None:
     if gpu:
         print(f"GPUs: {sizes.describe_gpus(needed_gpus)}.")
     else:
@@ -215,7 +224,8 @@ def _print_dry_run(flags: Flags, needed_gpus: dict[str, int], gpu: bool) -> None
     except ConfigError:
         print("Dry run: nothing was started. The actor did not load here, so it was not checked.")
         return
-    footprint = estimate_footprint(flags, size, gpu)
+    beside_the_actor = rewards.models_to_serve.values() if rewards and (rewards.sharing or not gpu) else ()
+    footprint = estimate_footprint(flags, size, gpu, [_reward_size(name, size) for name in beside_the_actor])
     print(f"Estimate: {footprint}.")
     warn_of_shortages({"PPO": footprint}, Path(flags["ckpt.output_dir"]))
     print("Dry run: nothing is refused, and nothing was started.")

@@ -41,14 +41,17 @@ def close(lane: str) -> None:
 
 
 def counter(what: str, total: int, done: float = 0) -> Callable[[float], None]:
-    """Announces a piece of work, and returns the function that adds to its count. Only whole units are reported."""
+    """Announces a piece of work, and returns the function that adds to its count. Only whole units are reported.
+
+    Adding 0 repeats the count, which tells whoever times the work that its models have loaded.
+    """
     reported = None
 
     def advance(amount: float) -> None:
         nonlocal done, reported
         done += amount
         whole = min(int(done + 1e-6), total)  # Fractions may add up to just under their sum.
-        if whole != reported:
+        if whole != reported or not amount:
             reported = whole
             report(what, whole, total)
 

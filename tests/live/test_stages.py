@@ -243,4 +243,4 @@ def test_a_trial_passes_with_a_model_that_solves_nothing(inputs, tmp_path):
     recipe = as_trial(tiny("qwen3-0.6b-gsm8k", inputs, "method=rft", "label.drop_unsolved=true", "sft.epochs=1000"))
     reports = run_stages(recipe, tmp_path)
     assert " ".join(reports) == "data sft sample label prm orm verify audit rollouts rft evaluate"
-    assert (reports["sft"]["steps"], reports["sample"]["correct"]) == (2, 0)
+    assert (reports["sft"]["steps"], reports["sample"]["correct"]) == (8, 0)

@@ -5,13 +5,14 @@ from contextlib import ExitStack, suppress
 from typing import ClassVar
 
 from mshep_rl import auditing
+from mshep_rl.auditing.audit import EDITED
 from mshep_rl.auditing.results import UNJUDGED, distrusts_the_prm
 from mshep_rl.config import RawConfig
 from mshep_rl.data import read_solutions, write_json
 from mshep_rl.errors import MshepError, RunError
 from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.results import AuditMetrics
-from mshep_rl.pipeline.stage import Job, Output, Preview
+from mshep_rl.pipeline.stage import Job, Output, Preview, Tokens
 from mshep_rl.pipeline.stages.scoring import ScoringStage
 from mshep_rl.records import Pooling
 from mshep_rl.scoring.loading import score_kind
@@ -22,6 +23,8 @@ logger = logging.getLogger(__name__)
 
 AUDIT_FILE = "audit.json"
 _TOKENS_AT_ONCE = 16_384
+_VARIANTS = 13
+"""About how many edited versions of a solution are scored."""
 _ALL_EMPTY = f"{UNJUDGED}: every candidate is empty."
 
 
@@ -66,8 +69,13 @@ class AuditStage(ScoringStage):
             )
 
     def footprint(self, preview: Preview) -> Footprint:
-        size = preview.model_size(self.model)
-        return size.inference(_TOKENS_AT_ONCE, 1, preview.gpu) if self.scorers else Footprint()
+        host = sum(size.inference(_TOKENS_AT_ONCE, 1, preview.gpu).host for size in self.scorer_sizes(preview))
+        return Footprint(gpu=sum(self.scoring_memory(preview)), host=host)
+
+    def tokens(self, preview: Preview) -> Tokens:
+        length = sum(preview.lengths(self.task, self.model, self.candidates.stage))
+        edited = min(EDITED, preview.sizes[self.candidates.stage]["completions"])
+        return Tokens(scored=edited * _VARIANTS * len(self.scorers) * length)
 
     def run(self, job: Job) -> AuditMetrics:
         rows = read_solutions(job.locate(self.candidates))

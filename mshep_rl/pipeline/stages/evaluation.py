@@ -15,7 +15,7 @@ from mshep_rl.generation.sampling import Ask, candidates_work
 from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.results import EvaluateMetrics, Verification, VerifyMetrics
 from mshep_rl.pipeline.sections import Evaluate, Verify
-from mshep_rl.pipeline.stage import Job, Output, Preview, Source, Stage
+from mshep_rl.pipeline.stage import Job, Output, Preview, Source, Stage, Tokens
 from mshep_rl.pipeline.stages.generating import (
     by_split,
     check_generator,
@@ -91,7 +91,14 @@ class VerifyStage(ScoringStage):
         records = preview.sizes[self.name].get("completions", 0)
         drawing = generation_footprint(preview, self.model, self.engine, self.workers, self.verify, records)
         work_files = 1 + len(self.scorers)
-        return replace(drawing, checkpoints=drawing.disk * work_files)
+        return replace(
+            drawing, gpu=max([drawing.gpu, *self.scoring_memory(preview)]), checkpoints=drawing.disk * work_files
+        )
+
+    def tokens(self, preview: Preview) -> Tokens:
+        prompt, response = preview.lengths(self.task, self.model, self.name, self.verify.max_new_tokens)
+        candidates = preview.sizes[self.name]["completions"]
+        return Tokens(generated=candidates * response, scored=candidates * len(self.scorers) * (prompt + response))
 
     def gpus(self) -> dict[str, int]:
         return generation_gpus(self.engine, self.workers)
@@ -156,6 +163,11 @@ class EvaluateStage(Stage):
         *_, policy = self.models.values()
         records = preview.sizes[self.name].get("completions", 0)
         return generation_footprint(preview, policy, self.engine, self.workers, self.evaluate.sampling, records)
+
+    def tokens(self, preview: Preview) -> Tokens:
+        *_, policy = self.models.values()
+        _, response = preview.lengths(self.task, policy, self.name, self.evaluate.max_new_tokens)
+        return Tokens(generated=preview.sizes[self.name]["completions"] * response)
 
     def gpus(self) -> dict[str, int]:
         return generation_gpus(self.engine, self.workers)

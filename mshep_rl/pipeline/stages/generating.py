@@ -17,8 +17,8 @@ from mshep_rl.tasks import Task
 PROMPT_TOKENS = 256
 """The length that an estimate takes a prompt to have."""
 
-_ROWS_IN_VLLM = 64
-"""The rows that an estimate leaves vLLM room for. It fills whatever memory it is given, and is slow with less."""
+VLLM_SHARE = 0.9
+"""The share of a GPU that vLLM takes by default."""
 _WORK_FOLDER = ".candidates"
 
 
@@ -39,13 +39,20 @@ def generation_gpus(engine: Engine, workers: int) -> dict[str, int]:
 def generation_footprint(
     preview: Preview, model: Source, engine: Engine, workers: int, sampling: Sampling, records: int
 ) -> Footprint:
-    """Returns the memory for generating, and the disk for keeping so many `records`."""
+    """Returns the memory for generating, and the disk for keeping so many `records`.
+
+    On a GPU it is the least that will do, since either backend fits its batch into the memory that is left.
+    """
     size = preview.model_size(model)
     length = min(PROMPT_TOKENS + sampling.max_new_tokens, size.context)
-    rows = sampling.batch_size
-    if preview.gpu and engine.backend != "transformers":
-        rows = min(rows, _ROWS_IN_VLLM)
-    return replace(size.inference(rows * length, workers, preview.gpu), disk=records * length * BYTES_PER_TOKEN)
+    rows = 1 if preview.gpu else sampling.batch_limit(gpu=False)
+    footprint = replace(size.inference(rows * length, workers, preview.gpu), disk=records * length * BYTES_PER_TOKEN)
+    if not preview.gpu or engine.backend == "transformers":
+        return footprint
+    # vLLM does not start unless its share holds the cache of the longest sequence that it allows.
+    longest = engine.vllm.get("max_model_len")
+    least = size.inference(longest if isinstance(longest, int) else size.context, workers, gpu=True).gpu / engine.gpus
+    return replace(footprint, gpu=least / engine.vllm.get("gpu_memory_utilization", VLLM_SHARE))
 
 
 def run_in_stage(work: Work, job: Job, name: str | None = None) -> list[Solution]:

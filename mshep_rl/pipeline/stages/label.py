@@ -22,7 +22,7 @@ from mshep_rl.labeling.run import label_to_file
 from mshep_rl.labeling.settings import Label
 from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.results import LabelMetrics
-from mshep_rl.pipeline.stage import TASK_RULES, Job, Output, Preview, Source, Stage, given
+from mshep_rl.pipeline.stage import TASK_RULES, Job, Output, Preview, Source, Stage, Tokens, given
 from mshep_rl.pipeline.stages.generating import check_generator, generation_footprint, generation_gpus
 from mshep_rl.records import PER_STEP_FIELDS, Solution, wordings
 
@@ -32,6 +32,9 @@ _MEASURED_PROBLEMS = 1000
 """The worked solutions of so many training problems show how many steps a solution has."""
 _POSSIBLE_STEP_COUNTS = range(2, 65)
 """The lengths that a dry run allows for where there are no worked solutions."""
+_USUAL_STEPS = 6
+_SAVINGS = {"fast": 10, "adaptive": 15}
+"""About how many times fewer completions than the paper these strategies draw. docs/results.md has the measurements."""
 
 
 class LabelStage(Stage):
@@ -114,8 +117,7 @@ class LabelStage(Stage):
         if not any(method.gives_counts for method in self.label.methods_in_use):
             return size
 
-        training = preview.splits()["train"][:_MEASURED_PROBLEMS]
-        step_counts = [len(self.task.split(problem.solution)) for problem in training if problem.solution]
+        step_counts = self._step_counts(preview)
         lengths = set(step_counts or _POSSIBLE_STEP_COUNTS)
         most = {steps: most_completions(solutions_each, steps, self.label) for steps in lengths}
         if step_counts:
@@ -128,6 +130,19 @@ class LabelStage(Stage):
             return Footprint()
         records = preview.sizes[self.name].get("solutions", 0)
         return generation_footprint(preview, self.completer, self.engine, self.workers, self.label, records)
+
+    def tokens(self, preview: Preview) -> Tokens:
+        """Takes a completion to be half a solution. A search draws far fewer than `size` allows for."""
+        prompt, response = preview.lengths(self.task, self.solutions, self.solutions.stage, self.label.max_new_tokens)
+        solutions = preview.sizes[self.name]["solutions"]
+        if not any(method.gives_counts for method in self.label.methods_in_use):
+            return Tokens(scored=solutions * (prompt + response))
+        prefixes = solutions * (fmean(self._step_counts(preview) or [_USUAL_STEPS]) - 1)
+        return Tokens(generated=prefixes * self.label.n / _SAVINGS.get(self.label.strategy, 1) * response / 2)
+
+    def _step_counts(self, preview: Preview) -> list[int]:
+        training = preview.splits()["train"][:_MEASURED_PROBLEMS]
+        return [len(self.task.split(problem.solution)) for problem in training if problem.solution]
 
     def _check_own_generator(self, preview: Preview, name: str, generator: OwnGenerator) -> None:
         model = generator.model or self.completer

@@ -8,6 +8,7 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -23,9 +24,9 @@ from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.budget import BUDGET_FLAGS, Budget, budget, choose_prompts
 from mshep_rl.pipeline.results import PpoMetrics
 from mshep_rl.pipeline.sections import Ppo
-from mshep_rl.pipeline.stage import Job, Output, Preview, Source
+from mshep_rl.pipeline.stage import Job, Output, Preview, Tokens
 from mshep_rl.pipeline.stages.generating import PROMPT_TOKENS
-from mshep_rl.pipeline.stages.scoring import ScoringStage
+from mshep_rl.pipeline.stages.scoring import ScoringStage, is_a_model
 from mshep_rl.ppo import sizes, stack
 from mshep_rl.ppo.checks.inputs import check_policy, check_tokenizer
 from mshep_rl.ppo.checks.machine import check_machine, check_sizes, flags_here
@@ -40,7 +41,6 @@ from mshep_rl.runtime import credentials, machine, progress
 from mshep_rl.runtime.processes import log_tail, supervised
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import is_url
-from mshep_rl.scoring.loading import is_function
 from mshep_rl.scoring.server.local import LOOPBACK, START_LIMIT_S, dtype_flags, serve_command, served
 
 logger = logging.getLogger(__name__)
@@ -283,9 +283,9 @@ class PpoStage(ScoringStage):
     def _kinds_to_serve(self, job: Job) -> list[Kind]:
         """Returns the reward models that this stage serves. The launcher serves those that Ray must place."""
         is_colocated = self._own_flags(gpu=True).get("train.colocate_all")
-        if (self.ppo.reward_gpus or is_colocated) and machine.has_gpu():
+        if (self.ppo.reward_gpus or is_colocated) and (job.for_gpus or machine.has_gpu()):
             return []
-        return [kind for kind, name in self._located_scorers(job).items() if _is_a_model(name)]
+        return [kind for kind, name in self._located_scorers(job).items() if is_a_model(name)]
 
     def _run_name(self, job: Job) -> str:
         """Returns the name of the run in W&B and TensorBoard."""
@@ -339,17 +339,18 @@ class PpoStage(ScoringStage):
         arguments = self._arguments(job, self._located_scorers(job), self.budget.max_new_tokens + 1, gpu)
         return gather_flags(arguments, refusals, find_task=lambda _: self.task, find_shaping=lambda _: self.ppo.shaping)
 
-    def flags_here(self) -> Flags:
-        """Returns all of OpenRLHF's flags, as they hold on this machine."""
-        return flags_here(self.launcher_plan(), stack.installed())
+    def flags_here(self, for_gpus: bool = False) -> Flags:
+        """Returns all of OpenRLHF's flags, as they hold on this machine, or else on one with GPUs."""
+        gpu = for_gpus or machine.has_gpu()
+        return flags_here(self.launcher_plan(gpu), stack.assumed(gpu))
 
     # Checks and estimates, before any stage starts
 
     def check(self, preview: Preview) -> None:
         refusals = preview.refusals
-        gpu = machine.has_gpu()
+        gpu = preview.gpu_memory > 0 or machine.has_gpu()
         self.check_scorers(preview)
-        check_machine(gpu, refusals)
+        check_machine(machine.has_gpu(), refusals)
         with refusals.gathering():
             flags = self.launcher_plan(gpu).flags
             if preview.name_of(self.model) not in WIDTHS:
@@ -385,19 +386,27 @@ class PpoStage(ScoringStage):
         return {
             "problems": prompts,
             "completions": prompts * self.budget.samples,
-            "updates": sizes.updates_in_a_run(prompts, self.flags_here()),
+            "updates": sizes.updates_in_a_run(prompts, self.flags_here(preview.gpu_memory > 0)),
         }
 
     def footprint(self, preview: Preview) -> Footprint:
         try:
-            flags = flags_here(self.launcher_plan(preview.gpu), stack.assumed(preview.gpu))
+            flags = self.flags_here(preview.gpu)
         except ConfigError:  # The check has warned of that.
             return Footprint()
         flags["data.max_len"] = self.budget.max_len or PROMPT_TOKENS + self.budget.max_new_tokens
         size = preview.model_size(self.model)
-        have_own_gpus = preview.gpu and self.ppo.reward_gpus
-        beside_the_actor = 0 if have_own_gpus else sum(map(_is_a_model, self.scorers.values()))
-        return estimate_footprint(flags, size, preview.gpu, reward_parameters=beside_the_actor * size.parameters)
+        if not (preview.gpu and self.ppo.reward_gpus):
+            return estimate_footprint(flags, size, preview.gpu, self.scorer_sizes(preview), preview.gpu_memory)
+        training = estimate_footprint(flags, size, preview.gpu, gpu_memory=preview.gpu_memory)
+        return replace(training, gpu=max(training.gpu, sum(self.scoring_memory(preview))))
+
+    def tokens(self, preview: Preview) -> Tokens:
+        prompt, response = preview.lengths(self.task, self.model, self.name, self.budget.max_new_tokens)
+        rollouts = self.budget.prompts * self.budget.samples
+        whole = rollouts * (prompt + response)
+        epochs = self.flags_here(preview.gpu_memory > 0)["train.max_epochs"]
+        return Tokens(generated=rollouts * response, trained_on=whole * epochs, scored=whole * len(self.scorers))
 
     def commands(self, job: Job) -> list[str]:
         """Returns the commands for a dry run to show. Capitals stand for what is known only when the stage runs."""
@@ -407,14 +416,9 @@ class PpoStage(ScoringStage):
             serve = [*serve_command(scorers[kind], LOOPBACK, "PORT"), *dtype_flags(self.cpu_dtype)]
             lines.append(shlex.join(["python", *serve]) + " &")
             scorers[kind] = f"http://{LOOPBACK}:PORT"
-        arguments = self._arguments(job, scorers, "LONGEST_PROMPT_AND_RESPONSE", machine.has_gpu())
+        arguments = self._arguments(job, scorers, "LONGEST_PROMPT_AND_RESPONSE", job.for_gpus or machine.has_gpu())
         command = shlex.join(["python", *_LAUNCHER, *arguments])
         return [*lines, f"cd {shlex.quote(str(job.out))} && {command}"]
-
-
-def _is_a_model(scorer: Source) -> bool:
-    """Says whether a scorer has weights to load, as opposed to being a URL or a function."""
-    return not (is_url(scorer) or is_function(scorer))
 
 
 def _generated_tokens(row: Metrics) -> float:

@@ -3,6 +3,7 @@
 The answers come from plain sampling in `RolloutsStage`, or from beam search in `SearchStage`.
 """
 
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 from mshep_rl.data import iter_solutions, write_records
@@ -15,7 +16,7 @@ from mshep_rl.models import load_tokenizer
 from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.budget import Budget, choose_prompts
 from mshep_rl.pipeline.results import RolloutMetrics, TrainingMetrics
-from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Preview, Source, Stage, given
+from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Preview, Source, Stage, Tokens, given
 from mshep_rl.pipeline.stages.generating import (
     check_generator,
     generation_footprint,
@@ -80,6 +81,10 @@ class RolloutsStage(Stage):
         records = preview.sizes[self.name].get("completions", 0)
         return generation_footprint(preview, self.model, self.engine, self.workers, self.sampling, records)
 
+    def tokens(self, preview: Preview) -> Tokens:
+        _, response = preview.lengths(self.task, self.model, self.name, self.ppo.max_new_tokens)
+        return Tokens(generated=preview.sizes[self.name]["completions"] * response)
+
     def gpus(self) -> dict[str, int]:
         return generation_gpus(self.engine, self.workers)
 
@@ -115,7 +120,18 @@ class SearchStage(ScoringStage):
 
     def footprint(self, preview: Preview) -> Footprint:
         records = preview.sizes[self.name].get("completions", 0)
-        return generation_footprint(preview, self.model, self.engine, self.workers, self.search, records)
+        engine = self.engine.with_gpu_share(0.5)
+        drawing = generation_footprint(preview, self.model, engine, self.workers, self.search, records)
+        scoring = sum(self.scoring_memory(preview))
+        if engine.backend == "transformers":
+            return replace(drawing, gpu=drawing.gpu + scoring)
+        beside_the_prm = scoring + engine.vllm["gpu_memory_utilization"] * preview.gpu_memory
+        return replace(drawing, gpu=max(drawing.gpu, beside_the_prm))
+
+    def tokens(self, preview: Preview) -> Tokens:
+        prompt, response = preview.lengths(self.task, self.model, self.name, self.search.max_new_tokens)
+        branches = preview.sizes[self.name]["completions"] * self.search.branches
+        return Tokens(generated=branches * response, scored=branches * (prompt + response))
 
     def gpus(self) -> dict[str, int]:
         return generation_gpus(self.engine, self.workers)
@@ -144,9 +160,7 @@ class RftStage(TrainingStage):
     solutions: Output
     rft: Training
 
-    @property
-    def training(self) -> Training:
-        return self.rft
+    section: ClassVar[str] = "rft"
 
     @property
     def base(self) -> Source:

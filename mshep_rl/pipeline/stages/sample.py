@@ -1,12 +1,13 @@
 """The stage that samples and grades the solutions which the reward models learn from, and removes duplicates."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 from mshep_rl.generation import Engine, Generators
 from mshep_rl.generation.sampling import Sample, sample_to_file
 from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.results import SampleMetrics
-from mshep_rl.pipeline.stage import Job, Output, Preview, Source, Stage, given
+from mshep_rl.pipeline.stage import Job, Output, Preview, Source, Stage, Tokens, given
 from mshep_rl.pipeline.stages.generating import check_generator, generation_footprint, generation_gpus
 from mshep_rl.records import distinct_problems
 
@@ -47,7 +48,15 @@ class SampleStage(Stage):
 
     def footprint(self, preview: Preview) -> Footprint:
         records = preview.sizes[self.name].get("completions", 0)
-        return generation_footprint(preview, self.model, self.engine, self.workers, self.sample, records)
+        each = [
+            generation_footprint(preview, model, self.engine, self.workers, self.sample, records)
+            for model in (self.model, *self.sample.models)
+        ]
+        return replace(each[0], gpu=len(each) * max(own.gpu for own in each))  # They get equal shares of a GPU.
+
+    def tokens(self, preview: Preview) -> Tokens:
+        _, response = preview.lengths(self.task, self.model, self.name, self.sample.max_new_tokens)
+        return Tokens(generated=preview.sizes[self.name]["completions"] * response)
 
     def gpus(self) -> dict[str, int]:
         return generation_gpus(self.engine, self.workers)

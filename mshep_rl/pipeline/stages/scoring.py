@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from mshep_rl.models import CpuDtype
+from mshep_rl.models.footprint import CUDA_CONTEXT, ModelSize
 from mshep_rl.pipeline.stage import TASK_RULES, Job, Preview, Source, Stage, given
 from mshep_rl.scoring.card import Card, Kind, load_card
 from mshep_rl.scoring.client import is_url, served_content
@@ -50,6 +51,16 @@ class ScoringStage(Stage):
         """The URL of each scorer that is served, by its setting's key."""
         return {f"scorers.{kind}": name for kind, name in self.given_scorers.items() if is_url(name)}
 
+    def scorer_sizes(self, preview: Preview) -> list[ModelSize]:
+        """Returns the size of each of its scorers that has weights to load."""
+        models = [source for source in self.scorers.values() if is_a_model(source)]
+        weights = [str(load_card(model).weights) if isinstance(model, str) else model for model in models]
+        return list(map(preview.model_size, weights))
+
+    def scoring_memory(self, preview: Preview) -> list[float]:
+        """Returns the GPU memory that each of those takes."""
+        return [size.scoring_bytes + CUDA_CONTEXT for size in self.scorer_sizes(preview) if preview.gpu]
+
     def check_scorers(self, preview: Preview) -> None:
         """Adds a refusal for each given scorer that is broken, or that does not fit the task."""
         for kind, name in self.given_scorers.items():
@@ -59,3 +70,8 @@ class ScoringStage(Stage):
                     served_content(name)  # Without it, the stage could not tell later that the scorer has changed.
                 elif isinstance(card, Card):
                     preview.once(("scorer", name), partial(check_files, card))
+
+
+def is_a_model(scorer: Source) -> bool:
+    """Says whether a scorer has weights to load, as opposed to being a URL or a function."""
+    return not (is_url(scorer) or is_function(scorer))

@@ -9,7 +9,7 @@ from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.lab.model import WIDTHS
 from mshep_rl.models.footprint import CUDA_CONTEXT, PROCESS, Footprint
 from mshep_rl.pipeline.results import TrainingMetrics
-from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Preview, Source, Stage, given
+from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Preview, Source, Stage, Tokens, given
 from mshep_rl.records import Problem, distinct_problems, wordings
 from mshep_rl.scoring.encoding import Encoder
 from mshep_rl.training.fit import load_for_training
@@ -29,6 +29,8 @@ class TrainingStage(Stage):
 
     resumes: ClassVar[bool] = True
     may_change: ClassVar[tuple[str, ...]] = ("ranks",)
+    section: ClassVar[str]
+    """The recipe's key for its settings, and the field that holds them."""
     has_all_logits: ClassVar[bool] = True
     """Whether its loss takes the logits of the whole vocabulary."""
 
@@ -39,8 +41,9 @@ class TrainingStage(Stage):
 
     @property
     def training(self) -> Training:
-        """Its settings, which a subclass holds in a field with the name that they have in a recipe."""
-        raise NotImplementedError
+        """Its settings."""
+        settings: Training = getattr(self, self.section)
+        return settings
 
     @property
     def torchrun_ranks(self) -> int | None:
@@ -58,7 +61,7 @@ class TrainingStage(Stage):
         state: float = weights
         checkpoints: float = 0
         if not settings.lora_rank:
-            state = size.training_state(settings.zero_stage, self.ranks)
+            state = size.training_state(settings.zero_stage, self.ranks, preview.gpu)
             updates = preview.sizes[self.name].get("updates", math.inf)
             # The last checkpoint is removed only once the next is whole.
             kept = min(2, (updates - 1) // settings.checkpoint_steps)
@@ -68,6 +71,11 @@ class TrainingStage(Stage):
         copies = 1 if settings.zero_stage == 3 else self.ranks
         host = max(copies * weights, checkpoints / 2) + self.ranks * PROCESS
         return Footprint(state + activations + CUDA_CONTEXT, host, weights, checkpoints)
+
+    def tokens(self, preview: Preview) -> Tokens:
+        writer = self.inputs[-1].stage  # The examples come after the model.
+        length = sum(preview.lengths(self.task, self.base, writer, self.training.max_length or _USUAL_TOKENS))
+        return Tokens(trained_on=preview.sizes[self.name].get("updates", 0) * self.training.batch_size * length)
 
     def updates(self, examples: int | None) -> dict[str, int]:
         """Returns the optimizer steps for so many examples, as a part of a stage's size, if they can be known."""
@@ -87,9 +95,7 @@ class SftStage(TrainingStage):
     unseen_count: int | None = None
     """How many of those problems count, from the first. None is all of them."""
 
-    @property
-    def training(self) -> Training:
-        return self.sft
+    section: ClassVar[str] = "sft"
 
     @property
     def base(self) -> Source:
@@ -161,7 +167,8 @@ class RewardModelStage(TrainingStage):
 
     @property
     def training(self) -> RewardTraining:
-        raise NotImplementedError
+        settings: RewardTraining = getattr(self, self.section)
+        return settings
 
     @property
     def base(self) -> Source:
@@ -197,14 +204,10 @@ class RewardModelStage(TrainingStage):
 class PrmStage(RewardModelStage):
     prm: PrmTraining
 
-    @property
-    def training(self) -> PrmTraining:
-        return self.prm
+    section: ClassVar[str] = "prm"
 
 
 class OrmStage(RewardModelStage):
     orm: OrmTraining
 
-    @property
-    def training(self) -> OrmTraining:
-        return self.orm
+    section: ClassVar[str] = "orm"

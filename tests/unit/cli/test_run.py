@@ -63,12 +63,27 @@ def test_a_bad_run_is_refused_by_name_before_any_work(tmp_path, monkeypatch, arg
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(
+    "words", ["0 --dry-run", "-24 --dry-run", "nan --dry-run", "inf --dry-run", "24", "24 --trial"]
+)
+def test_a_bad_gpu_memory_is_refused(words, tmp_path):
+    result = mshep(f"run lab --out {tmp_path}/run --gpu-memory {words}")
+    assert result.exit_code == 2 and "--gpu-memory" in result.stderr and not (tmp_path / "run").exists()
+
+
+def test_a_dry_run_for_a_gpu_needs_no_folder_and_shows_the_gpus_flags(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed = mshep("run lab data.train_problems=9 --dry-run --gpu-memory 24").stdout
+    assert printed.count("on each GPU") == 9 and "--train.colocate_all" in printed
+    assert "Every stage fits 24 GiB" in printed and not list(tmp_path.iterdir())
+
+
 def test_a_dry_run_lists_the_stages_and_writes_nothing(tmp_path):
     result = mshep(f"run lab --until sft --dry-run --json --out {tmp_path}/run")
     commands = {name: [f"python -m mshep_rl.pipeline.worker {tmp_path}/run {name}"] for name in ("data", "sft")}
     sizes = {"data": {"problems": 25_000}, "sft": {"problems": 24_000, "updates": 1500}}
     printed = json.loads(result.stdout)
-    assert list(printed.pop("estimates")["sft"]) == ["gpu_memory_gib", "host_memory_gib", "disk_gib"]
+    assert list(printed.pop("estimates")["sft"]) == ["gpu_memory_gib", "host_memory_gib", "disk_gib", "tokens"]
     assert printed == {
         "data": "to run",
         "sft": "to run",

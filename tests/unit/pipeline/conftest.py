@@ -11,5 +11,4 @@ def mistral(smollm2_tokenizer, tmp_path, monkeypatch):
 
     full_size.write_inputs(smollm2_tokenizer, tmp_path)
     monkeypatch.setattr("mshep_rl.pipeline.stage.load_config", lambda _: MistralConfig())
-    keys = [key for key in full_size.overrides("mistral-7b-gsm8k", tmp_path) if str(tmp_path) in key]
-    return load_recipe("mistral-7b-gsm8k", [*keys, "data.validation_problems=2"])
+    return load_recipe("mistral-7b-gsm8k", full_size.only_inputs("mistral-7b-gsm8k", tmp_path))

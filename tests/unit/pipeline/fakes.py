@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from transformers import Qwen2Config
+
 from mshep_rl.data import write_jsonl
 from mshep_rl.pipeline.plan import plan
 from mshep_rl.pipeline.recipe import load_recipe
@@ -14,6 +16,17 @@ STAGES = ["data", "sft", "sample", "label", "prm", "orm", "verify", "audit", "pp
 
 
 LAB = load_recipe("lab")
+QWEN_05B = Qwen2Config(
+    vocab_size=151_936,
+    hidden_size=896,
+    intermediate_size=4864,
+    num_hidden_layers=24,
+    num_attention_heads=14,
+    num_key_value_heads=2,
+    max_position_embeddings=32_768,
+    tie_word_embeddings=True,
+)
+"""The dimensions of Qwen2.5-0.5B."""
 
 
 def begin(root, name, *overrides):

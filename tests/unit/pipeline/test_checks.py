@@ -67,7 +67,7 @@ def test_a_completer_that_may_see_no_problem_is_refused_before_any_stage(tmp_pat
 
 def test_a_dry_run_estimates_each_stage_and_warns_where_this_machine_has_less(mistral, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(footprint, "_host_memory", lambda: 200 * footprint.GIB)
-    monkeypatch.setattr(footprint, "_gpu_memory", lambda: 24 * footprint.GIB)
+    monkeypatch.setattr(footprint, "gpu_memory_here", lambda: 24 * footprint.GIB)
     monkeypatch.setattr(footprint, "free_bytes", lambda _: 300 * footprint.GIB)
     estimates = {name: state.footprint for name, state in checks.dry_run(mistral, tmp_path / "run").items()}
     assert estimates["sft"].disk == estimates["ppo"].disk == 2 * 7_241_732_096
@@ -82,15 +82,15 @@ def test_a_trial_keeps_the_hardware_and_the_shapes_and_cuts_the_counts(mistral, 
     monkeypatch.setattr(machine, "has_gpu", lambda: True)
     trial = as_trial(mistral)
     assert (trial.ranks, trial.workers, trial.ppo.gpu_flags) == (8, 8, mistral.ppo.gpu_flags)
-    assert (trial.sft.micro_batch_size, trial.sft.zero_stage, trial.sft.steps, trial.verify.n) == (4, 3, 2, 4)
+    assert (trial.sft.micro_batch_size, trial.sft.zero_stage, trial.sft.steps, trial.verify.n) == (4, 3, 8, 4)
     flags = stage_of(trial, "ppo").flags_here()
-    assert [flags[name] for name in ("rollout.batch_size", "data.max_samples", "ckpt.save_steps")] == [224, 448, 2]
+    assert [flags[name] for name in ("rollout.batch_size", "data.max_samples", "ckpt.save_steps")] == [896, 1792, 2]
 
 
 def test_a_trial_has_a_folder_of_its_own_in_the_runs(tmp_path):
     printed = json.loads(mshep(f"run lab --trial --dry-run --json --out {tmp_path}").stdout)
     assert printed["commands"]["sft"][0].endswith(f"{tmp_path}/trial sft")
-    assert printed["sizes"]["ppo"]["problems"] == 2 * 32
+    assert printed["sizes"]["ppo"]["problems"] == 2 * 64
 
 
 def test_a_folder_that_holds_only_a_trial_may_become_the_runs(tmp_path):

@@ -17,6 +17,8 @@ from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 from tests.helpers import mshep, unpack_saved
 
+ADDED_SINCE = {"one-gpu-gsm8k"}
+
 
 @pytest.fixture(autouse=True)
 def saved(tmp_path, monkeypatch):
@@ -39,7 +41,7 @@ def test_the_same_command_or_the_saved_config_reruns_nothing_however_often(recip
     assert Path("run/report.html").is_file()
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in config.shipped("recipes").glob("*.yaml")))
+@pytest.mark.parametrize("name", sorted({path.stem for path in config.shipped("recipes").glob("*.yaml")} - ADDED_SINCE))
 def test_a_shipped_recipe_gives_the_values_in_the_folders_config(name):
     folder = Path("shipped") / name
     resumed, as_saved = load_recipe(name, out=folder), load_recipe(folder / "config.yaml")

@@ -1,0 +1,77 @@
+"""Estimates each stage's time from a trial. A stage starts up as it did there, and then works at the same rate."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+
+from mshep_rl.data.files import follow_jsonl
+from mshep_rl.errors import Unreachable
+from mshep_rl.models import Tokenizer, text_ids
+from mshep_rl.pipeline.plan import Plan, plan
+from mshep_rl.pipeline.recipe import STAGE_RECIPE_FILE, Recipe, load_recipe
+from mshep_rl.pipeline.run_folder import RunFolder
+from mshep_rl.pipeline.stage import MEASURED_ROWS, Stage, Tokens
+from mshep_rl.runtime.credentials import hidden
+
+
+@dataclass(frozen=True)
+class Rate:
+    """What a trial measured of one stage."""
+
+    device: str
+    start_up: float
+    """The seconds that do not grow with the work: importing, loading and saving."""
+    seconds_a_token: float
+    response_tokens: float | None
+    """The mean length of the responses that it wrote, if it wrote any."""
+
+    def seconds(self, tokens: Tokens) -> float:
+        return self.start_up + self.seconds_a_token * sum(tokens)
+
+
+def measured_rates(trial: Recipe, root: Path) -> dict[str, Rate]:
+    """Returns the rate of each stage that has finished in the folder `root` with the settings of `trial`."""
+    planned = Plan(trial)
+    records = RunFolder(root, trial).current(planned.stages)
+    preview = planned.preview(root, set(records))
+    rates = {}
+    for stage in planned.stages:
+        record = records.get(stage.name)
+        if not (record and record.device) or stage.type:  # Nothing says how a user's stage grows.
+            continue
+        with suppress(Unreachable):
+            length = _response_length(
+                [root / stage.name / file for file in record.files], preview.tokenizer(trial.model)
+            )
+            if length is not None:
+                preview.response_tokens[stage.name] = length
+            preview.sizes[stage.name] = stage.size(preview)
+            tokens = stage.tokens(preview)
+            if tokens.generated:
+                tokens = tokens._replace(generated=record.report.get("generated_tokens", tokens.generated))
+            if _ran_as(stage, root):
+                start_up = max(record.seconds - record.working_seconds, 0) if any(tokens) else record.seconds
+                rates[stage.name] = Rate(record.device, start_up, record.working_seconds / (sum(tokens) or 1), length)
+    return rates
+
+
+def rate_of(stage: Stage, rates: dict[str, Rate]) -> Rate | None:
+    """Returns the stage's rate. A trial has at most two rounds, so its second stands for the later ones."""
+    return rates.get(stage.name) or rates.get(re.sub(r"_\d+$", "_2", stage.name))
+
+
+def _ran_as(stage: Stage, root: Path) -> bool:
+    """Says whether a finished stage also ran with the settings that change only its speed, such as `ranks`."""
+    then = plan(load_recipe(root / stage.name / STAGE_RECIPE_FILE))
+    return hidden(stage.model_dump()) in [hidden(other.model_dump()) for other in then]
+
+
+def _response_length(files: Sequence[Path], tokenizer: Tokenizer) -> float | None:
+    """Returns the mean tokens of the first solutions in each of a stage's files, or None if they hold none."""
+    rows = [row for file in files if file.suffix == ".jsonl" for row in islice(follow_jsonl(file)(), MEASURED_ROWS)]
+    responses = ["".join(row["steps"]) for row in rows if "steps" in row]
+    return fmean(len(text_ids(tokenizer, text)) + 1 for text in responses) if responses else None
