@@ -18,7 +18,7 @@ from mshep_rl.grading import AnswerForm, Verdict, extract_answer, grade_answer
 from mshep_rl.grading.grader import run_checker, stated_answer
 from mshep_rl.records import Problem
 from mshep_rl.steps import StepRule, hidden_tokens, split_steps
-from mshep_rl.steps.split import is_function_rule, parse_rule
+from mshep_rl.steps.split import StepVersion, is_function_rule, parse_rule
 from mshep_rl.steps.thinking import ThinkTags, after_thinking, opens_thinking, tag_patterns
 
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ class Task(config.Config):
     """The system prompt, in a chat template."""
     step_rule: StepRule = "line"
     """How a response is cut into steps: `line`, `paragraph`, `marker`, `reasoning`, a pattern or `module:name`."""
+    step_version: StepVersion = 2
+    """Under 1, bare markup may be a step. Unless this is set, saved work and reward models keep the one they had."""
     answer_form: AnswerForm = "any"
     """The form that a final answer must have."""
     oracle: Literal["lab", "counting"] | None = None
@@ -170,6 +172,13 @@ class Task(config.Config):
             return self.for_prompt(self.render("", tokenizer))
         return self
 
+    def for_saved_steps(self, version: StepVersion | None) -> "Task":
+        """Returns the task with the `step_version` of saved work, unless it sets its own."""
+        if version in (None, self.step_version) or "step_version" in self.model_fields_set:
+            return self
+        logger.info("Steps are cut as an earlier release cut them here. The task's step_version: 2 overrides that.")
+        return self.model_copy(update={"step_version": version})
+
     def is_still_thinking(self, response: str) -> bool:
         """Says whether the response has opened its thinking, and has said nothing after it."""
         opening, _ = tag_patterns(self.think_tags)
@@ -189,7 +198,7 @@ class Task(config.Config):
 
     def split(self, response: str) -> list[str]:
         """Cuts a response into steps by the task's step rule."""
-        return split_steps(response, self.step_rule, self.think_tags)
+        return split_steps(response, self.step_rule, self.think_tags, self.step_version)
 
     def end_step(self, response: str) -> str:
         """Adds the line breaks that are missing for the next text to open a step."""

@@ -51,5 +51,5 @@ def untrained_reward_models(lab_model, tmp_path_factory):
     for kind in ("prm", "orm"):
         folders[kind] = shutil.copytree(lab_model, tmp_path_factory.mktemp("judge") / kind)
         encoding = Encoding(tag="\n", separator="")
-        Card(kind=kind, encoding=encoding, step_rule="line", prompt="{problem}\n").save(folders[kind])
+        Card(kind=kind, encoding=encoding, step_rule="line", step_version=2, prompt="{problem}\n").save(folders[kind])
     return folders

@@ -18,7 +18,7 @@ from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.scorer import LoadedScorer
 from mshep_rl.scoring.solutions import Scoring
 from mshep_rl.shaping import load_shaping
-from mshep_rl.steps.split import StepRule, is_function_rule
+from mshep_rl.steps.split import is_function_rule
 from mshep_rl.tasks import Task, load_task
 from mshep_rl.training.preparation import guess_step_rule
 
@@ -48,10 +48,10 @@ def audit(
     prms = prm or []
     if len(prms) > 2:
         raise ConfigError("--prm takes one scorer, or two to compare")
-    rule = _checked_step_rule(prms, weights, given_task)
+    fitted = _task_for(prms, weights, given_task)
     reading = reading_from(column, given_task)
-    if rule and not given_task:
-        reading = replace(reading, split=Task(step_rule=rule).split)
+    if fitted:
+        reading = replace(reading, split=fitted.split)
     rows = read_solutions(solutions, reading=reading)
     with ExitStack() as stack:
 
@@ -61,7 +61,7 @@ def audit(
 
         result = auditing.audit(
             rows,
-            given_task or Task(step_rule=rule or guess_step_rule(rows)),
+            fitted or Task(step_rule=guess_step_rule(rows)),
             settings,
             prm=load(prms[0], "prm", weights) if prms else None,
             second_prm=load(prms[1], "prm") if len(prms) == 2 else None,
@@ -79,11 +79,10 @@ def audit(
     print(printable(result["verdict"]))
 
 
-def _checked_step_rule(prms: list[str], weights: str | None, task: Task | None) -> StepRule | None:
-    """Refuses a PRM that does not suit the task, and returns the step rule of the first that records one."""
-    rule = None
-    for number, name in enumerate(prms):
-        card = Scoring(name, "prm", task, weights=weights if number == 0 else None).checked_card()
-        if rule is None and not is_function_rule(card.step_rule):
-            rule = card.step_rule
-    return rule
+def _task_for(prms: list[str], weights: str | None, task: Task | None) -> Task | None:
+    """Refuses a PRM that does not suit the task, and returns one that cuts steps as the first PRM with a rule does."""
+    cards = [Scoring(name, "prm", task, weights=None if k else weights).checked_card() for k, name in enumerate(prms)]
+    for card in cards:
+        if card.step_rule and (task or not is_function_rule(card.step_rule)):
+            return card.fitted(task or Task(step_rule=card.step_rule))
+    return task

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -239,7 +240,7 @@ def search(
     generators = Generators([model], load_task(task), chosen.engine)
     refuse_looking_ahead(generators.task.step_rule, "beam search")
     scoring = Scoring(prm, "prm", generators.task, weights=weights)
-    scoring.checked_card()
+    generators = replace(generators, task=scoring.checked_card().fitted(generators.task))
     if out:
         check_records_file(out, problems)
     rows = read_problems(problems, need_answers=not out, reading=reading_from(column, generators.task))

@@ -20,14 +20,16 @@ from mshep_rl.cli.arguments import (
 )
 from mshep_rl.cli.console import AsJson, print_metrics, print_table
 from mshep_rl.config import MAX_PROCESSES
+from mshep_rl.config.earlier_defaults import step_version_in
 from mshep_rl.data import iter_problems, iter_solutions
+from mshep_rl.data.journal import saved_settings
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation import Engine, Generators
 from mshep_rl.generation.sampling import Sample, sample_to_file
 from mshep_rl.labeling import run
 from mshep_rl.labeling.cost import Cost
 from mshep_rl.labeling.settings import Label
-from mshep_rl.tasks import load_task
+from mshep_rl.tasks import Task, load_task
 
 Workers = Annotated[
     int, typer.Option(min=1, max=MAX_PROCESSES, help="Ray actors, one generator each, here or on your cluster.")
@@ -54,7 +56,7 @@ def sample(
     """
     chosen = settings_from(Sample, settings)
     check_records_file(out, problems)
-    generators = chosen.generators(model, load_task(task), workers)
+    generators = chosen.generators(model, _task_as_begun(task, out), workers)
     rows = iter_problems(problems, reading=reading_from(column, generators.task))
     print_metrics(sample_to_file(generators, rows, chosen, seed, out, keep_duplicates), as_json)
 
@@ -83,7 +85,7 @@ def label(
     chosen = settings_from(Label, settings)
     if chosen.completer:
         raise ConfigError("completer is a key of recipes: here, MODEL is the completer")
-    completer = Generators([model], load_task(task), chosen.engine or Engine(), workers)
+    completer = Generators([model], _task_as_begun(task, out), chosen.engine or Engine(), workers)
     reading = reading_from(column, completer.task)
     rows = iter_solutions(solutions, need_answers=chosen.needs_gold_answers, reading=reading)
     if bound:
@@ -95,6 +97,12 @@ def label(
     else:
         check_records_file(out, solutions)
         print_metrics(run.label_to_file(completer, rows, chosen, seed, out), as_json)
+
+
+def _task_as_begun(name: str, out: Path | None) -> Task:
+    """Loads the task, with the version of the step rule that the file was begun with."""
+    saved = saved_settings(out) if out else {}
+    return load_task(name).for_saved_steps(step_version_in(saved))
 
 
 def _print_bounds(bounds: dict[str, Cost], as_json: bool) -> None:

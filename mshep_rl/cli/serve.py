@@ -60,7 +60,7 @@ def serve(
     logger.info(
         "Unmodified OpenRLHF takes one reward at the end from /get_reward. Step rewards need mshep_rl.train_ppo_ray."
     )
-    split = loaded_task.split if loaded_task else None
+    split = card.fitted(loaded_task).split if loaded_task else None
     RewardServer(scorers, prompt=prompt, token=token, queue=queue, split=split).run(listener)
 
 

@@ -6,7 +6,7 @@ runs, ablations and labelling files were begun that way, and what the defaults w
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from mshep_rl import config
 from mshep_rl.config import RawConfig
@@ -67,6 +67,32 @@ def apply_to_ablation(saved_file: Path, run_folders: Iterable[Path]) -> bool:
             return True
     recipes = map(_saved_recipe, run_folders)
     return any(_has_earlier_defaults(recipe) and "defaults" not in recipe for recipe in recipes)
+
+
+def step_version_in(saved: RawConfig) -> Literal[1, 2] | None:
+    """Returns the `step_version` of the task in saved settings, or None if they have no task."""
+    keys = config.flatten(saved)
+    if "task.step_rule" not in keys:
+        return None
+    return 2 if keys.get("task.step_version") == 2 else 1
+
+
+def ablation_has_earlier_steps(saved_file: Path, run_folders: Iterable[Path]) -> bool:
+    """Says whether an ablation was begun before tasks had a `step_version`. The arguments are `apply_to_ablation`'s."""
+    saved = config.read_yaml(saved_file) if saved_file.is_file() and saved_file.stat().st_size else {}
+    if config.flatten(saved).get("shared.task.step_version") == 1:  # This release has resumed it before.
+        return True
+    return any("task" in recipe and "step_version" not in recipe["task"] for recipe in map(_saved_recipe, run_folders))
+
+
+def with_step_version(recipe: RawConfig, folder: Path | None) -> RawConfig:
+    """Returns the recipe with its run's `step_version` unless it sets one, so that all stages cut steps alike."""
+    task = recipe.get("task")
+    if not isinstance(task, dict) or "step_version" in task:
+        return recipe
+    is_earlier = recipe.get("defaults") == 1 or "libraries" in recipe  # Today's saved recipes have a `step_version`.
+    version = step_version_in(_saved_recipe(folder) if folder else {}) or (1 if is_earlier else 2)
+    return recipe | {"task": task | {"step_version": version}}
 
 
 def labeling_as_begun(settings: LabelingSettings, begun_with: RawConfig) -> LabelingSettings:

@@ -14,6 +14,7 @@ ADDED_KEYS: RawConfig = {
     "task.checker": None,
     "task.thinking": False,
     "task.think_tags": None,
+    "step_version": 1,
     "task.past_context": "error",
     "engine.timeout_seconds": 600.0,
     "engine.prefix_cache_gib": 2.0,

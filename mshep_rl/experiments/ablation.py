@@ -286,6 +286,8 @@ def as_begun(ablation: Ablation, root: Path) -> Ablation:
     """Returns the ablation with an earlier release's defaults for all its arms and seeds, if that release began it."""
     if earlier_defaults.apply_to_ablation(root / ABLATION_FILE, root.glob("*/seed-*")):
         return ablation.model_copy(update={"shared": {"defaults": 1} | ablation.shared})
+    if earlier_defaults.ablation_has_earlier_steps(root / ABLATION_FILE, root.glob("*/seed-*")):
+        return ablation.model_copy(update={"shared": {"task.step_version": 1} | ablation.shared})
     return ablation
 
 

@@ -50,7 +50,9 @@ class _WithScorer(_RunningTotal):
         )
         super().__init__(env)
         task = env.get_wrapper_attr("task")
-        describe_scorer(model, self.kind).check(model, self.kind, task.step_rule)
+        card = describe_scorer(model, self.kind)
+        card.check(model, self.kind, task.step_rule)
+        env.set_wrapper_attr("task", card.fitted(task))
         self._model = for_task(load_scorer(model, self.kind), task)
         self._loaded_here = self._model is not model
 

@@ -220,6 +220,7 @@ def load_recipe(
     if earlier_defaults.apply_to_run(tree, out):
         tree = _read(name, overrides, earlier_defaults.DEFAULT_SHAPING, earlier_defaults.shipped_recipes())
         tree = earlier_defaults.filled_in(tree)
+    tree = earlier_defaults.with_step_version(tree, out)
     return config.validate(Recipe, tree, "the recipe" if isinstance(name, Mapping) else name)
 
 

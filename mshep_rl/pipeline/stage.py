@@ -36,7 +36,7 @@ TRIAL_FOLDER = "trial"
 """The folder of a trial inside a run folder, so no stage may have this name."""
 PROMPT_KEYS = ("prompt", "chat", "chat_arguments", "system")
 """The keys of a task that a prompt depends on."""
-TASK_RULES = (*PROMPT_KEYS, "step_rule", "answer_form", "checker", "thinking", "think_tags")
+TASK_RULES = (*PROMPT_KEYS, "step_rule", "step_version", "answer_form", "checker", "thinking", "think_tags")
 """The keys of a task that a response, its steps or its grade depend on."""
 MEASURED_ROWS = 256
 """The rows whose mean length an estimate goes by."""

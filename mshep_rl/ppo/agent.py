@@ -157,7 +157,9 @@ def _grade(assignment: Assignment, sample: _Sample) -> tuple[Rollout, reward_fun
     Returns a rollout with no scores yet, and what the `reward_func` gave it if there is one.
     """
     task, row = assignment.settings.task, assignment.row
-    response = locate_steps(text_tokenizer(sample.tokenizer), sample.ids, task.step_rule, task.think_tags)
+    response = locate_steps(
+        text_tokenizer(sample.tokenizer), sample.ids, task.step_rule, task.think_tags, task.step_version
+    )
     outcome = None
     timed_out = other_form = False
     if assignment.settings.reward_func:

@@ -8,6 +8,7 @@ from typing import Literal, NoReturn, TypedDict, get_args
 
 from mshep_rl import config
 from mshep_rl.config import RawConfig, shipped
+from mshep_rl.config.earlier_defaults import step_version_in
 from mshep_rl.errors import ConfigError, Refusals
 from mshep_rl.models import CpuDtype
 from mshep_rl.ppo import reward_func
@@ -28,6 +29,7 @@ _KINDS: tuple[Kind, ...] = ("prm", "orm")
 
 Sharing = Literal["in turns", "always"]
 """When reward models are on the actor's GPUs. Taking turns, they wait in host memory while it trains."""
+REWARDS_FILE = "rewards.json"
 
 
 class SavedRewards(TypedDict, total=False):
@@ -68,7 +70,7 @@ class RewardSettings:
 
     def describe(self) -> SavedRewards:
         """Returns what a run saves of these settings, without secrets."""
-        keys = {"step_rule", "answer_form", "checker", "think_tags"}
+        keys = {"step_rule", "step_version", "answer_form", "checker", "think_tags"}
         task = self.rollout.task.model_dump(mode="json", include=keys, exclude_none=True)
         if self.rollout.reward_func:
             task["reward_func"] = Path(self.rollout.reward_func).name  # The folder differs for each Ray job.
@@ -189,7 +191,7 @@ def gather_flags(
     with refusals.gathering():
         if not ours.env:
             raise ConfigError("--mshep.env is required: the task says what a step and a final answer are")
-        task = find_task(ours.env)
+        task = _as_begun(find_task(ours.env), flags)
     resolved = None
     with refusals.gathering():
         given = {name: flags[name] for name in explicit & flags.keys()}
@@ -250,6 +252,14 @@ def _check_our_flags(ours: argparse.Namespace, refusals: Refusals) -> None:
         refusals.add(f"--mshep.completions must be from 1 to {config.MAX_SAMPLES:,}")
     if ours.cpu_dtype not in get_args(CpuDtype):
         refusals.add(f"--mshep.cpu_dtype must be one of {', '.join(get_args(CpuDtype))}")
+
+
+def _as_begun(task: Task, flags: Flags) -> Task:
+    """Returns the task with the version of the step rule that a resumed run was begun with."""
+    file = Path(flags["ckpt.output_dir"]) / REWARDS_FILE
+    if not (flags["ckpt.load_enable"] and file.is_file()):
+        return task
+    return task.for_saved_steps(step_version_in(config.read_yaml(file)))
 
 
 def _reward_settings(

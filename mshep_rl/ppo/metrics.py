@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from mshep_rl.data import write_json, write_jsonl
 from mshep_rl.data.files import follow_jsonl
 from mshep_rl.errors import RunError
-from mshep_rl.ppo.flags import SavedRewards
+from mshep_rl.ppo.flags import REWARDS_FILE, SavedRewards
 from mshep_rl.ppo.rollout import Rollout
 from mshep_rl.records import ANSWER_AS_GIVEN, step_fields
 from mshep_rl.shaping import ResponseRewards
@@ -23,7 +23,6 @@ from mshep_rl.steps.split import ONE_STEP_WARNING
 METRICS_FILE = "metrics.jsonl"
 SAMPLES_FILE = "samples.jsonl"
 VALIDATION_FILE = "validation.jsonl"
-REWARDS_FILE = "rewards.json"
 
 WINDOW = 10
 """The number of iterations that are averaged to look for hacking, since one batch is noisy."""

@@ -19,8 +19,8 @@ from mshep_rl.scoring.encoding import Encoding
 from mshep_rl.scoring.layout import Layout
 from mshep_rl.shaping.settings import ScoreKind
 from mshep_rl.steps import StepRule, split_steps
-from mshep_rl.steps.split import is_function_rule, parse_rule
-from mshep_rl.tasks import PLACEHOLDER
+from mshep_rl.steps.split import StepVersion, is_function_rule, parse_rule
+from mshep_rl.tasks import PLACEHOLDER, Task
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ class Description(config.Config):
     kind: Kind
     step_rule: StepRule | None = None
     """The rule that cut the steps which it was trained on. None takes steps of any rule."""
+    step_version: StepVersion | None = None
+    """The version of that rule, which earlier releases did not record."""
     prompt: str = PLACEHOLDER
     """The task's prompt, chat template included. OpenRLHF sends a server only prompts, and this finds their problem."""
 
@@ -52,6 +54,15 @@ class Description(config.Config):
     def score_kind(self) -> ScoreKind | None:
         """What its scores are. It is None for a user's function, which may return any numbers."""
         return None
+
+    def fitted(self, task: Task) -> Task:
+        """Returns the task with the version of the step rule that the scorer was trained on."""
+        return task.for_saved_steps(self.trained_step_version)
+
+    @property
+    def trained_step_version(self) -> StepVersion | None:
+        """The version of the step rule that it was trained on. It is None for a scorer that we did not train."""
+        return self.step_version
 
     def problem_in(self, prompt: str) -> str | None:
         """Returns the problem inside a prompt, or None if the prompt is not of the recorded form."""
@@ -74,7 +85,7 @@ class Description(config.Config):
         """Cuts a response where no task is given. A card may come from anyone, so no function that it names is run."""
         if is_function_rule(self.step_rule):
             raise ConfigError(f"the model was trained on steps cut by {self.step_rule}: give its --task to run that")
-        return split_steps(response, self.step_rule or "line")
+        return split_steps(response, self.step_rule or "line", version=self.trained_step_version or 2)
 
 
 class Card(Description):
@@ -98,6 +109,10 @@ class Card(Description):
     @property
     def also_takes(self) -> tuple[str, ...]:
         return self.layout.also_takes if self.layout else ()
+
+    @property
+    def trained_step_version(self) -> StepVersion | None:
+        return self.step_version or (1 if self.encoding else None)
 
     @property
     def pooling(self) -> Pooling:

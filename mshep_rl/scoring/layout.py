@@ -4,6 +4,7 @@ Most were trained on one text, tokenized whole. So that text is built here, with
 character. Only the template's own special tokens are special: in a problem or a step, what looks like one stays text.
 """
 
+import logging
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -14,8 +15,10 @@ from pydantic import Field
 from mshep_rl.config import Config
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.grading.equivalence import plainly_same
-from mshep_rl.models import Tokenizer
+from mshep_rl.models import Tokenizer, prompt_ids
 from mshep_rl.scoring.encoding import Encoded, label_ids
+
+logger = logging.getLogger(__name__)
 
 # These private-use characters mark places in a template.
 _TEXT = "\ue000"
@@ -92,6 +95,7 @@ class LayoutEncoder:
         if layout.head == "tokens":
             self.label_ids = label_ids(tokenizer, "layout", good=layout.good, bad=layout.bad)
         self._check_ids()
+        self._check_tag()
 
     def __call__(self, problem: str, steps: Sequence[str]) -> Encoded:
         template = self._template(problem, steps)
@@ -154,6 +158,16 @@ class LayoutEncoder:
                 turns += [("user", opening + slot), ("assistant", _READ + layout.good)]
         conversation = [{"role": role, "content": content} for role, content in turns]
         return str(self._tokenizer.apply_chat_template(conversation, tokenize=False))
+
+    def _check_tag(self) -> None:
+        """Refuses Qwen's head without its tag's token. Another model may have been trained on a tag in pieces."""
+        for token in re.findall(r"<\S+?>|\[\S+?\]", self._layout.tag):
+            if len(prompt_ids(self._tokenizer, token)) == 1:
+                continue
+            fault = f"tokenizer of {self._tokenizer.name_or_path} has no token {token}, at which the scores are read"
+            if self._layout.head == "two_way":
+                raise ConfigError(f"the {fault}: use the tokenizer that was released with the model")
+            logger.warning("The %s. They are wrong unless the model was trained with it in pieces.", fault)
 
     def _check_ids(self) -> None:
         expected = self._layout.ids

@@ -52,7 +52,7 @@ class Scoring:
 
     def reading(self, card: Description, given: Reading | None = None) -> Reading:
         """Returns how to read the solutions. Without a task, they are cut into steps as the scorer's card says."""
-        reading = (given or Reading()).for_task(self.task)
+        reading = (given or Reading()).for_task(self.task and card.fitted(self.task))
         return replace(reading, split=card.split) if card.step_rule and not self.task else reading
 
     def load(self) -> LoadedScorer:
@@ -151,7 +151,7 @@ def _scorer_identity(name: str, scorer: LoadedScorer) -> RawConfig:
         content = scorer.content()
         return {"served": content, "url": name} if content.startswith(FUNCTION_PREFIX) else {"served": content}
     card = scorer.card
-    identity = card.model_dump(mode="json", exclude={"weights"}) | {"step_pooling": card.pooling}
+    identity = card.model_dump(mode="json", exclude={"weights", "step_version"}) | {"step_pooling": card.pooling}
     if isinstance(card, Card):
         return identity | {"weights": "+".join(scorer.sources())}
     return identity | {"name": user_code.digest(function_name(name, card.kind))}

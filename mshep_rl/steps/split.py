@@ -1,7 +1,8 @@
 """Step rules, and the cutting of a response into steps.
 
 A *cut* is the position in the text at which a step after the first opens. A rule proposes cuts. Those that fall inside
-a *block*, which is maths, a LaTeX environment or a code fence, are dropped. Then steps are merged to meet the limits.
+a *block*, which is maths, a LaTeX environment, a code fence or a tool's tags, are dropped. Then bare markup joins
+its neighbour, and steps are merged to meet the limits.
 """
 
 import re
@@ -9,13 +10,14 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator
 
 from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.runtime import time_limit
+from mshep_rl.steps import markup, version_1
 from mshep_rl.steps.thinking import ThinkTags, tag_patterns
 
 NAMED_RULES = ("line", "paragraph", "marker", "reasoning")
@@ -23,6 +25,9 @@ ONE_STEP_WARNING = (
     "come out as one step, so a step reward says no more than an outcome does. Does the step rule suit them?"
 )
 """The end of the warning about responses that their rule does not cut."""
+
+StepVersion = Literal[1, 2]
+"""The version of the step rules. Under 1, bare markup may be a step, markers are English, and tags are no block."""
 
 _LIMIT = re.compile(r" (min_length|max_steps)=(\S*)$")
 
@@ -96,11 +101,12 @@ def split_steps(
     text: str | Sequence[str],
     rule: StepRule | re.Pattern[str] | Sequence[str] = "line",
     think_tags: ThinkTags | None = None,
+    version: StepVersion = 2,
 ) -> list[str]:
     """Cuts a response into steps that join back to it exactly. No step is blank, so a blank text has no steps.
 
-    Trailing whitespace belongs to the step that it ends. No cut falls inside maths, an environment or a code fence, or
-    after a lead-in that ends in a colon.
+    Trailing whitespace belongs to the step that it ends. No cut falls inside maths, an environment, code or a tool's
+    tags, or after a lead-in that ends in a colon. Under the named rules, a title or other bare markup is no step.
 
     Args:
         text: The response. A list is taken for its steps, which are never cut again.
@@ -108,12 +114,13 @@ def split_steps(
 
             - `line`: at each line.
             - `paragraph`: after each blank line.
-            - `marker`: at each line that starts with `Step k:`. A preamble joins step 1.
+            - `marker`: at each line that starts with `Step k:`, in any of many languages. A preamble joins step 1.
             - `reasoning`: at the end of the thinking, and at paragraphs, which are merged into at most 24 steps.
             - A pattern: where it matches.
             - `module:name`: where that function cuts. Its pieces must cover the text, apart from whitespace.
             - A list of steps: where each of them stands in the text.
         think_tags: The texts that open and close the thinking, if they are none of the known ones.
+        version: The task's `step_version`.
 
     >>> split_steps("a\\n\\nb:\\nc\\n")
     ['a\\n\\n', 'b:\\nc\\n']
@@ -123,9 +130,9 @@ def split_steps(
     if not isinstance(text, str):
         return list(text) if all(map(str.strip, text)) else split_steps("".join(text), rule=text)
     if isinstance(rule, str):
-        cuts = _merged_cuts(text, parse_rule(_check_rule(rule)), think_tags)
+        cuts = _merged_cuts(text, parse_rule(_check_rule(rule)), think_tags, version)
     elif isinstance(rule, re.Pattern):
-        cuts = _cuts(text, rule)
+        cuts = _not_after_lead_ins(text, _cuts(text, rule, version))
     else:
         cuts = _cuts_between(text, rule)
     if not text.strip():
@@ -133,19 +140,26 @@ def split_steps(
     return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
 
 
-def _merged_cuts(text: str, rule: Rule, think_tags: ThinkTags | None) -> list[int]:
-    """Returns the cuts of the rule's base that its limits leave."""
+def _merged_cuts(text: str, rule: Rule, think_tags: ThinkTags | None, version: StepVersion) -> list[int]:
+    """Returns the cuts of the rule's base that markup and the rule's limits leave."""
     fixed = None
     if rule.base == "reasoning":
-        cuts = _cuts(text, "paragraph")
-        _, closing = tag_patterns(think_tags)
+        closing = version_1.CLOSING if version == 1 and not think_tags else tag_patterns(think_tags)[1]
         closed_at = max((tag.end() for tag in closing.finditer(text)), default=len(text))
         if text[closed_at:].strip():
             fixed = _opening(text, closed_at, _past_whitespace(text, closed_at))
-            cuts = sorted({*cuts, fixed})
-        cuts = _merge_bare_markup(text, cuts, fixed)
-    else:
-        cuts = _cuts(text, rule.base)
+    cuts = _cuts(text, "paragraph" if rule.base == "reasoning" else rule.base, version)
+    if version > 1 and rule.base in NAMED_RULES:
+        spans = _pieces(text, cuts, fixed)
+        cuts = _merge_bare_markup(spans, markup.bare_pieces(text, spans, think_tags), fixed)
+        fixed = fixed if fixed in cuts else None
+    # Under `marker` the writer has numbered the steps, so a colon does not join two.
+    if rule.base != "marker" and not is_function_rule(rule.base):
+        cuts = _not_after_lead_ins(text, cuts, fixed if version > 1 else None)
+    if version == 1 and rule.base == "reasoning":
+        spans = _pieces(text, cuts, fixed)
+        kinds = (version_1.bare_piece(text[start:end]) for start, end in spans)
+        cuts = _merge_bare_markup(spans, kinds, fixed, keep_fixed=True)
     if rule.min_length:
         cuts = _merge_short_steps(text, cuts, rule.min_length, fixed)
     if rule.max_steps:
@@ -155,27 +169,21 @@ def _merged_cuts(text: str, rule: Rule, think_tags: ThinkTags | None) -> list[in
 
 # Proposing cuts.
 
-_MARKER = re.compile(
-    r"(?:[ \t#*_>-]*step[ \t]*#?\d+[ \t*_]*(?:[:：)]|\.(?!\d)|[-–—] |\r?$)|[ \t]*(?:#+[ \t*]*|\*\*)step[ \t]*\d+\b)",
-    re.IGNORECASE,
-)
 _WHITESPACE = re.compile(r"\s*")
 
 
-def _cuts(text: str, rule: str | re.Pattern[str]) -> list[int]:
-    """Returns the cuts of a rule that has no limits."""
+def _cuts(text: str, rule: str | re.Pattern[str], version: StepVersion) -> list[int]:
+    """Returns the cuts that a rule proposes, outside any block."""
     if isinstance(rule, re.Pattern):
         openings = _pattern_openings(text, rule)
     elif is_function_rule(rule):
         return _cuts_by_function(text, rule) if text.strip() else []
     elif rule in NAMED_RULES:
-        openings = _line_openings(text, rule)
+        openings = _line_openings(text, rule, version_1.MARKER if version == 1 else markup.MARKER)
     else:
         openings = _pattern_openings(text, re.compile(rule, re.MULTILINE))
-    outside = list(_outside_blocks(text, openings))
-    if rule == "marker":  # The writer has numbered the steps, so a colon does not join two.
-        return outside[1:]
-    return [cut for before, cut in pairwise(outside) if not _is_lead_in(text[before:cut])]
+    blocks = _blocks(text) if version == 1 else sorted([*_blocks(text), *markup.tool_blocks(text)])
+    return list(_outside_blocks(blocks, openings))[1:]
 
 
 def _cuts_by_function(text: str, name: str) -> list[int]:
@@ -187,12 +195,12 @@ def _cuts_by_function(text: str, name: str) -> list[int]:
         return _cuts_between(text, steps)
 
 
-def _line_openings(text: str, rule: str) -> Iterator[int]:
+def _line_openings(text: str, rule: str, marker: re.Pattern[str]) -> Iterator[int]:
     """Yields where each step of a named rule opens, the first included."""
     offset, after_blank = 0, True
     for line in text.split("\n"):
         blank = not line.strip()
-        opens = rule == "line" or (rule == "paragraph" and after_blank) or (rule == "marker" and _MARKER.match(line))
+        opens = rule == "line" or (rule == "paragraph" and after_blank) or (rule == "marker" and marker.match(line))
         if opens and not blank:
             yield offset
         offset += len(line) + 1
@@ -213,8 +221,11 @@ def _pattern_openings(text: str, pattern: re.Pattern[str]) -> Iterator[int]:
             yield _opening(text, start, visible)
 
 
-def _is_lead_in(piece: str) -> bool:
-    return piece.rstrip().rstrip("*_").endswith((":", "："))
+def _not_after_lead_ins(text: str, cuts: list[int], fixed: int | None = None) -> list[int]:
+    pieces = pairwise([0, *cuts])
+    return [
+        cut for start, cut in pieces if cut == fixed or not text[start:cut].rstrip().rstrip("*_").endswith((":", "："))
+    ]
 
 
 def _cuts_between(text: str, steps: Sequence[str]) -> list[int]:
@@ -255,8 +266,8 @@ _OPENER_OF = {r"\]": r"\[", r"\)": r"\("}
 _PROSE = re.compile(r"\n[ \t#*]*(?:[A-Za-z]{2,},? [A-Za-z]+ [A-Za-z]|[Ss]tep \d|[A-Za-z]{2,}[:,])")
 
 
-def _outside_blocks(text: str, openings: Iterable[int]) -> Iterator[int]:
-    spans = _blocks(text)[::-1]
+def _outside_blocks(blocks: list[_Span], openings: Iterable[int]) -> Iterator[int]:
+    spans = blocks[::-1]
     closed_at = 0
     for opening in openings:
         while spans and spans[-1][0] < opening:
@@ -323,30 +334,30 @@ _TURN = re.compile(
 """How a reasoning model opens a new line of thought."""
 _WORTH_OF_A_TURN = 0.35
 """A cut before a turn of thought is taken over a nearer one, if it is further off by at most this share of a step."""
-_HEADING = re.compile(
-    r"#{1,6} (?! *[-$\\\d][^A-Za-z]*$)(?!.*\\boxed).*"
-    r"|\*\*(?=.*[A-Za-z]{3})(?!.*(?:=|\\boxed|nswer\W+(?:is|\d)))[^*]{1,100}\*\*:?|<(?:think(?:ing)?|answer)>"
-)
-_CLOSING_MARKUP = re.compile(r"(?:[-*_=] ?){3,}|(?:</(?:think(?:ing)?|answer)>\s*)+")
 
 
-def _merge_bare_markup(text: str, cuts: list[int], fixed: int | None) -> list[int]:
-    """Joins a heading or an opening tag to the step after it, and a rule or a closing tag to the step before.
+def _pieces(text: str, cuts: list[int], fixed: int | None) -> list[_Span]:
+    return list(pairwise(sorted({0, *cuts, fixed or 0, len(text)})))
 
-    The cut `fixed` stays, unless the thinking before it is empty.
+
+def _merge_bare_markup(
+    spans: list[_Span], kinds: Iterable[tuple[bool, bool]], fixed: int | None, keep_fixed: bool = False
+) -> list[int]:
+    """Joins a title or an opening tag to the step after it, and a rule or a closing tag to the step before.
+
+    The cut `fixed` stays, unless only markup comes before it, or after it without `keep_fixed`.
     """
     kept: list[int] = []
     opened_at = None
-    for start, end in pairwise([0, *cuts, len(text)]):
-        lines = [line.strip() for line in text[start:end].split("\n") if line.strip()]
+    for (start, _), (is_bare, only_closes) in zip(spans, kinds, strict=True):
         if start == fixed and kept:
             opened_at = start
-        if not all(_HEADING.fullmatch(line) or _CLOSING_MARKUP.fullmatch(line) for line in lines):
+        if not is_bare:
             kept.append(start if opened_at is None else opened_at)
             opened_at = None
-        elif opened_at is None and not all(map(_CLOSING_MARKUP.fullmatch, lines)):
+        elif opened_at is None and not only_closes:
             opened_at = start
-    if fixed and opened_at == fixed:  # All that it finally says is a heading, such as `### Answer: 5`.
+    if keep_fixed and fixed and opened_at == fixed:
         kept.append(fixed)
     return kept[1:]
 

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from mshep_rl.steps.split import StepRule, split_steps
+from mshep_rl.steps.split import StepRule, StepVersion, split_steps
 from mshep_rl.steps.thinking import KNOWN_TAGS, ThinkTags
 
 if TYPE_CHECKING:
@@ -55,7 +55,11 @@ def decode(tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], hidden: Map
 
 
 def locate_steps(
-    tokenizer: "PreTrainedTokenizerBase", ids: Sequence[int], rule: StepRule, think_tags: ThinkTags | None = None
+    tokenizer: "PreTrainedTokenizerBase",
+    ids: Sequence[int],
+    rule: StepRule,
+    think_tags: ThinkTags | None = None,
+    version: StepVersion = 2,
 ) -> TokenSteps:
     """Cuts a sampled response into steps, and finds the token on which each step ends.
 
@@ -65,8 +69,7 @@ def locate_steps(
     Args:
         tokenizer: The tokenizer of the model that sampled the response.
         ids: The response's token ids, without the prompt's.
-        rule: A step rule, as for `split_steps`.
-        think_tags: The texts that open and close the thinking, if they are none of the known ones.
+        rule, think_tags, version: As for `split_steps`.
 
     >>> from mshep_rl.lab.model import new_tokenizer
     >>> tokenizer = new_tokenizer()
@@ -95,7 +98,7 @@ def locate_steps(
         return count
 
     text = prefix(len(ids))
-    steps = split_steps(text, rule, think_tags)
+    steps = split_steps(text, rule, think_tags, version)
     # Streaming the ids places most ends. Their prefixes are searched only for the ends that it leaves in doubt.
     written = _characters_written(tokenizer, ids, hidden, text)
     ends, count = [], 1

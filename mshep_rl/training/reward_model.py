@@ -120,7 +120,8 @@ def train_reward_model(
         return report
 
     assert preparation.task
-    card = Card(kind=settings.kind, encoding=encoding, step_rule=preparation.task.step_rule, prompt=prompt)
+    steps = preparation.task.model_dump(include={"step_rule", "step_version"})
+    card = Card(kind=settings.kind, encoding=encoding, prompt=prompt, **steps)
     with naming_a_full_disk(out):
         tokenizer.save_pretrained(out)
         readout.save(out, tokenizer)

@@ -85,6 +85,7 @@ def test_the_saved_folder_has_a_card_and_a_readme_and_no_checkpoints(unbroken):
     out, _ = unbroken
     card = json.loads((out / "reward_model.json").read_text())
     assert (card["format_version"], card["step_rule"], card["encoding"]["tag"]) == (1, "line", "\n")
+    assert card["step_version"] == 2
     assert '"auc"' in (out / "README.md").read_text() and not (out / ".checkpoints").exists()
 
 

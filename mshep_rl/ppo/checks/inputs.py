@@ -164,6 +164,7 @@ def check_reward_models(rewards: RewardSettings) -> RewardSettings:
     """
     models = _with_remote_url(rewards)
     urls = {}
+    cards: dict[Kind, Description] = {}
     refusals = Refusals()
     for kind, model in models.items():
         with refusals.gathering():
@@ -172,18 +173,21 @@ def check_reward_models(rewards: RewardSettings) -> RewardSettings:
             elif is_url(model):
                 urls[kind] = tuple(map(base_url, model.split(",")))
                 for url in urls[kind]:
-                    _check_card(served_card(url), url, kind, rewards)
+                    cards[kind] = served_card(url)
+                    _check_card(cards[kind], url, kind, rewards)
                 if len({served_content(url) for url in urls[kind]}) > 1:
                     raise ConfigError(f"{model} serve different scorers, so they cannot be replicas of one")
             elif is_served_by_us(model):
-                card = load_card(model)
+                card = cards[kind] = load_card(model)
                 _check_card(card, model, kind, rewards)
                 check_files(card)
                 path = Path(model).expanduser()
                 if path.exists():
                     models[kind] = str(path.resolve())  # A worker may have another working folder.
     refusals.raise_all()
-    return replace(rewards, models=models, rollout=replace(rewards.rollout, urls=urls))
+    scorer = cards.get("prm") or cards.get("orm")
+    task = scorer.fitted(rewards.rollout.task) if scorer else rewards.rollout.task
+    return replace(rewards, models=models, rollout=replace(rewards.rollout, task=task, urls=urls))
 
 
 def _with_remote_url(rewards: RewardSettings) -> dict[Kind, str]:

@@ -1,5 +1,7 @@
 """The released models' layouts, on tiny random models of their architectures, against the methods on their cards."""
 
+import copy
+
 import pytest
 import sentencepiece
 import torch
@@ -176,7 +178,9 @@ def test_reasonflux_is_given_no_system_turn(smollm2_tokenizer):
     problem, steps = "What is 2+3?", ["2+3 is 5.", "So:\n5", "It is \\boxed{5}."]
     answer = "".join(f"{step}<extra_0>" for step in steps)
     turns = [{"role": "user", "content": problem}, {"role": "assistant", "content": answer}]
-    encoder = LayoutEncoder(load_card("Gen-Verse/ReasonFlux-PRM-7B").layout, smollm2_tokenizer)
+    tokenizer = copy.deepcopy(smollm2_tokenizer)
+    tokenizer.add_tokens(["<extra_0>"], special_tokens=True)
+    encoder = LayoutEncoder(load_card("Gen-Verse/ReasonFlux-PRM-7B").layout, tokenizer)
     assert encoder.render(problem, steps) == smollm2_tokenizer.apply_chat_template(turns, tokenize=False)
 
 
@@ -190,3 +194,12 @@ def test_a_tokenizer_that_gives_other_ids_than_the_cards_is_refused(tmp_path):
         LayoutEncoder(Layout(**released), load_tokenizer(mistral_folder))
     with pytest.raises(ConfigError, match="gives other token ids"):
         LayoutEncoder(Layout(**released | {"ids": ids}), transformers.AutoTokenizer.from_pretrained(mistral_folder))
+
+
+def test_a_tokenizer_without_the_tag_is_refused_for_qwens_head_and_warned_of_for_another(smollm2_tokenizer, caplog):
+    with pytest.raises(ConfigError, match="has no token <extra_0>"):
+        LayoutEncoder(load_card(QWEN).layout, smollm2_tokenizer)
+    LayoutEncoder(Layout(tag="<file_sep>\n"), smollm2_tokenizer)
+    assert not caplog.text
+    LayoutEncoder(Layout(tag=" [STEP]"), smollm2_tokenizer)
+    assert "has no token [STEP]" in caplog.text

@@ -42,10 +42,10 @@ RULES = ["line", "paragraph", "marker", r"\n", r"^", r"Step \d:", r"\s+"]
         ("line", ["It costs $5\n", "or $6, or \\$$7\n", "or \\$$8"]),
         # An opener that is never closed swallows nothing, and later blocks stay whole.
         ("line", ["\\[ a\n", "b\n", "\\[\nc\n\\]\n", "d"]),
-        ("line", ["\\begin{x}\n", "b\n", "\\begin{x}\nc\n\\end{x}"]),
+        ("line", ["\\begin{x}\nb\n", "\\begin{x}\nc\n\\end{x}"]),
         ("line", ["$$ a\n", "Then we find\n", "$$\nc\n$$\n", "d"]),
-        ("line", ["$$\na\n\nb\n$$\n", "Then we find\n", "$$\n", "c"]),
-        ("line", ["```python\n", "a\n", "```python\nb\n```\n", "```\n", "c"]),
+        ("line", ["$$\na\n\nb\n$$\n", "Then we find\n", "$$\nc\n", "d"]),
+        ("line", ["```python\na\n", "```python\nb\n```\n", "```\nc\n", "d"]),
         # Patterns.
         (r"\n---\n|(?<=\.) ", ["One. ", "Two\n", "---\nThree:\n---\n$$a. b$$"]),
         (r"^\d+\)", ["Intro\n", "1) a 2) b\n\n", "2) c"]),
@@ -91,17 +91,42 @@ def test_pieces_join_back_and_none_is_blank(text):
     )
 )
 def test_a_response_built_of_blocks_is_cut_between_them_and_nowhere_else(parts):
-    steps = [lead_in + block.format(inside) + "\n\n" for lead_in, block, inside in parts]
+    steps = [lead_in + block.format("x" + inside) + "\n\n" for lead_in, block, inside in parts]
     assert split_steps("".join(steps), "line") == split_steps("".join(steps), "paragraph") == steps
     numbered = [f"Step {k}: z\n{step}" for k, step in enumerate(steps)]
     assert split_steps("".join(numbered), "marker") == numbered
 
 
 @pytest.mark.parametrize(
-    "marker", ["Step {}.", "### Step {}", "**Step {}**", "## Step {} Add", "step {})", "Step {} -"]
+    "marker",
+    [
+        *("Step {}.", "### Step {}", "**Step {}**", "## Step {} Add", "step {})", "Step {} -", "### ✅ Step {}: Add"),
+        *(
+            "步骤{}：",
+            "步驟 {}、",
+            "第{}步，",
+            "第三步：",
+            "**步骤一**",
+            "【步骤{}】",
+            "ステップ２．",
+            "{}단계:",
+            "단계 {}:",
+        ),
+        *("Шаг {}.", "Schritt {}:", "{}. Schritt:", "Étape {} :", "Paso {}:", "Passo {} –", "{}. Adım:", "Bước {}:"),
+        *(
+            "ধাপ ১:",
+            "चरण २:",
+            "الخطوة ٣:",
+            "ขั้นตอนที่ {}:",
+            "Hatua ya {}:",
+            "Step IV:",
+            "<b>Step {}</b>",
+            "\\textbf{{Step {}}}",
+        ),
+    ],
 )
 def test_a_marker_may_be_spelled_in_many_ways(marker):
-    steps = [f"{marker.format(k)} \nStep {k} gave 2.\nStep 1.5 too.\n" for k in (1, 2, 3)]
+    steps = [f"{marker.format(k)} \nStep {k} gave 2.\nStep 1.5 too.\n第{k}步得到2。\nDay {k}: 5\n" for k in (1, 2, 3)]
     assert split_steps("".join(steps), "marker") == steps
 
 
@@ -143,7 +168,7 @@ def test_markup_joins_its_step_and_the_thinking_may_end_in_mid_line():
     assert split_steps(text, "reasoning") == [
         *("### Step 1: Add\n\n3+4=7\n\n---\n\n", "**Step 2**\n\n2*7=14</think>", "So.\n\n", "#### 14")
     ]
-    assert len(split_steps(text, "paragraph")) == 6
+    assert len(split_steps(text, "paragraph")) == 3
     for steps in (["a\n\n**Case 1 (x>0)**\n</think>\n\n", "b"], ["**1. Add 3**\n\na\n</think>\n\n", "### Answer: 5"]):
         assert split_steps("".join(steps), "reasoning") == steps
     assert split_steps("<think>\n\n</think>\n\nIt is 4.", "reasoning") == ["<think>\n\n</think>\n\nIt is 4."]
