@@ -50,9 +50,12 @@ class TooCostly(Exception):
 def evaluate(text: str) -> "Value":
     """Returns the exact value of a normalised expression. It raises Malformed, NeedsSympy or TooCostly."""
     try:
-        return _Parser(text).until("")
+        value = _Parser(text).until("")
     except ZeroDivisionError:
         raise Malformed from None
+    if "\\infty" in text and text.strip("+-(){} ") != "\\infty":  # It is no number, so it must not cancel.
+        raise Malformed
+    return value
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,7 +65,8 @@ class Comparison:
             units = (quantity(normalise(text)).unit or currency(text) for text in (answer, gold))
             if (currency(answer) or currency(gold)) and clash(*units):
                 return False
-            return self._lists(normalise(answer), normalise(gold))
+            is_one_number = re.fullmatch(r"-?\d+,\d+", gold) and answer == gold.replace(",", "{,}")
+            return bool(is_one_number) or self._lists(normalise(answer), normalise(gold))
         except RecursionError:
             raise TooCostly from None
 
@@ -83,8 +84,10 @@ class Comparison:
         if THOUSANDS.fullmatch(single) and ",0" not in single:  # Beside a list, `100,200` is one too, but not `1,000`.
             return self._in_any_order(single.split(","), many)
         pieces = split(single.rpartition("\\in ")[2], _UNION)
-        if len(pieces) > 1:  # The list may be `x < 1 or x > 2`.
-            return all(map(as_interval, many)) and self._in_any_order(pieces, many)
+        if len(pieces) > 1:  # The list may be `x < 1 or x > 2 or x = 1.5`.
+            names = [name_of(item) for item in many if not as_interval(item)]
+            has_one_variable = all(name and name in item for name in names for item in many)
+            return has_one_variable and self._in_any_order([part for piece in pieces for part in members(piece)], many)
         point = entries(split(single, _EQUALS)[-1], "(", ")") or []
         return _have_distinct_names(many) and self._in_order(sorted(many, key=name_of), point)
 
@@ -132,10 +135,10 @@ class Comparison:
         if answer.startswith("\\{") and gold.startswith("\\{") and members(answer) != [answer]:
             return self._lists(answer, gold)
         rows, gold_rows = cells(answer), cells(gold)
-        if rows and gold_rows:
+        if rows and gold_rows and answer.replace(", ", ",") != gold.replace(", ", ","):
             brackets = {text[0] + text[-1] for text in (answer, gold) if "\\begin" not in text}
             return len(brackets) < 2 and len(rows) == len(gold_rows) and all(map(self._in_order, rows, gold_rows))
-        return not (rows or gold_rows) and self._quantities(unwrap(answer), unwrap(gold))
+        return bool(rows) == bool(gold_rows) and self._quantities(unwrap(answer), unwrap(gold))
 
     def _inequalities(self, given: list[str], wanted: list[str]) -> bool:
         """Compares two inequalities, each given as its sides with the signs between them."""
@@ -182,7 +185,7 @@ class Comparison:
         if any(_CLOCK.fullmatch(side.amount) for side in (given, wanted)):
             if {given.unit, wanted.unit} <= {"am", "pm"}:
                 first, second = ([*parts, "00"][: max(2, len(parts))] for parts in (first, second))
-        else:
+        elif _has_unknowns(given.amount) == _has_unknowns(wanted.amount):  # `x:x` is no way to write 1.
             first, second = ([f"({part})/({parts[-1]})" for part in parts[:-1]] or parts for parts in (first, second))
         return len(first) == len(second) and all(map(self._values, first, second))
 

@@ -9,9 +9,10 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from mshep_rl.grading import prose
+from mshep_rl.grading import languages, prose
 from mshep_rl.grading.equivalence import converts, is_empty, plainly_same
-from mshep_rl.grading.notation import OR, normalise, quantity
+from mshep_rl.grading.languages import ANSWER, BUT, DECIMAL_COMMA_LANGUAGE, IS, LETTER, OR, SCRIPT, SO
+from mshep_rl.grading.notation import normalise, quantity
 from mshep_rl.steps.thinking import ANSWER_TAGS, NEXT_QUESTION, after_thinking
 
 AnswerForm = Literal["any", "marked", "boxed", "answer_is", "hashes", "a_colon", "bold", "closing"]
@@ -19,7 +20,25 @@ AnswerForm = Literal["any", "marked", "boxed", "answer_is", "hashes", "a_colon",
 
 CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 """GSM8K's note of a calculation, as in `<<4*9=36>>`."""
+TOOL_OUTPUT = re.compile(
+    r"(?si)```(?:\w+_)?(?:output|stdout|result)s?\s.*?(?:```|\Z)|\[TOOL_RESULTS\].*?(?:\[/TOOL_RESULTS\]|\Z)"
+    r"|<((?:tool|function|execution|llm-code)[_-](?:response|result|output)s?|interpreter|observation|information)>"
+    r".*?(?:</\1>|\Z)|<｜tool▁calls▁begin｜>.*?(?:<｜tool▁outputs▁end｜>|\Z)|Action[^\n]{0,500}\n+Observation:[^\n]*"
+    r"|<\|(?:im_start|start_header_id)\|>(?:tool|ipython).*?(?:<\|(?:im_end|eot_id)\|>|\Z)"
+    # Models put their own answers in these too, so they are a tool's only right after a program.
+    r"|\s(?:(?<=\n```.)|(?<=</code>.)|(?<=</python>.)|(?<=</search>.))\s{0,3}"
+    r"(?:<(output|result)>.*?(?:</\2>|\Z)|(?:\**Output[*:]*\s*)?```(?:text)?\n.*?(?:```|\Z)|\**Output:[*\s]*[^\n]*)"
+)
 
+_PROGRAM = re.compile(
+    r"(?si)```(?:i?python\d?|py|sage|bash|c|cpp|java|javascript|tool_code)\s.*?(?:```|\Z)"
+    r"|<(code|python|llm-code|tool_call|search)>.*?(?:</\1>|\Z)|\bprint\([^\n`]*"
+)
+_TOOL_USE = "\n\f\n"  # This white space stands where a program or its output was.
+# A JSON parser would refuse most of the LaTeX that models write in strings.
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_JSON = re.compile(rf'\{{\s*(?=")(?:{_STRING}|[^{{}}"]|\{{(?:{_STRING}|[^{{}}"])*\}})*\}}?')
+_ANSWER_FIELD = re.compile(rf'(?i)"(final[_ ]?)?answer"\s*:\s*(?:null|({_STRING}|\[[^\[\]]*\]|[^\s,}}]+))')
 _LONGEST_SENTENCE = 1200
 _MOST_STATEMENTS = 24
 _BOXED = re.compile(r"\\(?:boxed|fbox|framebox)(?: {0,3}\{| (-?\d+(?:\.\d+)?)(?=[\s$.]|\\[)\]]|$))")
@@ -28,15 +47,19 @@ _EMPTY_BOX = re.compile(
     r"[\s$.?_…]*(?:\\(?:phantom\{[^{}]*\}|q?quad|[lc]?dots|[ ,;]|text\{\s*\})\s*)*"
     r"|(?:\\text\{)?(?:your |final )*answer(?: here)?\}?"
 )
-# A literal at the start keeps a search fast. `answer_is` has none, so `_statements` looks for its word first.
 _MARKERS = {
     "answer_is": re.compile(
         r"(?:nswers?|NSWER)(?:(?: to (?:the|this|your) \w+)? (?:is|IS|are|(?:would|will|should|must) be)\b[ \t*]{0,6}:?"
-        r"|[ \t*]{0,6}[:：]| [-–—] |(?:(?<=# Answer)|(?<=Final Answer))[ \t\r*]{0,6}\n)"
+        r"|[ \t*]{0,6}:| [-–—] |(?:(?<=# Answer)|(?<=Final Answer))[ \t\r*]{0,6}\n)"
     ),
     "hashes": re.compile(r"####(?!#)(?<!#####)"),
     "a_colon": re.compile(r"A:(?<![^\n]A:)(?![^\n]{0,200}\n\s{0,4}B:)"),
 }
+# With no "is", grammar would have to say which number is the answer, so the line may hold only one.
+_ONE_NUMBER = r"(?=[\s*$\\\[]{0,9}[^\d\n]{0,99}\d[\d.,/]{0,30}[^\d\n]{0,99}(?:\n|$))"
+_A_VALUE = r"(?=[\s:]{0,9}[^\n.]{0,40}[\d$\\A-Za-z])"
+_TRANSLATED_MARKER = re.compile(rf"{ANSWER}[ *]{{0,4}}(?:{IS}、?{_A_VALUE}|(?:[:】\n]|(?=-?\d)){_ONE_NUMBER})")
+_LEAD_IN = re.compile(r"(?:[^\n]*:|[^\n\d\\$]+ [a-z]{2,})[ *\r]*\n[\s$*\\\[(]*boxed|[^\n\d\\$]+:[ *\r]*\n")
 # A new paragraph that gives numbers and then asks something, and is not the model talking to itself.
 _UNTITLED_QUESTION = re.compile(
     r"[. \t\r$*]{0,8}\n\s{0,4}\n(?![^\n]{0,600}\b(?i:wait|but|hmm|actually|check|let|i|we)\b)"
@@ -59,12 +82,12 @@ _REMARK = re.compile(
 _CORRECTION = re.compile(
     r"\b(?:wait|no|actually|really|instead|mistake|error|wrong|incorrect|correct\w*|oops|sorry|but|however|re-?check\w*|"
     r"so|thus|therefore|hence|total|final(?:ly)?|altogether|simplif\w+|round\w*)\b"
-    r"|[\d)}] ?(?:[-+*/=]|\\times|\\cdot) ?\$?[\d(\\]",
+    rf"|[\d)}}] ?(?:[-+*/=]|\\times|\\cdot) ?\$?[\d(\\]|{_TOOL_USE}|{SO}|{BUT}",
     re.IGNORECASE,
 )
 _ALTERNATIVE = re.compile(
-    r"[\s$*.,;(，。；（]{0,8}(?:\\[)\]][\s*.,;(，。；（]{0,8})?"
-    r"(?:[a-z]+[\s,.(]{1,3}|[一-鿿]{1,2}[\s，]?){0,2}?(?:\\text\{ ?)?"
+    r"[\s$*.,;(；]{0,8}(?:\\[)\]][\s*.,;(；]{0,8})?"
+    rf"(?:{LETTER}+[\s,.(]{{1,3}}|{SCRIPT}{{1,2}}){{0,2}}?(?:\\text\{{ ?)?"
     rf"(?:{OR}|(?:or|alternatively|actually|maybe|perhaps|possibly"
     r"|(?:but |though )?(?:it )?(?:could|might|may) (?:also )?be)\b)\}?"
     r"(?:[ ,]{1,2}(?:maybe|perhaps|possibly|else|even|it's|it|is|could|might|may|should|also|be)\b)*",
@@ -74,15 +97,19 @@ _BARE_LINE = re.compile(r"[ \t\r.]{0,8}\n\s{0,4}(?:[-*] )?(-?\d[\d.,/]{0,30})[ \
 _LISTED_AFTER = re.compile(r"\$?(?:,| and) \$?(-?\d+(?:[./]\d+)?)\$?(?=,|\.?(?:\s*$|\n)|\. | (?:and|or) )")
 _LISTED_BEFORE = re.compile(r"nswers? (?:is|are):? (?:\$?(-?\d+(?:[./]\d+)?)\$?(?:,|,? and) )+\$?$")
 _OTHER_CASE = re.compile(r"[^.]{0,30}\.\s+(?:If|Otherwise)\b")
+_CASE = re.compile(r"(?:\bCas[eo]?|情况) ?[\dIA-D一二三]|(?:irst|econd|hird) case|(?:\bIf|When|[当若])[ $\\(]*[b-z]\b")
+_BEYOND_CASES = re.compile(r"(?i)total|in all|sum|final|together|combin|ways|wait|mistake|wrong|reject|[总共综舍]")
 _AFTERTHOUGHT = re.compile(r"[*\s]*(?:\(|(?:note|(?:to )?(?:check|verif\w+)|this assumes)\b)", re.IGNORECASE)
 _EARLIER_ALTERNATIVE = re.compile(
-    r"(-?\d[\d.,/]*) ?[一-鿿]{0,2}?[\s$,，]{0,4}(?:\\\))? ?"
+    rf"(-?\d[\d.,/]*) ?{SCRIPT}{{0,8}}?[\s$,]{{0,4}}(?:\\\))? ?"
     rf"(?:\bor(?: maybe| perhaps| possibly)?[\s$*]|{OR})[\s$*]{{0,3}}(?:\\\( ?)?$"
 )
 _CONCLUSION = re.compile(
-    r"[*\s]*(?:so|thus|therefore|hence|in (?:total|conclusion|all)|altogether|finally|final)\b", re.IGNORECASE
+    rf"(?i)[*\s]*(?:(?:so|thus|therefore|hence|in (?:total|conclusion|all)|altogether|final(?:ly)?)\b|{SO})"
 )
-_UNSURE = re.compile(r"\b(?:maybe|perhaps|possibly|might|could be|may be|guess)\b|\?\W*$", re.IGNORECASE)
+_UNSURE = re.compile(r"\b(?:maybe|perhaps|possibly|might|could be|may be|guess)\b|\?\W*$|可能是", re.IGNORECASE)
+_CONTINENTAL = re.compile(r"^([^\d(\[]*)(?:(\d+),(?!\d{3}(?!\d))|([1-9]\d{0,2})\.(?=\d\d0(?!\d)))(\d+[^\d,]*)$")
+"""Matches `7,5` and `70.000`, which a language such as German reads otherwise. `1,250` and `1.125` stay English."""
 _OPTION = re.compile(r"[A-E][.):] .*")
 _WORKING = re.compile(r"\d ?(?:[-+*/×]|\\times|\\cdot) ?\d.*=|(?<![\\\w])[A-Za-z]{2,} [A-Za-z]{2,} [A-Za-z\d].* ")
 _UNIT_BESIDE = re.compile(r"[$\\)\] ]{0,4}(?:\\text\{ ?)?(cents?\b|(?:°|\^\{?\\circ\}?) ?(?:\\text\{)?[CF]\b)")
@@ -100,9 +127,10 @@ class _Statement(NamedTuple):
 def extract_answer(response: str, form: AnswerForm = "any") -> str | None:
     """Returns the response's answer in the given form, or None.
 
-    The thinking is ignored, and so is everything from where the model runs on into another question.
+    Thinking, programs and their output are ignored, and so is all from where the model runs on into another question.
     """
-    response = after_thinking(response).partition("<｜")[0]
+    said = _PROGRAM.sub(_TOOL_USE, TOOL_OUTPUT.sub(_TOOL_USE, after_thinking(response)))
+    response = languages.with_ascii_digits(_JSON.sub(_answer_field, said).partition("<｜")[0])
     tags = [tag for tag in ANSWER_TAGS.finditer(response) if tag[1].strip() not in ("", "answer here")]
     if tags:
         starts = [tags[0].start(), *(statement.start for statement in _statements(response, "marked"))]
@@ -125,6 +153,13 @@ def boxes(text: str) -> list[str]:
     return [box.answers[0] for box in _boxes(text)]
 
 
+def _answer_field(found: re.Match[str]) -> str:
+    """Rewrites a JSON object that has an `answer` field as a sentence that states only that answer."""
+    fields = _ANSWER_FIELD.findall(found[0])
+    values = [value.strip('"').replace("\\\\", "\\") for _, value in sorted(fields, key=lambda field: bool(field[0]))]
+    return f"\nThe answer is: {values[-1]}\n" if values else found[0]
+
+
 def _extract(response: str, form: AnswerForm) -> str | None:
     """Returns the answer of a response that has no `<answer>` tags."""
     statements = [] if form in ("bold", "closing") else _statements(response, form)
@@ -140,6 +175,8 @@ def _extract(response: str, form: AnswerForm) -> str | None:
         answers = _unmarked_answers(response, only_bold=form == "bold")
     else:
         return None
+    if any(map(_CONTINENTAL.fullmatch, answers)) and re.search(DECIMAL_COMMA_LANGUAGE, response[-300:]):
+        answers = [_CONTINENTAL.sub(r"\1\2\3{,}\4", answer) for answer in answers]
     answer = ", ".join(_distinct(answers))
     return None if is_empty(answer) else answer
 
@@ -166,16 +203,13 @@ def _answers_in_tags(inner: str) -> list[str]:
 
 def _statements(response: str, form: AnswerForm) -> list[_Statement]:
     found = list(_boxes(response)) if form in ("any", "marked", "boxed") else []
-    for name, marker in _MARKERS.items():
-        if form not in ("any", "marked", name):
-            continue
-        if name == "answer_is" and "nswer" not in response and "NSWER" not in response:
-            continue
-        marks = list(marker.finditer(response))
-        if len(marks) > 2 * _MOST_STATEMENTS:
-            marks = marks[:_MOST_STATEMENTS] + marks[-_MOST_STATEMENTS:]
-        statements = (_statement_after(response, mark, form) for mark in marks)
-        found += [statement for statement in statements if statement]
+    for name, marker in (*_MARKERS.items(), ("answer_is", _TRANSLATED_MARKER)):
+        if form in ("any", "marked", name):
+            # We read other languages less well, so their markers count only after every other statement.
+            start = max((other.end for other in found if marker is _TRANSLATED_MARKER), default=0)
+            marks = list(marker.finditer(response, start))
+            marks = marks[:_MOST_STATEMENTS] + marks[_MOST_STATEMENTS:][-_MOST_STATEMENTS:]
+            found += filter(None, (_statement_after(response, mark, form) for mark in marks))
     return sorted(found)
 
 
@@ -213,10 +247,12 @@ def _statement_after(response: str, mark: re.Match[str], form: AnswerForm) -> _S
     start = mark.end() + len(following) - len(rest)
     if _LIST_ITEM.match(rest) and ("\n" in response[mark.start() : start] or re.match(r"1\. .*\n2\. ", rest)):
         return _list_statement(rest.partition("\n\n")[0], mark.start(), start)
+    if not mark[0].rstrip(" :").endswith("is") and _LEAD_IN.match(rest):
+        return None
     number = re.match(r"-?\d+(?:\.\d+)?(?=\.?(?:\s*$|\r?\n))", rest)
     if number:
         return _Statement(mark.start(), start + number.end(), [number[0]])
-    sentence = prose.first_sentence(rest.partition("</answer>")[0])
+    sentence = prose.first_sentence(re.split(r"</[a-z]", rest)[0])
     boxed = boxes(sentence)
     if boxed:
         answers = [] if form in ("any", "marked") else boxed  # In those two forms, a box is a statement of its own.
@@ -262,6 +298,10 @@ def _answers_after_marker(marker: str, sentence: str, line: str, *, goes_on: boo
 
 def _final_answers(response: str, statements: list[_Statement]) -> list[str]:
     """Returns the answers of the last statement and of its rivals. An earlier one may be corrected, or be a step."""
+    denied = [s for s in statements if s.boxed and prose.is_denied(response[: s.start], response[s.end :][:60])]
+    statements = [s for s in statements if not any(s.answers == no.answers and s.start <= no.start for no in denied)]
+    if not statements:
+        return []
     last_box = max((k for k, statement in enumerate(statements) if statement.boxed), default=None)
     if last_box is not None:  # After a box, only another number overrules it: words and roundings are comment.
         statements = statements[: last_box + 1] + [
@@ -278,12 +318,11 @@ def _final_answers(response: str, statements: list[_Statement]) -> list[str]:
         restated = all(any(plainly_same(own, other) for other in answers) for own in earlier.answers)
         lead_in = response[max(0, earlier.start - 100) : earlier.start].rpartition(". ")[2]
         is_rival = _ALTERNATIVE.match(gap) or (_OTHER_CASE.match(gap) and "If " in lead_in)
-        if not restated and (len(gap) > 200 or (_CORRECTION.search(gap) and not is_rival)):
+        in_two_cases = _CASE.search(gap) and _CASE.search(response, 0, earlier.start) and not _BEYOND_CASES.search(gap)
+        if not (restated or in_two_cases) and (len(gap) > 200 or (_CORRECTION.search(gap) and not is_rival)):
             break
         answers, earliest = earlier.answers + answers, earlier
     before = response[max(0, earliest.start - 40) : earliest.start]
-    if earliest.boxed and re.search(r"(?:\b(?:is not|isn't) |不是 ?)(?:\$|\\\( ?)?$", before):
-        return answers[1:]
     rival = _EARLIER_ALTERNATIVE.search(before) or _LISTED_BEFORE.search(before)
     if rival:
         answers.insert(0, rival[1].rstrip(","))
@@ -329,7 +368,7 @@ def _unmarked_answers(response: str, only_bold: bool) -> list[str]:
     question = NEXT_QUESTION.search(response, len(response) - len(response.lstrip()) + 1)
     if question and prose.has_a_value(response[: question.start()][-200:]):
         response = response[: question.start()]
-    tail = response.rstrip()[-_LONGEST_SENTENCE:]
+    tail = response.rpartition(_TOOL_USE)[2].rstrip()[-_LONGEST_SENTENCE:]
     closing = prose.sentences(tail[tail.rfind("\n\n", 0, max(0, len(tail) - 200)) + 1 :])[-3:]
     valued = [sentence for sentence in closing if prose.has_a_value(sentence) and not sentence.startswith("#")]
     while len(valued) > 1 and _AFTERTHOUGHT.match(valued[-1]) and _CONCLUSION.match(valued[-2]):
@@ -340,7 +379,7 @@ def _unmarked_answers(response: str, only_bold: bool) -> list[str]:
     if only_bold or (emphasised and not _CONCLUSION.match(valued[-1])):
         return prose.answers_in(emphasised[-1], marked=False, only_bold=True) if emphasised else []
     sentence = valued[-1]
-    finished = sentence is not closing[-1] or sentence.rstrip("*").endswith((".", "!", "。", "\\]", "$$"))
+    finished = sentence is not closing[-1] or sentence.rstrip("*").endswith((".", "!", "\\]", "$$"))
     if prose.is_only_a_value(sentence):
         if len(closing) > 1 and prose.is_only_a_value(closing[-2]):
             return [value.rstrip(".") for value in valued]

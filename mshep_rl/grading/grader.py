@@ -11,7 +11,7 @@ from mshep_rl.config import user_code
 from mshep_rl.errors import DataError
 from mshep_rl.grading.arithmetic import TooCostly
 from mshep_rl.grading.equivalence import LONGEST_ANSWER, Comparison, is_empty
-from mshep_rl.grading.extract import AnswerForm, boxes, extract_answer
+from mshep_rl.grading.extract import TOOL_OUTPUT, AnswerForm, boxes, extract_answer
 from mshep_rl.grading.notation import members, normalise
 from mshep_rl.grading.symbolic import Symbolic
 from mshep_rl.records import SOLUTION_FIELDS, Problem
@@ -133,7 +133,7 @@ def stated_answer(response: str, form: AnswerForm) -> str | None:
     in_form = None if form == "any" else extract_answer(response, form)
     if in_form:
         return in_form
-    said = after_thinking(response)
+    said = TOOL_OUTPUT.sub("", after_thinking(response))
     in_tags = ANSWER_TAGS.findall(said)
     line = _last_line(in_tags[-1] if in_tags else said)
     stated = (boxes(line) or _MARKER.split(line))[-1]
@@ -144,7 +144,7 @@ def has_marked_answer(response: str, form: AnswerForm) -> bool:
     """Says whether the response has come to its answer, as far as that can be told without the checker."""
     if form != "any":
         return extract_answer(response, form) is not None
-    said = after_thinking(response)
+    said = TOOL_OUTPUT.sub("", after_thinking(response))
     return bool(boxes(said) or "</answer>" in said or _MARKER.search(_last_line(said)))
 
 

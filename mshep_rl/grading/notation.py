@@ -12,26 +12,34 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from mshep_rl.grading.arithmetic import Malformed, NeedsSympy, evaluate
+from mshep_rl.grading.languages import LETTER, OR, SCRIPT, in_english, with_ascii_digits
 
 FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|sqrt"
-OR = r"(?:或许|或者?|还是|也可能|可能是|也许|、|または|또는|\b(?:oder|ou|или)\b)(?:答案|说)?是?"
-"""The word `or`, in other languages that models answer in."""
+_CURRENCIES = "".join(char for char in map(chr, range(0xA3, 0x2100)) if unicodedata.category(char) == "Sc")
 
 _SIGNS = str.maketrans(
     {"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/", "⁄": "/", "°": "^\\circ ", "º": "^\\circ "}
     | {"π": "\\pi ", "√": "\\sqrt ", "∛": "\\sqrt[3]", "∞": "\\infty ", "±": "\\pm ", "∪": "\\cup ", "∈": "\\in "}
     | {"≤": "\\le ", "≥": "\\ge ", "≠": "\\ne ", "≈": "\\approx ", "∅": "\\emptyset ", "θ": "\\theta "}
     | {"ℝ": "\\mathbb{R}", "¢": " cents", "∖": "\\setminus "}
-    | dict.fromkeys("€£¥₹\u200b", "")
+    | dict.fromkeys(_CURRENCIES, "")
 )
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴-⁹⁻]+")
 _VULGAR = re.compile("[¼-¾⅐-⅞]")
 _ARGUMENT = r"\s*(\d|[A-Za-z]|\\[A-Za-z]+|\{(?:[^{}]|\{[^{}]*\})*\})"
+_CONTINENTAL = r"^(-?[1-9]\d{0,2}(?:(?:[. ]|\\,)\d{3})+(?:(?=\{?,)|\.\d{3}(?<=\..{7})))((?:,|\{,\})\d+)?(?![\d.,{])"
+"""A number whose groups of digits cannot be read as in English, such as 1.234,5 or 1.234.567."""
+_DOMAIN = r"[ ,{})]|\\(?:text|in|mathbb)|\^\{?\+|\b(?:reals?|numbers?|integers?|positive|in|[A-Za-z](?!\())\b"
+_FOR_ALL = rf"(?:for (?:all|every|any|each)|\\forall|[a-z] ?\\in(?= ?\\mathbb ?\{{?R))(?:{_DOMAIN})+"
 _RESPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"\\\\(?:\[\w+\])?", r" \\cr "),  # First, so that no later pattern takes the second backslash for its own.
-        (r"(?<=\d)(?:\{,\}|,\\!|\\,|\\ | )\s?(?=\d{3}(?![\d/]))(?<![^\d,]\d{4}.)", ""),
+        (r"\\[A-Za-z]+(?=\d)", r"\g<0> "),
+        (_CONTINENTAL, lambda number: re.sub(r"[^-\d]", "", number[1]) + re.sub(r"\{,\}|,", ".", number[2] or "")),
+        (r"(?<=\d)\{,\}(?!(?:\d\d\{,\})*\d{3}(?!\d))|(?<=(?<![\d}])0)\{,\}", "."),
+        (r"(?<=\d)\{,\}|(?<=\d)(?:,\\!|\\,|\\ |[ '’])\s?(?=\d{3}(?![\d/]))(?<![^\d,]\d{4}.)", ""),
+        (r"\b(?:R|US)(?=\\?\$ ?\d)|\bRs\b\.?", ""),
         (
             r"\\?\$|\\(?=\d)|\\[()\[\]!]|\\(?:left|right)(?:\.|(?![a-z]))|\\(?:[bB]igg?[lr]?|displaystyle|bf|rm)(?![a-z])",
             "",
@@ -40,6 +48,7 @@ _RESPELLINGS = [
         (r"\\(?:mathbf|boldsymbol|mathit|boxed|fbox|underline)(?![a-z])", ""),
         (r"\\(?:text(?:bf|it|rm|normal|sf|tt)?|mbox|mathrm|operatorname)\s*\{", r"\\text{"),
         (OR, " or "),
+        (r"\\%|\s*\bper ?cent\b", "%"),
         (r"\\text\{\s*(\^\\circ\s*[CF]?)\s*\}", r"\1"),
         (r"\\backslash|\\smallsetminus", r"\\setminus"),
         (r"\\text\{([^{}A-Za-z]*|[ei])\}", r" \1 "),
@@ -49,7 +58,10 @@ _RESPELLINGS = [
         (r"\\(?:cdot|times|ast)(?![a-z])", "*"),
         (r"\\div(?![a-z])", "/"),
         (r"\*\*", "^"),
-        (r"\\%|\s*\bper ?cent\b", "%"),
+        # A comma before a unit is a decimal one. A sign may stand in brackets, and a Swahili unit comes first.
+        (rf"^(-?\d+),(?!\d{{3}}(?!\d))(?=\d+ *(?:%|\\text|(?<= )(?!or|and)[A-Za-z]{{2}}|{SCRIPT})[^\d,]*$)", r"\1."),
+        (r"(?<=\d) ?[(\[](%|\^\\circ *[CF]?|)[)\]]", r"\1"),
+        (r"^(?:\\text\{ ?)?(dola|shilingi|saa|dakika|siku|mita|elfu|milioni)[ }]+([\d.,]+)$", r"\2 \1"),
         (r"\^\s*\{\s*\\circ\s*\}|\\(?:text)?degree\b", r"^\\circ "),
         (r"\\leq(?:slant)?|<=", r"\\le "),
         (r"\\geq(?:slant)?|>=", r"\\ge "),
@@ -61,10 +73,11 @@ _RESPELLINGS = [
         (r"\\langle", "("),
         (r"\\rangle", ")"),
         (r"\\varnothing|\\\{\s*\\\}", r"\\emptyset "),
+        (r"\\\{ *([a-z])(?: *\\in *\\mathbb *\{?R\}?)? *(?:[|:]|\\mid|\\vert)(?=[^|]*\b\1\b)(.*?)\\\}", r"\2"),
+        (rf"(=[^=]*?)(?:[ ,;(]|\\text\{{)*{_FOR_ALL}(?=$|or |and )|^{_FOR_ALL}:?(?=[a-z]\(.*=)", r"\1 "),
         (r"\\mathbb\s*\{?R\}?|(?:\\text\{)?[Aa]ll real numbers\}?", r"(-\\infty,\\infty)"),
         (r"(?<![\\A-Za-z])(?:inf|[Ii]nfinity|oo)\b", r"\\infty "),
         (rf"(?<![\\A-Za-z])(pi\b|(?:{FUNCTIONS})(?= ?[({{_^\d\\]| [a-z]\b))", r"\\\1"),
-        (r"\\(pi|infty|sqrt)(?=\d)", r"\\\1 "),
         (r"\\sqrt(\[\d+\])?\s*(?:(\d+(?:\.\d+)?|[A-Za-z])|\(((?:[^()]|\([^()]*\))*)\))", r"\\sqrt\1{\2\3}"),
         (r"\^\s*\(((?:[^()]|\([^()]*\))*)\)", r"^{\1}"),
         (r"\^\s*(-?\d+(?:\.\d+)?)(?![\d^])", r"^{\1}"),
@@ -83,7 +96,7 @@ def normalise(answer: str) -> str:
     """Returns the answer in its one spelling, without markup that does not change its value."""
     if _PLAIN.fullmatch(answer):
         return answer
-    text = answer.strip()
+    text = with_ascii_digits(answer).strip()
     if not text.isascii():
         text = _SUPERSCRIPTS.sub(lambda run: f"^{{{run[0]}}}", _VULGAR.sub(r" \g<0>", text))
         text = unicodedata.normalize("NFKC", text.translate(_SIGNS)).translate(_SIGNS)
@@ -158,12 +171,9 @@ def _groups(text: str) -> Iterator[tuple[int, int]]:
 
 # The shapes of an answer: a list, an assignment, an interval, a tuple or a matrix.
 
-# A comma before exactly three digits, with no space, separates thousands.
-_BETWEEN_MEMBERS = re.compile(
-    r"(?:[,;] ?|\b)(?<!\\)(?:and|or)\b(?= ?[^A-Za-z ]| [A-Za-z]\b| [A-Z])|;|,(?!\d{3}(?!\d))|(?<!\d),"
-)
-_COMMA, _SPACED_COMMA = re.compile(","), re.compile(r",(?!\d{3}(?!\d))|(?<!\d),")
-THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d)")
+_BETWEEN_MEMBERS = re.compile(r"(?:[,;] ?|\b)(?<!\\)(?:and|or)\b(?= ?[^A-Za-z ]| [A-Za-z]\b| [A-Z])|;")
+_COMMA, _SPACED_COMMA = re.compile(r",(?!0\d\d(?!\d))"), re.compile(r",(?!\d)|(?<!\d),")
+THOUSANDS = re.compile(r"(?<![\d.,])[1-9](?:\d{0,2}(?:,\d{3})+|\d?(?:,\d\d)+,\d{3})(?!\d)")  # Or India's 1,00,000.
 _ASSIGNS = re.compile(r"=|\\in(?![a-z])")
 ORDER = re.compile(r"(<|>|\\le\b|\\ge\b)")
 _MIRRORED = {"<": ">", ">": "<", "\\le": "\\ge", "\\ge": "\\le"}
@@ -181,7 +191,7 @@ def members(text: str) -> list[str]:
     if text.startswith("\\{") and text.endswith("\\}") and inside(text[1:], "{", "}") is not None:
         found = entries(f"({text[2:-2]})", "(", ")") or [text[2:-2].strip()]
     else:
-        found = [piece for item in split(text, _BETWEEN_MEMBERS) if item for piece in _split_unless_thousands(item)]
+        found = [piece for item in split(text, _BETWEEN_MEMBERS) if item for piece in _split_at_commas(item) if piece]
     return [signed for item in found for signed in _both_signs(unwrap(item))]
 
 
@@ -190,7 +200,7 @@ def entries(text: str, openers: str, closers: str) -> list[str] | None:
     inner = inside(text, openers, closers)
     if inner is None:
         return None
-    found = split(inner, _SPACED_COMMA if ", " in inner else _COMMA)
+    found = _split_at_commas(inner) if ", " in inner else split(inner, _COMMA)
     return found if len(found) > 1 else None
 
 
@@ -239,7 +249,7 @@ def as_interval(text: str) -> str | None:
 
 def as_union(text: str) -> str | None:
     """Rewrites `(0,9) \\setminus \\{4\\}` as `(0,4) \\cup (4,9)`. Returns None for any other kind of text."""
-    parts = _WITHOUT_POINTS.fullmatch(text)
+    parts = _WITHOUT_POINTS.fullmatch(re.sub(r"^[a-z] ?\\ne (.*)", r"(-\\infty,\\infty)-\\{\1\\}", text))
     if not parts:
         return None
     interval, removed = parts.groups()
@@ -276,9 +286,10 @@ def _is_variable(text: str) -> bool:
     return text not in ("\\pi", "\\infty", "e") and re.fullmatch(_VARIABLE, text) is not None
 
 
-def _split_unless_thousands(item: str) -> list[str]:
-    """Splits an item whose commas cannot separate thousands, such as `1234,567` or `0,100`."""
-    return split(item, _COMMA) if "," in item and len(split(THOUSANDS.sub("0", item), _COMMA)) > 1 else [item]
+def _split_at_commas(text: str) -> list[str]:
+    """Splits at commas. Those between digits separate thousands if all of them can, unlike in `2,9,140` or `0,100`."""
+    pieces = split(text, _SPACED_COMMA)
+    return split(text, _COMMA) if any(split(without_thousands(piece), _COMMA)[1:] for piece in pieces) else pieces
 
 
 def _both_signs(item: str) -> list[str]:
@@ -296,7 +307,7 @@ _KNOWN = """
 mm millimeter millimetre; cm centimeter centimetre; m meter metre; km kilometer kilometre; in inch inches; ft foot feet;
 yd yard; mi mile; mg milligram; g gram; kg kilogram; oz ounce; lb pound; ton; ml milliliter millilitre; l liter litre;
 gal gallon; cup; sec second; min minute; hr hour; day; week; month; yr year; dollar usd; cent pence; euro;
-deg degree; rad radian; mph; kph; am; pm; north; south; east; west
+deg degree; rad radian; mph; kph; am; pm; north; south; east; west; kb; mb; gb; % percent
 """
 _UNITS = {name: names.split()[0] for names in _KNOWN.split(";") for name in names.split()}
 """The short name of each unit, under each of its spellings."""
@@ -310,30 +321,24 @@ _SIZES: list[dict[str, float]] = [
 ]
 """The relative sizes of the units of each kind."""
 _SCALES = {"hundred": 100, "thousand": 1000, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_SCALES |= {"lakh": 10**5, "crore": 10**7}
+_SCALES |= {"lakh": 10**5, "crore": 10**7, "myriad": 10**4}
 _TO_TWENTY = """zero one two three four five six seven eight nine ten
 eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen twenty"""
 NUMBER_WORDS = _TO_TWENTY.split()
 _CHANGES_THE_VALUE = re.compile(
-    r"\b(?:or|not|plus|minus|factorial|pi|root|half|halves|thirds?|(?:four|fif|six|seven|eigh|nin|ten|hundred)ths?|"
-    rf"point|negative|below zero|at least|at most|(?:{'|'.join((*NUMBER_WORDS, *_SCALES))})s?)\b|^(?:squared|cubed)"
+    r"\b(?:or|not|wrong|plus|minus|factorial|pi|root|half|halves|point|negative|below zero|at least|at most|thirds?|"
+    rf"(?:four|fif|six|seven|eigh|nin|ten|hundred)ths?|(?:{'|'.join((*NUMBER_WORDS, *_SCALES))})s?)\b(?! grade)"
+    r"|^(?:squared|cubed)"
 )
 _WORDS = re.compile(
-    r"(?P<amount>.*?[\d})\]a-z!])\s*(?P<words>(?:\\text\{[^{}\d]*\}|(?<=[\d} ])(?<!\\)[A-Za-z]+)"
-    r"(?:\\text\{[^{}\d]*\}|[A-Za-z/.' ]|(?<=[a-z])-(?=[a-z]{2})|\^\{[23]\})*)"
+    rf"(?P<amount>.*?[\d}})\]a-z!])\s*([(\[] ?)?(?P<words>(?:\\text\{{[^{{}}\d]*\}}|(?<=[\d}} (\[]){LETTER})"
+    rf"(?:\\text\{{[^{{}}\d]*\}}|{LETTER}|[/.' ]|(?<=[a-z])-(?=[a-z]{{2}})|\^\{{[23]\}})*)(?(2)[)\]])"
 )
 _DEGREES = re.compile(
     r"(?P<amount>[^^]*(?:\^\{[^^]*)*?)\s*(?:\{\})?\^\\circ\s*"
     r"(?:(?:\\text\{ ?)?(?P<scale>[CFcf])(?:elsius|ahrenheit)?\}?)?"
 )
-_CHINESE = re.compile(r"(?P<amount>.*(?:[\d}]|\\pi)) ?\(?(?P<scale>[万亿]?)(?P<unit>[一-鿿/]*)(?<=[一-鿿])\)?")
-_CHINESE_CHANGES_THE_VALUE = re.compile(
-    "千(?![米克瓦])|[零一二两三四五六七八九十百万萬亿億兆半多余几不负非以之的左上点折成打]|方$"
-)
-_CHINESE_SCALES = {"万": 10**4, "亿": 10**8}
-_CHINESE_UNITS = {"厘米": "cm", "米": "m", "千米": "km", "公里": "km", "克": "g", "千克": "kg", "度": "deg"}
-_CHINESE_UNITS |= {"秒": "sec", "分钟": "min", "小时": "hr", "天": "day", "公斤": "kg"}
-_CURRENCY = re.compile(r"(\\\$|[€£¥₹]|^[^$]*\$(?=[^$]*$)) ?[\d.]")
+_CURRENCY = re.compile(rf"(\\\$|[{_CURRENCIES}]|^[^$]*\$(?=[^$]*$)) ?[\d.]|\d[ \\,]*([{_CURRENCIES}])")
 _BASE = re.compile(r"(?P<amount>-?[\dA-F]*\d[\dA-F.]*|\(\w+\))\s*_\{?(?P<base>\d+)\}?")
 _ORDINAL = re.compile(r"(\d+)\^?\{?(?:\\text\{)?(?:st|nd|rd|th)\}*")
 _FUNCTION = re.compile(r"\\(?!frac|sqrt|pi|overline)[a-z]+")
@@ -342,7 +347,7 @@ _FUNCTION = re.compile(r"\\(?!frac|sqrt|pi|overline)[a-z]+")
 class Quantity(NamedTuple):
     amount: str
     unit: str = ""
-    """The unit's short name. It is empty if there is no unit, or one that we do not know, such as "apples"."""
+    """The unit's short name. It is empty if there is no unit, or an unknown one in Latin letters, as "apples"."""
 
 
 @lru_cache(maxsize=20_000)
@@ -362,12 +367,6 @@ def quantity(text: str) -> Quantity:
     angle = _DEGREES.fullmatch(text)
     if angle and not _FUNCTION.search(angle["amount"]):
         return Quantity(angle["amount"].strip(), f"deg {angle['scale'] or ''}".strip().lower())
-    chinese = None if text.isascii() else _CHINESE.fullmatch(text)
-    if chinese and not _CHINESE_CHANGES_THE_VALUE.search(chinese["unit"]):
-        amount = chinese["amount"]
-        if chinese["scale"]:
-            amount = f"({amount})*{_CHINESE_SCALES[chinese['scale']]}"
-        return Quantity(amount, _CHINESE_UNITS.get(chinese["unit"], chinese["unit"]))
     return _quantity_with_words(text)
 
 
@@ -377,11 +376,12 @@ def _quantity_with_words(text: str) -> Quantity:
     if not parts or not re.search(r"\d|\\pi", parts["amount"]):
         return Quantity(text)
     amount = parts["amount"]
-    spelled = re.sub(r"\\text|[{}]", " ", parts["words"]).replace(".", "").lower()
-    words = re.findall("[a-z]+", spelled)
-    if not words or not (parts["words"].startswith("\\text") or _is_a_word(words[0], text[: parts.start("words")])):
+    spelled = in_english(re.sub(r"\\text|[{}]", " ", parts["words"]).replace(".", "").lower())
+    words = re.findall(f"{LETTER}+", spelled)
+    before = text[: parts.start("words")]
+    if not words or not (re.match(rf"\\text|{SCRIPT}", parts["words"]) or _is_a_word(words[0], before)):
         return Quantity(text)
-    if words[0] in _SCALES:
+    while words and words[0] in _SCALES:
         amount = f"({amount})*{_SCALES[words.pop(0)]}"
     if _CHANGES_THE_VALUE.search(" ".join(words)):
         return Quantity(text)
@@ -391,7 +391,7 @@ def _quantity_with_words(text: str) -> Quantity:
 def currency(answer: str) -> str:
     """Returns the unit that a sign gives, in an answer as it was written. A pair of `$` only marks maths."""
     found = _CURRENCY.search(answer)
-    sign = found[1][-1] if found else ""
+    sign = (found[1] or found[2])[-1] if found else ""
     return {"$": "dollar", "€": "euro", "£": "lb", "¥": "元"}.get(sign, sign)
 
 
@@ -410,9 +410,10 @@ def conversion(unit: str, other: str) -> float | None:
 
 def _is_a_word(word: str, before: str) -> bool:
     """Says whether letters after a number are a word, and not a product of variables as in `4t` and `2 abc`."""
-    if word in ("m", "g", "l"):
-        return re.fullmatch(r"[\d.,]+ ", before) is not None
-    return bool(_known_unit(word)) or (before.endswith(" ") and len(word) > 2 and word not in string.ascii_lowercase)
+    if word in ("m", "g", "l", "sq") or (word in ("h", "s") and before.endswith("(")):
+        return re.fullmatch(r"[\d.,]+ [(\[]?", before) is not None
+    is_apart = before.endswith((" ", " (", " ["))
+    return bool(_known_unit(word)) or (is_apart and len(word) > 2 and word not in string.ascii_lowercase)
 
 
 def _known_unit(word: str) -> str:
@@ -428,6 +429,8 @@ def _unit(words: list[str], spelled: str) -> str:
         return f"deg {scale[scale.lastindex or 1]}"
     named = words[1:] if words[:1] in (["square"], ["sq"], ["cubic"]) else words
     unit = _known_unit(named[0]) if named else ""
+    if not unit and named and re.match(SCRIPT, named[0]):
+        return " ".join(named)  # It may be a measure that we have no word for, so it agrees only with itself.
     if not unit or (named[0] == "in" and len(named) > 1):  # The `in` of "12 in total" is no inch.
         return ""
     if unit in ("mph", "kph"):  # "Miles per hour" gives the unit `mi` too.

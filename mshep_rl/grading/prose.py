@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from mshep_rl.grading.notation import FUNCTIONS, NUMBER_WORDS, OR, conversion, quantity
+from mshep_rl.grading.languages import DENIED_AFTER, DENIED_BEFORE, JOINS, LETTER, MINUS, OR, SCRIPT, in_english
+from mshep_rl.grading.notation import FUNCTIONS, NUMBER_WORDS, conversion, quantity
 
 # Maths between delimiters. A `$` before a digit is a currency sign, unless a `$` closes it with no prose between.
 _DELIMITED = (
     r"\\\(.*?\\\)|\\\[.*?\\\]|\$\$.*?\$\$|(?<!\\)\$(?![\d.])(?:[^$\\]|\\.)+\$"
-    r"|(?<!\\)\$(?:[^$\\ ]|\\.| (?![A-Za-z]{2,} ))+\$(?!\d)"
+    rf"|(?<!\\)\$(?:[^$\\ \n]|\\.| (?!{LETTER}{{2,}} ))+\$(?!\d)"
 )
 _TOKEN = re.compile(
     r"(?P<remark>\d+-[a-z]{3,}(?= [a-z])|(?<= )\((?!or\b|maybe\b)(?=[^()]* [a-z]{3,}[ )])(?![^()]* or )[^()\\]*\)"
@@ -17,21 +18,22 @@ _TOKEN = re.compile(
     rf"(?P<maths>{_DELIMITED}|\{{[^{{}}]*\}}|\\(?:triangle|angle) [A-Z]+"
     rf"|\\(?:[A-Za-z]+|.)|(?:{FUNCTIONS}|pi)(?![A-Za-z])|"
     r"\d+(?:[.,]\d+)*(?:[A-Za-z]{1,2}\b)?)"
-    r"|(?P<word>(?<![-+*/^=(])[^\W\d_π²³¼-¾]{2,}(?:['’-][^\W\d_]+)*(?![+/^=]|\*\w)|[ap]\.m\.|[^\W\d_π]{3,}"
-    r"|(?<![\w'’(])(?:a|A|I)(?= [A-Za-z]{2}|['’]))"
+    rf"|(?P<word>{SCRIPT}+|(?<=\d )[eoy](?= \d)|"
+    r"(?<![-+*/^=(])[^\W\d_π²³¼-¾]{2,}(?:['’-][^\W\d_]+)*(?![+/^=]|\*\w)|[ap]\.m\.|[^\W\d_π]{3,}"
+    r"|[À-ÖØ-öø-ÿ]|(?<![\w'’(])(?:a|A|I)(?= [A-Za-z]{2}|['’]))"
     r"|(?P<bold>(?<![\w)])\*\*|\*\*(?![\w(-])|__)|\S",
     re.DOTALL,
 )
 _SENTENCE = re.compile(
     rf"(?:{_DELIMITED}|\\begin\{{.*?\\end\{{|\\text\{{[^{{}}]*\}}|\\!|[ap]\.m\.(?! [A-Z])"
-    r"|[^\n.!?。]|[.!?](?![\s*]|$))*",
+    r"|[^\n.!?]|[.!?](?![\s*]|$))*",
     re.DOTALL,
 )
-_PUNCTUATION = ' \t\r\n.,;:!?*_"“”`。：'
+_PUNCTUATION = ' \t\r\n.,;:!?*_"“”`、'
 _MARK_BEFORE_DIGIT = re.compile(r"\.\d|(?<=[a-z] )\* \$?\d")
 _JOINS = re.compile(
     r"(?:[a-z]+ ){0,3}?[,;( ]*(?:or|and/or)(?: [a-z]+){0,3}|(?:[a-z]+ ){0,2}?[,; ]*and"
-    r"|[a-z]*[,;] ?(?:maybe|perhaps|possibly)?|times|plus|minus|to|(?:divided|multiplied) by"
+    rf"|{LETTER}* ?{JOINS}|[a-z]*[,;] ?(?:maybe|perhaps|possibly)?|times|plus|minus|to|(?:divided|multiplied) by"
     r"|vs\.?|versus|(?:raised )?to the power(?: of)?|raised to|choose|(?:with (?:a )?)?remainder(?: of)?"
 )
 _OF_A_BARE_NUMBER = re.compile(r"out of|in|over|(?:more|less|fewer) than|percent of")
@@ -44,6 +46,10 @@ _DENIAL = re.compile(
     r"(?:\bnot|n't|\bnever|(?:more|less|greater|fewer) than|between|root of|twice|half of)(?: (?:be|equal|to))* ?$"
     r"|(?:not|n't) (?:have|get|buy|make|need|cost)$|\b(?:cannot|can't|unable to) (?:solve|determine|answer)\b"
 )
+_DENIED_BEFORE = re.compile(
+    rf"(?:\bis (?:\w+ly )?not|isn't|, not|nswer \w+ ?(?:not|'t) be|{DENIED_BEFORE})[\s*$\\(\[]*$"
+)
+_DENIED_AFTER = re.compile(rf"[ *$\\)\]]*(?:is (?:wrong|incorrect)|{DENIED_AFTER})")
 _COPULA = re.compile(
     r"(?:\b(?:is|are|was|were|be|equals?|get|gives|(?:total|sum) of)|:)"
     r"(?: (?:approximately|about|exactly|just|equal to|at least|simply))? ?$"
@@ -80,11 +86,13 @@ class _Value:
         """Returns the text with the words after it that may name a unit, or change the value as "million" does."""
         unit = re.match(
             r"[ap]\.m\.|and a (?:half|quarter)|degrees? (?:fahrenheit|celsius|[fc])\b"
-            r"|(?:square |cubic )?[a-z]{2,}\b(?!-| graders)",
+            rf"|(?:square |cubic )?[a-zà-ÿ]{{2,}}\b(?!-| graders)|{SCRIPT}+",
             self.after,
         )
-        text = "-" + self.text if self.before.endswith(("negative", "minus")) else self.text
+        text = "-" + self.text if re.search(f"(?:negative|minus|{MINUS})$", self.before[-20:]) else self.text
         ends_in_a_digit = text.rstrip("$\\)]°")[-1:].isdigit()
+        if unit and re.match(SCRIPT, unit[0]) and in_english(unit[0]) == unit[0]:  # It may be any part of speech.
+            return text
         if unit and ends_in_a_digit and not _NO_UNIT.match(unit[0]):
             return f"{text} {unit[0]}"
         return text
@@ -95,7 +103,10 @@ def answers_in(sentence: str, *, marked: bool, only_bold: bool = False) -> list[
 
     A `marked` sentence follows "The answer is" or the like, so a value that opens it is the answer.
     """
-    values = _values(sentence)
+    mentioned = _values(sentence)
+    values = [value for value in mentioned if not is_denied(value.before, value.after)]
+    if values != mentioned and any(_DOUBT.search(value.before) or _JOINS.fullmatch(value.before) for value in values):
+        return []  # "not 12 or 13"
     if marked and values and _OPENING.fullmatch(values[0].before):
         chosen = [0]
     else:
@@ -117,6 +128,11 @@ def answers_in(sentence: str, *, marked: bool, only_bold: bool = False) -> list[
         return [values[last].with_unit().rpartition("=")[2].strip()]  # "40 apples + 2 apples = 42 apples"
     listed = [*range(first, chosen[0]), *chosen, *range(chosen[-1] + 1, last + 1)]
     return [values[k].with_unit() for k in listed]
+
+
+def is_denied(before: str, after: str) -> bool:
+    """Says whether the text on either side of a value says that it is not the answer."""
+    return bool(_DENIED_BEFORE.search(before[-40:]) or _DENIED_AFTER.match(after))
 
 
 def first_sentence(text: str) -> str:
@@ -155,7 +171,7 @@ def _joined(value: _Value, following: _Value) -> bool:
     if _OF_A_BARE_NUMBER.fullmatch(gap):  # "1 in 6", but not "13 in 2 hours"
         return not following.after[:1].isalpha()
     units = (quantity(side.with_unit()).unit for side in (value, following))  # "3 hours 20 minutes"
-    return gap.isalpha() and (conversion(*units) or 0) > 1
+    return bool(re.fullmatch(f"{LETTER}+", gap)) and (conversion(*units) or 0) > 1
 
 
 def _by_grammar(values: list[_Value], among: list[int]) -> list[int]:

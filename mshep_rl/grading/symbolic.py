@@ -6,11 +6,11 @@ has threads, or run the user's main script again.
 
 import atexit
 import json
+import logging
 import os
 import queue
 import signal
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, Popen
@@ -18,7 +18,10 @@ from subprocess import PIPE, Popen
 from mshep_rl.errors import RewardError
 from mshep_rl.grading.arithmetic import TooCostly
 
+logger = logging.getLogger(__name__)
+
 TIME_LIMIT_S = 1.5
+"""The processor time for one verdict. Unlike the time on the clock, it does not run out sooner on a busy machine."""
 WORKERS = 4
 """The largest number of workers. One more is started only when all are busy."""
 
@@ -27,7 +30,7 @@ _idle: "queue.LifoQueue[Popen[str] | None]"
 
 
 class Symbolic:
-    """The comparisons behind one verdict, which share one time limit. Waiting for a worker does not count."""
+    """The comparisons behind one verdict, which share one time limit."""
 
     def __init__(self) -> None:
         self.used = False
@@ -42,9 +45,7 @@ class Symbolic:
         return complex(*parts) if isinstance(parts, list) else None
 
     def _ask(self, answer: str, gold: str | dict[str, float]) -> bool | list[float]:
-        """Sends one request to an idle worker, and returns its reply. It raises TooCostly past a limit."""
-        if self._seconds_left <= 0:
-            raise TooCostly
+        """Sends one request to an idle worker, and returns its reply. Past a limit, it warns and raises TooCostly."""
         self.used = True
         pool = _idle
         reply = ""
@@ -54,17 +55,17 @@ class Symbolic:
                 _stop(worker)
                 worker = _start()
             assert worker.stdin and worker.stdout
-            started = time.monotonic()
             with suppress(BrokenPipeError):
                 print(json.dumps([answer, gold, self._seconds_left]), file=worker.stdin, flush=True)
                 reply = worker.stdout.readline()
-            self._seconds_left -= time.monotonic() - started
         finally:
             if not reply:  # After Ctrl-C, its late reply would be taken for the next one's.
                 _stop(worker)
             pool.put(worker if reply else None)
-        verdict = json.loads(reply or "null")
-        if verdict is None:
+        verdict, seconds = json.loads(reply or "null") or (None, TIME_LIMIT_S)
+        self._seconds_left -= seconds
+        if verdict is None or self._seconds_left <= 0:
+            logger.warning("SymPy ran out of time or memory on %.80r, which counts as unequal.", answer)
             raise TooCostly
         return verdict
 

@@ -1,8 +1,8 @@
 """The process that runs math-verify's parser and SymPy. It is started as a script, and imports nothing of ours.
 
-It reads `[answer, gold, seconds]` lines, and writes true, false, or null where a limit was passed. The work is done in
-a forked child, which the kernel kills when its time is up; the next one starts at once, with SymPy already loaded.
-With a number for each letter in the place of `gold`, it writes the answer's real and imaginary parts, or false.
+It reads `[answer, gold, seconds]` lines, and writes `[verdict, seconds used]`, or null where a limit was passed. The
+work is done in a forked child, which the kernel kills when its processor time is up; the next one starts at once.
+With a number for each letter in the place of `gold`, the verdict is the answer's real and imaginary parts, or false.
 """
 
 import json
@@ -11,6 +11,8 @@ import os
 import resource
 import signal
 import sys
+import time
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -46,6 +48,7 @@ def value(answer: str, point: dict[str, float]) -> list[float] | bool:
     return [number.real, number.imag]
 
 
+@lru_cache(maxsize=1000)
 def _parse(text: str) -> "Expr":
     """Parses LaTeX. math-verify's other parser, for plain expressions, is never run: it hands the text to `eval`."""
     import sympy
@@ -87,17 +90,18 @@ def _answer_requests() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT_BYTES, MEMORY_LIMIT_BYTES))
     for line in sys.stdin:
         answer, gold, seconds = json.loads(line)
-        signal.setitimer(signal.ITIMER_REAL, seconds)
+        started = time.process_time()
+        signal.setitimer(signal.ITIMER_PROF, seconds)
         reply = value(answer, gold) if isinstance(gold, dict) else equal(answer, gold)
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        os.write(1, f"{json.dumps(reply)}\n".encode())
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        os.write(1, f"{json.dumps([reply, time.process_time() - started])}\n".encode())
 
 
 def main() -> None:
     logging.disable(logging.WARNING)
     sys.stdout = sys.stderr  # A library's print must not pass for a verdict.
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
     if not equal("\\sqrt[3]{8} x", "2x"):  # Also warms the parser up.
         sys.exit("math-verify's LaTeX parser does not work")
     os.write(1, b"ready\n")

@@ -157,6 +157,53 @@ C | \text{(C)}
 \sqrt{2 \cdot 7001^2} | 7001\sqrt2
 x != 3 | x \neq 3
 21^{\text{st}} | 21
+13 (marbles) | 13
+13 (pieces of candy) | 13 pieces
+13 \text{ (marbles)} | 13
+13 (\text{marbles}) | 13
+36 (sq. inches) | 36 \text{ in}^2
+7 (m) | 7 meters
+7 [cm^2] | 7
+7(km/h) | 7
+2 (GB) | 2
+1/2 (cup) | 0.5
+1,200 (dollars) | \$1200
+5 ($) | 5
+12 (s) | 12
+123 (third graders) | 123
+2\sqrt{3} (cm) | \sqrt{12}
+3 (cats), 4 (dogs) | 3, 4
+f(x) = 2x, x \in \mathbb{R} | f(x) = 2x
+35 (%) | 0.35
+30 (°) | 30
+5 (million) | 5000000
+12（个） | 12
+\{x|-4 < x < 5\} | (-4, 5)
+\left\{ t \in \mathbb{R} : t \geq 2 \right\} | [2, \infty)
+\{x \mid x < 1 \text{ or } x > 2\} | (-\infty,1) \cup (2,\infty)
+\{x \mid x < 1\} \cup \{x \mid x > 2\} | (-\infty,1) \cup (2,\infty)
+\{x \,|\, x \neq 2\} | (-\infty,2) \cup (2,\infty)
+\{x : 0 < x \le 1\} | 0 < x \le 1
+1\le x\le6 | [1, 6]
+x\geq2 | [2, \infty)
+x\lt3 | x < 3
+x\ne3 | x \neq 3
+k < 0 \text{ or } k = 4 | (-\infty, 0) \cup \{4\}
+a = -1 \text{ or } a \ge 2 | [2, +\infty) \cup \{-1\}
+k < 0, k = 4, k = 5 | (-\infty, 0) \cup \{4, 5\}
+(2,9,140, 151) | (2, 9, 140, 151)
+(9,140, 151) | (9, 140, 151)
+[9,140, 151] | [9, 140, 151]
+2,9,140, 151 | 151, 140, 9, 2
+(1,000, 5) | (1000, 5)
+f(x) = 3x + 1 \text{ for all } x \in \mathbb{R} | f(x) = 3x + 1
+f(x) = 3x + 1, \quad \forall x | 1 + 3x
+f(n) = n \text{ for every positive integer } n | f(n) = n
+f(x) = x \text{ for all real $x$} | f(x) = x
+f(x) = x \ (\forall x \in \mathbb{Z}) | f(x) = x
+\forall x \in \mathbb{R}, f(x) = x | f(x) = x
+f(x) = x \text{ for all } x \text{ or } f(x) = 0 \text{ for all } x | f(x) = 0, f(x) = x
++\infty | \infty
 """)
 
 
@@ -272,6 +319,30 @@ x \not\in [1,2] | [1,2]
 \pm 1 \pm i | 1+i, -1-i
 5 \text{ east} | 5 \text{ west}
 2bc | 2
+13 (marbles) | 14
+7 (m) | 7 (cm)
+5 (million) | 5
+2 (x) | 2
+2(ab) | 2
+2 (x + y) | 2
+13 (or more) | 13
+13 (wrong) | 13
+\{x \mid -4 < x < 5\} | [-4, 5]
+\{x \in \mathbb{Z} \mid -4 < x < 5\} | (-4, 5)
+\{y \mid x > 1\} | (1, \infty)
+1\le x\le6 | (1, 6)
+k < 0 \text{ or } k = 4 | (-\infty, 0)
+k < 0 \text{ or } k = 4 | (-\infty, 0) \cup \{5\}
+k < 0 \text{ or } m = 4 | (-\infty, 0) \cup \{4\}
+(2,9,140, 151) | (2, 9140, 151)
+f(x) = 3x \text{ for all } x | f(x) = 3x + 1
+f(x) = x \text{ for all } x > 0 | f(x) = x
+\infty - \infty | 0
+\frac{\infty}{\infty} | 1
+0 \cdot \infty | 0
+\infty - \infty + \ln 1 | 0
+x:x | 1
+ab:ab | 1:1
 """)
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from mshep_rl import grade
 from mshep_rl.grading import extract_answer
+from mshep_rl.grading.grader import has_marked_answer
 
 GIVES_13 = [
     "13",
@@ -297,3 +298,95 @@ def test_only_what_follows_the_thinking_is_an_answer(response, form, answer):
 )
 def test_a_hedge_or_another_unit_in_prose_is_wrong(response, gold):
     assert not grade(response, gold)
+
+
+@pytest.mark.parametrize("heading", ["### Final Answer\n", "**Final Answer:** ", "### Step 3: Final Answer\n\n"])
+@pytest.mark.parametrize(
+    "lead_in", ["Our baker still has:", "Our baker still has", "Rolls:", "3 bakers have:", "After 2 days he has:"]
+)
+def test_the_words_that_lead_up_to_a_box_are_no_second_answer(heading, lead_in):
+    assert extract_answer(f"31 - 8 = 23\n\n{heading}{lead_in}\n\n$$\n\\boxed{{23}}\n$$\n\nrolls.") == "23"
+
+
+@pytest.mark.parametrize(
+    ("response", "answer"),
+    [
+        ("**Case 1:** x - 2 = 5, so $x = \\boxed{7}$.\n\n**Case 2:** x - 2 = -5, so $x = \\boxed{-3}$.", "7, -3"),
+        ("Case I: \\boxed{1}\nCase II: 1 + 1 = \\boxed{2}\nCase III: so \\boxed{3}", "1, 2, 3"),
+        ("In the first case, \\boxed{7}. In the second case, 2 - 5 = \\boxed{-3}.", "7, -3"),
+        ("When $x > 2$, we get \\boxed{7}.\nWhen $x < 2$, 2 - 5 = \\boxed{-3}.", "7, -3"),
+        ("情况一：\\boxed{7}。情况二：2 - 5 = \\boxed{-3}。", "7, -3"),
+        ("Case 1: \\boxed{10} ways.\nCase 2: \\boxed{5} ways.\nThe total is \\boxed{15}.", "15"),
+        ("Case 1: \\boxed{10} ways.\nCase 2: 5 ways.\nSo there are 10 + 5 = \\boxed{15}.", "15"),
+        ("Case 1: \\boxed{7}. Wait, that fails.\nCase 2: 2 - 5 = \\boxed{-3}.", "-3"),
+    ],
+)
+def test_the_boxes_of_several_cases_are_one_answer(response, answer):
+    assert extract_answer(response) == answer
+
+
+USES = [
+    '```python\nprint("Answer:", total)\n```\n```output\n{}\n```',
+    "```python\nx = 1\n```\nOutput:\n```\n{}\n```",
+    "```python\nx = 1\n```\n\n**Output:** {}",
+    "```tool_code\nx = 1\n```\n```tool_output\n{}\n```",
+    '<tool_call>{{"name": "add"}}</tool_call>\n<tool_response>\n{}\n</tool_response>',
+    "<code>x = 1</code>\n<interpreter>{}</interpreter>",
+    "<python>x = 1</python> <result>{}</result>",
+    "<llm-code>\nx = 1\n</llm-code>\n<llm-code-output>\n{}\n</llm-code-output>",
+    "<search>sums</search><information>{}</information>",
+    "[TOOL_RESULTS]{}[/TOOL_RESULTS]",
+    "Action: add\nObservation: {}",
+    "<|start_header_id|>ipython<|end_header_id|>\n\n{}<|eot_id|>",
+]
+OUTPUTS = ["35.", "Answer: 35", "\\boxed{35}", "<answer>35</answer>", '{"answer": 35}']
+
+
+@pytest.mark.parametrize("use", USES)
+def test_the_output_of_a_tool_is_no_answer(use):
+    for output in OUTPUTS:
+        response = f"Let me add 8 numbers.\n{use.format(output)}\n"
+        assert extract_answer(response) is None and not has_marked_answer(response, "any")
+
+
+@pytest.mark.parametrize("use", USES)
+def test_what_the_model_says_beside_a_tool_is_its_answer(use):
+    for text in (use.format(output) for output in OUTPUTS):
+        assert grade(f"{text}\nThe sum is $\\boxed{{36}}$.", 36) and grade(f"{text}\nSo the sum is 36.", 36)
+        assert grade(f"It is \\boxed{{36}}. To check:\n{text}", 36)
+        assert grade(f"I expect \\boxed{{34}}.\n{text}\nIt is \\boxed{{36}}.", 36)
+
+
+@pytest.mark.parametrize(
+    ("response", "answer"),
+    [
+        ("```python\n# The answer is 35\n```", None),
+        ("<tool_response>The answer is 35", None),
+        ('```\nprint("Answer:", 35)\n```\nIt is \\boxed{36}.', "36"),
+        ("<output>The answer is 36.</output>", "36"),
+        ("```latex\n\\boxed{36}\n```", "36"),
+        ("```\nThe answer is 36\n```", "36"),
+    ],
+)
+def test_a_program_states_nothing_but_other_blocks_do(response, answer):
+    assert extract_answer(response) == answer
+
+
+@pytest.mark.parametrize(
+    ("response", "answer"),
+    [
+        ('```json\n{\n  "reasoning": "So the answer is C(5, 2) - C(3, 2). That is 7.",\n  "answer": "7"\n}\n```', "7"),
+        ('{"answer": 7, "confidence": 0.9}', "7"),
+        ('{"Answer": -7.5, "why": "first \\boxed{3}, then a \\"}\\" sign"}', "-7.5"),
+        ('{"steps": [{"answer": 3}, {"answer": 4}], "final_answer": "7"}', "7"),
+        ('Here it is:\n{"result": {"answer": "7 apples"}}\nI hope that helps.', "7 apples"),
+        ('{"answer": "\\\\frac{1}{2}"}', "\\frac{1}{2}"),
+        ('{"answer": "\\frac{1}{2}"}', "\\frac{1}{2}"),
+        ('{"answer": "6 or 7"}', "6, 7"),
+        ('{"answer": 6}\n{"answer": 7}', "6, 7"),
+        ('{"reasoning": "The answer is 7.", "answer": ""}', None),
+        ('{"reasoning": "The answer is 7.", "answer": null}', None),
+    ],
+)
+def test_a_json_object_answers_with_its_answer_field(response, answer):
+    assert extract_answer(response) == answer

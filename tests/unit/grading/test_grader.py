@@ -47,6 +47,20 @@ def test_no_text_makes_the_grader_raise(monkeypatch):
         r"\boxed{ } { ( ) [ ] $ \ \frac \sqrt \text{ \pm \cup \{ \} ^ _ ! % : = < > , . / * - + 0 1 23 x i m or and"
     )
     words = [*pieces.split(), " ", "\n", "#### ", "The answer is ", "\\overline{3}", "\\\\", "٣", "²", "\0", "e", " cm"]
+    words += [
+        "答案是",
+        "不",
+        "万",
+        "{,}",
+        "ঘণ্টা",
+        "€",
+        '{"answer": ',
+        "```output\n",
+        "|",
+        "\\ne ",
+        " for all x",
+        "\\infty",
+    ]
     draw = random.Random(0)
     for _ in range(3000):
         first, second = ("".join(draw.choices(words, k=draw.randint(1, 9))) for _ in range(2))

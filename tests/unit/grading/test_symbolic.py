@@ -1,8 +1,10 @@
 import asyncio
 import os
 import random
+import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -16,11 +18,26 @@ def logarithm(k):
     return grade_answer(rf"\log_2 {2**k} + 0 \cdot {random.random()}", "3").correct
 
 
-def test_a_runaway_comparison_is_killed_and_the_grader_goes_on(monkeypatch):
+def test_a_runaway_comparison_is_killed_and_reported_and_the_grader_goes_on(monkeypatch, caplog):
     with monkeypatch.context() as patch:
         patch.setattr(symbolic, "TIME_LIMIT_S", 0.2)
         assert grade_answer(r"\sin(9^{9^{9^{9}}})", "1").reason == "timeout"
+    assert "ran out of time" in caplog.text
     assert logarithm(3)
+
+
+def test_the_time_that_a_worker_waits_for_a_processor_does_not_count(monkeypatch):
+    logarithm(3)
+    monkeypatch.setattr(symbolic, "TIME_LIMIT_S", 0.8)
+    workers = [child for child in psutil.Process().children() if "sympy_worker" in " ".join(child.cmdline())]
+    for worker in workers:
+        os.killpg(worker.pid, signal.SIGSTOP)
+    with ThreadPoolExecutor(1) as pool:
+        verdict = pool.submit(lambda: grade_answer(r"\log_2 8, \log_2 16", "3, 4.0"))
+        time.sleep(1)
+        for worker in workers:
+            os.killpg(worker.pid, signal.SIGCONT)
+    assert verdict.result().correct
 
 
 def test_threads_and_an_event_loop_each_get_their_own_verdict():
