@@ -11,6 +11,7 @@ from mshep_rl.errors import ConfigError
 from mshep_rl.scoring.card import Card
 from mshep_rl.scoring.client import TOKEN_VARIABLE, is_url, token_in_the_environment
 from mshep_rl.scoring.loading import load_scorer
+from mshep_rl.scoring.scorer import LoadedScorer
 from mshep_rl.scoring.server.scheduler import QUEUE_ITEMS
 from mshep_rl.scoring.solutions import Scoring
 from mshep_rl.tasks import PLACEHOLDER, load_task
@@ -35,6 +36,7 @@ def serve(
     cpu_dtype: CpuDtypeFlag = Dtype.float32,
     kind: KindFlag = None,
     task: Annotated[str | None, typer.Option(help="For /get_reward: cut responses by this task's step rule.")] = None,
+    asleep: Annotated[bool, typer.Option("--asleep", help="Stay off the GPU until the first request.")] = False,
 ) -> None:
     """Serve a scorer: POST /score, POST /get_reward, GET /health, GET /metrics.
 
@@ -48,13 +50,13 @@ def serve(
     address = address_for(host, token)
     loaded_task = load_task(task) if task else None
     card = Scoring(model, kind.value if kind else None, loaded_task, weights).checked_card()
-    has_weights = isinstance(card, Card) and not is_url(model)
-    scorers = [
-        load_scorer(
-            model, card.kind, weights=weights, batch_tokens=batch_tokens, device=device, cpu_dtype=cpu_dtype.value
-        )
-        for device in (_devices(replicas) if has_weights else ["cpu"] * replicas)
-    ]
+    scorers: list[LoadedScorer]
+    if isinstance(card, Card) and not is_url(model):
+        from mshep_rl.scoring.model import RewardModel
+
+        scorers = [RewardModel(card, batch_tokens, device, cpu_dtype.value, asleep) for device in _devices(replicas)]
+    else:
+        scorers = [load_scorer(model, card.kind) for _ in range(replicas)]
     listener = open_listener(address, port)
     logger.info("Serving the %s in %s at http://%s:%d", card.kind.upper(), model, host, port)
     logger.info(

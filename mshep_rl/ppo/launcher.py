@@ -10,15 +10,15 @@ from pathlib import Path
 
 from mshep_rl.errors import ConfigError, Refusals
 from mshep_rl.models import load_config
-from mshep_rl.models.footprint import MAX_CPU_PROCESSES, ModelSize, warn_of_shortages
+from mshep_rl.models.footprint import MAX_CPU_PROCESSES, Footprint, ModelSize, warn_of_shortages
 from mshep_rl.ppo import cluster, servers, sizes
 from mshep_rl.ppo.checks.inputs import check_inputs, check_reward_models, count_prompts
 from mshep_rl.ppo.checks.machine import check_gpu_count, check_machine, check_sizes, flags_here, missing_packages
 from mshep_rl.ppo.checks.values import bad_sizes
 from mshep_rl.ppo.flags import LaunchPlan, RewardSettings, gather_flags
 from mshep_rl.ppo.footprint import estimate_footprint
+from mshep_rl.ppo.openrlhf import placement
 from mshep_rl.ppo.openrlhf.arguments import Arguments, Flags, dotted_flags, hide_secrets
-from mshep_rl.ppo.openrlhf.placement import SharedGpus
 from mshep_rl.ppo.openrlhf.stand_ins import modules
 from mshep_rl.ppo.stack import FULL, Stack, arguments_for, flags_meant_for_gpus, installed
 from mshep_rl.runtime import files, machine
@@ -53,7 +53,7 @@ def launch(argv: Sequence[str], before_training: Callable[[], None] | None = Non
             resources.callback(files.follow_umask, folder)
         resources.enter_context(cluster.connected(request))
         modules.install(stack)
-        shared = SharedGpus.reserve(args) if plan.rewards and plan.rewards.sharing else None
+        shared = placement.SharedGpus.reserve(args) if plan.rewards and plan.rewards.sharing else None
         # The reward models load during the slow imports that follow.
         wait_for_servers = resources.enter_context(servers.serving(plan.rewards, shared)) if plan.rewards else None
         _install_batching(args, stack)
@@ -154,6 +154,8 @@ def _install_batching(args: Arguments, stack: Stack) -> None:
         from mshep_rl.ppo.openrlhf.stand_ins.cpu import CpuStrategy
 
         ranks.install_strategy(CpuStrategy)
+    if stack.vllm and args.train.colocate_all:
+        placement.start_engines_first()
     ranks.install()
     whole_batches.install()
     whole_batches.make_room_in_engines(max(args.rollout.batch_size, args.rollout.vllm_generate_batch_size))
@@ -167,7 +169,6 @@ def _install_step_rewards(args: Arguments, wait_for_servers: Callable[[], Reward
     if args.ckpt.load_enable and not args.ds.use_universal_ckpt:
         checkpoints.select_whole_checkpoint(Path(args.ckpt.path))
     rewards = wait_for_servers()
-    servers.sleep(rewards)  # vLLM refuses to start unless its share of the GPU is free.
     # vLLM, several engines, asynchronous training and filtering each take rollouts in the order in which they end.
     unordered = stack.vllm or args.vllm.num_engines > 1 or args.train.async_enable or args.algo.dynamic_filtering_enable
     args.mshep = replace(rewards, rollout=replace(rewards.rollout, repeatable=not unordered))
@@ -201,6 +202,16 @@ def _announce(plan: LaunchPlan) -> None:
         logger.warning("%s", warning)
 
 
+def _estimate(flags: Flags, gpu: bool, rewards: RewardSettings | None) -> Footprint | None:
+    """Returns the memory and the disk that the run takes, or None if the actor's config does not load here."""
+    try:
+        size = ModelSize.of(load_config(flags["actor.model_name_or_path"]))
+    except ConfigError:
+        return None
+    beside_the_actor = rewards.models_to_serve.values() if rewards and (rewards.sharing or not gpu) else ()
+    return estimate_footprint(flags, size, gpu, [_reward_size(name, size) for name in beside_the_actor])
+
+
 def _reward_size(name: str, policy: ModelSize) -> ModelSize:
     """Returns the size of a reward model, or the policy's if its config does not load here."""
     try:
@@ -219,13 +230,10 @@ def _print_dry_run(flags: Flags, needed_gpus: dict[str, int], gpu: bool, rewards
         print(f"Size: {sizes.describe_schedule(prompts, flags)}")
     else:
         print("Size: not known, since only OpenRLHF can read these prompts. Their number and columns were not checked.")
-    try:
-        size = ModelSize.of(load_config(flags["actor.model_name_or_path"]))
-    except ConfigError:
+    footprint = _estimate(flags, gpu, rewards)
+    if footprint is None:
         print("Dry run: nothing was started. The actor did not load here, so it was not checked.")
         return
-    beside_the_actor = rewards.models_to_serve.values() if rewards and (rewards.sharing or not gpu) else ()
-    footprint = estimate_footprint(flags, size, gpu, [_reward_size(name, size) for name in beside_the_actor])
     print(f"Estimate: {footprint}.")
     warn_of_shortages({"PPO": footprint}, Path(flags["ckpt.output_dir"]))
     print("Dry run: nothing is refused, and nothing was started.")

@@ -49,6 +49,8 @@ def serving(rewards: RewardSettings, shared: SharedGpus | None) -> Iterator[Call
     models = rewards.models_to_serve
     hosts = _start_hosts(rewards.gpus, shared) if models else []
     flags = dtype_flags(rewards.cpu_dtype)
+    if rewards.sharing == "in turns":  # vLLM starts only if its share is free, and a server may restart in training.
+        flags.append("--asleep")
     threads = os.environ.get("OMP_NUM_THREADS")
     on_gpu = rewards.gpus > 0 or shared is not None
     starts = [host.start.remote(models, flags, token, threads, on_gpu=on_gpu, one_node=one_node) for host in hosts]

@@ -30,7 +30,10 @@ _OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "CUBLAS_STATUS_ALLOC
 
 
 class RewardModel(LoadedScorer):
-    """A reward model that is loaded into this process. `model` is its folder, its name, its YAML file or its card."""
+    """A reward model that is loaded into this process. `model` is its folder, its name, its YAML file or its card.
+
+    If it starts `asleep`, it stays in host memory until it wakes up on the `device`.
+    """
 
     card: Card
     context_length: int
@@ -45,13 +48,15 @@ class RewardModel(LoadedScorer):
         batch_tokens: int | None = None,
         device: str | None = None,
         cpu_dtype: CpuDtype | None = None,
+        asleep: bool = False,
     ) -> None:
+        self.asleep = asleep
         self.card = model if isinstance(model, Card) else load_card(model)
         weights = str(self.card.weights)
         self._models: list[Model] = []
 
         def load(name: str | Path, kind: type | None = None) -> tuple[Model, Tokenizer]:
-            loaded, tokenizer = load_model(name, kind=kind, device=device, cpu_dtype=cpu_dtype)
+            loaded, tokenizer = load_model(name, kind=kind, device="cpu" if asleep else device, cpu_dtype=cpu_dtype)
             self._models.append(loaded)
             return loaded, tokenizer
 
@@ -65,7 +70,7 @@ class RewardModel(LoadedScorer):
             self._readout = _HEADS[self.card.layout.head]
             self._model, self.tokenizer = load(weights, kind=self._readout.model_class)
             self._encoder = LayoutEncoder(self.card.layout, self.tokenizer)
-        self._device = self._model.device
+        self._device = torch.device(device) if device else self._model.device
         self.context_length = context_length(self._model.config)
         self.batch_tokens = batch_tokens or (CPU_BATCH_TOKENS if self._device.type == "cpu" else GPU_BATCH_TOKENS)
 
@@ -110,6 +115,7 @@ class RewardModel(LoadedScorer):
             waiting = [index for index in waiting[len(batch) :] if is_wanted(index)]
 
     def sleep(self) -> None:
+        self.asleep = True
         for model in self._models:
             model.to("cpu")
         torch.cuda.empty_cache()
@@ -117,6 +123,7 @@ class RewardModel(LoadedScorer):
     def wake_up(self) -> None:
         for model in self._models:
             model.to(self._device)
+        self.asleep = False
 
     def sources(self) -> list[str]:
         models = [str(self.card.weights)]

@@ -55,6 +55,8 @@ class LoadedScorer(ABC):
     """The most tokens that it reads, if it is a model in this process."""
     batches = 0
     """The number of such a model's forward passes so far."""
+    asleep = False
+    """Whether such a model's weights are waiting in host memory."""
     takes_batches = True
     """Whether one call scores many items. If not, a server can drop unwanted work after each item."""
 

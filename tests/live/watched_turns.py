@@ -42,9 +42,9 @@ def install():
     from tests.live.audit import AuditedTrainer
 
     class Generator(trainer.StepSamplesGenerator):
-        def _generate_vllm(self, *args, **options):
+        def _dispatch_prompts_to_vllm(self, *args, **options):
             note("rollouts", self.args, self.vllm_engines)
-            return super()._generate_vllm(*args, **options)
+            return super()._dispatch_prompts_to_vllm(*args, **options)
 
     class Trainer(AuditedTrainer):
         generator_class = Generator

@@ -85,6 +85,8 @@ def crashes(flags: Flags) -> Iterator[str]:
             f"--data.max_len {max_len} leaves no room for a prompt beside --rollout.max_new_tokens {new_tokens}: "
             "raise it to hold both"
         )
+    if flags["ds.enable_sleep"] and flags["ds.zero_stage"] == 0 and not flags["ds.adam_offload"]:
+        yield "--ds.enable_sleep needs ZeRO, which moves the optimizer's states: set --ds.zero_stage to 1 or more"
     if flags["ds.lora.rank"]:
         yield f"with --ds.lora.rank, {_NEVER_SYNCED}: leave it out"
     if flags["ds.load_in_4bit"]:

@@ -1,4 +1,4 @@
-"""The placement group in which colocated models share their GPUs, made early so that the reward models can join it."""
+"""How colocated models come onto their shared GPUs: the reward models join them, and the engines load first."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -46,3 +46,22 @@ class SharedGpus:
             return self.group
 
         train_ppo_ray.placement_group = first_group
+
+
+def start_engines_first() -> None:
+    """Makes OpenRLHF's `train` wait for its engines before it loads the other models.
+
+    `create_vllm_engines` waits only for engines that sleep. vLLM counts all that comes onto its GPU while it starts as
+    its own, and makes its cache so much smaller.
+    """
+    import ray
+    from openrlhf.cli import train_ppo_ray
+
+    create = train_ppo_ray.create_vllm_engines
+
+    def create_and_wait(*args: Any, **kwargs: Any) -> Any:
+        engines = create(*args, **kwargs)
+        ray.get([engine.get_num_unfinished_requests.remote() for engine in engines])
+        return engines
+
+    train_ppo_ray.create_vllm_engines = create_and_wait

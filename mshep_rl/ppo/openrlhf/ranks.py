@@ -18,6 +18,7 @@ import ray
 import torch
 import torch.distributed as dist
 from deepspeed import DeepSpeedEngine
+from deepspeed.ops.adam import fused_adam
 from openrlhf.cli import train_ppo_ray
 from openrlhf.trainer.ppo_utils.experience import (
     Experience,
@@ -276,6 +277,9 @@ class Strategy(DeepspeedStrategy):
         # The replay buffer says where each update ends, so neither DeepSpeed nor the moving average counts passes.
         self.use_dynamic_batch = True
         self.accumulated_gradient = 1
+        if self.args.ds.torch_adam:
+            # ZeRO-3's `offload_states` asserts this class. It moves the two moments, which torch's Adam names alike.
+            fused_adam.FusedAdam = torch.optim.AdamW
 
     def begin_pass(self, engine: DeepSpeedEngine, this_pass: Pass) -> None:
         """Tells DeepSpeed whether more gradients will follow.

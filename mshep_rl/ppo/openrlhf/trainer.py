@@ -1,7 +1,7 @@
 """OpenRLHF's trainers, given our prompt dataset, sampler and experience maker. Their loops stay their own."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -187,16 +187,18 @@ class StepSamplesGenerator(whole_batches.WholeBatchGenerator):
         use_fast = not self.args.data.disable_fast_tokenizer
         self.tokenizer = _TokenizerByName(self.args.actor.model_name_or_path, use_fast=use_fast)
 
-    def generate_samples(self, **options: Any) -> object:
-        """Makes a batch to train on. Only then are scores needed, since evaluation reads none."""
-        servers.wake_up(self.args.mshep)
-        batch = super().generate_samples(**options)
-        servers.sleep(self.args.mshep)
-        return batch
+    def _generate_vllm(
+        self, dataloader_iter: Iterator[object], num_prompts: int, **options: Any
+    ) -> tuple[list[Experience], int, bool]:
+        """Generates with the reward models awake, unless it is for evaluation, which reads no scores.
 
-    def _generate_vllm(self, *args: Any, **options: Any) -> tuple[list[Experience], int, bool]:
-        """Sorts a repeatable run's groups by their tokens, since Ray hands them back in any order."""
-        rollouts, consumed, exhausted = super()._generate_vllm(*args, **options)
+        The engines are awake by now, so if there is no room for both, it is a reward model that says so.
+        A repeatable run's groups are sorted by their tokens, since Ray hands them back in any order.
+        """
+        if dataloader_iter is not getattr(self, "_eval_dataloader_iter", None):
+            servers.wake_up(self.args.mshep)
+        rollouts, consumed, exhausted = super()._generate_vllm(dataloader_iter, num_prompts, **options)
+        servers.sleep(self.args.mshep)
         if self.args.mshep.rollout.repeatable:
             size = self.group_size(options)
             groups = [rollouts[start : start + size] for start in range(0, len(rollouts), size)]

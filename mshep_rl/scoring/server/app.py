@@ -187,7 +187,7 @@ class RewardServer:
             content=self._content,
             context_length=self._replicas[0].context_length,
             replicas=len(self._replicas),
-            asleep=all(replica.asleep for replica in self._scheduler.replicas),
+            asleep=all(replica.asleep for replica in self._replicas),
         )
         if call:
             health["waiting_for"] = {"function": call.name, "seconds": round(call.seconds)}

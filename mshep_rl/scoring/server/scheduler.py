@@ -32,7 +32,6 @@ class _Replica:
     """A copy of the scorer, which may be asleep. It does one thing at a time, so it never moves while it scores."""
 
     def __init__(self, scorer: LoadedScorer) -> None:
-        self.asleep = False
         self._scorer = scorer
         self._busy = threading.RLock()
 
@@ -43,12 +42,11 @@ class _Replica:
 
     def sleep(self) -> None:
         with self._busy:
-            self.asleep = True
             self._scorer.sleep()
 
     def wake_up(self) -> None:
         with self._busy:
-            if not self.asleep:
+            if not self._scorer.asleep:
                 return
             try:
                 self._scorer.wake_up()
@@ -58,7 +56,6 @@ class _Replica:
                     "the reward model could not go back to its GPU: lower --vllm.gpu_memory_utilization, "
                     f"or give it its own with --mshep.reward_gpus ({error})"
                 ) from error
-            self.asleep = False
 
 
 class Scheduler:

@@ -9,11 +9,12 @@ from types import SimpleNamespace
 
 import torch
 from openrlhf.trainer.ray.utils import get_physical_gpu_id
+from transformers import AutoModelForImageTextToText
 
 from mshep_rl.errors import RunError
 from mshep_rl.generation import Sampling
 from mshep_rl.generation.interface import PREFIX_CACHE_GIB
-from mshep_rl.models import CpuDtype, load_model
+from mshep_rl.models import CpuDtype, load_config, load_model
 from mshep_rl.models.plain_decoder import Decoded, stop_ids
 from mshep_rl.models.tree_decoder import decoder_for
 from mshep_rl.ppo.openrlhf.stand_ins.modules import SamplingParams
@@ -43,7 +44,9 @@ class Engine:
     """
 
     def __init__(self, model: str, seed: int, cpu_dtype: CpuDtype | None = None) -> None:
-        self._model, self._tokenizer = load_model(model, cpu_dtype=cpu_dtype)
+        # The weights must have the names of the actor's, which OpenRLHF loads whole if it also reads images.
+        kind = AutoModelForImageTextToText if hasattr(load_config(model), "vision_config") else None
+        self._model, self._tokenizer = load_model(model, kind=kind, cpu_dtype=cpu_dtype)
         self._device = self._model.device
         self._asleep = False
         self._stops = stop_ids(self._model, self._tokenizer)

@@ -3,7 +3,7 @@
 import pytest
 
 from mshep_rl.errors import ConfigError
-from tests.unit.ppo.fakes import plan_with_shaping
+from tests.unit.ppo.fakes import plan_of, plan_with_shaping
 
 
 @pytest.mark.parametrize(
@@ -35,6 +35,7 @@ from tests.unit.ppo.fakes import plan_with_shaping
         ("", "--reward.overlong_buffer_len 512 --rollout.max_new_tokens 64", "overlong_buffer_len"),
         ("", "--algo.dynamic_filtering_enable --algo.dynamic_filtering_range 1 5", "would drop every group"),
         ("", "--data.max_images_per_prompt 1", "reads only text"),
+        ("", "--ds.enable_sleep --ds.zero_stage 0", "enable_sleep needs ZeRO"),
         ("", "--mshep.reward_gpus -1", "0 or more"),
         ("step.weight=0", "", "gives no reward"),
         ("terminal.orm_weight=1", "", "needs --mshep.orm"),

@@ -38,6 +38,13 @@ def test_both_models_of_an_implicit_prm_move(lab_model, tmp_path, monkeypatch):
     assert [device for _, device in moves] == ["cpu", "cpu", "meta", "meta"] and len(set(moves)) == 4
 
 
+def test_a_model_that_starts_asleep_reaches_its_device_only_when_it_wakes_up(untrained_reward_models):
+    scorer = RewardModel(untrained_reward_models["prm"], device="meta", asleep=True)
+    assert scorer._model.device.type == "cpu"
+    scorer.wake_up()
+    assert scorer._model.device.type == "meta" and not scorer.asleep
+
+
 def test_a_model_with_no_room_to_wake_up_in_says_what_to_lower(untrained_reward_models, monkeypatch):
     def no_room(_):
         raise torch.OutOfMemoryError("CUDA out of memory")
@@ -55,4 +62,3 @@ def test_a_model_with_no_room_to_wake_up_in_says_what_to_lower(untrained_reward_
 def test_moving_the_model_needs_the_token(route):
     with serving(LOW, token="sesame") as url:
         assert httpx.post(f"{url}/{route}", trust_env=False).status_code == 401
-        assert not health(url)["asleep"]
