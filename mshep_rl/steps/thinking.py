@@ -7,7 +7,9 @@ ThinkTags = tuple[str, str]
 """The text that opens a model's thinking, and the text that closes it."""
 
 KNOWN_TAGS: tuple[ThinkTags, ...] = (
-    *((f"<{name}>", f"</{name}>") for name in ("think", "thinking", "thought", "reasoning", "seed:think")),
+    *((f"<{name}>", f"</{name}>") for name in ("think", "thinking", "thought", "reasoning", "scratchpad")),
+    *((f"<{family}think>", f"</{family}think>") for family in ("seed:", "mm:", "longcat_")),
+    ("<start_working_out>", "<end_working_out>"),
     ("[THINK]", "[/THINK]"),
     ("◁think▷", "◁/think▷"),
     ("<|begin_of_thought|>", "<|end_of_thought|>"),
@@ -15,12 +17,14 @@ KNOWN_TAGS: tuple[ThinkTags, ...] = (
     ("<|channel>thought", "<channel|>"),
     ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
     ("<|channel|>commentary", "<|channel|>final<|message|>"),
+    ("<|channel|>commentary", "<|channel|>final <|constrain|>json<|message|>"),
 )
-"""The tags that count under every task, in either case. The last two pairs are the channels of gpt-oss."""
+"""The tags that count under every task, in either case. The last three pairs are the channels of gpt-oss."""
 ANSWER_TAGS = re.compile(r"<answer>\s*((?:(?!</?answer>).)*)(?:</answer>)?", re.DOTALL | re.IGNORECASE)
 """An answer in tags. The closing tag may be missing, since it is often the stop text."""
 CONTROL_TOKEN = (
-    r"<[|｜][\w▁/-]{2,40}[|｜]>|<\w{2,40}\|>|\[\|\w{2,40}\|\]|<(?:/s|pad|(?:\w+:)?eos|(?:start|end)_of_\w+)>|\[EOS\]"
+    r"<[|｜][\w▁/-]{2,40}[|｜]>|<\w{2,40}\|>|\[\|\w{2,40}\|\]|\[(?:EOS|/?INST)\]"
+    r"|<(?:/s|pad|unk|(?:\w+:)?eo[sdt]|(?:start_of|end_of|extra_id|unused)_?\w+)>"
 )
 """The shapes of the special tokens that end a turn or begin the next, for text whose tokenizer is not known."""
 NEXT_QUESTION = re.compile(
@@ -36,9 +40,12 @@ _WRAPPER = re.compile(r"<\|(?:begin|start|end)_(?:of_)?(?:box|solution|answer|re
 def tag_patterns(tags: ThinkTags | None = None) -> tuple[re.Pattern[str], re.Pattern[str]]:
     """Returns the patterns that open and close the thinking: the known tags, and a task's own `tags`."""
     pairs = (tags, *KNOWN_TAGS) if tags else KNOWN_TAGS
-    opening, closing = ("|".join(map(re.escape, side)) for side in zip(*pairs, strict=True))
+    # The search is many times faster if each alternative starts with one fixed character.
+    opening, closing = (
+        "|".join(f"{re.escape(tag[0])}(?i:{re.escape(tag[1:])})" for tag in side) for side in zip(*pairs, strict=True)
+    )
     # Decoded without its special tokens, gpt-oss reads `analysisWe add.assistantfinalIt is 7.`
-    return re.compile(rf"(?i:{opening})|\Aanalysis(?=[^a-z\s:,.])"), re.compile(f"(?i:{closing})|assistantfinal")
+    return re.compile(rf"{opening}|analysis(?<=\Aanalysis)(?=[^a-z\s:,.])"), re.compile(f"{closing}|assistantfinal")
 
 
 def after_thinking(response: str, tags: ThinkTags | None = None) -> str:

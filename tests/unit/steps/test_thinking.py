@@ -44,7 +44,20 @@ def test_the_word_analysis_opens_no_thinking():
 
 
 @pytest.mark.parametrize(
-    "token", ["<end_of_turn>", "<eos>", "<|end|>", "<|eom_id|>", "<turn|>", "[|endofturn|]", "<seed:eos>", "<pad><pad>"]
+    "token",
+    [
+        "<end_of_turn>",
+        "<eos>",
+        "<|end|>",
+        "<|eom_id|>",
+        "<turn|>",
+        "[|endofturn|]",
+        "<seed:eos>",
+        "<pad><pad>",
+        "<EOT>",
+        "<extra_id_1>",
+        "[INST]",
+    ],
 )
 def test_a_control_token_is_no_part_of_the_answer(token):
     assert grade(f"4 * 12 = 48\nThe answer is 48{token}", 48) and grade(f"#### 48{token}So it is 3.\n#### 3", 48)
