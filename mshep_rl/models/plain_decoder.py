@@ -1,25 +1,33 @@
-"""The decoder for any model and device, which the transformers generator and PPO's CPU adapter use.
+"""The decoder for any model and device, and what it has in common with the tree decoder.
 
-It decodes in padded batches, with one random number for each token, so a row's seed alone decides what it draws. It is
-faster than transformers' `generate` through a cache that grows in place, and attention that does not copy that cache.
+It decodes in a padded batch that fits the free memory, and waiting rows join as others finish. There is one random
+number for each token, so a row's seed alone decides what it draws, even if it is set aside and taken up again.
 """
 
+import logging
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
-from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache, TopPLogitsWarper
-from transformers.cache_utils import DynamicLayer
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import TopPLogitsWarper
 
+from mshep_rl.errors import RunError
 from mshep_rl.models.loading import Model, Tokenizer
+from mshep_rl.models.memory import Room, is_out_of_memory
+from mshep_rl.models.padded_cache import SPARE_TOKENS, PaddedCache, on_device, use_grouped_attention
 
-SPARE_TOKENS = 32
-"""The room for further tokens that the cache gets whenever it grows."""
-_GROUPED_ATTENTION = "mshep_grouped_sdpa"
+logger = logging.getLogger(__name__)
+
+TOKENS_AHEAD = 256
+"""A row joins only if the batch can then grow by so many tokens. Room for `max_new_tokens` would mostly stay empty."""
+JOIN_BELOW = 0.75
+"""Rows join once the batch has shrunk to this share of its room, since joining copies the cache."""
+_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""All but cuDNN's, which builds a plan for each new shape, and so at every token."""
 
 HasStopped = Callable[[list[int]], bool]
 """Says whether a row's new tokens end in a stop text."""
@@ -39,8 +47,7 @@ class DecodingSettings(Protocol):
     @property
     def max_new_tokens(self) -> int: ...
 
-    @property
-    def batch_size(self) -> int: ...
+    def batch_limit(self, gpu: bool) -> int: ...
 
 
 @dataclass
@@ -54,12 +61,100 @@ class Decoded:
     cut_off: bool = True
     """Whether it has reached neither an end-of-sequence token nor a stop text."""
 
-    def append(self, token: int, log_prob: float, stops: Collection[int], has_stopped: HasStopped | None) -> None:
-        """Adds a token, and notes whether the continuation ends with it."""
-        self.ids.append(token)
-        self.log_probs.append(log_prob)
-        has_ended = token in stops or (has_stopped is not None and has_stopped(self.ids))
-        self.cut_off = not has_ended
+
+class Rollout:
+    """A prompt that is being continued."""
+
+    def __init__(self, prompt: Sequence[int], seed: int) -> None:
+        self.ids = list(prompt)
+        """The prompt and the new tokens."""
+        self.result = Decoded()
+        self.finished = False
+        self.random = np.random.default_rng(seed)
+        self.uniform = self.random.random()
+        """The random number for its next token."""
+
+
+@dataclass
+class Call:
+    """One call of a decoder: how it draws, when a rollout ends, and how much memory it may take."""
+
+    model: Model
+    sampling: DecodingSettings
+    stops: Collection[int]
+    min_new_tokens: int
+    has_stopped: HasStopped | None
+    advance: CountFinished | None
+    unreported: int = 0
+    """Rollouts that have finished since `advance` was last called."""
+
+    def __post_init__(self) -> None:
+        self.room = Room.free_for(self.model, self.sampling.batch_limit(gpu=self.model.device.type != "cpu"))
+
+    def run(self, rollouts: list[Rollout], finish: Callable[[list[Rollout]], None]) -> list[Decoded]:
+        """Has `finish` continue the rollouts. If memory runs out, it gets the unfinished ones, and half the room."""
+        while unfinished := [rollout for rollout in rollouts if not rollout.finished]:
+            self.room.most_rows = min(self.room.most_rows, len(unfinished))
+            tokens_before = sum(len(rollout.ids) for rollout in unfinished)
+            if self._fits(finish, unfinished):
+                break
+            if self.room.most_rows > 1:
+                self.room.halve()
+                logger.info("Memory ran out, so generation goes on with at most %d rows.", self.room.most_rows)
+            elif sum(len(rollout.ids) for rollout in unfinished) == tokens_before:
+                raise RunError(
+                    f"memory on {self.model.device} ran out while generating one row alone (the longest that is left "
+                    f"has {max(len(rollout.ids) for rollout in unfinished):,} tokens): free some memory, "
+                    "lower max_new_tokens, or use shorter prompts or a smaller model"
+                )
+        self.report(at_least=1)
+        return [rollout.result for rollout in rollouts]
+
+    def _fits(self, finish: Callable[[list[Rollout]], None], rollouts: list[Rollout]) -> bool:
+        try:
+            with torch.inference_mode(), sdpa_kernel(_ATTENTION_KERNELS):
+                finish(rollouts)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            return False
+        return True
+
+    def log_probs(self, logits: torch.Tensor, rollouts: Sequence[Rollout]) -> torch.Tensor:
+        """Returns the distributions (B, V) that the rollouts draw from. A greedy one's is the model's own."""
+        held_back = [[row] for row, rollout in enumerate(rollouts) if self.may_not_end(rollout)]
+        if held_back:
+            logits[on_device(held_back, self.model), on_device(list(self.stops), self.model)] = -torch.inf
+        if self.sampling.temperature > 0:
+            logits = logits / self.sampling.temperature
+            if self.sampling.top_p < 1:
+                logits = TopPLogitsWarper(self.sampling.top_p)(None, logits)
+        return logits.log_softmax(-1)
+
+    def take(self, rollout: Rollout, token: int, log_prob: float) -> None:
+        """Adds a token to a rollout, and notes whether the rollout ends with it."""
+        result = rollout.result
+        rollout.ids.append(token)
+        result.ids.append(token)
+        result.log_probs.append(log_prob)
+        rollout.uniform = rollout.random.random()
+        has_ended = token in self.stops or (self.has_stopped is not None and self.has_stopped(result.ids))
+        result.cut_off = not has_ended
+        rollout.finished = has_ended or len(result.ids) == self.sampling.max_new_tokens
+        self.unreported += rollout.finished
+
+    def may_not_end(self, rollout: Rollout) -> bool:
+        return len(rollout.result.ids) < self.min_new_tokens
+
+    def most_tokens(self, rollouts: Sequence[Rollout]) -> int:
+        """Returns the length that the longest of the rollouts may reach."""
+        return max(len(rollout.ids) - len(rollout.result.ids) for rollout in rollouts) + self.sampling.max_new_tokens
+
+    def report(self, at_least: int) -> None:
+        """Reports the finished rollouts once there are enough. The first few would make the time left far too long."""
+        if self.advance and self.unreported >= at_least:
+            self.advance(self.unreported)
+            self.unreported = 0
 
 
 def decode_all(
@@ -73,22 +168,14 @@ def decode_all(
     has_stopped: HasStopped | None = None,
     advance: CountFinished | None = None,
 ) -> list[Decoded]:
-    """Continues each prompt by its own seed, until one of the tokens in `stops`.
-
-    The batches hold prompts of like length, and keep equal prompts together.
-    """
-    _use_grouped_attention(model)
-    order = sorted(range(len(prompts)), key=lambda row: (len(prompts[row]), prompts[row]))
-    decoded: dict[int, Decoded] = {}
-    for start in range(0, len(order), sampling.batch_size):
-        rows = order[start : start + sampling.batch_size]
-        batch = [tuple(prompts[row]) for row in rows]
-        draws = np.stack([uniform_draws(seeds[row], sampling) for row in rows])
-        results = _decode_batch(model, batch, torch.from_numpy(draws), sampling, stops, min_new_tokens, has_stopped)
-        decoded.update(zip(rows, results, strict=True))
-        if advance:
-            advance(len(rows))
-    return [decoded[row] for row in range(len(prompts))]
+    """Continues each prompt by its own seed, until one of the tokens in `stops`. It keeps no memory afterwards."""
+    use_grouped_attention(model)
+    call = Call(model, sampling, stops, min_new_tokens, has_stopped, advance)
+    rollouts = [Rollout(prompt, seed) for prompt, seed in zip(prompts, seeds, strict=True)]
+    try:
+        return call.run(rollouts, lambda unfinished: _Batch(call, unfinished).finish())
+    finally:
+        torch.cuda.empty_cache()  # Another process on the same GPU may be next.
 
 
 def stop_ids(model: Model, tokenizer: Tokenizer) -> set[int]:
@@ -98,98 +185,105 @@ def stop_ids(model: Model, tokenizer: Tokenizer) -> set[int]:
     return ids - {None}
 
 
-def uniform_draws(seed: int, sampling: DecodingSettings) -> np.ndarray:
-    """Returns a row's random numbers, one for each token that it may draw."""
-    return np.random.default_rng(seed).random(sampling.max_new_tokens)
+class _Batch:
+    """The rollouts that are running, and those that wait. The cache has all but the last token of each running one."""
 
+    _cache: PaddedCache
 
-def tempered_log_probs(logits: torch.Tensor, sampling: DecodingSettings) -> torch.Tensor:
-    """Returns the distribution (B, V) that tokens are drawn from. For greedy decoding it is the model's own."""
-    if sampling.temperature > 0:
-        logits = logits / sampling.temperature
-        if sampling.top_p < 1:
-            logits = TopPLogitsWarper(sampling.top_p)(None, logits)
-    return logits.log_softmax(-1)
+    def __init__(self, call: Call, rollouts: list[Rollout]) -> None:
+        self._call = call
+        self._most_tokens = call.most_tokens(rollouts)
+        # Prompts of like length need little padding, and equal ones are read once.
+        self._waiting = deque(sorted(rollouts, key=lambda rollout: (len(rollout.ids), rollout.ids)))
+        self._running: list[Rollout] = []
 
+    def finish(self) -> None:
+        while self._waiting or self._running:
+            if not self._running or len(self._running) <= JOIN_BELOW * self._rows_with_room(self._cache.width):
+                while newcomers := self._next_newcomers():
+                    self._let_in(newcomers)
+            if self._running:
+                self._step()
 
-@torch.inference_mode()
-def _decode_batch(
-    model: Model,
-    prompts: list[tuple[int, ...]],
-    draws: torch.Tensor,
-    sampling: DecodingSettings,
-    stops: Collection[int],
-    min_new_tokens: int,
-    has_stopped: HasStopped | None,
-) -> list[Decoded]:
-    """Reads each distinct prompt once, and drops rows from the batch as they finish. `draws` is (B, new tokens)."""
-    distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
-    width = max(map(len, distinct))
-    ids = torch.tensor([(0,) * (width - len(prompt)) + prompt for prompt in distinct], device=model.device)
-    mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in distinct], device=model.device)
-    cache = DynamicCache(config=model.config)
-    # Layers of other kinds, such as sliding windows, stay transformers' own.
-    cache.layers = [_InPlaceLayer() if type(layer) is DynamicLayer else layer for layer in cache.layers]
+    def _rows_with_room(self, tokens: int) -> int:
+        """Returns how many rows of this many tokens have room to grow."""
+        return self._call.room.rows(min(tokens + TOKENS_AHEAD, self._most_tokens) + SPARE_TOKENS)
 
-    def next_logits(new_ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        positions = (mask.cumsum(-1) - 1).clamp(min=0)[:, -new_ids.shape[1] :]
-        output = model(
-            new_ids,
-            attention_mask=mask,
-            position_ids=positions,
-            past_key_values=cache,
-            use_cache=True,
-            logits_to_keep=1,
-        )
-        return output.logits[:, -1].float()
+    def _next_newcomers(self) -> list[Rollout]:
+        """Takes as many waiting rollouts as have room, and can be read in one forward pass."""
+        if self._running and not self._cache.can_join:
+            return []
+        width = self._cache.width if self._running else 0
+        newcomers: list[Rollout] = []
+        distinct = longest = 0
+        while self._waiting:
+            ids = self._waiting[0].ids
+            longest = max(longest, len(ids))
+            distinct += not newcomers or ids != newcomers[-1].ids
+            is_full = len(self._running) + len(newcomers) >= self._rows_with_room(max(width, longest))
+            if is_full or (distinct > 1 and distinct * longest > self._call.room.tokens_read):
+                break
+            newcomers.append(self._waiting.popleft())
+        return newcomers
 
-    copies = torch.tensor([distinct[prompt] for prompt in prompts], device=model.device)
-    logits = next_logits(ids, mask)[copies]
-    mask = mask[copies]
-    _keep_rows(cache, copies)
-
-    results = [Decoded() for _ in prompts]
-    running = results
-    draws = draws.to(model.device)
-    for position in range(sampling.max_new_tokens):
-        if position < min_new_tokens:
-            logits[:, list(stops)] = -torch.inf
-        tokens, log_probs = _draw(logits, sampling, draws[:, position, None])
-        for result, token, log_prob in zip(running, tokens[:, 0].tolist(), log_probs[:, 0].tolist(), strict=True):
-            result.append(token, log_prob, stops, has_stopped)
-        unfinished = [row for row, result in enumerate(running) if result.cut_off]
-        if not unfinished or position + 1 == sampling.max_new_tokens:
-            break
-        if len(unfinished) < len(running):
-            unfinished = _fewest_moves(unfinished)
-            keep = torch.tensor(unfinished, device=model.device)
-            running = [running[row] for row in unfinished]
-            tokens, mask, draws = tokens[keep], mask[keep], draws[keep]
-            _keep_rows(cache, keep)
-        mask = torch.cat([mask, torch.ones_like(tokens)], dim=1)
-        logits = next_logits(tokens, mask)
-    return results
-
-
-def _draw(logits: torch.Tensor, sampling: DecodingSettings, draws: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Returns a token (B, 1) and its log-probability (B, 1), from logits (B, V) and uniform draws (B, 1)."""
-    log_probs = tempered_log_probs(logits, sampling)
-    if sampling.temperature == 0:
-        best = log_probs.max(-1, keepdim=True)
-        return best.indices, best.values
-    # This takes one random number for a row, where `torch.multinomial` takes one for every token of the vocabulary.
-    cumulative = log_probs.exp().cumsum(-1, dtype=torch.float64)
-    tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:], right=True)
-    return tokens, log_probs.gather(-1, tokens)
-
-
-def _keep_rows(cache: DynamicCache, rows: torch.Tensor) -> None:
-    """Keeps these rows, in this order. A layer with a recurrent state has only `reorder_cache` for that."""
-    for layer in cache.layers:
-        if isinstance(layer, _InPlaceLayer):
-            layer.batch_select_indices(rows)
+    def _let_in(self, newcomers: list[Rollout]) -> None:
+        """Reads each distinct prompt once, and draws the newcomers' first tokens."""
+        distinct: dict[tuple[int, ...], int] = {}
+        copies = [distinct.setdefault(tuple(rollout.ids), len(distinct)) for rollout in newcomers]
+        lengths = list(map(len, distinct))
+        width = max(lengths)
+        if self._running:
+            self._cache.compact()
+        cache = PaddedCache(self._call.model)
+        logits = cache.next_logits([[0] * (width - len(ids)) + list(ids) for ids in distinct], lengths)
+        self._draw(logits[on_device(copies, self._call.model)], newcomers)
+        unfinished = [row for row, rollout in enumerate(newcomers) if not rollout.finished]
+        if not unfinished:
+            return
+        cache.keep([copies[row] for row in unfinished], width)
+        if self._running:
+            self._cache.join(cache)
         else:
-            layer.reorder_cache(rows)
+            self._cache = cache
+        self._running += [newcomers[row] for row in unfinished]
+
+    def _step(self) -> None:
+        """Draws a token for each running rollout, and drops those that end with it."""
+        running = self._running
+        ids = [rollout.ids[-1:] for rollout in running]
+        self._draw(self._cache.next_logits(ids, [len(rollout.ids) for rollout in running]), running)
+        rows = [row for row, rollout in enumerate(running) if not rollout.finished]
+        if len(rows) > self._call.room.rows(self._cache.width + SPARE_TOKENS):
+            # The batch has outgrown its room. The shortest rollouts wait, as they cost the least to read again.
+            rows.sort(key=lambda row: -len(running[row].ids))
+            kept = self._rows_with_room(self._cache.width)
+            self._waiting.extendleft(running[row] for row in rows[kept:])
+            rows = sorted(rows[:kept])
+        if len(rows) == len(running):
+            return
+        rows = _fewest_moves(rows)
+        self._running = [running[row] for row in rows]
+        if rows:
+            self._cache.keep(rows, longest=max(len(rollout.ids) for rollout in self._running) - 1)
+        else:
+            del self._cache
+
+    def _draw(self, logits: torch.Tensor, rollouts: list[Rollout]) -> None:
+        """Gives each rollout a token, from the logits (B, V)."""
+        call = self._call
+        log_probs = call.log_probs(logits, rollouts)
+        if call.sampling.temperature == 0:
+            tokens = log_probs.argmax(-1, keepdim=True)
+        else:
+            # This takes one random number for a row, where `torch.multinomial` takes one for every token.
+            uniforms = on_device([[rollout.uniform] for rollout in rollouts], call.model, torch.float64)
+            cumulative = log_probs.exp().cumsum(-1, dtype=torch.float64)
+            tokens = torch.searchsorted(cumulative, uniforms * cumulative[:, -1:], right=True)
+        # One transfer takes both to the host, which waits for the GPU only here.
+        drawn = torch.cat([tokens.double(), log_probs.gather(-1, tokens).double()], dim=1).tolist()
+        for rollout, (token, log_prob) in zip(rollouts, drawn, strict=True):
+            call.take(rollout, int(token), log_prob)
+        call.report(at_least=self._rows_with_room(self._most_tokens))
 
 
 def _fewest_moves(rows: list[int]) -> list[int]:
@@ -200,59 +294,3 @@ def _fewest_moves(rows: list[int]) -> list[int]:
     """
     kept, last = set(rows), reversed(rows)
     return [place if place in kept else next(last) for place in range(len(rows))]
-
-
-class _InPlaceLayer(DynamicLayer):
-    """A cache layer that grows and drops rows in place. transformers' own copies itself whole at every token.
-
-    Its `keys` and `values` (B, heads, T, size) are views of two buffers that have room for more tokens.
-    """
-
-    _buffers: list[torch.Tensor]
-
-    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        if not self.is_initialized:
-            self.lazy_initialization(keys, values)
-            self._buffers = [keys[:, :, :0], values[:, :, :0]]
-        start = self.get_seq_length()
-        end = start + keys.shape[2]
-        missing = end - self._buffers[0].shape[2]
-        if missing > 0:
-            self._buffers = [torch.nn.functional.pad(old, (0, 0, 0, missing + SPARE_TOKENS)) for old in self._buffers]
-        for buffer, new in zip(self._buffers, (keys, values), strict=True):
-            buffer[:, :, start:end] = new
-        return self._view_first(end)
-
-    def batch_select_indices(self, indices: torch.Tensor) -> None:
-        if len(indices) > len(self._buffers[0]):
-            self._buffers = [buffer[indices] for buffer in self._buffers]
-        else:
-            (moved,) = (indices != torch.arange(len(indices), device=indices.device)).nonzero(as_tuple=True)
-            for buffer in self._buffers:
-                buffer[moved] = buffer[indices[moved]]
-            self._buffers = [buffer[: len(indices)] for buffer in self._buffers]
-        self._view_first(self.get_seq_length())
-
-    def _view_first(self, length: int) -> tuple[torch.Tensor, torch.Tensor]:
-        self.keys, self.values = (buffer[:, :, :length] for buffer in self._buffers)
-        return self.keys, self.values
-
-
-def _use_grouped_attention(model: Model) -> None:
-    """Replaces `sdpa`, which under a padding mask copies the cache at every token, once for each query head."""
-    if model.config._attn_implementation == "sdpa" and model.is_backend_compatible():
-        AttentionInterface.register(_GROUPED_ATTENTION, _attend)
-        AttentionMaskInterface.register(_GROUPED_ATTENTION, sdpa_mask)
-        model.set_attn_implementation(_GROUPED_ATTENTION)
-
-
-def _attend(
-    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None, **options: Any
-) -> Any:
-    """Lets the query heads (B, heads, 1, size) of a group attend as that many tokens of one head, for a new token."""
-    rows, heads, tokens, size = query.shape
-    if tokens > 1 or mask is None or mask.shape[1] > 1 or options.get("position_bias") is not None:
-        return sdpa_attention_forward(module, query, key, value, mask, **options)
-    grouped = query.reshape(rows, key.shape[1], -1, size)
-    output = torch.nn.functional.scaled_dot_product_attention(grouped, key, value, mask, scale=options.get("scaling"))
-    return output.reshape(rows, 1, heads, -1), None

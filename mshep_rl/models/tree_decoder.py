@@ -5,7 +5,7 @@ prefix before, even in an earlier call, needs none. As rows finish, others take 
 """
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -15,15 +15,16 @@ import numpy as np
 import torch
 
 from mshep_rl.models.loading import Model
+from mshep_rl.models.memory import key_shape
 from mshep_rl.models.packing import Row, can_pack, packed_inputs
 from mshep_rl.models.plain_decoder import (
+    Call,
     CountFinished,
     Decoded,
     DecodingSettings,
     HasStopped,
+    Rollout,
     decode_all,
-    tempered_log_probs,
-    uniform_draws,
 )
 
 ROLLOUTS_A_ROW = 8
@@ -31,8 +32,12 @@ ROLLOUTS_A_ROW = 8
 
 
 def uses_tree(model: Model, cache_gib: float) -> bool:
-    """Says whether `decoder_for` gives this model the tree decoder."""
-    return cache_gib > 0 and can_pack(model)
+    """Says whether `decoder_for` gives this model the tree decoder.
+
+    A GPU never gets it. At each token the tree lists every row's slots in Python and copies out their keys and values,
+    which is little beside a CPU's matrix products, and more than the whole of a GPU's step.
+    """
+    return cache_gib > 0 and model.device.type == "cpu" and can_pack(model)
 
 
 def decoder_for(model: Model, stops: Collection[int], cache_gib: float) -> Callable[..., list[Decoded]]:
@@ -75,21 +80,22 @@ TokenPath = list[Node]
 
 
 class PrefixCache:
-    """A tree of prefixes with at most `max_bytes` of keys and values, or those of the paths in use if they are more."""
+    """A tree of prefixes that holds at most `max_tokens`, or the paths in use if they are more."""
 
-    def __init__(self, model: Model, max_bytes: int) -> None:
+    def __init__(self, model: Model) -> None:
         self._model = model
-        config = model.config
-        head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        self._token_shape = config.num_key_value_heads, head_size
-        token_bytes = 2 * config.num_hidden_layers * config.num_key_value_heads * head_size * model.dtype.itemsize
-        self.max_tokens = max_bytes // token_bytes
+        self._token_shape = key_shape(model)
+        self.max_tokens = 0
+        self.computed_tokens = 0
+        self.clear()
+
+    def clear(self) -> None:
+        """Forgets every prefix, and gives back their memory."""
         self._root = Node(parent=None, token=-1, slot=-1)
         self._nodes: OrderedDict[Node, None] = OrderedDict()
         """All nodes, the least recently used first. `touch` puts a node after all of its descendants."""
         self._free_slots: list[int] = []
-        self._layers = [self._buffer(0) for _ in range(config.num_hidden_layers)]
-        self.computed_tokens = 0
+        self._layers = [self._buffer(0) for _ in range(self._model.config.num_hidden_layers)]
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -123,7 +129,6 @@ class PrefixCache:
             del node.parent.children[node.token]
             self._free_slots.append(node.slot)
 
-    @torch.inference_mode()
     def next_logits(self, paths: Sequence[TokenPath]) -> torch.Tensor:
         """Returns the logits (paths, V) after each path. It computes a path's last token, and those not yet known."""
         rows = []
@@ -170,8 +175,10 @@ class TreeDecoder:
     """The decoder for a model that `can_pack`. Make a new one whenever the model's weights change."""
 
     def __init__(self, model: Model, stops: Collection[int], cache_bytes: int) -> None:
-        self.cache = PrefixCache(model, cache_bytes)
+        self.cache = PrefixCache(model)
+        self._model = model
         self._stops = stops
+        self._cache_bytes = cache_bytes
 
     def decode(
         self,
@@ -184,101 +191,71 @@ class TreeDecoder:
         advance: CountFinished | None = None,
     ) -> list[Decoded]:
         """Continues each prompt by its own seed."""
-        call = _Call(self.cache, self._stops, sampling, min_new_tokens, has_stopped, advance)
-        results = [Decoded() for _ in prompts]
+        call = Call(self._model, sampling, self._stops, min_new_tokens, has_stopped, advance)
 
-        def rollouts() -> Iterator[_Rollout]:
-            # Sorting puts the prompts that share a prefix next to each other.
-            for row in sorted(range(len(prompts)), key=lambda row: list(prompts[row])):
-                path: TokenPath = []
-                self.cache.extend(path, prompts[row])
-                yield _Rollout(path, uniform_draws(seeds[row], sampling), results[row])
+        def finish(unfinished: list[Rollout]) -> None:
+            self.cache.max_tokens = min(self._cache_bytes, call.room.size) // call.room.token_bytes
+            try:
+                _Walk(call, self.cache, unfinished).finish()
+            except BaseException:  # The cache may be half written, and its memory may be what is missing.
+                self.cache.clear()
+                raise
 
-        call.run(rollouts())
-        return results
-
-
-@dataclass(eq=False)
-class _Rollout:
-    path: TokenPath
-    uniforms: np.ndarray
-    """A random number for each token that it may draw."""
-    result: Decoded
-    finished: bool = False
-
-    @property
-    def uniform(self) -> float:
-        """The random number for its next token."""
-        return float(self.uniforms[len(self.result.ids)])
+        return call.run([Rollout(prompt, seed) for prompt, seed in zip(prompts, seeds, strict=True)], finish)
 
 
-@dataclass
-class _Call:
-    """The state of one call of `TreeDecoder.decode`."""
+class _Walk:
+    """Rollouts on their way through the tree."""
 
-    cache: PrefixCache
-    stops: Collection[int]
-    sampling: DecodingSettings
-    min_new_tokens: int
-    has_stopped: HasStopped | None
-    advance: CountFinished | None
-    unreported: int = 0
-    """Rollouts that have finished since `advance` was last called."""
+    def __init__(self, call: Call, cache: PrefixCache, rollouts: list[Rollout]) -> None:
+        self._call = call
+        self._cache = cache
+        self._size = call.room.rows(call.most_tokens(rollouts))
+        # Sorting puts the prompts that share a prefix next to each other.
+        self._waiting = iter(sorted(rollouts, key=lambda rollout: rollout.ids))
+        self._running: dict[Rollout, TokenPath] = {}
 
-    def run(self, waiting: Iterator[_Rollout]) -> None:
-        running: list[_Rollout] = []
-        try:
-            while batch := self._next_batch(running, waiting):
-                self._draw(batch)
-        finally:
-            for rollout in running:
-                self.cache.touch(rollout.path)
-            self.cache.trim([])
+    def finish(self) -> None:
+        while batch := self._next_batch():
+            self._draw(batch)
 
-    def _next_batch(self, running: list[_Rollout], waiting: Iterator[_Rollout]) -> list[list[_Rollout]]:
+    def _next_batch(self) -> list[list[Rollout]]:
         """Moves the rollouts on by what is known, and returns those that need the model, grouped by their prefix."""
-        batch: dict[tuple[Node, bool], list[_Rollout]] = defaultdict(list)
-        unfinished: list[_Rollout] = []
-        size = self.sampling.batch_size
-        for seen, rollout in enumerate(chain(running, waiting), 1):
+        batch: dict[tuple[Node, bool], list[Rollout]] = defaultdict(list)
+        begun = list(self._running)
+        for seen, rollout in enumerate(chain(begun, self._waiting), 1):
+            if rollout not in self._running:
+                self._running[rollout] = []
+                self._cache.extend(self._running[rollout], rollout.ids)
             self._follow_known_draws(rollout)
             if rollout.finished:
-                self.unreported += 1
+                del self._running[rollout]
             else:
-                unfinished.append(rollout)
-                batch[rollout.path[-1], self._may_not_end(rollout)].append(rollout)
-            is_full = len(batch) >= size or len(unfinished) >= ROLLOUTS_A_ROW * size
-            if is_full and seen >= len(running):
+                batch[self._running[rollout][-1], self._call.may_not_end(rollout)].append(rollout)
+            is_full = len(batch) >= self._size or len(self._running) >= ROLLOUTS_A_ROW * self._size
+            if is_full and seen >= len(begun):
                 break
-        running[:] = unfinished
-        self.cache.trim([rollout.path for rollout in running])
-        # The first few to finish would seem to have taken the whole batch's time, and make the time left far too long.
-        if self.advance and self.unreported >= (size if running else 1):
-            self.advance(self.unreported)
-            self.unreported = 0
-        return list(batch.values())[:size]
+        self._cache.trim(list(self._running.values()))
+        self._call.report(at_least=self._size)
+        return list(batch.values())[: self._size]
 
-    def _follow_known_draws(self, rollout: _Rollout) -> None:
+    def _follow_known_draws(self, rollout: Rollout) -> None:
         """Moves a rollout on for as long as its random numbers pick tokens that were drawn at its prefix before."""
         while not rollout.finished:
-            distribution, uniform = self._distribution(rollout), rollout.uniform
-            for draw in rollout.path[-1].draws:
-                if draw.low <= uniform < draw.high and draw.distribution == distribution:
+            distribution = self._distribution(rollout)
+            for draw in self._running[rollout][-1].draws:
+                if draw.low <= rollout.uniform < draw.high and draw.distribution == distribution:
                     self._take(rollout, draw)
                     break
             else:
                 return
 
-    def _draw(self, batch: list[list[_Rollout]]) -> None:
+    def _draw(self, batch: list[list[Rollout]]) -> None:
         """Draws each rollout's next token, with one row of a forward pass for each group."""
-        with torch.inference_mode():
-            logits = self.cache.next_logits([group[0].path for group in batch])
-            for row, group in enumerate(batch):
-                if self._may_not_end(group[0]):
-                    logits[row, list(self.stops)] = -torch.inf
-            log_probs = tempered_log_probs(logits, self.sampling)
-        for group, row in zip(batch, log_probs, strict=True):
-            node, distribution = group[0].path[-1], self._distribution(group[0])
+        firsts = [group[0] for group in batch]
+        logits = self._cache.next_logits([self._running[rollout] for rollout in firsts])
+        for group, row in zip(batch, self._call.log_probs(logits, firsts), strict=True):
+            node, distribution = self._running[group[0]][-1], self._distribution(group[0])
             draws = self._draws(row, [rollout.uniform for rollout in group], distribution)
             node.draws += {draw.token: draw for draw in draws}.values()
             for rollout, draw in zip(group, draws, strict=True):
@@ -286,7 +263,7 @@ class _Call:
 
     def _draws(self, log_probs: torch.Tensor, uniforms: list[float], distribution: Distribution) -> list[Draw]:
         """Inverts the cumulative distribution of `log_probs` (V,) at each of the uniform numbers."""
-        if self.sampling.temperature == 0:
+        if self._call.sampling.temperature == 0:
             best = int(log_probs.numpy().argmax())
             return [Draw(distribution, low=0.0, high=1.0, token=best, log_prob=float(log_probs[best]))] * len(uniforms)
         cumulative = log_probs.exp().cumsum(0, dtype=torch.float64).numpy()
@@ -298,17 +275,12 @@ class _Call:
             draws.append(Draw(distribution, low=low, high=high, token=token, log_prob=float(log_probs[token])))
         return draws
 
-    def _take(self, rollout: _Rollout, draw: Draw) -> None:
-        result = rollout.result
-        result.append(draw.token, draw.log_prob, self.stops, self.has_stopped)
-        rollout.finished = not result.cut_off or len(result.ids) == self.sampling.max_new_tokens
+    def _take(self, rollout: Rollout, draw: Draw) -> None:
+        self._call.take(rollout, draw.token, draw.log_prob)
         if rollout.finished:
-            self.cache.touch(rollout.path)
+            self._cache.touch(self._running[rollout])
         else:
-            self.cache.extend(rollout.path, [draw.token])
+            self._cache.extend(self._running[rollout], [draw.token])
 
-    def _may_not_end(self, rollout: _Rollout) -> bool:
-        return len(rollout.result.ids) < self.min_new_tokens
-
-    def _distribution(self, rollout: _Rollout) -> Distribution:
-        return self.sampling.temperature, self.sampling.top_p, self._may_not_end(rollout)
+    def _distribution(self, rollout: Rollout) -> Distribution:
+        return self._call.sampling.temperature, self._call.sampling.top_p, self._call.may_not_end(rollout)

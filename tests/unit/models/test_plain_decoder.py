@@ -1,12 +1,18 @@
 import copy
+from itertools import pairwise
 
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForCausalLM, LlamaConfig, MistralConfig
 
 from mshep_rl.generation import Sampling
 from mshep_rl.models import load_model
-from mshep_rl.models.plain_decoder import SPARE_TOKENS, decode_all
+from mshep_rl.models.padded_cache import SPARE_TOKENS
+from mshep_rl.models.plain_decoder import decode_all
+from mshep_rl.models.tree_decoder import decoder_for
+from tests.architectures import current_model
+from tests.helpers import wide_model
 
 PROMPTS = [[4, 60, 9], [4, 70, 8, 20, 5, 3], [4, 60, 9], [30], [90, 91, 92, 93]]
 STOPS = set(range(1, 153, 3))  # Many, so that an untrained model's rows finish at different times.
@@ -45,7 +51,7 @@ def test_rows_keep_their_own_history_while_the_cache_grows_and_drops_rows(kind, 
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
     config = kind(vocab_size=100, num_key_value_heads=2, initializer_range=0.5, **sizes, **options)
     model, prompts = AutoModelForCausalLM.from_config(config).eval(), PROMPTS * 8
-    results = run(copy.deepcopy(model), prompts, stops={1, 2, 3}, max_new_tokens=3 * SPARE_TOKENS, batch_size=40)
+    results = run(copy.deepcopy(model), prompts, stops={1, 2, 3}, max_new_tokens=3 * SPARE_TOKENS, batch_size=16)
     lengths = {len(result.ids) for result in results}
     assert len(lengths) > 10 and max(lengths) > 2 * SPARE_TOKENS
     for prompt, result in zip(prompts, results, strict=True):
@@ -76,3 +82,50 @@ def test_a_tiny_top_p_is_greedy(model):
 def test_min_new_tokens_holds_back_the_stop(model):
     results = run(model, stops=set(range(150)), min_new_tokens=2)
     assert all(min(result.ids[:2]) >= 150 and len(result.ids) > 2 for result in results)
+
+
+@pytest.mark.parametrize("name", ["gemma3", "mistral3", "qwen3_5"])
+def test_waiting_rows_join_a_running_batch_and_keep_their_own_history(name):
+    model, prompts, steps = current_model(name).eval(), PROMPTS * 3, []
+
+    def note(_, arguments, options):
+        if options["attention_mask"].shape[1] > arguments[0].shape[1]:
+            steps.append(len(arguments[0]))
+
+    with model.register_forward_pre_hook(note, with_kwargs=True):
+        results = run(model, prompts, stops=set(range(1, 160, 5)))
+    assert len({len(result.ids) for result in results}) > 4
+    assert set(steps[: len(steps) // 2]) == {4}  # The batch stays full, though its rows end at different times.
+    for prompt, result in zip(prompts, results, strict=True):
+        log_probs = model(input_ids=torch.tensor([prompt + result.ids])).logits[0, len(prompt) - 1 : -1].log_softmax(-1)
+        assert result.log_probs == pytest.approx(log_probs[range(len(result.ids)), result.ids].tolist(), abs=1e-3)
+
+
+class Waits(TorchFunctionMode):
+    """Counts the reads of a tensor on the meta device, each of which would wait for a GPU. Any other kind raises."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        if function in (torch.Tensor.tolist, torch.Tensor.__bool__) and arguments[0].is_meta:
+            self.count += 1
+            if function is torch.Tensor.__bool__:
+                return False
+            return [[1 if row == 0 else 5, -1.0] for row in range(len(arguments[0]))]  # The first row ends.
+        return function(*arguments, **options or {})
+
+
+def test_off_the_cpu_every_tensor_is_on_the_device_and_a_step_waits_for_it_once():
+    model, waits_before = wide_model().to("meta", torch.bfloat16), []
+    sampling = Sampling(max_new_tokens=8, batch_size=5, temperature=0.7, top_p=0.9)
+
+    def note(_, arguments, options):
+        assert arguments[0].is_meta and options["attention_mask"].is_meta and options["position_ids"].is_meta
+        waits_before.append((waits.count, arguments[0].shape[1]))
+
+    model.register_forward_pre_hook(note, with_kwargs=True)
+    with Waits() as waits:
+        results = decoder_for(model, {1}, cache_gib=2)(PROMPTS * 2, range(10), sampling, min_new_tokens=1)
+    assert all(result.ids for result in results)
+    steps = [after - before for (before, tokens), (after, _) in pairwise(waits_before) if tokens == 1]
+    assert len(steps) > 2 and set(steps) == {1}
