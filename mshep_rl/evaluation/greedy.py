@@ -19,8 +19,8 @@ class Greedy(Config):
 
     max_new_tokens: Count = 512
     """The most tokens in an answer."""
-    batch_size: Count = 64
-    """Rows that transformers decodes at once."""
+    batch_size: Count | None = None
+    """The most rows that transformers decodes at once, as in `sample`."""
     stop: StopTexts = ()
     """An answer ends before the first of these texts."""
 

@@ -35,12 +35,12 @@ class Sampling(Config):
     """The most tokens in a completion. One that reaches this limit is cut off, and has no answer."""
     stop: StopTexts = ()
     """A completion ends before the first of these texts, and does not count as cut off."""
-    batch_size: Count = 64
-    """Rows that transformers decodes at once. Any generator is handed several times as many."""
+    batch_size: Count | None = None
+    """The most rows that transformers decodes at once, if memory allows. None is 1024 on a GPU, and 64 on a CPU."""
 
     @property
     def identity(self) -> RawConfig:
-        """The settings that the completions depend on. The batch size may change, as after running out of memory."""
+        """The settings that the completions depend on. The batch size may change."""
         return self.model_dump(exclude={"batch_size", "engine"})
 
     def batch_limit(self, gpu: bool | None = None) -> int:

@@ -92,6 +92,7 @@ class _InPlaceLayer(DynamicLayer):
     Its `keys` and `values` (B, heads, T, size) are views of two buffers that have room for more tokens.
     """
 
+    is_initialized: bool
     _buffers: list[torch.Tensor]
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:

@@ -43,7 +43,7 @@ class RolloutsStage(Stage):
     earlier_rounds: int
     keep: Literal["all"] | None = None
     """`all` keeps the wrong answers too, as a trial must, since its model may have no right one."""
-    batch_size: int
+    batch_size: int | None
     engine: Engine
     workers: int = 1
 

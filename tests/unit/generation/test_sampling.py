@@ -57,3 +57,9 @@ def test_python_closes_each_model_of_a_pool_before_it_loads_the_next(monkeypatch
     rows = mshep_rl.sample("a", read_problems("lab:test")[:20], "lab", models=["b"], n=1, batch_size=1)
     assert events == ["load a", "close a", "load b", "close b"]
     assert [row.copies for row in rows] == [2] * 20
+
+
+def test_the_default_batch_limit_follows_the_device_and_a_given_one_holds_on_any(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    assert [Sampling().batch_limit(gpu) for gpu in (False, True, None)] == [64, 1024, 1024]
+    assert [Sampling(batch_size=7).batch_limit(gpu) for gpu in (False, True, None)] == [7, 7, 7]
