@@ -1,11 +1,12 @@
 """How much memory is free, whether it has run out, and how many rows a decoder may hold in it."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from mshep_rl.models.loading import Model
+from mshep_rl.models.loading import Model, ModelConfig
 
 GPU_SHARE = 0.8
 """The share of a GPU's free memory that a batch may fill. The rest is for reading prompts, and for fragmentation."""
@@ -38,8 +39,7 @@ class Room:
         """Returns the room that the model's device has now."""
         config = model.config.get_text_config()
         size = usable_bytes(model)
-        heads, head_size = key_shape(model)
-        token_bytes = 2 * config.num_hidden_layers * heads * head_size * model.dtype.itemsize
+        token_bytes = 2 * sum(math.prod(key_shape(layer)) for layer in config.per_layer_config) * model.dtype.itemsize
         reading_bytes = token_bytes + _ACTIVATIONS * config.hidden_size * model.dtype.itemsize
         return cls(
             size=size,
@@ -60,9 +60,8 @@ class Room:
         self.tokens_read //= 2
 
 
-def key_shape(model: Model) -> tuple[int, int]:
-    """Returns the number and the size of the heads in which a layer keeps a token's keys."""
-    config = model.config.get_text_config()
+def key_shape(config: ModelConfig) -> tuple[int, int]:
+    """Returns the number and the size of the heads in which a layer with this config keeps a token's keys."""
     heads = getattr(config, "num_attention_heads", 1)
     head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
     return getattr(config, "num_key_value_heads", None) or heads, head_size

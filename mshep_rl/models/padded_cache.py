@@ -43,7 +43,7 @@ class PaddedCache:
         positions = torch.arange(-self.width, 0, device=self._model.device) + on_device(lengths, self._model)[:, None]
         output = self._model(
             on_device(ids, self._model),
-            attention_mask=(positions >= 0).long(),
+            attention_mask=(positions >= 0).long() if min(lengths) < self.width else None,
             position_ids=positions[:, -added:].clamp(min=0),
             past_key_values=self._cache,
             use_cache=True,
@@ -148,8 +148,8 @@ def use_grouped_attention(model: Model) -> None:
 
 
 def _mask(**options: Any) -> Any:
-    """Always builds the mask for a new token. To learn whether it could do without, transformers waits for the GPU."""
-    if options["q_length"] == 1:
+    """Takes a padding mask to be needed. To look for a zero in it, transformers would wait for the GPU."""
+    if options.get("attention_mask") is not None:
         options["allow_is_causal_skip"] = False
     return sdpa_mask(**options)
 

@@ -24,8 +24,10 @@ logger = logging.getLogger(__name__)
 
 TOKENS_AHEAD = 256
 """A row joins only if the batch can then grow by so many tokens. Room for `max_new_tokens` would mostly stay empty."""
-JOIN_BELOW = 0.75
-"""Rows join once the batch has shrunk to this share of its room, since joining copies the cache."""
+GPU_JOIN_STEPS = 3
+"""Rows join once the batch's empty places add up to so many whole steps, which is about what a join costs."""
+CPU_JOIN_STEPS = 24
+"""The same on a CPU, where a step with fewer rows is quicker, so an empty place wastes little."""
 _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 """All but cuDNN's, which builds a plan for each new shape, and so at every token."""
 
@@ -122,8 +124,8 @@ class Call:
 
     def log_probs(self, logits: torch.Tensor, rollouts: Sequence[Rollout]) -> torch.Tensor:
         """Returns the distributions (B, V) that the rollouts draw from. A greedy one's is the model's own."""
-        held_back = [[row] for row, rollout in enumerate(rollouts) if self.may_not_end(rollout)]
-        if held_back:
+        if self.min_new_tokens and any(map(self.may_not_end, rollouts)):
+            held_back = [[row] for row, rollout in enumerate(rollouts) if self.may_not_end(rollout)]
             logits[on_device(held_back, self.model), on_device(list(self.stops), self.model)] = -torch.inf
         if self.sampling.temperature > 0:
             logits = logits / self.sampling.temperature
@@ -198,11 +200,13 @@ class _Batch:
         self._running: list[Rollout] = []
 
     def finish(self) -> None:
+        join_steps = CPU_JOIN_STEPS if self._call.model.device.type == "cpu" else GPU_JOIN_STEPS
         while self._waiting or self._running:
-            if not self._running or len(self._running) <= JOIN_BELOW * self._rows_with_room(self._cache.width):
-                while newcomers := self._next_newcomers():
-                    self._let_in(newcomers)
-            if self._running:
+            while newcomers := self._next_newcomers():
+                self._let_in(newcomers)
+            wasted_steps = 0.0
+            while self._running and wasted_steps < join_steps:
+                wasted_steps += max(0, 1 - len(self._running) / self._rows_with_room(self._cache.width))
                 self._step()
 
     def _rows_with_room(self, tokens: int) -> int:

@@ -84,7 +84,7 @@ class PrefixCache:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._token_shape = key_shape(model)
+        self._token_shape = key_shape(model.config)
         self.max_tokens = 0
         self.computed_tokens = 0
         self.clear()

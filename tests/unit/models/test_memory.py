@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from transformers import MistralConfig
+from transformers import Gemma4TextConfig, MistralConfig
 
 from mshep_rl.errors import RunError
 from mshep_rl.generation import Sampling
-from mshep_rl.models import memory
+from mshep_rl.models import memory, plain_decoder
 from mshep_rl.models.memory import Room, is_out_of_memory
 from mshep_rl.models.padded_cache import SPARE_TOKENS
 from mshep_rl.models.tree_decoder import decoder_for
@@ -21,6 +21,11 @@ PROMPTS = [[4, 6, 9], [4, 6, 9, 3, 5], [4, 6], [7], [4, 6, 9], [8, 9, 3, 3, 3, 3
 TOKEN_BYTES = 2 * 2 * 2 * 64 * 4  # Keys and values, layers, heads, size, float32.
 
 both_decoders = pytest.mark.parametrize("cache_gib", [0, 1], ids=["plain", "tree"])
+
+
+@pytest.fixture(autouse=True)
+def rows_join_early(monkeypatch):
+    monkeypatch.setattr(plain_decoder, "CPU_JOIN_STEPS", 0.5)
 
 
 def decode(model, cache_gib, prompts=PROMPTS, stops=(1, 2), **sampling):
@@ -118,11 +123,11 @@ def test_free_memory_bounds_the_batch_below_its_given_size(cache_gib, monkeypatc
 
 
 def test_rows_that_outgrow_the_memory_wait_and_go_on_later(monkeypatch):
-    model, size = wide_model(num_hidden_layers=8), 300 * 4 * TOKEN_BYTES
-    long = {"prompts": PROMPTS[:8], "stops": (), "max_new_tokens": 30, "batch_size": 8}
+    model, size = wide_model(), 300 * TOKEN_BYTES
+    long = {"prompts": PROMPTS[:8], "stops": (), "max_new_tokens": 16, "batch_size": 8}
     expected, read = decode(model, 0, **long), []
     monkeypatch.setattr(memory, "usable_bytes", lambda _: size)
-    monkeypatch.setattr("mshep_rl.models.plain_decoder.TOKENS_AHEAD", 4)
+    monkeypatch.setattr(plain_decoder, "TOKENS_AHEAD", 4)
     model.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0].shape[1]))
     assert_same(decode(model, 0, **long), expected)
     assert max(read) > max(map(len, PROMPTS))
@@ -145,6 +150,12 @@ def test_a_7b_model_on_a_24_gib_card_counts_what_torch_keeps_as_free(monkeypatch
     room = Room.free_for(model, most_rows=1024)
     assert room.token_bytes == 128 * 2**10
     assert [room.rows(tokens) for tokens in (1, 700, 100_000)] == [1024, 82, 1]
+
+
+def test_layers_whose_heads_differ_each_count_with_their_own():
+    sizes = {"num_hidden_layers": 2, "num_key_value_heads": 1, "head_dim": 8, "global_head_dim": 16}
+    model = SimpleNamespace(config=Gemma4TextConfig(**sizes), dtype=torch.float32, device=torch.device("cpu"))
+    assert Room.free_for(model, most_rows=1).token_bytes == 2 * (8 + 16) * 4
 
 
 def test_running_out_is_known_by_its_class_or_its_words():

@@ -7,7 +7,7 @@ from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForCausalLM, LlamaConfig, MistralConfig
 
 from mshep_rl.generation import Sampling
-from mshep_rl.models import load_model
+from mshep_rl.models import load_model, plain_decoder
 from mshep_rl.models.padded_cache import SPARE_TOKENS
 from mshep_rl.models.plain_decoder import decode_all
 from mshep_rl.models.tree_decoder import decoder_for
@@ -85,17 +85,18 @@ def test_min_new_tokens_holds_back_the_stop(model):
 
 
 @pytest.mark.parametrize("name", ["gemma3", "mistral3", "qwen3_5"])
-def test_waiting_rows_join_a_running_batch_and_keep_their_own_history(name):
-    model, prompts, steps = current_model(name).eval(), PROMPTS * 3, []
+def test_waiting_rows_join_a_running_batch_and_keep_their_own_history(name, monkeypatch):
+    monkeypatch.setattr(plain_decoder, "CPU_JOIN_STEPS", plain_decoder.GPU_JOIN_STEPS)
+    model, prompts, steps = current_model(name).eval(), PROMPTS * 4, []
 
     def note(_, arguments, options):
-        if options["attention_mask"].shape[1] > arguments[0].shape[1]:
-            steps.append(len(arguments[0]))
+        if options["past_key_values"].get_seq_length():
+            steps.append((options["past_key_values"], len(arguments[0])))
 
     with model.register_forward_pre_hook(note, with_kwargs=True):
-        results = run(model, prompts, stops=set(range(1, 160, 5)))
-    assert len({len(result.ids) for result in results}) > 4
-    assert steps[0] == 4 and steps == sorted(steps, reverse=True)  # The batch shrinks only once no row waits.
+        results = run(model, prompts, stops=set(range(1, 160, 5)), max_new_tokens=24)
+    assert max(rows for _, rows in steps) == 4
+    assert any(cache is later and rows < more for (cache, rows), (later, more) in pairwise(steps))
     for prompt, result in zip(prompts, results, strict=True):
         log_probs = model(input_ids=torch.tensor([prompt + result.ids])).logits[0, len(prompt) - 1 : -1].log_softmax(-1)
         assert result.log_probs == pytest.approx(log_probs[range(len(result.ids)), result.ids].tolist(), abs=1e-3)
@@ -107,25 +108,22 @@ class Waits(TorchFunctionMode):
     count = 0
 
     def __torch_function__(self, function, types, arguments=(), options=None):
-        if function in (torch.Tensor.tolist, torch.Tensor.__bool__) and arguments[0].is_meta:
+        if function is torch.Tensor.tolist and arguments[0].is_meta:
             self.count += 1
-            if function is torch.Tensor.__bool__:
-                return False
             return [[1 if row == 0 else 5, -1.0] for row in range(len(arguments[0]))]  # The first row ends.
         return function(*arguments, **options or {})
 
 
-def test_off_the_cpu_every_tensor_is_on_the_device_and_a_step_waits_for_it_once():
+def test_off_the_cpu_every_tensor_is_on_the_device_and_a_pass_waits_for_it_once():
     model, waits_before = wide_model().to("meta", torch.bfloat16), []
     sampling = Sampling(max_new_tokens=8, batch_size=5, temperature=0.7, top_p=0.9)
 
     def note(_, arguments, options):
-        assert arguments[0].is_meta and options["attention_mask"].is_meta and options["position_ids"].is_meta
-        waits_before.append((waits.count, arguments[0].shape[1]))
+        assert arguments[0].is_meta and options["position_ids"].is_meta
+        waits_before.append(waits.count)
 
     model.register_forward_pre_hook(note, with_kwargs=True)
     with Waits() as waits:
         results = decoder_for(model, {1}, cache_gib=2)(PROMPTS * 2, range(10), sampling, min_new_tokens=1)
     assert all(result.ids for result in results)
-    steps = [after - before for (before, tokens), (after, _) in pairwise(waits_before) if tokens == 1]
-    assert len(steps) > 2 and set(steps) == {1}
+    assert len(waits_before) > 8 and waits_before == list(range(len(waits_before)))
