@@ -36,6 +36,9 @@ def print_fit(stages: Stages, gpu_gib: float | None) -> None:
     from mshep_rl.models.footprint import GIB
 
     card = f"{gpu_gib:g} GiB" if gpu_gib else "this machine's GPUs"
+    gpus = max(stage.gpus for stage in stages.values())
+    if gpus > 1:
+        print(f"# These estimates are for {gpus} GPUs.")
     advised = {name: stage.advice for name, stage in stages.items() if stage.advice}
     for name, advice in advised.items():
         needs = f"{advice.gpu / GIB:,.1f} GiB on each GPU"
@@ -47,7 +50,7 @@ def print_fit(stages: Stages, gpu_gib: float | None) -> None:
             print(f"# {name} does not fit {card}, and lowering its settings would still leave {needs}. {remedy}.")
     unknown = [name for name, stage in stages.items() if not stage.footprint and stage.status != "done"]
     if gpu_gib and unknown:
-        print(f"# These stages have no estimate, since the hub did not answer: {', '.join(unknown)}.")
+        print(f"# These stages have no estimate, since a model or a data set did not load: {', '.join(unknown)}.")
     elif gpu_gib and not advised:
         print(f"# Every stage fits {card}, by these estimates.")
 
@@ -64,7 +67,7 @@ def print_times(stages: Stages, trial: Path) -> None:
         print(f"# time in all: about {_clock(sum(times.values()))}, one stage after another")
     untimed = [name for name in to_run if name not in times]
     if untimed and trial.is_dir():
-        print_text(f"# {trial} has no rates for {', '.join(untimed)} with these settings. Delete it, and use --trial.")
+        print_text(f"# No time for {', '.join(untimed)}. A built-in stage gets one from a new trial: delete {trial}.")
 
 
 def print_as_json(stages: Stages) -> None:

@@ -11,7 +11,7 @@ from typing import Literal
 from mshep_rl import config
 from mshep_rl.config import RawConfig
 from mshep_rl.data import local_file
-from mshep_rl.errors import Refusals, Unreachable
+from mshep_rl.errors import ConfigError, Refusals
 from mshep_rl.models.footprint import MAX_CPU_PROCESSES, Footprint, gpu_memory_here, warn_of_shortages
 from mshep_rl.pipeline import plan, worker
 from mshep_rl.pipeline.advice import Advice, advise
@@ -19,6 +19,7 @@ from mshep_rl.pipeline.recipe import Recipe, load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 from mshep_rl.pipeline.stage import TRIAL_FOLDER, Job, Preview, Stage, Tokens
 from mshep_rl.pipeline.stage_record import StageRecord, check_inputs
+from mshep_rl.pipeline.stages.ppo import PpoStage
 from mshep_rl.pipeline.timing import Rate, measured_rates, rate_of
 from mshep_rl.runtime import credentials, machine
 
@@ -38,6 +39,8 @@ class StageState:
     commands: list[str]
     """The command of its own process, then those that it starts."""
     footprint: Footprint | None
+    gpus: int
+    """The GPUs that it takes at once, or 0 if the plan is not for GPUs."""
     tokens: Tokens | None
     rate: Rate | None
     """How fast it was in the run's trial."""
@@ -71,10 +74,10 @@ def dry_run(recipe: Recipe, out: Path, until: str | None = None, gpu_memory: flo
     for stage in wanted:
         preview.sizes[stage.name] = {}
         footprint = tokens = None
-        with suppress(Unreachable):  # An estimate that needs what the hub did not give is left out.
+        with suppress(ConfigError):  # The hub may not answer, and a finished stage's inputs may be gone.
             preview.sizes[stage.name] = stage.size(preview)
             tokens = stage.tokens(preview)
-        with suppress(Unreachable):
+        with suppress(ConfigError):
             footprint = stage.footprint(preview)
         too_large = footprint and 0 < preview.gpu_memory < footprint.gpu and stage.name not in finished
         job = Job(folder.root, folder.partial(stage.name), for_gpus=preview.gpu_memory > 0)
@@ -85,6 +88,7 @@ def dry_run(recipe: Recipe, out: Path, until: str | None = None, gpu_memory: flo
             size=preview.sizes[stage.name],
             commands=[worker_command, *stage.commands(job)],
             footprint=footprint,
+            gpus=_gpu_count(stage) if preview.gpu_memory and stage.name not in finished else 0,
             tokens=tokens,
             rate=rate_of(stage, rates),
             advice=advise(recipe, stage.name, preview) if too_large else None,
@@ -93,6 +97,10 @@ def dry_run(recipe: Recipe, out: Path, until: str | None = None, gpu_memory: flo
         to_run = {name: own.footprint for name, own in states.items() if own.footprint and name not in finished}
         warn_of_shortages(to_run, folder.root)
     return states
+
+
+def _gpu_count(stage: Stage) -> int:
+    return stage.gpu_count() if isinstance(stage, PpoStage) else max(stage.gpus().values(), default=0)
 
 
 def _why_again(stage: Stage, folder: RunFolder, finished: set[str]) -> str | None:

@@ -38,6 +38,8 @@ PROMPT_KEYS = ("prompt", "chat", "chat_arguments", "system")
 """The keys of a task that a prompt depends on."""
 TASK_RULES = (*PROMPT_KEYS, "step_rule", "step_version", "answer_form", "checker", "thinking", "think_tags")
 """The keys of a task that a response, its steps or its grade depend on."""
+USUAL_TOKENS = 1024
+"""The tokens that an estimate takes the longest text to have, where no limit is set."""
 MEASURED_ROWS = 256
 """The rows whose mean length an estimate goes by."""
 
@@ -263,7 +265,7 @@ class Preview:
     def model_size(self, model: Source) -> ModelSize:
         return self.once(("size", self.name_of(model)), lambda: ModelSize.of(self.config(model)))
 
-    def lengths(self, task: Task, model: Source, writer: str, limit: int | None = None) -> tuple[float, float]:
+    def lengths(self, task: Task, model: Source, writer: str, limit: int = USUAL_TOKENS) -> tuple[float, float]:
         """Returns the mean tokens of a prompt, and of a response that the stage `writer` writes.
 
         A response that has not been measured is taken to be as long as a worked solution, or else as `limit`.
@@ -271,7 +273,6 @@ class Preview:
         tokenizer, rows = self.tokenizer(model), self.splits()[self._sft_split][:MEASURED_ROWS]
         prompt = fmean(len(text_ids(tokenizer, task.render(row.problem, tokenizer))) for row in rows)
         worked = [len(text_ids(tokenizer, row.solution)) + 1 for row in rows if row.solution]
-        limit = limit or context_length(self.config(model))
         return prompt, min(self.response_tokens.get(writer, fmean(worked or [limit])), limit)
 
     def check_policy(self, model: Source) -> None:

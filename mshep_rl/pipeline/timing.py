@@ -14,7 +14,8 @@ from mshep_rl.models import Tokenizer, text_ids
 from mshep_rl.pipeline.plan import Plan, plan
 from mshep_rl.pipeline.recipe import STAGE_RECIPE_FILE, Recipe, load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
-from mshep_rl.pipeline.stage import MEASURED_ROWS, Stage, Tokens
+from mshep_rl.pipeline.stage import MEASURED_ROWS, Preview, Stage, Tokens
+from mshep_rl.pipeline.stage_record import StageRecord
 from mshep_rl.runtime.credentials import hidden
 
 
@@ -40,28 +41,37 @@ def measured_rates(trial: Recipe, root: Path) -> dict[str, Rate]:
     preview = planned.preview(root, set(records))
     rates = {}
     for stage in planned.stages:
-        record = records.get(stage.name)
-        if not (record and record.device) or stage.type:  # Nothing says how a user's stage grows.
+        if stage.name not in records or stage.type:  # Nothing says how a user's stage grows.
             continue
         with suppress(Unreachable):
-            length = _response_length(
-                [root / stage.name / file for file in record.files], preview.tokenizer(trial.model)
-            )
-            if length is not None:
-                preview.response_tokens[stage.name] = length
-            preview.sizes[stage.name] = stage.size(preview)
-            tokens = stage.tokens(preview)
-            if tokens.generated:
-                tokens = tokens._replace(generated=record.report.get("generated_tokens", tokens.generated))
-            if _ran_as(stage, root):
-                start_up = max(record.seconds - record.working_seconds, 0) if any(tokens) else record.seconds
-                rates[stage.name] = Rate(record.device, start_up, record.working_seconds / (sum(tokens) or 1), length)
+            rate = _measure(stage, records[stage.name], root, preview)
+            if rate and _ran_as(stage, root):
+                rates[stage.name] = rate
     return rates
 
 
 def rate_of(stage: Stage, rates: dict[str, Rate]) -> Rate | None:
     """Returns the stage's rate. A trial has at most two rounds, so its second stands for the later ones."""
     return rates.get(stage.name) or rates.get(re.sub(r"_\d+$", "_2", stage.name))
+
+
+def _measure(stage: Stage, record: StageRecord, root: Path, preview: Preview) -> Rate | None:
+    """Returns a trial's stage's rate, if it has one. It adds to `preview` what the later stages' tokens depend on."""
+    length = _response_length([root / stage.name / file for file in record.files], preview.tokenizer(stage.output))
+    if length is not None:
+        preview.response_tokens[stage.name] = length
+    preview.sizes[stage.name] = stage.size(preview)
+    tokens = stage.tokens(preview)
+    if not record.device:
+        return None
+    if not any(tokens):
+        return Rate(record.device, start_up=record.seconds, seconds_a_token=0, response_tokens=length)
+    if tokens.generated:
+        tokens = tokens._replace(generated=record.report.get("generated_tokens", tokens.generated))
+    if not any(tokens):  # Solutions of one step leave nothing to complete.
+        return None
+    start_up = max(record.seconds - record.working_seconds, 0)
+    return Rate(record.device, start_up, seconds_a_token=record.working_seconds / sum(tokens), response_tokens=length)
 
 
 def _ran_as(stage: Stage, root: Path) -> bool:

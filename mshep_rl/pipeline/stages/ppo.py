@@ -377,9 +377,10 @@ class PpoStage(ScoringStage):
             logger.warning("On a machine with GPUs, this run would be refused: %s", error)
 
     def gpus(self) -> dict[str, int]:
-        if not machine.has_gpu():
-            return {}
-        return {"PPO": sum(sizes.gpus_needed(self.flags_here(), self.ppo.reward_gpus or 0).values())}
+        return {"PPO": self.gpu_count()} if machine.has_gpu() else {}
+
+    def gpu_count(self) -> int:
+        return sum(sizes.gpus_needed(self.flags_here(for_gpus=True), self.ppo.reward_gpus or 0).values())
 
     def size(self, preview: Preview) -> dict[str, int]:
         prompts = self.budget.prompts

@@ -9,15 +9,13 @@ from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.lab.model import WIDTHS
 from mshep_rl.models.footprint import CUDA_CONTEXT, PROCESS, Footprint
 from mshep_rl.pipeline.results import TrainingMetrics
-from mshep_rl.pipeline.stage import PROMPT_KEYS, Job, Output, Preview, Source, Stage, Tokens, given
+from mshep_rl.pipeline.stage import PROMPT_KEYS, USUAL_TOKENS, Job, Output, Preview, Source, Stage, Tokens, given
 from mshep_rl.records import Problem, distinct_problems, wordings
 from mshep_rl.scoring.encoding import Encoder
 from mshep_rl.training.fit import load_for_training
 from mshep_rl.training.reward_model import train_reward_model
 from mshep_rl.training.settings import OrmTraining, PrmTraining, RewardTraining, Training
 
-_USUAL_TOKENS = 1024
-"""The tokens that an estimate takes the longest example to have, where no `max_length` is set."""
 _CHECKPOINT_BYTES_A_PARAMETER = 14
 _SOLUTIONS_CHECKED = 1000
 
@@ -55,7 +53,7 @@ class TrainingStage(Stage):
     def footprint(self, preview: Preview) -> Footprint:
         size, settings = preview.model_size(self.base), self.training
         micro_batch, _ = settings.passes(self.ranks)
-        tokens = micro_batch * min(settings.max_length or _USUAL_TOKENS, size.context)
+        tokens = micro_batch * min(settings.max_length or USUAL_TOKENS, size.context)
         activations = size.activations(tokens, settings.gradient_checkpointing, self.has_all_logits)
         weights = size.parameters * (2 if preview.gpu and settings.zero_stage else 4)
         state: float = weights
@@ -74,7 +72,7 @@ class TrainingStage(Stage):
 
     def tokens(self, preview: Preview) -> Tokens:
         writer = self.inputs[-1].stage  # The examples come after the model.
-        length = sum(preview.lengths(self.task, self.base, writer, self.training.max_length or _USUAL_TOKENS))
+        length = sum(preview.lengths(self.task, self.base, writer, self.training.max_length or USUAL_TOKENS))
         return Tokens(trained_on=preview.sizes[self.name].get("updates", 0) * self.training.batch_size * length)
 
     def updates(self, examples: int | None) -> dict[str, int]:

@@ -49,4 +49,4 @@ def test_following_the_advice_makes_every_stage_fit(name, gib, words, stages, dr
 def test_it_says_so_when_no_setting_would_help(dry_run):
     printed = dry_run("mistral-7b-gsm8k", 12, "--until sample")
     assert "# sample does not fit 12 GiB, and lowering its settings would still leave 14." in printed
-    assert "Every stage fits" not in printed
+    assert "These estimates are for 8 GPUs" in printed and "Every stage fits" not in printed
