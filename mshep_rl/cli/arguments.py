@@ -11,7 +11,7 @@ from mshep_rl.cli.console import reserve
 from mshep_rl.config.settings import SomeConfig
 from mshep_rl.data import Columns, Reading
 from mshep_rl.data.convert import check_out_file
-from mshep_rl.data.sources import DELIMITERS, PARQUET
+from mshep_rl.data.sources import DELIMITERS, PARQUET, WORKBOOKS
 from mshep_rl.errors import ConfigError
 from mshep_rl.tasks import Task
 
@@ -33,7 +33,7 @@ class Dtype(str, Enum):
     auto = "auto"
 
 
-SOURCE = "A JSON Lines, JSON, Parquet or CSV file, hub:NAME[:SUBSET]:SPLIT or lab:SPLIT."
+SOURCE = "A JSON Lines, JSON, Parquet, CSV or .xlsx file, hub:NAME[:SUBSET]:SPLIT or lab:SPLIT."
 
 ModelName = Annotated[str, typer.Argument(help="A language model: a folder, a hub name, or its name on a server.")]
 Problems = Annotated[str, typer.Argument(help=SOURCE)]
@@ -71,7 +71,7 @@ def settings_from(kind: type[SomeConfig], settings: list[str] | None) -> SomeCon
 def check_records_file(out: Path, source: str) -> None:
     """Refuses an output file that cannot take records, and reserves one that can."""
     check_out_file(out, source)
-    if out.suffix.lower() in (*DELIMITERS, *PARQUET, ".gz"):
+    if out.suffix.lower() in (*DELIMITERS, *PARQUET, *WORKBOOKS, ".gz"):
         raise ConfigError(f"--out {out}: this command writes JSON Lines, which `mshep convert` can then convert")
     reserve(out)
 

@@ -42,6 +42,9 @@ ADDED_KEYS: RawConfig = {
     "ppo.validation_problems": 128,
     "evaluate.stop": [],
     "evaluate.sft": True,
+    "options": None,
+    "first_error_from_0": None,
+    "first_error_from_1": None,
 }
 """Each key that saved settings may lack, with the value that its absence stands for.
 

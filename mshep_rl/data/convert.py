@@ -14,7 +14,7 @@ from mshep_rl.data.formats import WRITABLE_FORMATS
 from mshep_rl.data.formats.base import WritableFormat
 from mshep_rl.data.options import Reading
 from mshep_rl.data.readers import Reader, Seen
-from mshep_rl.data.sources import DELIMITERS, PARQUET, files_under, format_suffix, local_file
+from mshep_rl.data.sources import DELIMITERS, PARQUET, WORKBOOKS, files_under, format_suffix, local_file
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.records import Problem, Row, Solution
 from mshep_rl.runtime.files import atomic_write
@@ -40,7 +40,7 @@ def convert(
     check_out_file(out, source)
     suffix = format_suffix(out)
     gzipped = out.name.lower().endswith(".gz")
-    if suffix in (*DELIMITERS, ".xlsx") or (suffix in PARQUET and gzipped):
+    if suffix in (*DELIMITERS, *WORKBOOKS) or (suffix in PARQUET and gzipped):
         raise ConfigError(f"{out}: the output can be .jsonl, .json, either with .gz, or .parquet")
     target = WRITABLE_FORMATS[to]
     reader = Reader(source, "either", reading, need_answers=need_answers or target.prompts_only)

@@ -19,6 +19,8 @@ class Columns(config.Config):
     """The problem's id. Rows with one id are candidates for one problem."""
     problem: _Name = None
     """The problem's text."""
+    options: _Name = None
+    """A multiple-choice question's options, which are added to its text."""
     answer: _Name = None
     """The gold answer, or a worked solution that ends in it."""
     solution: _Name = None
@@ -29,6 +31,10 @@ class Columns(config.Config):
     """A solution's steps, as a list."""
     labels: _Name = None
     """One label a step; or one whole number, the index of the first wrong step, counted from 0, and -1 for none."""
+    first_error_from_0: _Name = None
+    """The first wrong step, counted from 0. An empty cell, `N/A` or -1 means none."""
+    first_error_from_1: _Name = None
+    """The same, counted from 1."""
     correct: _Name = None
     """Whether the solution's final answer is right."""
     score: _Name = None
@@ -48,7 +54,7 @@ class Reading:
     neutral: Literal["good", "bad"] = "good"
     """The label for PRM800K's rating 0: a step that is not wrong, but makes no progress."""
     delimiter: str | None = None
-    """The character between a table's cells. None finds it from the header, or is a tab in a .tsv file."""
+    """The character between a table's cells. None finds it from the header."""
     skip_bad_rows: bool = False
     """Whether a bad row is reported and skipped, and does not stop the reading."""
     answers_as_given: bool = False

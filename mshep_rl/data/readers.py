@@ -2,10 +2,13 @@
 
 import hashlib
 import logging
+import re
 import sqlite3
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -14,9 +17,11 @@ from pydantic import ValidationError
 from mshep_rl.config import explain
 from mshep_rl.data.formats import to_records
 from mshep_rl.data.formats.base import Format, Want
+from mshep_rl.data.formats.verdicts import Doubts
 from mshep_rl.data.options import Reading
 from mshep_rl.data.sources import source_rows
 from mshep_rl.errors import DataError
+from mshep_rl.grading.equivalence import plainly_same
 from mshep_rl.records import ANSWER_AS_GIVEN, Problem, Record, Solution, problem_id
 from mshep_rl.steps.split import ONE_STEP_WARNING
 from mshep_rl.tasks import TaskSource, load_task
@@ -28,7 +33,10 @@ Rows = str | Path | Iterable[Problem | Mapping[str, Any]]
 """A source such as a file, or records, or dicts in any format that the readers know."""
 
 _NO_GOLD = "the gold answer is missing or empty"
+_NAME_THE_GOLD = "If another column holds it, use --column answer=NAME"
 _PLACES_SHOWN = 5
+_MOST_HELD = 5000
+_NAMED_FIELDS = {"correct", "score"}
 
 
 def read_problems(
@@ -37,8 +45,8 @@ def read_problems(
     """Reads one problem from each row of a source. A bad row raises DataError, which names its place.
 
     Args:
-        source: A JSON Lines, JSON, Parquet or CSV file, a folder or a glob of such files, `hub:NAME[:SUBSET]:SPLIT`
-            or `lab:SPLIT`.
+        source: A JSON Lines, JSON, Parquet, CSV or .xlsx file, a folder or a glob of such files,
+            `hub:NAME[:SUBSET]:SPLIT` or `lab:SPLIT`.
         need_answers: Whether a row with no gold answer is an error, and not only a warning.
         reading: The options for a source whose keys do not say enough, such as the names of its columns.
         task: A task, as `load_task` takes it. If it has a checker, the gold answers are kept untouched.
@@ -55,8 +63,8 @@ def read_solutions(
     """Reads each solution in each row of a source. A bad row raises DataError, which names its place.
 
     Args:
-        source: A JSON Lines, JSON, Parquet or CSV file, a folder or a glob of such files, `hub:NAME[:SUBSET]:SPLIT`
-            or `lab:SPLIT`.
+        source: A JSON Lines, JSON, Parquet, CSV or .xlsx file, a folder or a glob of such files,
+            `hub:NAME[:SUBSET]:SPLIT` or `lab:SPLIT`.
         need_answers: Whether a row with no gold answer is an error, and not only a warning.
         reading: The options for a source whose keys do not say enough, such as the names of its columns.
         task: A task, as `load_task` takes it. Its step rule cuts the responses that come as one text. If it has a
@@ -104,16 +112,19 @@ def _from_memory(rows: Iterable[Problem | Mapping[str, Any]], kind: type[Record]
     want: Want = "solutions" if kind is Solution else "problems"
     records: list[Record] = []
     notes: list[str] = []
-    for number, row in enumerate(rows, 1):
-        if isinstance(row, kind) and not reading.answers_as_given:
-            records.append(row)
-            continue
-        try:
-            _, fields = to_records(row.row() if isinstance(row, Problem) else dict(row), want, reading, notes.append)
-            records += map(kind.model_validate, fields)
-        except (TypeError, ValueError) as error:
-            raise DataError(f"row {number}: {error}") from None
-    for note in dict.fromkeys(notes):
+    reader = Reader("the rows", want, reading)
+    with closing(Seen()) as seen:
+        for number, row in enumerate(rows, 1):
+            if isinstance(row, kind) and not reading.answers_as_given:
+                records.append(row)
+                continue
+            try:
+                _, found = reader.read_row(row.row() if isinstance(row, Problem) else dict(row), seen, notes)
+                records += cast(list[Record], found)
+            except (TypeError, ValueError) as error:
+                raise DataError(f"row {number}: {error}") from None
+    reader.refuse_doubts()
+    for note in dict.fromkeys(note for note in notes if note != _NO_GOLD):
         logger.warning("In some rows, %s.", note)
     return records
 
@@ -136,6 +147,7 @@ class Reader:
         self._first_place: dict[Format, str] = {}
         self._notes: Counter[str] = Counter()
         self._note_places: dict[str, list[str]] = {}
+        self._doubts: Doubts = {}
         self._responses = 0
         self._uncut = 0
         """The number of responses with several lines that the step rule left as one step."""
@@ -145,13 +157,16 @@ class Reader:
 
         A bad row gives no result at all. The results of one row are never all held, since each may copy a long problem
         that its candidates share. So `use` may be called twice on a record, and must have no side effects.
+        While a column's meaning is in doubt, the results are held back, so that no work is done on a misreading.
         """
-        with closing(Seen()) as ids:
-            for place, row in source_rows(self._source, self._reading.delimiter):
+        held: list[Iterator[Result]] = []
+        records_held = 0
+        with closing(Seen()) as seen:
+            for place, row in source_rows(self._source, self._reading):
                 self.rows += 1
                 notes: list[str] = []
                 try:
-                    row_format, records = self._read_row(row, ids, notes)
+                    row_format, records = self.read_row(row, seen, notes)
                     first = use(records[0])
                     for record in records[1:]:
                         use(record)
@@ -159,30 +174,49 @@ class Reader:
                     self._refuse(place, error)
                     continue
                 self._count(place, row_format, notes)
-                yield first
-                yield from map(use, records[1:])
+                held.append(chain([first], map(use, records[1:])))
+                records_held += len(records)
+                if all(self._doubts.values()) or records_held > _MOST_HELD:
+                    self.refuse_doubts()
+                    yield from chain(*held)
+                    held, records_held = [], 0
         if not self.formats:
             raise DataError(f"{self._source} has no rows" + (" that can be used" if self.skipped else ""))
+        self.refuse_doubts()
         self._report()
 
-    def _read_row(self, row: object, ids: "Seen", notes: list[str]) -> tuple[Format, list[Problem]]:
+    def refuse_doubts(self) -> None:
+        """Raises DataError if no row has shown how an unclear column is meant."""
+        for refusal, is_settled in self._doubts.items():
+            if not is_settled:
+                raise DataError(f"{self._source}: {refusal}")
+
+    def read_row(self, row: object, seen: "Seen", notes: list[str]) -> tuple[Format, list[Problem]]:
         """Returns a row's format and its validated records, and adds what had to be assumed to `notes`."""
         if isinstance(row, ValueError):
             raise row
-        row_format, fields = to_records(row, self._want, self._reading, notes.append)
+        row_format, fields = to_records(row, self._want, self._reading, notes.append, self._doubts)
         kind = Solution if self._want != "problems" and "steps" in fields[0] else Problem
         records = [kind.model_validate(record) for record in fields]
         first = records[0]  # The candidates in one row share their problem.
         if first.answer is None and ANSWER_AS_GIVEN not in fields[0]:
             if self._need_answers:
-                raise ValueError(f"{_NO_GOLD}, or is a placeholder such as `proof` or `n/a`")
+                raise ValueError(f"{_NO_GOLD}, or is a placeholder such as `proof` or `n/a`. {_NAME_THE_GOLD}")
             notes.append(_NO_GOLD)
         if row_format.warns_of_one_step and kind is Solution:
             responses = [record["steps"] for record in fields]
             self._responses += len(responses)
             self._uncut += sum(len(steps) == 1 and "\n" in steps[0].strip() for steps in responses)
-        if first.id != problem_id(first.problem) and not ids.agrees(first.id, first.problem):
-            raise ValueError(f"an earlier row uses the id {first.id} for another problem")
+        if first.id != problem_id(first.problem):
+            text = _text_key(first.problem)
+            if seen.first(f"problem of {first.id}", text) != text:
+                raise ValueError(f"an earlier row uses the id {first.id} for another problem")
+        elif kind is Solution and row_format.expects_gold:  # A stray space must not part a problem's candidates.
+            shared_id = seen.first(f"id of {_text_key(first.problem)}", first.id)
+            for record in records:
+                record.id = shared_id
+        if first.answer is not None and ANSWER_AS_GIVEN not in fields[0] and row_format.name != "records":
+            _check_gold(first, seen, notes, is_graded_by_it=kind is Solution and row_format.expects_gold)
         return row_format, records
 
     def _count(self, place: str, row_format: Format, notes: list[str]) -> None:
@@ -198,6 +232,8 @@ class Reader:
         """Raises DataError for a bad row, or skips it with a warning if the user has asked for that."""
         if isinstance(error, ValidationError):
             cause = explain(error, Solution)
+            for field in {str(detail["loc"][0]) for detail in error.errors() if detail["loc"]} & _NAMED_FIELDS:
+                cause += f". If `{field}` holds another field, name it, as in --column answer={field}"
         elif isinstance(error, UnicodeEncodeError):
             cause = f"the text holds half of a surrogate pair, {error.object[error.start]!a}"
         else:
@@ -225,29 +261,48 @@ class Reader:
             logger.warning("%s mixes formats. Rows read: %s.", self._source, ", ".join(counts))
 
 
+def _text_key(problem: str) -> str:
+    """Returns a key that is equal for copies of a problem which differ only in what cannot be seen."""
+    return problem_id(" ".join(unicodedata.normalize("NFC", problem).split()))
+
+
+def _check_gold(record: Problem, seen: "Seen", notes: list[str], is_graded_by_it: bool) -> None:
+    """Notes a gold answer that no response may be able to earn, and refuses a second one for a problem's candidates."""
+    has_a_list = any(isinstance(value, list | dict) for value in (record.model_extra or {}).values())
+    if has_a_list and re.fullmatch("[A-J]", record.gold) and not re.search(r"(?i)\bb\b", record.problem):
+        notes.append("the gold answer is a letter, but no options are shown: name them with --column options=NAME")
+    earlier = seen.first(f"answer of {record.id}", record.gold)
+    if not plainly_same(earlier, record.gold):
+        if is_graded_by_it:
+            raise ValueError(
+                f"the gold answer is {record.gold!r:.60}, but {earlier!r:.60} in an earlier row of this problem. "
+                f"These may be a model's answers. {_NAME_THE_GOLD}"
+            )
+        notes.append("an earlier row gives the same problem another gold answer")
+
+
 class Seen:
     """The keys that earlier rows held. They are kept on disk, so that memory does not grow with the source."""
 
     def __init__(self) -> None:
         # With no name, SQLite spills into a temporary file past its 2 MB cache, and removes it on closing.
         self._table = sqlite3.connect("", check_same_thread=False)
-        self._table.execute("CREATE TABLE seen (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID")
+        self._table.execute("CREATE TABLE seen (key BLOB PRIMARY KEY, value TEXT) WITHOUT ROWID")
 
     def add(self, key: str) -> bool:
         """Adds a key, and says whether it is new."""
-        return self._insert(_digest(key), b"")
+        return self._insert(_digest(key), "")
 
-    def agrees(self, key: str, value: str) -> bool:
-        """Adds a key with its value, and says whether the key is new or first came with this value."""
-        pair = _digest(key), _digest(value)
-        if self._insert(*pair):
-            return True
-        return self._table.execute("SELECT 1 FROM seen WHERE key = ? AND value = ?", pair).fetchone() is not None
+    def first(self, key: str, value: str) -> str:
+        """Adds a key with its value, and returns the value that the key first came with."""
+        if self._insert(_digest(key), value):
+            return value
+        return str(self._table.execute("SELECT value FROM seen WHERE key = ?", [_digest(key)]).fetchone()[0])
 
     def close(self) -> None:
         self._table.close()
 
-    def _insert(self, key: bytes, value: bytes) -> bool:
+    def _insert(self, key: bytes, value: str) -> bool:
         try:
             return self._table.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (key, value)).rowcount == 1
         except sqlite3.OperationalError as error:

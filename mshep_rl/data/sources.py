@@ -1,18 +1,15 @@
 """The rows of a source, which is a file, a folder of shards, a glob, `hub:NAME[:SUBSET]:SPLIT` or `lab:SPLIT`.
 
-The first half finds a source's files, and the second parses JSON Lines, JSON, CSV, Parquet and Arrow.
+The first half finds a source's files, and the second parses JSON Lines, JSON, Parquet and Arrow. `tables` has the rest.
 """
 
-import csv
 import glob
 import gzip
 import json
 import logging
 import re
 import zlib
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import count, tee
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -20,8 +17,10 @@ from mshep_rl import lab
 from mshep_rl.data import limits
 from mshep_rl.data.files import visible_files
 from mshep_rl.data.formats.base import PROBLEM_KEYS
-from mshep_rl.data.formats.cells import first_key
+from mshep_rl.data.formats.cells import first_key, unique_keys
 from mshep_rl.data.journal import is_unfinished
+from mshep_rl.data.options import Reading
+from mshep_rl.data.tables import Rows, csv_rows, workbook_rows
 from mshep_rl.errors import DataError, Unreachable
 from mshep_rl.records import Row
 
@@ -30,9 +29,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_Rows = Iterator[tuple[str, object]]
-"""Each row, after its place for messages. One that cannot be parsed comes as a ValueError, if reading can go on."""
-
 _BATCH_ROWS = 128
 _COLON_OUTSIDE_A_SLICE = re.compile(r":(?![^\[]*\])")
 _SUFFIXES = (".jsonl", ".json", ".parquet", ".pq", ".arrow", ".csv", ".tsv")
@@ -40,8 +36,8 @@ _NOT_DATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "st
 _SPLIT = re.compile(r"(?<![a-z])(train|test|val|dev|eval)(?:ing|id|idation|uation)?(?:set|data)?(?![a-z])")
 
 
-def source_rows(source: str, delimiter: str | None = None) -> _Rows:
-    """Yields each row of a source, with its place. `delimiter` reads its files as tables."""
+def source_rows(source: str, reading: Reading) -> Rows:
+    """Yields each row of a source, with its place."""
     path = local_file(source)
     if path is None:
         kind, _, name = source.partition(":")
@@ -51,7 +47,7 @@ def source_rows(source: str, delimiter: str | None = None) -> _Rows:
         raise DataError(f"{source}: no such file. For a data set on the hub, write hub:{source}:SPLIT")
     if is_unfinished(path):
         logger.warning("%s is unfinished: the command that writes it is still running, or was interrupted.", path)
-    return (row for file in _shards(path) for row in _unwrap_examples(read_rows(file, delimiter)))
+    return (row for file in _shards(path) for row in _unwrap_examples(read_rows(file, reading)))
 
 
 def local_file(source: str) -> Path | None:
@@ -132,11 +128,11 @@ def _missing_shards(files: list[Path]) -> str | None:
     return None
 
 
-def _numbered(source: str | Path, rows: Iterable[object]) -> _Rows:
+def _numbered(source: str | Path, rows: Iterable[object]) -> Rows:
     return ((f"{source}, row {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _unwrap_examples(rows: _Rows) -> _Rows:
+def _unwrap_examples(rows: Rows) -> Rows:
     """Yields the rows, with those that one object holds under `examples`, as in BIG-Bench Hard, in its place."""
     for place, row in rows:
         examples = row.get("examples") if isinstance(row, dict) and not first_key(row, PROBLEM_KEYS) else None
@@ -168,7 +164,9 @@ def _hub_rows(name: str) -> Iterator[Row]:
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 PARQUET = (".parquet", ".pq")
-_GOLD_COLUMN = re.compile("answer|gold|truth|target|^label$", re.IGNORECASE)
+_OPENS_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+"""The endings of workbooks. The last two are only refused as such."""
 
 
 def format_suffix(path: Path) -> str:
@@ -176,7 +174,7 @@ def format_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_rows(path: Path, delimiter: str | None = None) -> _Rows:
+def read_rows(path: Path, reading: Reading | None = None) -> Rows:
     """Yields a file's rows. Its name's ending says what kind of file it is, and an unknown one means JSON."""
     suffix = format_suffix(path)
     try:
@@ -184,12 +182,18 @@ def read_rows(path: Path, delimiter: str | None = None) -> _Rows:
             yield from _numbered(path, _parquet_rows(path))
         elif suffix == ".arrow":
             yield from _numbered(path, _arrow_file_rows(path))
+        elif suffix in WORKBOOKS:
+            yield from workbook_rows(path, reading or Reading())
         else:
             opener = gzip.open if path.name.lower().endswith(".gz") else open
             # Bytes that are not UTF-8 are let through here, so that `_check_line` can refuse them by their line.
             with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
-                is_table = delimiter or suffix in DELIMITERS
-                yield from _table_rows(file, path, delimiter) if is_table else _json_rows(file, path, suffix)
+                is_text = suffix == ".txt" and not _OPENS_JSON.match(file.buffer.peek(1))  # type: ignore[attr-defined]
+                if is_text or suffix in DELIMITERS or (reading and reading.delimiter):
+                    lines = (_check_line(line, path, number, limits.ROW_SIZE) for number, line in _lines(file))
+                    yield from csv_rows(lines, path, reading)
+                else:
+                    yield from _json_rows(file, path, suffix)
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
@@ -213,7 +217,7 @@ def _check_line(text: str, path: Path, number: int, limit: int, what: str = "the
     return text.removeprefix("\ufeff")  # Files that were joined end to end each bring their byte-order mark.
 
 
-def _json_rows(file: IO[str], path: Path, suffix: str) -> _Rows:
+def _json_rows(file: IO[str], path: Path, suffix: str) -> Rows:
     first = True
     for number, line in _lines(file):
         if not line.strip():
@@ -238,7 +242,7 @@ def _opens_a_document(line: str, suffix: str) -> bool:
     return suffix == ".json" and line.startswith("{") and not line.endswith("}")
 
 
-def _document_rows(start: str, file: IO[str], path: Path, number: int) -> _Rows:
+def _document_rows(start: str, file: IO[str], path: Path, number: int) -> Rows:
     """Yields the rows of a JSON document, which is a list of rows or one row. Its first line is `start`."""
     what = "a JSON file, unlike JSON Lines, is read whole, and this one"
     if path.stat().st_size > limits.JSON_SIZE:
@@ -260,80 +264,7 @@ def _explain_json_error(error: Exception) -> str:
     return "the JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)
 
 
-def _unique_keys(pairs: list[tuple[str, object]]) -> Row:
-    """Builds a row, and refuses a key that is given twice, of which `dict` would silently keep the last value."""
-    row = dict(pairs)
-    if len(row) != len(pairs):
-        repeated, _ = Counter(key for key, _ in pairs).most_common(1)[0]
-        raise ValueError(f"the key `{repeated}` is given twice")
-    return row
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
-
-
-def _table_rows(file: IO[str], path: Path, delimiter: str | None) -> _Rows:
-    """Yields the rows of a CSV file. Cells stay text, since `007` and `1/2` are answers, not a number and a date."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_SIZE))
-    lines: Iterator[str] = (_check_line(line, path, number, limits.ROW_SIZE) for number, line in _lines(file))
-    if delimiter is None:
-        lines, ahead = tee(lines)
-        delimiter = _delimiter_of(next((line for line in ahead if line.strip()), ""), path)
-        del ahead  # It would keep every line that the reader has passed.
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=True)
-    header: list[str] = []
-    while True:
-        place = f"{path}, line {reader.line_num + 1}"
-        try:
-            cells = next(reader, None)
-        except csv.Error as error:
-            raise DataError(f"{place}: not valid CSV with {delimiter!r} between cells ({error})") from None
-        if cells is None:
-            return
-        if not any(cell.strip() for cell in cells):
-            continue
-        if not header:
-            header = [cell.strip() for cell in cells]
-            continue
-        try:
-            row: object = _table_row(header, cells, delimiter)
-        except ValueError as error:
-            row = error
-        yield place, row
-
-
-def _delimiter_of(header: str, path: Path) -> str:
-    """Returns the delimiter that the header uses most. In many countries, a `.csv` file has semicolons or tabs."""
-    if ".tsv" in path.name.lower():
-        return "\t"
-    return max(",;\t", key=re.sub(r'"[^"]*"', "", header).count)
-
-
-def _table_row(header: list[str], cells: list[str], delimiter: str) -> Row:
-    """Returns a line's cells under the header's names, and refuses a line that may have been split wrongly."""
-    if len(header) == 1 or len(cells) != len(header):
-        mismatch = f"the row has {len(cells)} cells under the header {header!r:.200}"
-        other = next((mark for mark in ";\t|," if mark in header[0] and mark != delimiter), None)
-        if other:
-            raise ValueError(f"{mismatch}. For {other!r} between cells, use `mshep convert --delimiter`")
-        if len(cells) != len(header):
-            raise ValueError(
-                f"{mismatch}. The first line must name the columns, and a cell that holds {delimiter!r} needs quotes"
-            )
-    if [cell.strip() for cell in cells] == header:
-        raise ValueError("the header is repeated here")
-    if delimiter == ";":
-        _refuse_decimal_commas(header, cells)
-    # A spreadsheet leaves columns with neither a name nor a value.
-    columns = zip(count(1), header, cells)
-    return _unique_keys([(name or f"column_{k}", cell) for k, name, cell in columns if name or cell])
-
-
-def _refuse_decimal_commas(header: list[str], cells: list[str]) -> None:
-    """Refuses a gold answer such as `0,5`, which the grader would take for a list."""
-    for name, cell in zip(header, cells, strict=True):
-        if _GOLD_COLUMN.search(name) and re.fullmatch(r"[-$€ ]*[\d.]+,\d+[^\d,]*", cell):
-            raise ValueError(f"`{name}` is {cell}, which may have a decimal comma: write a point, or a space after it")
+_DECODER = json.JSONDecoder(object_pairs_hook=unique_keys)
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:
@@ -344,7 +275,7 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     try:
         # With a buffer, a row group is read page by page. Many files are a single group.
         with path.open("rb") as file, pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as table:
-            _unique_keys([(name, None) for name in table.schema_arrow.names])
+            unique_keys([(name, None) for name in table.schema_arrow.names])
             for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
                 if batch.nbytes > limits.ROW_SIZE:
                     for index in range(len(batch)):

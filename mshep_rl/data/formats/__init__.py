@@ -7,12 +7,14 @@ To add a format, subclass `base.Format`, or `WritableFormat` if `mshep convert` 
 from mshep_rl.config.yaml_text import eaten_backslash
 from mshep_rl.data.formats import base, dialects
 from mshep_rl.data.formats.base import Context, Format, Note, Want, WritableFormat
-from mshep_rl.data.formats.cells import apply_columns, first_key, normalize_keys
+from mshep_rl.data.formats.cells import apply_columns, first_key, normalize_keys, set_aside, usual_spelling
 from mshep_rl.data.formats.gold import answer_in
+from mshep_rl.data.formats.gold_column import ATTEMPT_KEYS, names_gold, with_one_gold
 from mshep_rl.data.formats.math_shepherd import MathShepherd
 from mshep_rl.data.formats.responses import Gsm8kSolutions, MetaMathQa, OpenRlhf, Pool, Problems, Responses
 from mshep_rl.data.formats.stepwise import ProcessBench, Records, Trl
 from mshep_rl.data.formats.trees import OmegaPrm, Prm800k
+from mshep_rl.data.formats.verdicts import Doubts
 from mshep_rl.data.options import Reading
 from mshep_rl.records import ANSWER_AS_GIVEN, Row, Solution
 
@@ -36,36 +38,39 @@ FORMATS: tuple[Format, ...] = (
 
 WRITABLE_FORMATS = {each.name: each for each in FORMATS if isinstance(each, WritableFormat)}
 _RECORD_KEYS = frozenset(Solution.model_fields)
-_KNOWN_KEYS = _RECORD_KEYS.union(base.SHARED_KEYS, dialects.KEYS, *(each.keys for each in FORMATS))
+KNOWN_KEYS = _RECORD_KEYS.union(base.SHARED_KEYS, dialects.KEYS, *(each.keys for each in FORMATS))
 _TRUSTING_ANSWER = [each for each in FORMATS if each.trusts_answer]
 
 
 def to_record(row: object, reading: Reading) -> Row:
     """Returns the fields of the problem in a row of any format."""
-    _, records = to_records(row, "problems", reading, note=lambda _: None)
+    _, records = to_records(row, "problems", reading, note=lambda _: None, doubts={})
     return records[0]
 
 
-def to_records(row: object, want: Want, reading: Reading, note: Note) -> tuple[Format, list[Row]]:
+def to_records(row: object, want: Want, reading: Reading, note: Note, doubts: Doubts) -> tuple[Format, list[Row]]:
     """Recognises a row's format, and returns it with the fields of its problem, or of each of its solutions."""
     if not isinstance(row, dict):
         raise ValueError(f"a row must be a JSON object, not {type(row).__name__}")
     row = _apply_options(row, reading, note)
     answer_is_named = bool(reading.columns and reading.columns.answer)
-    context = Context(want, reading, note, is_record=_is_record(row, want) and not answer_is_named)
+    is_record = _is_record(row, want) and not answer_is_named
+    context = Context(want, reading, note, doubts, is_record)
 
     if context.is_record:
         # A record keeps its source's other keys, which must not be taken for that source's format a second time.
         row = normalize_keys(row, _RECORD_KEYS)
+        if first_key(row, ATTEMPT_KEYS) and "cut_off" not in row and ANSWER_AS_GIVEN not in row:
+            with_one_gold(row)  # We did not sample it, so it may only look like a record.
         if want == "problems":
             return _RECORDS, [base.with_problem(row, is_record=True)]
     else:
-        row = dialects.to_usual_keys(normalize_keys(row, _KNOWN_KEYS))
+        row = dialects.to_usual_keys(normalize_keys(row, KNOWN_KEYS))
 
     _check_problem(row, note)
     gold_is_known = context.is_record or answer_is_named or any(each.matches(row, context) for each in _TRUSTING_ANSWER)
     if not gold_is_known:
-        base.check_one_gold(row)
+        row = with_one_gold(row)
     matching = next(each for each in FORMATS if each.matches(row, context))
     return matching, matching.read(row, context)
 
@@ -74,6 +79,8 @@ def _apply_options(row: Row, reading: Reading, note: Note) -> Row:
     """Moves the columns that the user has named, and marks the gold answer if it is to be kept as given."""
     if reading.columns:
         row = apply_columns(row, reading.columns)
+        if reading.columns.answer and not reading.answers_as_given:  # The next reader then need not ask again.
+            row = set_aside(row, {usual_spelling(key) for key in row if names_gold(key)} - {"answer"})
     if not reading.answers_as_given:
         return row
     if _answer_was_extracted(row):

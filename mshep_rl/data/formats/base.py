@@ -7,9 +7,21 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from mshep_rl.data import limits
-from mshep_rl.data.formats.cells import as_list, describe_keys, first_key, is_blank, question_in, without
+from mshep_rl.data.formats import verdicts
+from mshep_rl.data.formats.cells import (
+    TOTAL,
+    as_list,
+    as_number,
+    describe_keys,
+    first_key,
+    is_blank,
+    question_in,
+    refuse_spoilt,
+    without,
+)
+from mshep_rl.data.formats.choices import with_options
 from mshep_rl.data.formats.gold import answer_and_solution, answer_as_given, answer_of_solution, is_placeholder
-from mshep_rl.data.options import Reading
+from mshep_rl.data.options import Columns, Reading
 from mshep_rl.records import ANSWER_AS_GIVEN, PER_STEP_FIELDS, Problem, Row, Solution, problem_id
 from mshep_rl.tasks import Task
 
@@ -20,9 +32,9 @@ SHARED_KEYS = (*PROBLEM_KEYS, *ANSWER_KEYS, "finish_reason")
 TAG = "ки"
 """The tag that ends a step in Math-Shepherd's data, and in many data sets that follow it."""
 
-_SURELY_GOLD_KEYS = ("gold", "gold_answer", "ground_truth")
 _TAG_AFTER_A_STEP = re.compile(rf" ?(?<![^\W\d]){TAG}(?:\s+|$)")
 _TOKEN_LIMIT = re.compile("length|max_(?:output_)?tokens", re.IGNORECASE)
+_NO_COLUMNS = Columns()
 _SIGNS = {"+": True, "-": False}
 _NEVER_NULL = ("cut_off", "too_long", "joined_as_is", "copies", "step_pooling")
 _SINGLE_FIELDS = (*_NEVER_NULL, "correct", "answered", "n_rollouts", "score")
@@ -39,6 +51,7 @@ class Context(NamedTuple):
     want: Want
     reading: Reading
     note: Note
+    doubts: verdicts.Doubts
     is_record: bool
     """Whether the row is one of our own records, which may still hold the keys of the format that it came from."""
 
@@ -93,6 +106,9 @@ def with_problem(row: Row, *, is_record: bool = False) -> Row:
     stored = rest.pop(answer_key or "answer", None)
     rest.pop("answer", None)
     rest.pop("problem", None)
+    is_sampled = is_record and "cut_off" in rest  # It keeps the text that the model saw.
+    if not is_sampled:
+        _refuse_misplaced(problem, stored, row)
     if rest.get(ANSWER_AS_GIVEN):
         answer = answer_as_given(stored)
     else:
@@ -100,9 +116,23 @@ def with_problem(row: Row, *, is_record: bool = False) -> Row:
         if worked:
             rest.setdefault("solution", worked)
         elif answer is None and not re.search("proof|证明", str(stored).lower()):  # A proof's box is no answer.
-            answer = answer_of_solution(rest.get("solution"))
+            is_judged = first_key(rest, ("correct", "is_correct")) and not first_key(row, ("steps", "response"))
+            answer = None if is_judged else answer_of_solution(rest.get("solution"))
+    if not is_sampled:
+        problem, answer = with_options(problem, answer, rest)
     given_id = rest.pop("id", None)
     return {"id": _id(given_id, problem), "problem": problem, "answer": answer, **rest}
+
+
+def _refuse_misplaced(problem: str, stored: object, row: Row) -> None:
+    """Refuses a problem or a gold answer whose value does not fit the name of its column."""
+    refuse_spoilt(problem, "problem")
+    if ANSWER_AS_GIVEN in row or not is_placeholder(stored):
+        refuse_spoilt(stored, "answer")
+    if TOTAL.fullmatch(problem.strip()):
+        raise ValueError(f"the problem is {problem!r}, so this is a row of totals: delete it")
+    if ANSWER_AS_GIVEN not in row and re.fullmatch(r"-?[\d.]+", problem.strip()):
+        raise ValueError(f"the problem is only a number, {problem:.60}, so there is {no_problem_error(row)}")
 
 
 def no_problem_error(row: Row) -> ValueError:
@@ -110,19 +140,6 @@ def no_problem_error(row: Row) -> ValueError:
         f"no text under `problem`, `question`, `query`, `prompt` or `input` ({describe_keys(row)}). "
         "Name another column with --column problem=NAME, or in a recipe data.columns.problem=NAME"
     )
-
-
-def check_one_gold(row: Row) -> None:
-    """Refuses a row whose `answer` differs from a column such as `gold`, since it may be the model's answer."""
-    key = first_key(row, ANSWER_KEYS)
-    other = first_key(row, _SURELY_GOLD_KEYS)
-    if key not in ("answer", "final_answer") or other is None:
-        return
-    first, second = row[key], row[other]
-    if not row.get(ANSWER_AS_GIVEN):
-        first, second = answer_and_solution(first).answer, answer_and_solution(second).answer
-    if first != second:
-        raise ValueError(f"`{key}` and `{other}` differ, so name the gold answer with --column answer=NAME")
 
 
 def _id(given: object, problem: str) -> str:
@@ -146,7 +163,7 @@ def stepwise_record(row: Row, context: Context) -> Row:
         )
     if context.want == "problems":
         return record
-    return with_steps(record if context.is_record else normalize_source_fields(record))
+    return with_steps(record if context.is_record else normalize_source_fields(record), context)
 
 
 def normalize_source_fields(row: Row) -> Row:
@@ -163,7 +180,7 @@ def normalize_source_fields(row: Row) -> Row:
     return record
 
 
-def with_steps(row: Row) -> Row:
+def with_steps(row: Row, context: Context) -> Row:
     """Returns the row with its steps, labels and scores in the types that `Solution` takes."""
     record = dict(row)
     try:
@@ -173,8 +190,15 @@ def with_steps(row: Row) -> Row:
     limits.check(len(steps), limits.STEPS, "the solution", "steps")
     size = sum(len(step) for step in steps if isinstance(step, str))
     limits.check(size, limits.TEXT_SIZE, "the solution", "characters")
-    if re.fullmatch(r"-?\d+(\.0)?", str(record.get("labels")).strip()):
-        record["labels"] = labels_up_to(int(float(record["labels"])), len(steps), "labels")
+    columns = context.reading.columns or _NO_COLUMNS
+    if not (context.is_record and has_been_through_a_stage(record)) or not is_blank(record.get("labels")):
+        record = verdicts.with_first_error(record, columns, context.doubts)
+    is_our_score = context.is_record and isinstance(record.get("score"), float | None)
+    if not (columns.score or is_our_score):
+        record = verdicts.with_scores_apart(record, context.doubts)
+    if not context.is_record and verdicts.is_stale(record, columns, context.doubts):
+        context.note("`correct` contradicts the answers, and is set aside. To keep it: --column correct=correct")
+        record["source_correct"] = record.pop("correct")
     for name in (*PER_STEP_FIELDS, *_SINGLE_FIELDS):
         if name not in record or (record[name] is None and name not in _NEVER_NULL):
             continue
@@ -183,20 +207,16 @@ def with_steps(row: Row) -> Row:
         elif name in PER_STEP_FIELDS:
             record[name] = as_list(record[name], name)
         elif isinstance(record[name], str):
-            record[name] = record[name].strip()
+            value = as_number(record[name]) if name in ("score", "copies") else verdicts.as_verdict(record[name])
+            record[name] = record[name].strip() if value is None or name == "n_rollouts" else value
     if record.get("labels"):
         record["labels"] = [_SIGNS.get(label, label) if isinstance(label, str) else label for label in record["labels"]]
     return record
 
 
-def labels_up_to(first_wrong: int, steps: int, key: str) -> list[bool]:
-    """Returns labels that are good before the first wrong step, or all good for -1.
-
-    Nobody judged the steps after the first wrong one. They count as bad, since their prefix is.
-    """
-    if first_wrong not in range(-1, steps):
-        raise ValueError(f"`{key}` is {first_wrong}, but must be -1 or the index, from 0, of one of {steps} steps")
-    return [first_wrong < 0 or index < first_wrong for index in range(steps)]
+def has_been_through_a_stage(record: Row) -> bool:
+    """Says whether a record's source keys may describe another solution, which a stage has replaced."""
+    return any(key in record for key in ("labels", "too_long", "cut_off", "step_scores", "score"))
 
 
 def between_tags(text: str) -> list[str]:

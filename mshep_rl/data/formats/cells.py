@@ -3,7 +3,9 @@
 import ast
 import json
 import re
+from collections import Counter
 from collections.abc import Collection
+from datetime import datetime, time, timedelta
 from typing import Any
 
 from mshep_rl.data import limits
@@ -14,7 +16,19 @@ Cell = Any
 """One value of a row from outside, which may be of any type."""
 
 TURN_KEYS = ("messages", "conversations", "conversation")
+TOTAL = re.compile(
+    r"(?:(?:[a-z]+ |sub-?)?totals?|(?:total|average|mean|overall) [a-z]+|sum|average|avg|mean|overall|summe|gesamt"
+    r"|gesamtsumme|mittelwert|totale|totaal|somme|suma|итого|всего|合计|总计|小计|合計|平均值?|합계)"
+    r"(?: \((?:n ?= ?)?\d+(?: [a-z]+)?\))? ?[:：]?|total:? \d+(?: [a-z]+)?",
+    re.IGNORECASE,
+)
+"""The label of a spreadsheet's row of totals."""
 
+_SPOILT = re.compile(
+    r"#[¡¿]?[^\W\da-z][^\sa-z]*[!?]|#(?:N/[AD]|NV|Н/Д)|#{5,}|Err:\d{3}"  # An error, in any language.
+    r"|=(?:[A-Z]{3,}\(.*\)|\$?[A-Z]\$?\d+(?:[-+*/].*)?)"  # A formula.
+    r"|\d\d?-(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)|\d\.\d{5}E\+[1-9]\d"  # 1/2, and a long integer.
+)
 _PYTHON_OPENING = re.compile(r"""[\[{]+(['"]|True|False|None|-?\d)""")
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 
@@ -34,6 +48,15 @@ def without(row: Row, *keys: str) -> Row:
     return {key: value for key, value in row.items() if key not in keys}
 
 
+def unique_keys(pairs: list[tuple[str, object]]) -> Row:
+    """Builds a row, and refuses a key that is given twice, of which `dict` would silently keep the last value."""
+    row = dict(pairs)
+    if len(row) != len(pairs):
+        repeated, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"the key `{repeated}` is given twice")
+    return row
+
+
 def describe_keys(row: Row) -> str:
     return f"the row's keys: {', '.join(map(str, row)) or 'none':.300}"
 
@@ -42,9 +65,9 @@ def normalize_keys(row: Row, known: Collection[str]) -> Row:
     """Gives the known keys their usual spelling. Other keys are the user's, and stay as they are."""
     normalized: Row = {}
     for key, value in row.items():
-        name = _usual_spelling(key) if key not in known and _usual_spelling(key) in known else key
+        name = usual_spelling(key) if key not in known and usual_spelling(key) in known else key
         if name in normalized:
-            twins = ", ".join(other for other in row if _usual_spelling(other) == name)
+            twins = ", ".join(other for other in row if usual_spelling(other) == name)
             raise ValueError(f"two keys differ only in letter case or spaces: {twins}")
         normalized[name] = value
     return normalized
@@ -65,7 +88,7 @@ def set_aside(row: Row, names: Collection[str]) -> Row:
     """Renames the keys whose names are needed for other values, so that `label` becomes `source_label`."""
     kept: Row = {}
     for key, value in row.items():
-        if _usual_spelling(key) in names:
+        if usual_spelling(key) in names:
             key = f"source_{key}"
             while key in row or key in kept:
                 key = f"source_{key}"
@@ -73,7 +96,7 @@ def set_aside(row: Row, names: Collection[str]) -> Row:
     return kept
 
 
-def _usual_spelling(key: str) -> str:
+def usual_spelling(key: object) -> str:
     return str(key).strip().lower().replace(" ", "_").replace("-", "_")
 
 
@@ -81,7 +104,7 @@ def _find_key(row: Row, name: str) -> str | None:
     """Returns the row's own spelling of a key, or None if it has no such key."""
     if name in row:
         return name
-    matches = [key for key in row if _usual_spelling(key) == _usual_spelling(name)]
+    matches = [key for key in row if usual_spelling(key) == usual_spelling(name)]
     if len(matches) > 1:
         raise ValueError(f"two keys differ only in letter case or spaces: {', '.join(matches)}")
     return matches[0] if matches else None
@@ -105,6 +128,15 @@ def _look_up(row: Row, name: str, field: str) -> Cell:
 
 def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
+
+
+def refuse_spoilt(value: Cell, name: str) -> None:
+    """Refuses what a spreadsheet has put in the place of a value."""
+    if isinstance(value, datetime | time | timedelta) or (isinstance(value, str) and _SPOILT.fullmatch(value.strip())):
+        raise ValueError(
+            f"`{name}` is {value}, which is a spreadsheet's error or formula, or a date or a rounded number that it "
+            "has made of what was typed. Calculate the sheet, or format the cell as text and type it again"
+        )
 
 
 def parse_cell(value: Cell) -> Cell:
@@ -143,14 +175,23 @@ def as_object(value: Cell, name: str, known: Collection[str]) -> Row:
     return normalize_keys(inner, known)
 
 
+def as_number(value: Cell) -> float | None:
+    """Returns the number in a cell that can hold nothing else, so that `0,5` is a half and `(1)` is -1, or None."""
+    text = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", value.strip()) if isinstance(value, str) else str(value)
+    if not re.search(r"\b[1-9]\d{0,2},\d{3}$", text):  # That comma may stand between thousands.
+        text = text.replace(",", ".")
+    try:
+        return float(re.sub("[−－]", "-", text).replace("%", "e-2"))
+    except ValueError:
+        return None
+
+
 def as_integer(value: Cell, name: str) -> int:
     """Returns the whole number in a cell. A column with a gap in it turns 1 into 1.0, and a table into text."""
-    try:
-        if not isinstance(value, bool) and float(value).is_integer():
-            return int(float(value))
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise ValueError(f"`{name}` must be a whole number, not {value!r:.60}")
+    number = as_number(value)
+    if number is None or not number.is_integer():
+        raise ValueError(f"`{name}` must be a whole number, not {value!r:.60}")
+    return int(number)
 
 
 # Chat turns, which have a `role` and a `content`, or else a `from` and a `value`.

@@ -7,12 +7,12 @@ import re
 
 from mshep_rl.data.formats import math_shepherd
 from mshep_rl.data.formats.base import ANSWER_KEYS, PROBLEM_KEYS, between_tags
-from mshep_rl.data.formats.cells import TURN_KEYS, first_key, is_blank, parse_cell, said_by, without
+from mshep_rl.data.formats.cells import TURN_KEYS, first_key, is_blank, parse_cell, said_by, set_aside, without
 from mshep_rl.data.formats.gold import answer_in
 from mshep_rl.grading import extract_answer
 from mshep_rl.records import Row
 
-KEYS = ("body", "context", "target", *TURN_KEYS)
+KEYS = ("body", "context", "passage", *TURN_KEYS)
 """The keys of the dialects that a row may spell in any letter case."""
 
 _ATTEMPT_KEYS = ("correct", "is_correct", "score", "reward", "label", "labels", "step_scores", "finish_reason")
@@ -23,12 +23,23 @@ _GOES_ON = re.compile(r"^[^{]*\d[^{]* [a-z]{4,} ")
 
 def to_usual_keys(row: Row) -> Row:
     """Translates each dialect that the row is in."""
+    row = _marked_mistakes(row)
     for translate in (_conversation, _values_beside_tags, _question_in_two_parts, _gold_elsewhere, _scored_completions):
         row = translate(row)
     solutions = row.get("solution")
     if isinstance(solutions, list) and all(isinstance(text, str) for text in solutions):  # OlympiadBench lists several.
         return row | {"solution": solutions[0] if solutions else None}
     return row
+
+
+def _marked_mistakes(row: Row) -> Row:
+    """Reads BIG-Bench Mistake, whose `answer` is the model's, and MR-GSM8K."""
+    if "mistake_index" in row and "target" in row:
+        return set_aside(row, ["answer"])
+    if "model_output_steps" not in row or "response" in row:
+        return row
+    names = {"model_output_steps": "steps", "model_output_answer_correctness": "correct"}
+    return {name if names.get(name) in row else names.get(name, name): value for name, value in row.items()}
 
 
 def _conversation(row: Row) -> Row:
@@ -78,11 +89,11 @@ def _values_beside_tags(row: Row) -> Row:
 
 
 def _question_in_two_parts(row: Row) -> Row:
-    """Joins a question to its story, which SVAMP has in `Body`, and OlympiadBench in `context`."""
+    """Joins a question to its story: SVAMP's `Body`, AGIEval's `passage` or OlympiadBench's `context`."""
     question = row.get("question")
     if first_key(row, PROBLEM_KEYS) != "question" or not isinstance(question, str):
         return row
-    separators = {"body": " ", "context": "\n\n"} if "final_answer" in row else {"body": " "}
+    separators = {"body": " ", "passage": "\n\n"} | ({"context": "\n\n"} if "final_answer" in row else {})
     for key, separator in separators.items():
         story = row.get(key)
         if isinstance(story, str) and story.strip() and story.strip() not in question:
@@ -91,14 +102,12 @@ def _question_in_two_parts(row: Row) -> Row:
 
 
 def _gold_elsewhere(row: Row) -> Row:
-    """Finds the gold answer in verl's `reward_model`, or in the `target` of GSM-Hard and BIG-Bench Hard."""
+    """Finds the gold answer in verl's `reward_model`."""
     if first_key(row, ANSWER_KEYS):
         return row
     reward = parse_cell(row.get("reward_model"))
     if isinstance(reward, dict) and "ground_truth" in reward:
         return row | {"answer": reward["ground_truth"]}
-    if first_key(row, PROBLEM_KEYS) == "input" and "target" in row and "label" not in row:
-        return {"answer" if name == "target" else name: value for name, value in row.items() if name != "answer"}
     return row
 
 

@@ -152,6 +152,6 @@ def _number_as_text(stored: object) -> str | None:
         return None
     is_number = isinstance(stored, int | float | Decimal) and not isinstance(stored, bool)
     if not is_number or not Decimal(str(stored)).is_finite():
-        raise ValueError(f"the gold answer must be text or a number, not {stored!r:.60}")
+        raise ValueError(f"the gold answer must be text or a number, not {stored!r:.60}. See --column answer=NAME")
     text = format(Decimal(str(stored)), "f")
     return text.rstrip("0").removesuffix(".") if "." in text else text

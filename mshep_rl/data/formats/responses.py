@@ -21,7 +21,7 @@ _PER_CANDIDATE_KEYS = (
     *("finish_reason", "finish_reasons", "is_reasoning_complete", "agg_scores", "completion_tokens"),
 )
 """The keys under which a pool may list one value for each response."""
-_JUDGEMENT_KEYS = ("correct", "score", "pred_score", "label", "labels", "step_scores")
+_JUDGEMENT_KEYS = ("correct", "is_correct", "score", "reward", "pred_score", "label", "labels", "step_scores")
 
 
 class Responses(Format):
@@ -75,27 +75,7 @@ class Pool(Format):
                     candidate[name] = value
             elif name in ("pred_score", "score", "correct"):
                 raise ValueError(f"`{name}` must be a list with one value for each response")
-        for candidate in candidates:
-            self._rename_scores(candidate)
         return _solutions(with_problem(shared), candidates, context, default_rule="paragraph")
-
-    @staticmethod
-    def _rename_scores(candidate: Row) -> None:
-        """Moves Qwen's `score` to `correct`, and its `pred_score` to `score`.
-
-        That `score` is its grader's verdict. Taken for a reward, it would make best-of-N look perfect.
-        """
-        verdict = candidate.get("score")
-        if isinstance(verdict, bool) or ("pred_score" in candidate and verdict in (0, 1)):
-            candidate["source_score" if "correct" in candidate else "correct"] = candidate.pop("score")
-        if "pred_score" in candidate and "score" not in candidate:
-            score = candidate.pop("pred_score")
-            if isinstance(score, list) and len(score) != 1:
-                raise ValueError(
-                    f"`pred_score` has {len(score)} values for one response. If they are its steps' scores, "
-                    "say so with --column step_scores=pred_score"
-                )
-            candidate["score"] = score[0] if isinstance(score, list) else score
 
 
 class MetaMathQa(Format):
@@ -209,7 +189,7 @@ def _solutions(problem: Row, candidates: list[Row], context: Context, default_ru
         raise ValueError("the list of responses is empty")
     split = context.reading.split or partial(split_steps, rule=default_rule)
     solutions = (_with_response_cut(problem | candidate, split) for candidate in candidates)
-    return [base.with_steps(base.normalize_source_fields(solution)) for solution in solutions]
+    return [base.with_steps(base.normalize_source_fields(solution), context) for solution in solutions]
 
 
 def _with_response_cut(row: Row, split: Callable[[str], list[str]]) -> Row:
@@ -218,6 +198,7 @@ def _with_response_cut(row: Row, split: Callable[[str], list[str]]) -> Row:
     response = rest.pop("response")
     if not isinstance(response, str):
         raise ValueError(f"a response must be text, not {response!r:.60}")
+    cells.refuse_spoilt(response, "response")
     limits.check(len(response), limits.TEXT_SIZE, "the solution", "characters")
     if base.ends_in_a_tag(response):
         *steps, last = base.between_tags(response)

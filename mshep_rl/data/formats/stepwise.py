@@ -4,16 +4,15 @@ from mshep_rl.data.formats.base import (
     Context,
     Format,
     WritableFormat,
+    has_been_through_a_stage,
     labelled_steps,
-    labels_up_to,
     other_fields,
     stepwise_record,
 )
 from mshep_rl.data.formats.cells import as_integer, as_list, is_blank, set_aside
+from mshep_rl.data.formats.verdicts import FIRST_ERROR_KEYS, as_verdict, doubt_the_base, labels_from_index
 from mshep_rl.records import Problem, Row
 from mshep_rl.tasks import Task
-
-_FIELDS_THAT_A_STAGE_ADDS = ("labels", "cut_off", "step_scores", "score")
 
 
 class Records(WritableFormat):
@@ -40,10 +39,9 @@ class ProcessBench(Format):
     def matches(self, row: Row, context: Context) -> bool:
         if "label" not in row or context.want == "problems" or is_blank(row.get("steps")):
             return False
-        # In a record that has been through a stage, `label` may be that of the solution which the stage replaced.
-        if context.is_record and (row["label"] is None or any(key in row for key in _FIELDS_THAT_A_STAGE_ADDS)):
+        if context.is_record and (row["label"] is None or has_been_through_a_stage(row)):
             return False
-        return row.get("labels") is None
+        return row.get("labels") is None and row.keys().isdisjoint(FIRST_ERROR_KEYS)
 
     def read(self, row: Row, context: Context) -> list[Row]:
         rest = dict(row)
@@ -55,9 +53,12 @@ class ProcessBench(Format):
                 f"{error}: beside `steps` it is the first wrong step. If it is another field, name it, as in "
                 "--column correct=label"
             ) from None
+        labels = labels_from_index(first_wrong, len(steps), "label")
+        # With only 0 and 1, or with -1 only for wrong answers, `label` is more likely a verdict.
+        is_index = first_wrong > 1 or (first_wrong == -1 and as_verdict(rest.get("correct")) is not False)
+        doubt_the_base(context.doubts, "label", unless=is_index or "final_answer_correct" in rest)
         if "correct" not in rest and "final_answer_correct" in rest:
             rest["correct"] = rest.pop("final_answer_correct")
-        labels = labels_up_to(first_wrong, len(steps), "label")
         return [stepwise_record(rest | {"steps": steps, "label": first_wrong, "labels": labels}, context)]
 
 

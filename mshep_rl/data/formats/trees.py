@@ -125,7 +125,7 @@ class OmegaPrm(Format):
             return [problem]
         solutions = _distinct_paths(row[_TREE_KEY], problem["problem"])
         limits.check_candidates(len(solutions), len(problem))
-        return [with_steps(problem | solution) for solution in solutions]
+        return [with_steps(problem | solution, context) for solution in solutions]
 
 
 def _distinct_paths(tree: Cell, problem: str) -> list[Row]:

@@ -131,15 +131,3 @@ def test_a_row_past_the_size_limit_is_refused_before_it_is_parsed(tmp_path, monk
     path.write_text("{" + "x" * 1000)
     with pytest.raises(DataError, match="line 1: the row is past the limit of 100"):
         read_problems(path)
-
-
-@pytest.mark.parametrize("mark", ",;\t")
-def test_a_csv_may_have_any_usual_delimiter(mark, tmp_path):
-    (tmp_path / "in.csv").write_text(f'\nproblem{mark}answer\n"Add 1, 2; then 4"{mark}7\n')
-    assert read_problems(tmp_path / "in.csv")[0].problem == "Add 1, 2; then 4"
-
-
-def test_a_decimal_comma_is_ambiguous(tmp_path):
-    (tmp_path / "in.csv").write_text("problem;answer\nHalf of 1?;0,5\n")
-    with pytest.raises(DataError, match=r"line 2: .* decimal comma"):
-        read_problems(tmp_path / "in.csv")

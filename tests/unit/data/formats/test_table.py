@@ -54,5 +54,5 @@ ROW_OF_EACH_FORMAT = {
 
 @pytest.mark.parametrize("name", [each.name for each in FORMATS])
 def test_no_format_is_hidden_by_an_earlier_one(name):
-    found, _ = to_records(ROW_OF_EACH_FORMAT[name], "either", Reading(), note=lambda _: None)
+    found, _ = to_records(ROW_OF_EACH_FORMAT[name], "either", Reading(), note=lambda _: None, doubts={})
     assert found.name == name
