@@ -1,7 +1,8 @@
 """A PRM's scoring and training beside padded batches of plain transformers, on the GPU if there is one.
 
 MODEL is a language model, which is read as an untrained PRM. The plain way scores batches in the file's order, and
-again sorted by length. Both ways train on the same shuffled batches, with no optimizer. Loading is not timed.
+again sorted by length, which saves more padding the more --tokens there are. Both ways train on the same shuffled
+batches, with no optimizer. Loading is not timed.
 
 With --padding, it times nothing. It counts the tokens of the whole file through each entry point, with two tiny models
 that have MODEL's tokenizer: one that can be packed, and one that cannot.
@@ -46,7 +47,7 @@ from mshep_rl.training.reward_model import train_reward_model
 Result = TypeVar("Result")
 
 CARD = Card(kind="prm", encoding=Encoding(), step_rule="line", prompt="{problem}\n")
-TOKENS = {"cpu": 10_000, "cuda": 400_000}
+TOKENS = {"cpu": 6_000, "cuda": 400_000}
 """The tokens to score, by the kind of device. Training takes half as many."""
 
 
@@ -199,11 +200,12 @@ def count_padding(model: str, solutions: Path, folder: Path) -> Iterator[tuple[s
     for architecture in ("llama", "olmo2"):
         prm = folder / architecture
         sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-        config = AutoConfig.for_model(architecture, vocab_size=len(tokenizer), max_position_embeddings=2**15, **sizes)
+        sizes |= {"vocab_size": len(tokenizer), "max_position_embeddings": 2**15}
+        config = AutoConfig.for_model(architecture, eos_token_id=tokenizer.eos_token_id, **sizes)
         AutoModelForCausalLM.from_config(config).save_pretrained(prm)
         tokenizer.save_pretrained(prm)
         CARD.save(prm)
-        command = ["score", str(prm), str(folder / "in.jsonl"), "--out", str(prm / "out.jsonl")]
+        command = ["score", str(prm), str(folder / "in.jsonl"), "--out", str(prm / "out.jsonl"), "--json"]
         settings = PrmTraining(validation_share=0)
         entry_points: dict[str, Callable[[], object]] = {
             "mshep score": partial(app, command, standalone_mode=False),

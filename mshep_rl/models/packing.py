@@ -92,11 +92,8 @@ def by_length(lengths: Sequence[int], most_padding: float = MOST_PADDING) -> lis
     return groups
 
 
-def packed_inputs(model: Model, rows: Sequence[Row], store: Store | None = None) -> ForwardInputs:
-    """Returns the arguments of a forward pass over the rows' new tokens, in order.
-
-    With no `store`, a token's slot is its index in that order.
-    """
+def packed_inputs(model: Model, rows: Sequence[Row], store: Store) -> ForwardInputs:
+    """Returns the arguments of a forward pass over the rows' new tokens, in order."""
     ids = [token for row in rows for token in row.new_ids]
     positions = [place for row in rows for place in range(len(row.slots) - len(row.new_ids), len(row.slots))]
     return _inputs(model, torch.tensor(ids), torch.tensor(positions), _Packing.of(rows, store))
@@ -245,10 +242,10 @@ class _Packing:
     groups: list[_Group]
     outputs: torch.Tensor
     """The index of each packed token among the groups' padded outputs, (N,)."""
-    store: Store | None
+    store: Store
 
     @classmethod
-    def of(cls, rows: Sequence[Row], store: Store | None) -> "_Packing":
+    def of(cls, rows: Sequence[Row], store: Store) -> "_Packing":
         starts = [0, *accumulate(len(row.new_ids) for row in rows)]
         # Rows with one new token attend apart from the others, which would pad them many times over.
         decoding = [k for k, row in enumerate(rows) if len(row.new_ids) == 1]
@@ -300,7 +297,6 @@ def _attend(
     query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in (query, key, value))
     if isinstance(packing, _WholeRows):
         return packing.attend(module, (query, key, value), **options)[None], None
-    if packing.store:
-        key, value = packing.store(module.layer_idx, key, value)
+    key, value = packing.store(module.layer_idx, key, value)
     padded = torch.cat([group.attend(query, key, value, options.get("scaling")) for group in packing.groups])
     return padded.index_select(0, packing.outputs)[None], None

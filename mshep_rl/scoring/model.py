@@ -12,6 +12,7 @@ from transformers import AutoModelForTokenClassification, Qwen2Model, Qwen2PreTr
 from mshep_rl.data.files import model_digest
 from mshep_rl.errors import ConfigError, DataError, MshepError, RewardError
 from mshep_rl.models import CpuDtype, Model, ModelConfig, Tokenizer, context_length, load_model
+from mshep_rl.models.memory import is_out_of_memory
 from mshep_rl.models.packing import inputs_to_read, reads_packed, rows_that_fit
 from mshep_rl.scoring.card import Card, load_card
 from mshep_rl.scoring.encoding import Encoded, Encoder
@@ -26,7 +27,6 @@ CPU_BATCH_TOKENS = 2048
 GPU_BATCH_TOKENS = 16384
 _MOST_CHARACTERS_A_TOKEN = 64
 """A bound far above any real text's. Past it, a solution is refused without the cost of tokenizing it."""
-_OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
 
 
 class RewardModel(LoadedScorer):
@@ -173,11 +173,6 @@ class RewardModel(LoadedScorer):
         diverged = RewardError("the reward model gave NaN or infinity: its weights have diverged")
         by_row = scores.split([len(row.positions) for row in rows])
         return [own.tolist() if own.isfinite().all() else diverged for own in by_row]
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Says whether memory ran out. torch has an error class for that only in its own allocator, not for the others."""
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY)
 
 
 # The heads of other people's PRMs, so that their weights load with no code from the hub

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from mshep_rl.errors import DataError, RewardError
 from mshep_rl.scoring.loading import load_scorer
-from mshep_rl.scoring.model import RewardModel, is_out_of_memory
+from mshep_rl.scoring.model import RewardModel
 from mshep_rl.scoring.scorer import TooLong
 from tests.unit.scoring.fakes import PROBLEM, STEPS, embedded_ids, save_tiny_prm, uneven_solutions
 
@@ -84,11 +84,6 @@ def test_out_of_memory_splits_the_batch(tmp_path, architecture, room):
             model.score(items)
     else:
         assert model.score(items) == [pytest.approx(row, abs=1e-5) for row in expected]
-
-
-def test_each_way_of_saying_out_of_memory():
-    said = ["CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", "CUDA error: out of memory"]
-    assert [is_out_of_memory(RuntimeError(text)) for text in (*said, "device-side assert")] == [True, True, False]
 
 
 def test_a_server_gets_each_error_alone_and_no_result_for_what_it_no_longer_wants(untrained_reward_models):
