@@ -1,12 +1,14 @@
 """Estimates of the memory and the disk that work on a model takes. docs/recipes.md gives the method and its limits."""
 
 import logging
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
+import numpy as np
 
 from mshep_rl.models.loading import ModelConfig, context_length, empty_model
+from mshep_rl.models.memory import host_memory, key_shape
 from mshep_rl.runtime.files import free_bytes
 
 logger = logging.getLogger(__name__)
@@ -72,16 +74,15 @@ class ModelSize:
     def of(cls, model_config: ModelConfig) -> "ModelSize":
         text = model_config.get_text_config()
         model = empty_model(model_config)
-        heads = getattr(text, "num_attention_heads", 1)
-        key_heads = getattr(text, "num_key_value_heads", None) or heads
-        head_size = getattr(text, "head_dim", None) or text.hidden_size // heads
+        layers = text.per_layer_config
+        mlp_widths = [getattr(layer, "intermediate_size", None) or 4 * text.hidden_size for layer in layers]
         return cls(
             parameters=model.num_parameters() if model else 0,
             layers=text.num_hidden_layers,
             width=text.hidden_size,
-            mlp_width=getattr(text, "intermediate_size", None) or 4 * text.hidden_size,
+            mlp_width=int(np.max(mlp_widths)),  # Some configs give a list, with a width for each layer.
             vocabulary=text.vocab_size,
-            cached_values=2 * text.num_hidden_layers * key_heads * head_size,
+            cached_values=2 * sum(math.prod(key_shape(layer)) for layer in layers),
             context=context_length(model_config),
         )
 
@@ -118,7 +119,7 @@ class ModelSize:
 def warn_of_shortages(footprints: dict[str, Footprint], folder: Path) -> None:
     """Warns of each piece of work that would not fit this machine. They run in order, and leave results in `folder`."""
     gpu = gpu_memory_here()
-    host = _host_memory()
+    host = host_memory()
     disk = free_bytes(folder)
     for name, footprint in footprints.items():
         resources = [("memory on each GPU", footprint.gpu, gpu)] if gpu else []
@@ -138,11 +139,3 @@ def gpu_memory_here() -> int:
 
     gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
     return min((torch.cuda.get_device_properties(gpu).total_memory for gpu in gpus), default=0)
-
-
-def _host_memory() -> int:
-    """Returns the machine's memory, or the container's limit if that is lower."""
-    limit = Path("/sys/fs/cgroup/memory.max")
-    allowed = limit.read_text().strip() if limit.is_file() else ""
-    total = psutil.virtual_memory().total
-    return min(total, int(allowed)) if allowed.isdecimal() else total

@@ -18,6 +18,8 @@ from mshep_rl.pipeline.stage import MEASURED_ROWS, Preview, Stage, Tokens
 from mshep_rl.pipeline.stage_record import StageRecord
 from mshep_rl.runtime.credentials import hidden
 
+_PPO_LENGTH = "rollout/response_length_mean"
+
 
 @dataclass(frozen=True)
 class Rate:
@@ -83,5 +85,8 @@ def _ran_as(stage: Stage, root: Path) -> bool:
 def _response_length(files: Sequence[Path], tokenizer: Tokenizer) -> float | None:
     """Returns the mean tokens of the first solutions in each of a stage's files, or None if they hold none."""
     rows = [row for file in files if file.suffix == ".jsonl" for row in islice(follow_jsonl(file)(), MEASURED_ROWS)]
+    means = [row[_PPO_LENGTH] for row in rows if _PPO_LENGTH in row]
+    if means:  # PPO saves only a few responses, and those are its best and its worst.
+        return fmean(means)
     responses = ["".join(row["steps"]) for row in rows if "steps" in row]
     return fmean(len(text_ids(tokenizer, text)) + 1 for text in responses) if responses else None

@@ -17,6 +17,8 @@ from mshep_rl.tasks import Task
 PROMPT_TOKENS = 256
 """The length that an estimate takes a prompt to have."""
 
+USUAL_STEPS = 6
+"""The steps that an estimate takes a solution to have, where nothing shows how many it has."""
 VLLM_SHARE = 0.9
 """The share of a GPU that vLLM takes by default."""
 _WORK_FOLDER = ".candidates"

@@ -23,7 +23,7 @@ from mshep_rl.labeling.settings import Label
 from mshep_rl.models.footprint import Footprint
 from mshep_rl.pipeline.results import LabelMetrics
 from mshep_rl.pipeline.stage import TASK_RULES, Job, Output, Preview, Source, Stage, Tokens, given
-from mshep_rl.pipeline.stages.generating import check_generator, generation_footprint, generation_gpus
+from mshep_rl.pipeline.stages.generating import USUAL_STEPS, check_generator, generation_footprint, generation_gpus
 from mshep_rl.records import PER_STEP_FIELDS, Solution, wordings
 
 LABELS = "labels.jsonl"
@@ -32,7 +32,6 @@ _MEASURED_PROBLEMS = 1000
 """The worked solutions of so many training problems show how many steps a solution has."""
 _POSSIBLE_STEP_COUNTS = range(2, 65)
 """The lengths that a dry run allows for where there are no worked solutions."""
-_USUAL_STEPS = 6
 _SAVINGS = {"fast": 10, "adaptive": 15}
 """About how many times fewer completions than the paper these strategies draw. docs/results.md has the measurements."""
 
@@ -137,7 +136,7 @@ class LabelStage(Stage):
         solutions = preview.sizes[self.name]["solutions"]
         if not any(method.gives_counts for method in self.label.methods_in_use):
             return Tokens(scored=solutions * (prompt + response))
-        prefixes = solutions * (fmean(self._step_counts(preview) or [_USUAL_STEPS]) - 1)
+        prefixes = solutions * (fmean(self._step_counts(preview) or [USUAL_STEPS]) - 1)
         return Tokens(generated=prefixes * self.label.n / _SAVINGS.get(self.label.strategy, 1) * response / 2)
 
     def _step_counts(self, preview: Preview) -> list[int]:

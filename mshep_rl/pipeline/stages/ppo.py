@@ -25,7 +25,7 @@ from mshep_rl.pipeline.budget import BUDGET_FLAGS, Budget, budget, choose_prompt
 from mshep_rl.pipeline.results import PpoMetrics
 from mshep_rl.pipeline.sections import Ppo
 from mshep_rl.pipeline.stage import Job, Output, Preview, Tokens
-from mshep_rl.pipeline.stages.generating import PROMPT_TOKENS
+from mshep_rl.pipeline.stages.generating import PROMPT_TOKENS, USUAL_STEPS
 from mshep_rl.pipeline.stages.scoring import ScoringStage, is_a_model
 from mshep_rl.ppo import sizes, stack
 from mshep_rl.ppo.checks.inputs import check_policy, check_tokenizer
@@ -407,7 +407,9 @@ class PpoStage(ScoringStage):
         rollouts = self.budget.prompts * self.budget.samples
         whole = rollouts * (prompt + response)
         epochs = self.flags_here(preview.gpu_memory > 0)["train.max_epochs"]
-        return Tokens(generated=rollouts * response, trained_on=whole * epochs, scored=whole * len(self.scorers))
+        for_values = (self.ppo.completions or 0) * USUAL_STEPS * response / 2  # A completion is half a response.
+        generated = rollouts * (response + for_values)
+        return Tokens(generated=generated, trained_on=whole * epochs, scored=whole * len(self.scorers))
 
     def commands(self, job: Job) -> list[str]:
         """Returns the commands for a dry run to show. Capitals stand for what is known only when the stage runs."""

@@ -66,7 +66,7 @@ def test_a_completer_that_may_see_no_problem_is_refused_before_any_stage(tmp_pat
 
 
 def test_a_dry_run_estimates_each_stage_and_warns_where_this_machine_has_less(mistral, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(footprint, "_host_memory", lambda: 200 * footprint.GIB)
+    monkeypatch.setattr(footprint, "host_memory", lambda: 200 * footprint.GIB)
     monkeypatch.setattr(footprint, "gpu_memory_here", lambda: 24 * footprint.GIB)
     monkeypatch.setattr(footprint, "free_bytes", lambda _: 300 * footprint.GIB)
     estimates = {name: state.footprint for name, state in checks.dry_run(mistral, tmp_path / "run").items()}
