@@ -78,8 +78,9 @@ def _measure(stage: Stage, record: StageRecord, root: Path, preview: Preview) ->
 
 def _ran_as(stage: Stage, root: Path) -> bool:
     """Says whether a finished stage also ran with the settings that change only its speed, such as `ranks`."""
-    then = plan(load_recipe(root / stage.name / STAGE_RECIPE_FILE))
-    return hidden(stage.model_dump()) in [hidden(other.model_dump()) for other in then]
+    then = next(other for other in plan(load_recipe(root / stage.name / STAGE_RECIPE_FILE)) if other.name == stage.name)
+    left_out = {"task", "seed"}
+    return hidden(then.model_dump(exclude=left_out)) == hidden(stage.model_dump(exclude=left_out))
 
 
 def _response_length(files: Sequence[Path], tokenizer: Tokenizer) -> float | None:
