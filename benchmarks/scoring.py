@@ -54,13 +54,14 @@ TOKENS = {"cpu": 6_000, "cuda": 400_000}
 def measure(model: str, solutions: Path, tokens: int | None = None, batch_size: int = 16) -> dict[str, float]:
     """Returns how many times as fast as the plain way we are, how far the results differ, and the shares of padding.
 
-    It takes the file's first solutions, up to so many `tokens`. The plain way scores `batch_size` of them at once, and
-    a training pass has half as many.
+    It scores the file's first solutions, up to so many `tokens`, and trains on random ones. The plain way scores
+    `batch_size` of them at once, and a training pass has half as many.
     """
     tokens = tokens or TOKENS["cuda" if has_gpu() else "cpu"]
     encoder = Encoder(Encoding(), load_tokenizer(model))
     items = [(row.problem, row.steps) for row in _distinct(solutions)]
     scoring = _scoring(model, encoder, _first(items, encoder, tokens), batch_size)
+    random.Random(0).shuffle(items)  # As in training, a batch then rarely has two solutions to one problem.
     return scoring | _training(model, encoder, _first(items, encoder, tokens // 2), max(batch_size // 2, 1))
 
 
@@ -93,7 +94,6 @@ def _scoring(name: str, encoder: Encoder, items: list[Item], batch_size: int) ->
 
 def _training(name: str, encoder: Encoder, items: list[Item], batch_size: int) -> dict[str, float]:
     rows = encoder.many(items)
-    random.Random(0).shuffle(rows)
 
     def timed_gradient(ours: bool) -> tuple[float, float, Tensor]:
         model, _ = load_model(name, training=True)
