@@ -2,6 +2,7 @@
 
 It runs on the GPU if there is one, and then adds vLLM if that is installed. The model writes the solutions itself.
 Each generator starts with an empty cache. `generate` gets our limit on rows, in batches of like length.
+A CPU's default sizes are small: few completions end early or share a path, and those are where ours gains most.
 
 Example: python -m benchmarks.generation HuggingFaceTB/SmolLM2-135M-Instruct gsm8k_test.jsonl
 """
@@ -45,10 +46,10 @@ def measure(
         model: A folder, or a name on the hub.
         problems: A file of problems, of which the first few are used.
         task: The task that gives the prompt and the step rule.
-        prefixes: How many prefixes are completed. By default that is 512 on a GPU, and 12 on a CPU.
+        prefixes: How many prefixes are completed. By default that is 512 on a GPU, and 8 on a CPU.
         solutions: The solutions to each problem, whose steps give the prefixes.
         n: The completions of each prefix.
-        max_new_tokens: The most tokens in a completion. By default that is 512 on a GPU, and 96 on a CPU.
+        max_new_tokens: The most tokens in a completion. By default that is 512 on a GPU, and 64 on a CPU.
         batch_size: The most rows in a batch. `generate` gets half as many for as long as it runs out of memory.
         prefix_cache_gib: With 0, a CPU runs the decoder that a GPU does.
         cpu_time: Whether to count this process's CPU time, for a busy machine with no GPU.
@@ -56,11 +57,11 @@ def measure(
     gpu = has_gpu()
     loaded_task = load_task(task)
     clock = time.process_time if cpu_time else time.perf_counter
-    sampling = Sampling(temperature=0.7, max_new_tokens=max_new_tokens or (512 if gpu else 96), batch_size=batch_size)
+    sampling = Sampling(temperature=0.7, max_new_tokens=max_new_tokens or (512 if gpu else 64), batch_size=batch_size)
     engines = {"ours": Engine(backend="transformers", prefix_cache_gib=prefix_cache_gib)}
     if util.find_spec("vllm"):
         engines["vllm"] = Engine(backend="vllm")
-    found = _prefixes(model, loaded_task, problems, prefixes or (512 if gpu else 12), solutions, sampling)
+    found = _prefixes(model, loaded_task, problems, prefixes or (512 if gpu else 8), solutions, sampling)
     requests = [Request(problem, prefix, n=n, seed=seed_for(k)) for k, (problem, prefix) in enumerate(found)]
 
     def timed(name: str, generate: Callable[[], list[int]]) -> float:

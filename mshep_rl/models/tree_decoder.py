@@ -35,7 +35,7 @@ def uses_tree(model: Model, cache_gib: float) -> bool:
     """Says whether `decoder_for` gives this model the tree decoder.
 
     A GPU never gets it. At each token the tree lists every row's slots in Python and copies out their keys and values,
-    which is little beside a CPU's matrix products, and more than the whole of a GPU's step.
+    which is little beside a CPU's matrix products, but would keep a GPU waiting.
     """
     return cache_gib > 0 and model.device.type == "cpu" and can_pack(model)
 
