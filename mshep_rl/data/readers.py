@@ -36,7 +36,6 @@ _NO_GOLD = "the gold answer is missing or empty"
 _NAME_THE_GOLD = "If another column holds it, use --column answer=NAME"
 _PLACES_SHOWN = 5
 _MOST_HELD = 5000
-_NAMED_FIELDS = {"correct", "score"}
 
 
 def read_problems(
@@ -96,46 +95,29 @@ def _for_task(reading: Reading | None, task: TaskSource | None) -> Reading | Non
 
 def problems_from(rows: Rows, reading: Reading) -> list[Problem]:
     """Returns the problems that a Python program passes, as a source's name, records or dicts."""
-    if isinstance(rows, str | Path):
-        return read_problems(rows, reading=reading)
-    return _from_memory(rows, Problem, reading)
+    return _records_from(rows, Problem, reading)
 
 
 def solutions_from(rows: Rows, reading: Reading) -> list[Solution]:
     """Returns the solutions that a Python program passes, as a source's name, records or dicts."""
-    if isinstance(rows, str | Path):
-        return read_solutions(rows, reading=reading)
-    return _from_memory(rows, Solution, reading)
+    return _records_from(rows, Solution, reading)
 
 
-def _from_memory(rows: Iterable[Problem | Mapping[str, Any]], kind: type[Record], reading: Reading) -> list[Record]:
-    want: Want = "solutions" if kind is Solution else "problems"
-    records: list[Record] = []
-    notes: list[str] = []
-    reader = Reader("the rows", want, reading)
-    with closing(Seen()) as seen:
-        for number, row in enumerate(rows, 1):
-            if isinstance(row, kind) and not reading.answers_as_given:
-                records.append(row)
-                continue
-            try:
-                _, found = reader.read_row(row.row() if isinstance(row, Problem) else dict(row), seen, notes)
-                records += cast(list[Record], found)
-            except (TypeError, ValueError) as error:
-                raise DataError(f"row {number}: {error}") from None
-    reader.refuse_doubts()
-    for note in dict.fromkeys(note for note in notes if note != _NO_GOLD):
-        logger.warning("In some rows, %s.", note)
-    return records
+def _records_from(rows: Rows, kind: type[Record], reading: Reading) -> list[Record]:
+    if not isinstance(rows, str | Path):
+        rows = list(rows)
+        if not rows or (all(isinstance(row, kind) for row in rows) and not reading.answers_as_given):
+            return cast(list[Record], rows)
+    reader = Reader(rows, "solutions" if kind is Solution else "problems", reading)
+    return list(reader.each(lambda record: cast(Record, record)))
 
 
 class Reader:
     """One pass over a source. What it had to assume is logged at the end, once for each kind of assumption."""
 
-    def __init__(
-        self, source: str | Path, want: Want, reading: Reading | None = None, *, need_answers: bool = False
-    ) -> None:
-        self._source = str(source)
+    def __init__(self, source: Rows, want: Want, reading: Reading | None = None, *, need_answers: bool = False) -> None:
+        self._given = source
+        self._source = str(source) if isinstance(source, str | Path) else "the rows"
         self._want = want
         self._reading = reading or Reading()
         self._need_answers = need_answers
@@ -162,11 +144,11 @@ class Reader:
         held: list[Iterator[Result]] = []
         records_held = 0
         with closing(Seen()) as seen:
-            for place, row in source_rows(self._source, self._reading):
+            for place, row in source_rows(self._given, self._reading):
                 self.rows += 1
                 notes: list[str] = []
                 try:
-                    row_format, records = self.read_row(row, seen, notes)
+                    row_format, records = self._read_row(row, seen, notes)
                     first = use(records[0])
                     for record in records[1:]:
                         use(record)
@@ -177,21 +159,22 @@ class Reader:
                 held.append(chain([first], map(use, records[1:])))
                 records_held += len(records)
                 if all(self._doubts.values()) or records_held > _MOST_HELD:
-                    self.refuse_doubts()
+                    self._refuse_doubts()
                     yield from chain(*held)
                     held, records_held = [], 0
         if not self.formats:
             raise DataError(f"{self._source} has no rows" + (" that can be used" if self.skipped else ""))
-        self.refuse_doubts()
+        self._refuse_doubts()
+        yield from chain(*held)
         self._report()
 
-    def refuse_doubts(self) -> None:
+    def _refuse_doubts(self) -> None:
         """Raises DataError if no row has shown how an unclear column is meant."""
         for refusal, is_settled in self._doubts.items():
             if not is_settled:
                 raise DataError(f"{self._source}: {refusal}")
 
-    def read_row(self, row: object, seen: "Seen", notes: list[str]) -> tuple[Format, list[Problem]]:
+    def _read_row(self, row: object, seen: "Seen", notes: list[str]) -> tuple[Format, list[Problem]]:
         """Returns a row's format and its validated records, and adds what had to be assumed to `notes`."""
         if isinstance(row, ValueError):
             raise row
@@ -215,7 +198,7 @@ class Reader:
             shared_id = seen.first(f"id of {_text_key(first.problem)}", first.id)
             for record in records:
                 record.id = shared_id
-        if first.answer is not None and ANSWER_AS_GIVEN not in fields[0] and row_format.name != "records":
+        if first.answer is not None and ANSWER_AS_GIVEN not in fields[0]:
             _check_gold(first, seen, notes, is_graded_by_it=kind is Solution and row_format.expects_gold)
         return row_format, records
 
@@ -232,8 +215,8 @@ class Reader:
         """Raises DataError for a bad row, or skips it with a warning if the user has asked for that."""
         if isinstance(error, ValidationError):
             cause = explain(error, Solution)
-            for field in {str(detail["loc"][0]) for detail in error.errors() if detail["loc"]} & _NAMED_FIELDS:
-                cause += f". If `{field}` holds another field, name it, as in --column answer={field}"
+            if cause.startswith("correct:"):
+                cause += ". If that is the gold answer, use --column answer=correct"
         elif isinstance(error, UnicodeEncodeError):
             cause = f"the text holds half of a surrogate pair, {error.object[error.start]!a}"
         else:

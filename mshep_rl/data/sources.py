@@ -9,7 +9,7 @@ import json
 import logging
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -22,7 +22,7 @@ from mshep_rl.data.journal import is_unfinished
 from mshep_rl.data.options import Reading
 from mshep_rl.data.tables import Rows, csv_rows, workbook_rows
 from mshep_rl.errors import DataError, Unreachable
-from mshep_rl.records import Row
+from mshep_rl.records import Problem, Row
 
 if TYPE_CHECKING:
     from pyarrow import RecordBatch, Table
@@ -36,8 +36,12 @@ _NOT_DATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "st
 _SPLIT = re.compile(r"(?<![a-z])(train|test|val|dev|eval)(?:ing|id|idation|uation)?(?:set|data)?(?![a-z])")
 
 
-def source_rows(source: str, reading: Reading) -> Rows:
-    """Yields each row of a source, with its place."""
+def source_rows(source: str | Path | Iterable[Problem | Mapping[str, object]], reading: Reading) -> Rows:
+    """Yields each row of a source, or of those that a Python program passes, with its place."""
+    if not isinstance(source, str | Path):
+        dicts = (row.row() if isinstance(row, Problem) else row for row in source)
+        return _numbered("the rows", (dict(row) if isinstance(row, Mapping) else row for row in dicts))
+    source = str(source)
     path = local_file(source)
     if path is None:
         kind, _, name = source.partition(":")

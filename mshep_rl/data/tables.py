@@ -21,7 +21,6 @@ from mshep_rl.data.formats.cells import TOTAL, TURN_KEYS, Cell, unique_keys, usu
 from mshep_rl.data.formats.gold_column import names_gold
 from mshep_rl.data.options import Columns, Reading
 from mshep_rl.errors import DataError
-from mshep_rl.records import Row
 
 logger = logging.getLogger(__name__)
 
@@ -129,7 +128,7 @@ def _fit_as_header(cells: Iterable[Cell], reading: Reading) -> tuple[int, int]:
     names = [name for name in map(usual_spelling, cells) if name]
     known = KNOWN_KEYS.union(usual_spelling(name) for _, name in reading.columns or () if name)
     problems = set(names).intersection(_problem_names(reading.columns))
-    return len(problems | known.intersection(names)) if problems else 0, len(names)
+    return len(problems.union(known.intersection(names), filter(names_gold, names))) if problems else 0, len(names)
 
 
 def _under_header(lines: _Lines, reading: Reading, delimiter: str | None, has_title: bool) -> Rows:
@@ -163,16 +162,12 @@ def _under_header(lines: _Lines, reading: Reading, delimiter: str | None, has_ti
                 if k < len(cells) and not reading.answers_as_given:
                     is_latex = is_latex or "\\" in texts[k]
                     _refuse_unclear_number(header[k], texts[k], delimiter, is_latex)
-            row: object = _named(header, cells)
+            # A spreadsheet leaves columns with neither a name nor a value.
+            columns = enumerate(zip_longest(header, cells, fillvalue=""), 1)
+            row: object = unique_keys([(name or f"column_{k}", cell) for k, (name, cell) in columns if name or cell])
         except ValueError as error:
             row = error
         yield place, row
-
-
-def _named(header: list[str], cells: list[Cell]) -> Row:
-    """Returns the cells under their names. A spreadsheet leaves columns with neither a name nor a value."""
-    columns = enumerate(zip_longest(header, cells, fillvalue=""), 1)
-    return unique_keys([(name or f"column_{k}", cell) for k, (name, cell) in columns if name or cell])
 
 
 def _refuse_unclear_number(name: str, text: str, delimiter: str | None, is_latex: bool) -> None:

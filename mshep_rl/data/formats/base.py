@@ -7,18 +7,8 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from mshep_rl.data import limits
-from mshep_rl.data.formats import verdicts
-from mshep_rl.data.formats.cells import (
-    TOTAL,
-    as_list,
-    as_number,
-    describe_keys,
-    first_key,
-    is_blank,
-    question_in,
-    refuse_spoilt,
-    without,
-)
+from mshep_rl.data.formats import cells, verdicts
+from mshep_rl.data.formats.cells import as_list, describe_keys, first_key, is_blank, question_in, without
 from mshep_rl.data.formats.choices import with_options
 from mshep_rl.data.formats.gold import answer_and_solution, answer_as_given, answer_of_solution, is_placeholder
 from mshep_rl.data.options import Columns, Reading
@@ -29,6 +19,8 @@ PROBLEM_KEYS = ("problem", "question", "query", "prompt", "input")
 ANSWER_KEYS = ("answer", "final_answer", "gold", "gold_answer", "ground_truth", "gt")
 SHARED_KEYS = (*PROBLEM_KEYS, *ANSWER_KEYS, "finish_reason")
 """The keys that are read in a row of any format."""
+JUDGEMENT_KEYS = ("correct", "is_correct", "score", "reward", "pred_score", "label", "labels", "step_scores")
+"""The keys which show that a reply is a model's attempt, and not a worked solution."""
 TAG = "ки"
 """The tag that ends a step in Math-Shepherd's data, and in many data sets that follow it."""
 
@@ -126,10 +118,10 @@ def with_problem(row: Row, *, is_record: bool = False) -> Row:
 
 def _refuse_misplaced(problem: str, stored: object, row: Row) -> None:
     """Refuses a problem or a gold answer whose value does not fit the name of its column."""
-    refuse_spoilt(problem, "problem")
+    cells.refuse_spoilt(problem, "problem")
     if ANSWER_AS_GIVEN in row or not is_placeholder(stored):
-        refuse_spoilt(stored, "answer")
-    if TOTAL.fullmatch(problem.strip()):
+        cells.refuse_spoilt(stored, "answer")
+    if cells.TOTAL.fullmatch(problem.strip()):
         raise ValueError(f"the problem is {problem!r}, so this is a row of totals: delete it")
     if ANSWER_AS_GIVEN not in row and re.fullmatch(r"-?[\d.]+", problem.strip()):
         raise ValueError(f"the problem is only a number, {problem:.60}, so there is {no_problem_error(row)}")
@@ -207,7 +199,7 @@ def with_steps(row: Row, context: Context) -> Row:
         elif name in PER_STEP_FIELDS:
             record[name] = as_list(record[name], name)
         elif isinstance(record[name], str):
-            value = as_number(record[name]) if name in ("score", "copies") else verdicts.as_verdict(record[name])
+            value = cells.as_number(record[name]) if name in ("score", "copies") else verdicts.as_verdict(record[name])
             record[name] = record[name].strip() if value is None or name == "n_rollouts" else value
     if record.get("labels"):
         record["labels"] = [_SIGNS.get(label, label) if isinstance(label, str) else label for label in record["labels"]]

@@ -6,7 +6,7 @@ Each private function here translates one dialect, and returns any other row unc
 import re
 
 from mshep_rl.data.formats import math_shepherd
-from mshep_rl.data.formats.base import ANSWER_KEYS, PROBLEM_KEYS, between_tags
+from mshep_rl.data.formats.base import ANSWER_KEYS, JUDGEMENT_KEYS, PROBLEM_KEYS, between_tags
 from mshep_rl.data.formats.cells import TURN_KEYS, first_key, is_blank, parse_cell, said_by, set_aside, without
 from mshep_rl.data.formats.gold import answer_in
 from mshep_rl.grading import extract_answer
@@ -15,8 +15,6 @@ from mshep_rl.records import Row
 KEYS = ("body", "context", "passage", *TURN_KEYS)
 """The keys of the dialects that a row may spell in any letter case."""
 
-_ATTEMPT_KEYS = ("correct", "is_correct", "score", "reward", "label", "labels", "step_scores", "finish_reason")
-"""The keys which show that a reply is a model's attempt, and not a worked solution."""
 _GOES_ON = re.compile(r"^[^{]*\d[^{]* [a-z]{4,} ")
 """A closing sentence that goes on after its value, as a chat model's does in `4 because 2+2`."""
 
@@ -58,7 +56,7 @@ def _conversation(row: Row) -> Row:
             raise ValueError(f"the conversation has {len(asked)} steps and {len(signs)} labels")
         return rest | math_shepherd.tagged([text.rstrip() for text in asked], signs)
     reply = replies[-1] if replies else None
-    if replies and first_key(rest, _ATTEMPT_KEYS):  # Its answer must not become the gold one.
+    if replies and first_key(rest, (*JUDGEMENT_KEYS, "finish_reason")):  # Its answer must not become the gold one.
         rest.setdefault("response", reply)
     elif isinstance(reply, str) and is_blank(rest.get("solution")):
         rest["solution"] = reply

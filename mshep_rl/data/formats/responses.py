@@ -21,7 +21,6 @@ _PER_CANDIDATE_KEYS = (
     *("finish_reason", "finish_reasons", "is_reasoning_complete", "agg_scores", "completion_tokens"),
 )
 """The keys under which a pool may list one value for each response."""
-_JUDGEMENT_KEYS = ("correct", "is_correct", "score", "reward", "pred_score", "label", "labels", "step_scores")
 
 
 class Responses(Format):
@@ -91,7 +90,7 @@ class MetaMathQa(Format):
         has_gold = any(key in row for key in (*ANSWER_KEYS, "solution"))
         # A model's attempt must not give the gold answer. A verdict, a score or the user's own word shows it to be one.
         columns = context.reading.columns
-        is_attempt = first_key(row, _JUDGEMENT_KEYS) or (columns and columns.response)
+        is_attempt = first_key(row, base.JUDGEMENT_KEYS) or (columns and columns.response)
         return not (has_gold or is_attempt)
 
     def read(self, row: Row, context: Context) -> list[Row]:

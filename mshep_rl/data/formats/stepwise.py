@@ -1,14 +1,7 @@
 """The formats that give a solution's steps as a list: our own records, ProcessBench's rows and TRL's."""
 
-from mshep_rl.data.formats.base import (
-    Context,
-    Format,
-    WritableFormat,
-    has_been_through_a_stage,
-    labelled_steps,
-    other_fields,
-    stepwise_record,
-)
+from mshep_rl.data.formats import base
+from mshep_rl.data.formats.base import Context, Format, WritableFormat, labelled_steps, other_fields, stepwise_record
 from mshep_rl.data.formats.cells import as_integer, as_list, is_blank, set_aside
 from mshep_rl.data.formats.verdicts import FIRST_ERROR_KEYS, as_verdict, doubt_the_base, labels_from_index
 from mshep_rl.records import Problem, Row
@@ -39,7 +32,7 @@ class ProcessBench(Format):
     def matches(self, row: Row, context: Context) -> bool:
         if "label" not in row or context.want == "problems" or is_blank(row.get("steps")):
             return False
-        if context.is_record and (row["label"] is None or has_been_through_a_stage(row)):
+        if context.is_record and (row["label"] is None or base.has_been_through_a_stage(row)):
             return False
         return row.get("labels") is None and row.keys().isdisjoint(FIRST_ERROR_KEYS)
 

@@ -170,7 +170,7 @@ def test_a_workbook_gives_its_one_visible_table(tmp_path):
 def test_a_workbook_of_two_tables_is_refused(tmp_path):
     table = [["problem", "answer"], *CLEAN]
     with pytest.raises(DataError, match="sheets Train, Test"):
-        pairs(workbook(tmp_path, Train=table, Test=table))
+        pairs(workbook(tmp_path, Train=table, Test=[["Question", "Correct Answer"], *CLEAN]))
 
 
 @pytest.mark.parametrize("name", ["in.xlsx", "in.xls"])

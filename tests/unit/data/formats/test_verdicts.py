@@ -84,6 +84,11 @@ def test_scores_of_only_0_and_1_need_the_users_word(jsonl):
     assert [row.score for row in read_solutions(path, reading=Reading(Columns(score="score")))] == [0, 1]
 
 
+def test_rows_that_were_held_back_are_given_when_a_skipped_row_settles_the_doubt(jsonl):
+    path = jsonl(*attempts({"score": 1}, {"score": 0.5, "copies": -1}))
+    assert [row.score for row in read_solutions(path, reading=Reading(skip_bad_rows=True))] == [1]
+
+
 def test_a_score_of_1_among_others_is_a_score(jsonl):
     assert [row.score for row in read_solutions(jsonl(*attempts({"score": 1}, {"score": 0.5})))] == [1, 0.5]
 
