@@ -9,6 +9,7 @@ from typing import Any
 from openrlhf.cli import train_ppo_ray
 from openrlhf.trainer.ppo_trainer import BasePPOTrainer
 from openrlhf.trainer.ppo_utils.experience_maker import RemoteExperienceMaker
+from openrlhf.trainer.ppo_utils.samples_generator import SamplesGenerator
 from openrlhf.utils.agent import SingleTurnAgentExecutor
 
 from mshep_rl.config import shipped
@@ -60,10 +61,12 @@ class TimedTrainer(trainer.StepTrainer):
         write_json(Path(self.args.ckpt.output_dir) / "seconds.json", seconds)
 
     def _iterate(self, arm: str, batch: list[Any], turn: int) -> list[Any]:
-        samples: list[Any]
-        samples, _, _ = self.samples_generator._generate_vllm(iter(batch), len(batch), False, **self.generate_kwargs)
-        self.experience_maker = self._openrlhf if arm.startswith("OpenRLHF") else self._ours
-        (BasePPOTrainer if arm.startswith("OpenRLHF") else trainer.StepTrainer).train_step(self, samples, turn)
+        is_theirs = arm.startswith("OpenRLHF")
+        sampler = SamplesGenerator if is_theirs else trainer.StepSamplesGenerator
+        options = {"dynamic_filtering": False, **self.generate_kwargs}
+        samples: list[Any] = sampler._generate_vllm(self.samples_generator, iter(batch), len(batch), **options)[0]
+        self.experience_maker = self._openrlhf if is_theirs else self._ours
+        (BasePPOTrainer if is_theirs else trainer.StepTrainer).train_step(self, samples, turn)
         return samples
 
 

@@ -1,6 +1,6 @@
 """Times a PPO iteration beside unmodified OpenRLHF's, on the same rollouts, in one live run.
 
-The arms take turns on one set of models. Decoding is greedy and the learning rate all but 0, so that each arm
+The arms take turns on one set of models, which share one GPU if there is one. Decoding is greedy and the learning rate all but 0, so that each arm
 generates the same tokens, which is checked.
 
 Example: python -m benchmarks.ppo_iteration runs/lab
@@ -17,9 +17,11 @@ from mshep_rl.cli.console import print_table, reported
 from mshep_rl.ppo.launcher import launch
 
 FLAGS = """
-    --mshep.env lab --mshep.shaping clip --vllm.num_engines 1 --data.input_key prompt --data.label_key answer
+    --mshep.env lab --vllm.num_engines 1 --data.input_key prompt --data.label_key answer
     --rollout.batch_size 64 --rollout.micro_batch_size 32 --rollout.max_new_tokens 64 --rollout.top_p 1e-9
     --train.batch_size 16 --train.micro_batch_size 16 --actor.adam.lr 1e-30 --critic.adam.lr 1e-30
+    --train.colocate_all --actor.num_gpus_per_node 1 --ref.num_gpus_per_node 1 --critic.num_gpus_per_node 1
+    --data.max_len 96
 """
 
 
@@ -29,7 +31,9 @@ def install() -> None:
     install()
 
 
-def main(run: Path) -> None:
+def measure(run: Path) -> dict[str, float]:
+    """Prints each arm's times, and returns its median ratio to OpenRLHF. `run` is a finished run of the lab."""
+    run = run.resolve()
     os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false", RAY_ADDRESS="local")
     with tempfile.TemporaryDirectory() as out:
         paths = {
@@ -40,13 +44,15 @@ def main(run: Path) -> None:
         }
         launch([*FLAGS.split(), *(f"{flag}={path}" for flag, path in paths.items())], before_training=install)
         seconds: dict[str, list[float]] = json.loads((Path(out) / "seconds.json").read_bytes())
-    rows = []
+    rows, ratios = [], {}
     for arm, times in seconds.items():
         low, middle, high = quantiles(ours / theirs for ours, theirs in zip(times, seconds["OpenRLHF"], strict=True))
+        ratios[arm] = middle
         rows.append((arm, f"{median(times):.3f}", f"{middle:.3f}", f"{low:.2f}-{high:.2f}"))
     print_table((f"{len(seconds['OpenRLHF'])} rounds", "median seconds", "median ratio to OpenRLHF", "quartiles"), rows)
+    return ratios
 
 
 if __name__ == "__main__":
     with reported():
-        main(Path(sys.argv[1]).resolve())
+        measure(Path(sys.argv[1]))

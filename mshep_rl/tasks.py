@@ -223,6 +223,12 @@ class Task(config.Config):
             return stated_answer(self.said(response), self.answer_form)
         return extract_answer(self.said(response), self.answer_form)
 
+    def judge(self, response: str, gold: str, cut_off: bool = False) -> Verdict:
+        """Grades a response against a gold answer alone, with the grader for maths."""
+        if self.checker:
+            raise ConfigError("the task's checker needs the whole problem: call `check`")
+        return grade_answer(self.final_answer(response, cut_off), gold)
+
     def can_check(self, problem: Problem) -> bool:
         """Says whether responses to this problem can be graded. A checker may need no gold answer."""
         return bool(self.checker or problem.answer)
@@ -230,7 +236,7 @@ class Task(config.Config):
     def check(self, problem: Problem, response: str, cut_off: bool = False) -> Verdict:
         """Returns the verdict on a response, from the task's checker or else from the grader for maths."""
         if not self.checker:
-            return grade_answer(self.final_answer(response, cut_off), problem.gold)
+            return self.judge(response, problem.gold, cut_off)
         if cut_off or self.is_still_thinking(response):
             return Verdict(correct=False, answer=None, reason="no_answer")
         return run_checker(self.checker, problem, response, self.final_answer(response, cut_off))

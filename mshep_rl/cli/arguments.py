@@ -44,9 +44,7 @@ ScorerName = Annotated[
     str, typer.Argument(help="A folder, a hub name, a name in reward_models/, a YAML file, a URL or module:function.")
 ]
 Weights = Annotated[str | None, typer.Option(help="A local copy of a released reward model's weights.")]
-BatchTokens = Annotated[
-    int | None, typer.Option(min=1, help="Padded tokens in a batch. Default: 2048, or on a GPU 16384.")
-]
+BatchTokens = Annotated[int | None, typer.Option(min=1, help="Tokens in a batch. Default: 2048, or on a GPU 16384.")]
 OutFile = Annotated[Path, typer.Option(help="The JSON Lines file to write.")]
 ColumnFlags = Annotated[
     list[str] | None,

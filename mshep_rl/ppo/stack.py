@@ -45,8 +45,9 @@ class Stack:
 
     def for_policy(self, model_config: ModelConfig) -> "Stack":
         """Returns the stack without vLLM if the policy's attention heads are too small for it, as the lab's are."""
-        text = model_config.get_text_config()
-        head_size = getattr(text, "head_dim", None) or text.hidden_size // getattr(text, "num_attention_heads", 1)
+        from mshep_rl.models.memory import key_shape  # It loads torch, which a Ray worker may not need.
+
+        head_size = min(key_shape(layer)[1] for layer in model_config.get_text_config().per_layer_config)
         return replace(self, vllm=self.vllm and head_size >= SMALLEST_VLLM_HEAD)
 
     def __str__(self) -> str:

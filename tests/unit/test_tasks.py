@@ -80,3 +80,9 @@ def test_a_task_passes_arguments_and_a_system_prompt_to_the_chat_template(lab_mo
 def test_a_chat_prompt_ends_inside_the_assistants_turn(smollm2_tokenizer):
     prompt = Task(prompt=r"{problem} Use \boxed{}.", chat=True).render("1+{1}?", smollm2_tokenizer)
     assert prompt.endswith("<|im_start|>user\n1+{1}? Use \\boxed{}.<|im_end|>\n<|im_start|>assistant\n")
+
+
+def test_a_task_with_a_checker_never_grades_by_the_gold_answer_alone():
+    assert Task().judge("The answer is 18", "18").correct
+    with pytest.raises(ConfigError, match="needs the whole problem"):
+        Task(checker="tests.user_code:seven").judge("The answer is 18", "18")

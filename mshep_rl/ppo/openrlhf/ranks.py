@@ -277,6 +277,8 @@ class Strategy(DeepspeedStrategy):
         # The replay buffer says where each update ends, so neither DeepSpeed nor the moving average counts passes.
         self.use_dynamic_batch = True
         self.accumulated_gradient = 1
+        if self.args.ds.attn_implementation == "sdpa":
+            torch.backends.cuda.enable_cudnn_sdp(False)  # It builds a plan for each new shape, and most are new.
         if self.args.ds.torch_adam:
             # ZeRO-3's `offload_states` asserts this class. It moves the two moments, which torch's Adam names alike.
             fused_adam.FusedAdam = torch.optim.AdamW
