@@ -1,7 +1,7 @@
 """Times a PPO iteration beside unmodified OpenRLHF's, on the same rollouts, in one live run.
 
-The arms take turns on one set of models, which share one GPU if there is one. Decoding is greedy and the learning rate all but 0, so that each arm
-generates the same tokens, which is checked.
+The arms take turns on one set of models, which share one GPU if there is one. Decoding is greedy and the learning rate
+all but 0, so that each arm generates the same tokens, which is checked.
 
 Example: python -m benchmarks.ppo_iteration runs/lab
 """

@@ -2,23 +2,22 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, takewhile
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForTokenClassification, Qwen2Model, Qwen2PreTrainedModel
 
 from mshep_rl.data.files import model_digest
-from mshep_rl.errors import ConfigError, DataError, MshepError, RewardError
-from mshep_rl.models import CpuDtype, Model, ModelConfig, Tokenizer, context_length, load_model
+from mshep_rl.errors import DataError, MshepError, RewardError
+from mshep_rl.models import CpuDtype, Model, Tokenizer, context_length, load_model
 from mshep_rl.models.memory import is_out_of_memory
-from mshep_rl.models.packing import inputs_to_read, reads_packed, rows_that_fit
+from mshep_rl.models.packing import reads_packed, rows_that_fit
 from mshep_rl.scoring.card import Card, load_card
 from mshep_rl.scoring.encoding import Encoded, Encoder
-from mshep_rl.scoring.forward import Batch, class_probabilities, collate, label_logits
+from mshep_rl.scoring.forward import collate
 from mshep_rl.scoring.layout import LayoutEncoder
 from mshep_rl.scoring.readouts.interface import Readout
+from mshep_rl.scoring.released_heads import HEADS, Head
 from mshep_rl.scoring.scorer import Item, LoadedScorer, Results, TooLong
 
 logger = logging.getLogger(__name__)
@@ -40,7 +39,7 @@ class RewardModel(LoadedScorer):
     batch_tokens: int
     """The most tokens in one forward pass, before prefixes are shared. It falls when memory runs out."""
     _encoder: Encoder | LayoutEncoder
-    _readout: "Readout | _Head"
+    _readout: Readout | Head
 
     def __init__(
         self,
@@ -67,7 +66,7 @@ class RewardModel(LoadedScorer):
             self._readout.load(self._model, weights, lambda folder: load(folder)[0])
         else:
             assert self.card.layout
-            self._readout = _HEADS[self.card.layout.head]
+            self._readout = HEADS[self.card.layout.head]
             self._model, self.tokenizer = load(weights, kind=self._readout.model_class)
             self._encoder = LayoutEncoder(self.card.layout, self.tokenizer)
         self._device = torch.device(device) if device else self._model.device
@@ -173,78 +172,3 @@ class RewardModel(LoadedScorer):
         diverged = RewardError("the reward model gave NaN or infinity: its weights have diverged")
         by_row = scores.split([len(row.positions) for row in rows])
         return [own.tolist() if own.isfinite().all() else diverged for own in by_row]
-
-
-# The heads of other people's PRMs, so that their weights load with no code from the hub
-
-
-@dataclass(frozen=True)
-class _Head:
-    model_class: type | None
-    """The class that loads the weights. None is an ordinary language model."""
-    logits: Callable[[Model, Batch], torch.Tensor] = lambda model, batch: model(batch)
-    """Returns the logits of good and of bad at each step (S, 2)."""
-
-    def scores(self, model: Model, batch: Batch) -> torch.Tensor:
-        return class_probabilities(self.logits(model, batch))[:, 0]
-
-
-class TwoWayQwen(Qwen2PreTrainedModel):
-    """The layers of Qwen2.5-Math-PRM."""
-
-    _keys_to_ignore_on_load_unexpected = (r"lm_head",)
-
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config)
-        size = config.hidden_size
-        self.model = Qwen2Model(config)
-        self.score = torch.nn.Sequential(torch.nn.Linear(size, size), torch.nn.ReLU(), torch.nn.Linear(size, 2))
-        self.post_init()
-
-    def forward(self, batch: Batch) -> torch.Tensor:
-        bad_and_good: torch.Tensor = self.score(_hidden_states_at_steps(self.model, batch))
-        return bad_and_good.float().flip(-1)
-
-
-class ValueQwen(Qwen2PreTrainedModel):
-    """The layers of Skywork-o1-Open-PRM. The sigmoid of its one unit is the softmax of that unit beside 0."""
-
-    _keys_to_ignore_on_load_unexpected = (r"lm_head",)
-
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config)
-        self.model = Qwen2Model(config)
-        self.v_head = torch.nn.ModuleDict({"summary": torch.nn.Linear(config.hidden_size, 1)})
-        self.post_init()
-
-    def forward(self, batch: Batch) -> torch.Tensor:
-        values = self.v_head["summary"](_hidden_states_at_steps(self.model, batch))
-        return torch.nn.functional.pad(values.float(), (0, 1))
-
-
-def _hidden_states_at_steps(model: Model, batch: Batch) -> torch.Tensor:
-    inputs, (rows, positions) = inputs_to_read(model, batch["input_ids"], batch["places"])
-    hidden: torch.Tensor = model(**inputs).last_hidden_state
-    return hidden[rows, positions]
-
-
-def _classifier_logits(model: Model, batch: Batch) -> torch.Tensor:
-    if model.config.num_labels != 2:
-        raise ConfigError(f"{model.name_or_path} has {model.config.num_labels} classes, and a PRM from TRL has 2")
-    input_ids = batch["input_ids"]
-    inputs, (rows, positions) = inputs_to_read(model, input_ids, batch["places"])
-    if not reads_packed(model):  # It may be an encoder, which would see the padding. Each row ends at its last score.
-        ends = rows.new_zeros(len(input_ids)).scatter_reduce(0, rows, positions, "amax")
-        mask = torch.arange(input_ids.shape[1], device=input_ids.device) <= ends[:, None]
-        inputs = {"input_ids": input_ids, "attention_mask": mask.long()}
-    bad_and_good: torch.Tensor = model(**inputs).logits
-    return bad_and_good[rows, positions].float().flip(-1)
-
-
-_HEADS = {
-    "tokens": _Head(None, label_logits),
-    "two_way": _Head(TwoWayQwen),
-    "value": _Head(ValueQwen),
-    "classifier": _Head(AutoModelForTokenClassification, _classifier_logits),
-}
-"""The heads, by a layout's `head`."""
