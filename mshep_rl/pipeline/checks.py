@@ -182,12 +182,12 @@ def as_trial(recipe: Recipe) -> Recipe:
         "ignore_audit": True,  # So few steps of training give no PRM that could be trusted.
         "rounds": min(recipe.rounds, 2),
         "data.train_problems": _at_most(data.train_problems, 8 * problems),
-        "data.validation_problems": _at_most(data.validation_problems, problems),
-        "data.test_problems": _at_most(data.test_problems, problems),
+        "data.validation_problems": _at_most(data.validation_problems, problems // 2),
+        "data.test_problems": _at_most(data.test_problems, problems // 2),
         "sample.problems": _at_most(recipe.sample.problems, problems),
         "sample.n": min(recipe.sample.n, 4),
         "label.n": min(recipe.label.n, 2),
-        "verify.n": min(recipe.verify.n, 4),
+        "verify.n": min(recipe.verify.n, 16),  # Candidates share their prompt, so fewer would each cost more.
         "ppo.iterations": min(recipe.ppo.iterations, 2),  # The second runs with Adam's state in place.
     }
     # A model that has hardly been tuned may solve nothing.

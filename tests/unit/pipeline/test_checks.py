@@ -82,7 +82,7 @@ def test_a_trial_keeps_the_hardware_and_the_shapes_and_cuts_the_counts(mistral, 
     monkeypatch.setattr(machine, "has_gpu", lambda: True)
     trial = as_trial(mistral)
     assert (trial.ranks, trial.workers, trial.ppo.gpu_flags) == (8, 8, mistral.ppo.gpu_flags)
-    assert (trial.sft.micro_batch_size, trial.sft.zero_stage, trial.sft.steps, trial.verify.n) == (4, 3, 8, 4)
+    assert (trial.sft.micro_batch_size, trial.sft.zero_stage, trial.sft.steps, trial.verify.n) == (4, 3, 8, 16)
     flags = stage_of(trial, "ppo").flags_here()
     assert [flags[name] for name in ("rollout.batch_size", "data.max_samples", "ckpt.save_steps")] == [896, 1792, 2]
 
