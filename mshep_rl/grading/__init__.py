@@ -2,7 +2,7 @@
 
 `grader` gives the verdict. `extract` finds the answer, with `prose` for the values in a sentence. `equivalence` takes
 two answers apart by their `notation`, down to single values. `arithmetic` compares those exactly where it can, and
-`symbolic` hands the rest to `sympy_worker`, in another process. `languages` has the words that are not English.
+`symbolic` hands the rest to `sympy_worker`, in another process. `languages` and `numerals` read what is not English.
 
 >>> assess("So she has 18 eggs.", 18)
 Verdict(correct=True, answer='18 eggs', reason='exact')

@@ -65,8 +65,10 @@ class Comparison:
             units = (quantity(normalise(text)).unit or currency(text) for text in (answer, gold))
             if (currency(answer) or currency(gold)) and clash(*units):
                 return False
-            is_one_number = re.fullmatch(r"-?\d+,\d+", gold) and answer == gold.replace(",", "{,}")
-            return bool(is_one_number) or self._lists(normalise(answer), normalise(gold))
+            braced = re.search(r"(\d+)\{+([.,])\}+(\d+)", answer)  # The gold `7,5` is one number beside `7{,}5`.
+            if braced and re.findall(r"[\d.,(\[]+", gold) == ["".join(braced.groups())]:
+                gold = gold.replace("".join(braced.groups()), braced[0])
+            return self._lists(normalise(answer), normalise(gold))
         except RecursionError:
             raise TooCostly from None
 

@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from mshep_rl.grading import languages, prose
+from mshep_rl.grading import languages, numerals, prose
 from mshep_rl.grading.equivalence import converts, is_empty, plainly_same
-from mshep_rl.grading.languages import ANSWER, BUT, DECIMAL_COMMA_LANGUAGE, IS, LETTER, OR, SCRIPT, SO
+from mshep_rl.grading.languages import ANSWER, BUT, IF, IS, LETTER, MAYBE, OR, SCRIPT, SO, WRONG
 from mshep_rl.grading.notation import normalise, quantity
 from mshep_rl.steps.thinking import ANSWER_TAGS, NEXT_QUESTION, after_thinking
 
@@ -23,10 +23,11 @@ CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 TOOL_OUTPUT = re.compile(
     r"(?si)```(?:\w+_)?(?:output|stdout|result)s?\s.*?(?:```|\Z)|\[TOOL_RESULTS\].*?(?:\[/TOOL_RESULTS\]|\Z)"
     r"|<((?:tool|function|execution|llm-code)[_-](?:response|result|output)s?|interpreter|observation|information)>"
-    r".*?(?:</\1>|\Z)|<｜tool▁calls▁begin｜>.*?(?:<｜tool▁outputs▁end｜>|\Z)|Action[^\n]{0,500}\n+Observation:[^\n]*"
+    r".*?(?:</\1>|\Z)|<｜tool▁(?:call|output)s▁begin｜>.*?(?:<｜tool▁outputs▁end｜>|\Z)"
+    r"|Action[^\n]{0,500}\n+Observation:[^\n]*"
     r"|<\|(?:im_start|start_header_id)\|>(?:tool|ipython).*?(?:<\|(?:im_end|eot_id)\|>|\Z)"
     # Models put their own answers in these too, so they are a tool's only right after a program.
-    r"|\s(?:(?<=\n```.)|(?<=</code>.)|(?<=</python>.)|(?<=</search>.))\s{0,3}"
+    r"|(?<=[`>])(?:(?<=\n```)|(?<=</code>)|(?<=</python>)|(?<=</search>))\s{0,4}"
     r"(?:<(output|result)>.*?(?:</\2>|\Z)|(?:\**Output[*:]*\s*)?```(?:text)?\n.*?(?:```|\Z)|\**Output:[*\s]*[^\n]*)"
 )
 
@@ -65,14 +66,15 @@ _UNTITLED_QUESTION = re.compile(
     r"[. \t\r$*]{0,8}\n\s{0,4}\n(?![^\n]{0,600}\b(?i:wait|but|hmm|actually|check|let|i|we)\b)"
     r"(?=[^\n?]{0,600}\d)[^\n?]{0,600}\b(?:[Hh]ow (?:m|long|far|old)|[Ww]hat)[^\n?]{0,200}\?"
 )
-_SUPPOSED = re.compile(r"\b(?:if|whether|suppos\w+|assum\w+)(?: that)? (?:the|our|my) (?:\w+ )?a$", re.IGNORECASE)
+_SUPPOSED = re.compile(rf"(?i)(?:\b(?:if|whether|suppos\w+|assum\w+)(?: that)? (?:the|our|my) (?:\w+ )?a|{IF} ?)$")
 _LIST_ITEM = re.compile(r"^[ \t]*(?:[-•]|\d{1,2}[.)]) +(?=\S)", re.MULTILINE)
 _RETRACTION = re.compile(
     r"[^\n\d]{0,30}?\s{0,4}\b(?:wait|no|oops|sorry|actually|but|however)\W{1,3}(?:that|this)(?:['’]s| is| was) "
-    r"(?:wrong|incorrect|not (?:right|correct))",
+    rf"(?:wrong|incorrect|not (?:right|correct))|\D{{0,12}}?{BUT}\D{{0,12}}?{WRONG}\D{{0,12}}$",
     re.IGNORECASE,
 )
 _HEADING = re.compile(r"[ *]*(?:step\b|\d+[.):] +[*A-Za-z])|.*:[ *]*$", re.IGNORECASE)
+_TITLE = re.compile(rf"#|\W{{0,4}}(?:{LETTER}+ ?\d+|第\d+步): \D{{8,}}$|第\d+步\D*$")
 _REMARK = re.compile(
     r"(?:not|in|as|to|an|the|that|what|also|still|indeed|(?:in)?correct|right|wrong|reasonable|consistent|valid|given|"
     r"unknown|unclear|found|obtained|confirmed|verified|expressed|already|below|final)\b(?! ?$)|(?:in)?correct|wrong|"
@@ -82,7 +84,7 @@ _REMARK = re.compile(
 _CORRECTION = re.compile(
     r"\b(?:wait|no|actually|really|instead|mistake|error|wrong|incorrect|correct\w*|oops|sorry|but|however|re-?check\w*|"
     r"so|thus|therefore|hence|total|final(?:ly)?|altogether|simplif\w+|round\w*)\b"
-    rf"|[\d)}}] ?(?:[-+*/=]|\\times|\\cdot) ?\$?[\d(\\]|{_TOOL_USE}|{SO}|{BUT}",
+    rf"|[\d)}}] ?(?:[-+*/=]|\\times|\\cdot) ?\$?[\d(\\]|{_TOOL_USE}|{SO}|{BUT}|{WRONG}",
     re.IGNORECASE,
 )
 _ALTERNATIVE = re.compile(
@@ -102,14 +104,12 @@ _BEYOND_CASES = re.compile(r"(?i)total|in all|sum|final|together|combin|ways|wai
 _AFTERTHOUGHT = re.compile(r"[*\s]*(?:\(|(?:note|(?:to )?(?:check|verif\w+)|this assumes)\b)", re.IGNORECASE)
 _EARLIER_ALTERNATIVE = re.compile(
     rf"(-?\d[\d.,/]*) ?{SCRIPT}{{0,8}}?[\s$,]{{0,4}}(?:\\\))? ?"
-    rf"(?:\bor(?: maybe| perhaps| possibly)?[\s$*]|{OR})[\s$*]{{0,3}}(?:\\\( ?)?$"
+    rf"(?:\bor(?: maybe| perhaps| possibly)?[\s$*:]|{OR}):?[\s$*]{{0,4}}(?:\\[(\[]\s?)?$"
 )
 _CONCLUSION = re.compile(
     rf"(?i)[*\s]*(?:(?:so|thus|therefore|hence|in (?:total|conclusion|all)|altogether|final(?:ly)?)\b|{SO})"
 )
-_UNSURE = re.compile(r"\b(?:maybe|perhaps|possibly|might|could be|may be|guess)\b|\?\W*$|可能是", re.IGNORECASE)
-_CONTINENTAL = re.compile(r"^([^\d(\[]*)(?:(\d+),(?!\d{3}(?!\d))|([1-9]\d{0,2})\.(?=\d\d0(?!\d)))(\d+[^\d,]*)$")
-"""Matches `7,5` and `70.000`, which a language such as German reads otherwise. `1,250` and `1.125` stay English."""
+_UNSURE = re.compile(rf"(?i)\b(?:maybe|perhaps|possibly|might|could be|may be|guess)\b|\?\W*$|{MAYBE}|{IF} ?{ANSWER}")
 _OPTION = re.compile(r"[A-E][.):] .*")
 _WORKING = re.compile(r"\d ?(?:[-+*/×]|\\times|\\cdot) ?\d.*=|(?<![\\\w])[A-Za-z]{2,} [A-Za-z]{2,} [A-Za-z\d].* ")
 _UNIT_BESIDE = re.compile(r"[$\\)\] ]{0,4}(?:\\text\{ ?)?(cents?\b|(?:°|\^\{?\\circ\}?) ?(?:\\text\{)?[CF]\b)")
@@ -154,10 +154,12 @@ def boxes(text: str) -> list[str]:
 
 
 def _answer_field(found: re.Match[str]) -> str:
-    """Rewrites a JSON object that has an `answer` field as a sentence that states only that answer."""
+    """Rewrites a JSON object that has an `answer` field as a sentence that states only that, unless a box follows."""
     fields = _ANSWER_FIELD.findall(found[0])
-    values = [value.strip('"').replace("\\\\", "\\") for _, value in sorted(fields, key=lambda field: bool(field[0]))]
-    return f"\nThe answer is: {values[-1]}\n" if values else found[0]
+    if not fields or _BOXED.search(found.string, found.end(), found.end() + _LONGEST_SENTENCE):
+        return found[0]
+    final = [value for is_final, value in fields if is_final] or [value for _, value in fields]
+    return "\nThe answer is: " + final[-1].strip('"').replace("\\\\", "\\") + "\n"
 
 
 def _extract(response: str, form: AnswerForm) -> str | None:
@@ -175,9 +177,7 @@ def _extract(response: str, form: AnswerForm) -> str | None:
         answers = _unmarked_answers(response, only_bold=form == "bold")
     else:
         return None
-    if any(map(_CONTINENTAL.fullmatch, answers)) and re.search(DECIMAL_COMMA_LANGUAGE, response[-300:]):
-        answers = [_CONTINENTAL.sub(r"\1\2\3{,}\4", answer) for answer in answers]
-    answer = ", ".join(_distinct(answers))
+    answer = ", ".join(_distinct([numerals.with_clear_mark(answer, response[-300:]) for answer in answers]))
     return None if is_empty(answer) else answer
 
 
@@ -240,10 +240,10 @@ def _closing_brace(text: str, start: int) -> int | None:
 
 def _statement_after(response: str, mark: re.Match[str], form: AnswerForm) -> _Statement | None:
     """Returns the statement that a marker opens, or None if no answer follows it."""
-    if mark[0].startswith("nswer") and _SUPPOSED.search(response, max(0, mark.start() - 40), mark.start()):
+    if _SUPPOSED.search(response, max(0, mark.start() - 40), mark.start()):
         return None
     following = response[mark.end() : mark.end() + _LONGEST_SENTENCE]
-    rest = following.lstrip(" \t\r\n:*_")
+    rest = following.lstrip(" \t\r\n:*_`")
     start = mark.end() + len(following) - len(rest)
     if _LIST_ITEM.match(rest) and ("\n" in response[mark.start() : start] or re.match(r"1\. .*\n2\. ", rest)):
         return _list_statement(rest.partition("\n\n")[0], mark.start(), start)
@@ -370,7 +370,7 @@ def _unmarked_answers(response: str, only_bold: bool) -> list[str]:
         response = response[: question.start()]
     tail = response.rpartition(_TOOL_USE)[2].rstrip()[-_LONGEST_SENTENCE:]
     closing = prose.sentences(tail[tail.rfind("\n\n", 0, max(0, len(tail) - 200)) + 1 :])[-3:]
-    valued = [sentence for sentence in closing if prose.has_a_value(sentence) and not sentence.startswith("#")]
+    valued = [sentence for sentence in closing if prose.has_a_value(sentence) and not _TITLE.match(sentence)]
     while len(valued) > 1 and _AFTERTHOUGHT.match(valued[-1]) and _CONCLUSION.match(valued[-2]):
         valued.pop()
     if not valued or _UNSURE.search(valued[-1]) or _ALTERNATIVE.match(valued[-1]):

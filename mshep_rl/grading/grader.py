@@ -52,10 +52,7 @@ def grade(response: str, gold: str | float, form: AnswerForm = "any") -> bool:
     >>> grade("Half of 7 is 3.5.\\nThe answer is: 3.5", "7/2")
     True
     """
-    verdict = assess(response, gold, form)
-    if verdict.reason == "timeout":
-        warn_of_timeouts(count=1, total=1)
-    return verdict.correct
+    return assess(response, gold, form).correct
 
 
 def assess(response: str, gold: str | float, form: AnswerForm = "any") -> Verdict:
@@ -83,9 +80,10 @@ def grade_answer(answer: str | None, gold: str) -> Verdict:
         return Verdict(True, answer, "text")
     if _NUMBER.fullmatch(answer) and _NUMBER.fullmatch(gold):
         return Verdict(Fraction(answer) == Fraction(gold), answer, "number")
-    if len(answer) > LONGEST_ANSWER:
-        return Verdict(False, answer, "timeout")
-    return _compare(answer, gold)
+    verdict = Verdict(False, answer, "timeout") if len(answer) > LONGEST_ANSWER else _compare(answer, gold)
+    if verdict.reason == "timeout":  # This is outside the cache, and not every caller looks at the reason.
+        logger.warning("The grader timed out on %.80r, which counts as wrong.", answer)
+    return verdict
 
 
 @lru_cache(maxsize=100_000)

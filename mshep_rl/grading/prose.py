@@ -13,8 +13,8 @@ _DELIMITED = (
 )
 _TOKEN = re.compile(
     r"(?P<remark>\d+-[a-z]{3,}(?= [a-z])|(?<= )\((?!or\b|maybe\b)(?=[^()]* [a-z]{3,}[ )])(?![^()]* or )[^()\\]*\)"
-    r"|(?<=\d)/(?:hr|yr|lb|kg|min|hour|day|week|month|year|mile|pound|person)\b"
-    r"|\b[A-Z]-[a-z]{3,}|[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff])|"
+    r"|(?<=\d)/(?:hr|yr|lb|kg|min|hour|day|week|month|year|mile|pound|person)\b|(?<=\d)['’][a-zıü]{2,}"
+    r"|\bo['’]clock|\b[A-Z]-[a-z]{3,}|[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff])|"
     rf"(?P<maths>{_DELIMITED}|\{{[^{{}}]*\}}|\\(?:triangle|angle) [A-Z]+"
     rf"|\\(?:[A-Za-z]+|.)|(?:{FUNCTIONS}|pi)(?![A-Za-z])|"
     r"\d+(?:[.,]\d+)*(?:[A-Za-z]{1,2}\b)?)"
@@ -36,7 +36,7 @@ _JOINS = re.compile(
     rf"|{LETTER}* ?{JOINS}|[a-z]*[,;] ?(?:maybe|perhaps|possibly)?|times|plus|minus|to|(?:divided|multiplied) by"
     r"|vs\.?|versus|(?:raised )?to the power(?: of)?|raised to|choose|(?:with (?:a )?)?remainder(?: of)?"
 )
-_OF_A_BARE_NUMBER = re.compile(r"out of|in|over|(?:more|less|fewer) than|percent of")
+_OF_A_BARE_NUMBER = re.compile(r"out of|in|over|de(?: cada)?|su|van|(?:more|less|fewer) than|percent of")
 _OPERATOR = re.compile(r"[+*×÷=]|[-/x] [$\d]|\\(?:times|cdot|div)")
 _ASIDE = re.compile(r"(?<!and )(?<!but )\b(?:which|because|since|when|if|assuming|given that|after \w+ing)\b")
 _RESUMES = re.compile(r"\b(?:so|then|therefore|thus|hence)\b|, (?:and|but)\b")
@@ -67,7 +67,7 @@ _OPENING = re.compile(
     r"(?:approximately|about|exactly|just|simply|therefore|thus|then|indeed|equal to|option|choice|"
     r"either|negative|minus|:|,| )*"
 )
-_NO_UNIT = re.compile(r"(?:or|and|not|because|since)$|[a-z]{2}$(?<![ckmpa]m)(?<!kg)(?<!ft)(?<!pi)")
+_NO_UNIT = re.compile(r"(?:or|and|not|because|since)$|[a-zà-ž]{2}$(?<![ckmpa]m)(?<!kg)(?<!ft)(?<!pi)")
 _VALUE = re.compile(r"\d|\\[A-Za-z]|[π∞¼-¾]|\bpi\b|^[$(\\]*[A-Za-z][$)\\]*$|[A-Za-z] ?[-+*/^] ?[A-Za-z]")
 
 
@@ -86,16 +86,16 @@ class _Value:
         """Returns the text with the words after it that may name a unit, or change the value as "million" does."""
         unit = re.match(
             r"[ap]\.m\.|and a (?:half|quarter)|degrees? (?:fahrenheit|celsius|[fc])\b"
-            rf"|(?:square |cubic )?[a-zà-ÿ]{{2,}}\b(?!-| graders)|{SCRIPT}+",
+            r"|(?:\w+ )?(?:et demi|[ye] med?i[ao]\b|с половиной)|au carré|al cuadrado|zum quadrat"
+            rf"|{SCRIPT}+|(?:square |cubic )?(?:(?!{SCRIPT}){LETTER}){{2,}}\b(?!-| graders)",
             self.after,
         )
         text = "-" + self.text if re.search(f"(?:negative|minus|{MINUS})$", self.before[-20:]) else self.text
         ends_in_a_digit = text.rstrip("$\\)]°")[-1:].isdigit()
-        if unit and re.match(SCRIPT, unit[0]) and in_english(unit[0]) == unit[0]:  # It may be any part of speech.
+        if not unit or not ends_in_a_digit or _NO_UNIT.match(unit[0]):
             return text
-        if unit and ends_in_a_digit and not _NO_UNIT.match(unit[0]):
-            return f"{text} {unit[0]}"
-        return text
+        is_unknown = re.match(SCRIPT, unit[0]) and in_english(unit[0]) == unit[0]  # It may be any part of speech.
+        return text if is_unknown else f"{text} {unit[0]}"
 
 
 def answers_in(sentence: str, *, marked: bool, only_bold: bool = False) -> list[str]:

@@ -6,7 +6,6 @@ has threads, or run the user's main script again.
 
 import atexit
 import json
-import logging
 import os
 import queue
 import signal
@@ -17,8 +16,6 @@ from subprocess import PIPE, Popen
 
 from mshep_rl.errors import RewardError
 from mshep_rl.grading.arithmetic import TooCostly
-
-logger = logging.getLogger(__name__)
 
 TIME_LIMIT_S = 1.5
 """The processor time for one verdict. Unlike the time on the clock, it does not run out sooner on a busy machine."""
@@ -45,7 +42,7 @@ class Symbolic:
         return complex(*parts) if isinstance(parts, list) else None
 
     def _ask(self, answer: str, gold: str | dict[str, float]) -> bool | list[float]:
-        """Sends one request to an idle worker, and returns its reply. Past a limit, it warns and raises TooCostly."""
+        """Sends one request to an idle worker, and returns its reply. Past a limit, it raises TooCostly."""
         self.used = True
         pool = _idle
         reply = ""
@@ -65,7 +62,6 @@ class Symbolic:
         verdict, seconds = json.loads(reply or "null") or (None, TIME_LIMIT_S)
         self._seconds_left -= seconds
         if verdict is None or self._seconds_left <= 0:
-            logger.warning("SymPy ran out of time or memory on %.80r, which counts as unequal.", answer)
             raise TooCostly
         return verdict
 

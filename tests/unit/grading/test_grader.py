@@ -41,6 +41,13 @@ def test_what_could_never_be_worked_out_is_reported_at_once(answer, caplog, monk
     assert "timed out" in caplog.text
 
 
+@pytest.mark.parametrize("answer", ["9^{9^{9}}", "1+" * 600 + "1"], ids=["costly", "long"])
+def test_a_task_reports_a_timeout_each_time(answer, caplog):
+    for _ in range(2):
+        Task().check(Problem(id="1", problem="How many?", answer="2"), f"\\boxed{{{answer}}}")
+    assert caplog.text.count("timed out") == 2
+
+
 def test_no_text_makes_the_grader_raise(monkeypatch):
     monkeypatch.setattr(symbolic.Symbolic, "__call__", lambda *_: False)
     pieces = (

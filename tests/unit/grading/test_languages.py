@@ -35,6 +35,8 @@ STATES_12 = [
     "答案是12而不是13。",
     "答案不是13，答案是12。",
     "答案是13。等等，不对，答案是12。",
+    "Die Antwort ist 13. Moment, das ist falsch. Die Antwort ist 12.",
+    "答案是十二。",
     "【答案】12",
     "答：小明还剩12个苹果。",
     "答えは12です。",
@@ -72,6 +74,17 @@ def test_an_answer_phrase_marks_the_answer(response, form):
         "\\boxed{12} ঘণ্টা",
         "Il a \\boxed{12} au total.",
         "Las que no vinieron son 12.",
+        "Die Antwort ist 12. Aber 13 war falsch geraten.",
+        "La réponse est 12 au total.",
+        "Quindi la risposta è 12.",
+        "Cevap 12'dir.",
+        "Odpowiedź: 12 zł",
+        "这是一个三角形，面积是12。",
+        "答案是一共12个。",
+        "It is 12 o'clock.",
+        "The final answer is:\n```\n12\n```",
+        'Use the format {"answer": 13}. The answer is \\boxed{12}.',
+        "<｜tool▁outputs▁begin｜>Answer: 13<｜tool▁outputs▁end｜>It is 12.",
         "如果答案是13，就矛盾了。所以是\\boxed{12}。",
         "不是\\boxed{13}，而是\\boxed{12}。",
         "The answer is \\boxed{12}, not \\boxed{13}.",
@@ -113,6 +126,20 @@ DENIALS = [
     "คำตอบไม่ใช่ {}",
     "الجواب ليس {}.",
     "الجواب لا يساوي {}.",
+    "Die Antwort ist keinesfalls {}.",
+    "La risposta non è {}.",
+    "Het antwoord is niet {}.",
+    "Odpowiedź to nie {}.",
+    "Cevap {} değil.",
+    "Jawabannya bukan {}.",
+    "Đáp án không phải là {}.",
+    "Η απάντηση δεν είναι {}.",
+    "התשובה אינה {}.",
+    "پاسخ {} نیست.",
+    "Vastaus ei ole {}.",
+    "Svaret är inte {}.",
+    "பதில் {} இல்லை.",
+    "答えは{}かもしれません。",
     "The answer is not {}.",
     "The answer cannot be {}.",
     "The answer is definitely not {}.",
@@ -239,12 +266,62 @@ def test_words_that_change_a_value_are_no_unit(words):
         "答案是12和13。",
         "উত্তর হলো ১২ ঘণ্টা ২০ মিনিট",
         "答えは12万8000円",
+        "La respuesta es 12 de 20.",
+        "La réponse est 12 heures et demie.",
+        "La respuesta es 12 al cuadrado.",
+        "Die Antwort ist 12 Viertel.",
+        "答案是根号12。",
+        "答案是十二点五。",
+        "答案是十二分之五。",
+        "### Final Answer\nIt is 11 or:\n\\boxed{12}",
     ],
 )
 def test_part_of_what_is_stated_is_no_answer(response):
     assert not grade(response, 12) and not grade(response, 120000)
 
 
-@pytest.mark.parametrize("response", ["答案可能是12。", "答案是12吗？"])
+@pytest.mark.parametrize(
+    "response",
+    [
+        "答案可能是12。",
+        "答案是12吗？",
+        "Vielleicht ist es 12.",
+        "假设答案是12。",
+        "如果答案是12，那么矛盾。",
+        "答案是12。不对，这是错的。",
+    ],
+)
 def test_a_guess_is_no_answer(response):
     assert extract_answer(response) is None
+
+
+@pytest.mark.parametrize(
+    "response", ["第3步：计算总数。", "Schritt 3: Wir addieren alles.", "Step 3: We add them all."]
+)
+def test_the_number_of_a_step_is_no_answer(response):
+    assert extract_answer(response) is None
+
+
+def test_a_result_that_touches_its_program_is_no_answer():
+    assert extract_answer("<python>print(42)</python><result>Answer: 42</result>") is None
+
+
+@pytest.mark.parametrize(
+    ("word", "size"),
+    [
+        ("miliony", 10**6),
+        ("miljoen", 10**6),
+        ("juta", 10**6),
+        ("triệu", 10**6),
+        ("εκατομμύρια", 10**6),
+        ("מיליון", 10**6),
+        ("میلیون", 10**6),
+        ("miliardi", 10**9),
+        ("லட்சம்", 10**5),
+        ("tysiące", 1000),
+        ("bin lira", 1000),
+    ],
+)
+def test_a_scale_word_is_no_unit(word, size):
+    response = f"\\boxed{{3 \\text{{ {word}}}}}"
+    assert grade(response, 3 * size) and not grade(response, 3)

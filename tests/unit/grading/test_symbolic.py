@@ -22,7 +22,7 @@ def test_a_runaway_comparison_is_killed_and_reported_and_the_grader_goes_on(monk
     with monkeypatch.context() as patch:
         patch.setattr(symbolic, "TIME_LIMIT_S", 0.2)
         assert grade_answer(r"\sin(9^{9^{9^{9}}})", "1").reason == "timeout"
-    assert "ran out of time" in caplog.text
+    assert "timed out" in caplog.text
     assert logarithm(3)
 
 
