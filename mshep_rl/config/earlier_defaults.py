@@ -85,13 +85,13 @@ def ablation_has_earlier_steps(saved_file: Path, run_folders: Iterable[Path]) ->
     return any("task" in recipe and "step_version" not in recipe["task"] for recipe in map(_saved_recipe, run_folders))
 
 
-def with_step_version(recipe: RawConfig, folder: Path | None) -> RawConfig:
-    """Returns the recipe with its run's `step_version` unless it sets one, so that all stages cut steps alike."""
+def with_step_version(recipe: RawConfig, folder: Path | None, of_given_prm: int | None) -> RawConfig:
+    """Returns the recipe with the `step_version` of its run, or else of its given PRM, unless it sets its own."""
     task = recipe.get("task")
     if not isinstance(task, dict) or "step_version" in task:
         return recipe
     is_earlier = recipe.get("defaults") == 1 or "libraries" in recipe  # Today's saved recipes have a `step_version`.
-    version = step_version_in(_saved_recipe(folder) if folder else {}) or (1 if is_earlier else 2)
+    version = step_version_in(_saved_recipe(folder) if folder else {}) or (1 if is_earlier else of_given_prm or 2)
     return recipe | {"task": task | {"step_version": version}}
 
 

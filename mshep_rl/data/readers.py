@@ -233,9 +233,7 @@ class Reader:
         if self._notes[_NO_GOLD] == good_rows and not expects_gold:
             del self._notes[_NO_GOLD]
         for note, count in self._notes.items():
-            places = ", ".join(self._note_places[note])
-            if count > _PLACES_SHOWN:
-                places += ", ..."
+            places = ", ".join(self._note_places[note]) + (", ..." if count > _PLACES_SHOWN else "")
             logger.warning("%s: in %d of %d rows, %s (%s).", self._source, count, good_rows, note, places)
         if 2 * self._uncut > self._responses:
             logger.warning("%s: %d of %d responses %s", self._source, self._uncut, self._responses, ONE_STEP_WARNING)
@@ -259,7 +257,7 @@ def _check_gold(record: Problem, seen: "Seen", notes: list[str], is_graded_by_it
         if is_graded_by_it:
             raise ValueError(
                 f"the gold answer is {record.gold!r:.60}, but {earlier!r:.60} in an earlier row of this problem. "
-                f"These may be a model's answers. {_NAME_THE_GOLD}"
+                f"These may be a model's answers. {_NAME_THE_GOLD}. If the problems differ, give each an `id`"
             )
         notes.append("an earlier row gives the same problem another gold answer")
 
@@ -272,24 +270,21 @@ class Seen:
         self._table = sqlite3.connect("", check_same_thread=False)
         self._table.execute("CREATE TABLE seen (key BLOB PRIMARY KEY, value TEXT) WITHOUT ROWID")
 
-    def add(self, key: str) -> bool:
+    def add(self, key: str, value: str = "") -> bool:
         """Adds a key, and says whether it is new."""
-        return self._insert(_digest(key), "")
+        try:
+            return self._table.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (_digest(key), value)).rowcount == 1
+        except sqlite3.OperationalError as error:
+            raise OSError(f"the ids read so far could not be kept in the temporary folder: {error}") from error
 
     def first(self, key: str, value: str) -> str:
         """Adds a key with its value, and returns the value that the key first came with."""
-        if self._insert(_digest(key), value):
+        if self.add(key, value):
             return value
         return str(self._table.execute("SELECT value FROM seen WHERE key = ?", [_digest(key)]).fetchone()[0])
 
     def close(self) -> None:
         self._table.close()
-
-    def _insert(self, key: bytes, value: str) -> bool:
-        try:
-            return self._table.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (key, value)).rowcount == 1
-        except sqlite3.OperationalError as error:
-            raise OSError(f"the ids read so far could not be kept in the temporary folder: {error}") from error
 
 
 def _digest(text: str) -> bytes:

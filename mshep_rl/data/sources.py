@@ -3,8 +3,10 @@
 The first half finds a source's files, and the second parses JSON Lines, JSON, Parquet and Arrow. `tables` has the rest.
 """
 
+import codecs
 import glob
 import gzip
+import io
 import json
 import logging
 import re
@@ -83,8 +85,7 @@ def _shards(path: Path) -> list[Path]:
     files = files_under(path)
     if path.exists() or not files:  # Opening a path that does not exist gives the error.
         return [path]
-    missing = _missing_shards(files)
-    if missing:  # This is only a warning, since a glob may be meant to take only some.
+    if missing := _missing_shards(files):  # This is only a warning, since a glob may be meant to take only some.
         logger.warning("%s.", missing)
     return files
 
@@ -109,8 +110,7 @@ def _shards_in_folder(folder: Path) -> list[Path]:
             f"{folder} holds more than one split, subset or format, such as {sets[0]} and {sets[1]}. "
             f"Name one of its folders, or give a glob in quotes, such as '{folder}/**/train*'"
         )
-    missing = _missing_shards(files)
-    if missing:
+    if missing := _missing_shards(files):
         raise DataError(missing)
     return files
 
@@ -168,7 +168,7 @@ def _hub_rows(name: str) -> Iterator[Row]:
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 PARQUET = (".parquet", ".pq")
-_OPENS_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{")
+_OPENS_JSON = re.compile(r"\s*(\[\s*)?\{")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 """The endings of workbooks. The last two are only refused as such."""
 
@@ -189,17 +189,24 @@ def read_rows(path: Path, reading: Reading | None = None) -> Rows:
         elif suffix in WORKBOOKS:
             yield from workbook_rows(path, reading or Reading())
         else:
-            opener = gzip.open if path.name.lower().endswith(".gz") else open
-            # Bytes that are not UTF-8 are let through here, so that `_check_line` can refuse them by their line.
-            with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
-                is_text = suffix == ".txt" and not _OPENS_JSON.match(file.buffer.peek(1))  # type: ignore[attr-defined]
-                if is_text or suffix in DELIMITERS or (reading and reading.delimiter):
-                    lines = (_check_line(line, path, number, limits.ROW_SIZE) for number, line in _lines(file))
-                    yield from csv_rows(lines, path, reading)
-                else:
-                    yield from _json_rows(file, path, suffix)
-    except (OSError, EOFError, zlib.error) as error:
+            yield from _text_rows(path, suffix, reading)
+    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
         raise DataError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _text_rows(path: Path, suffix: str, reading: Reading | None) -> Rows:
+    """Yields the rows of a table or of JSON. With no `reading` the file is for OpenRLHF, which takes no UTF-16."""
+    with gzip.GzipFile(path) if path.name.lower().endswith(".gz") else path.open("rb") as binary:
+        head = binary.peek(1)
+        encoding = "utf-16" if reading and head.startswith((codecs.BOM_LE, codecs.BOM_BE)) else "utf-8-sig"
+        # Bytes that are not UTF-8 are let through here, so that `_check_line` can refuse them by their line.
+        with io.TextIOWrapper(binary, encoding, errors="surrogateescape") as file:
+            is_text = suffix == ".txt" and not _OPENS_JSON.match(head.decode(encoding, errors="ignore"))
+            if is_text or suffix in DELIMITERS or (reading and reading.delimiter):
+                lines = (_check_line(line, path, number, limits.ROW_SIZE) for number, line in _lines(file))
+                yield from csv_rows(lines, path, reading)
+            else:
+                yield from _json_rows(file, path, suffix)
 
 
 def _lines(file: IO[str]) -> Iterator[tuple[int, str]]:
@@ -241,9 +248,8 @@ def _json_rows(file: IO[str], path: Path, suffix: str) -> Rows:
 
 def _opens_a_document(line: str, suffix: str) -> bool:
     """Says whether a file's first line opens one JSON document, and is not a row of JSON Lines."""
-    if line.startswith("[") or line == "{":
-        return True
-    return suffix == ".json" and line.startswith("{") and not line.endswith("}")
+    is_open_object = line == "{" or (suffix == ".json" and line.startswith("{") and not line.endswith("}"))
+    return is_open_object or line.startswith("[")
 
 
 def _document_rows(start: str, file: IO[str], path: Path, number: int) -> Rows:
@@ -254,10 +260,9 @@ def _document_rows(start: str, file: IO[str], path: Path, number: int) -> Rows:
     text = _check_line(start + file.read(limits.JSON_SIZE), path, number, limits.JSON_SIZE, what)
     try:
         document = _DECODER.decode(text)
-    except json.JSONDecodeError as error:
-        raise DataError(f"{path}, line {number + error.lineno - 1}: {_explain_json_error(error)}") from None
     except (ValueError, RecursionError) as error:
-        raise DataError(f"{path}: {_explain_json_error(error)}") from None
+        place = f"{path}, line {number + error.lineno - 1}" if isinstance(error, json.JSONDecodeError) else path
+        raise DataError(f"{place}: {_explain_json_error(error)}") from None
     del text
     yield from _numbered(path, document if isinstance(document, list) else [document])
 

@@ -147,7 +147,7 @@ def _under_header(lines: _Lines, reading: Reading, delimiter: str | None, has_ti
         if all(map(_DECORATION.fullmatch, texts)):
             continue
         question = texts[problem] if problem is not None and problem < len(texts) else ""
-        if TOTAL.fullmatch(question) or (not question.strip("-0123456789.") and any(map(TOTAL.fullmatch, texts))):
+        if TOTAL.fullmatch(question) or (re.fullmatch(r"-*[\d.]*", question) and any(map(TOTAL.fullmatch, texts))):
             logger.warning("%s is a row of totals, and is left out.", place)
             continue
         try:
@@ -156,7 +156,7 @@ def _under_header(lines: _Lines, reading: Reading, delimiter: str | None, has_ti
             if delimiter and len(cells) != len(header):
                 raise ValueError(
                     f"the row has {len(cells)} cells under the header {header!r:.200}. A cell that holds {delimiter!r} "
-                    "needs quotes. For another mark between cells, use `mshep convert --delimiter`"
+                    "needs quotes, and a note must go. For another mark between cells, use `mshep convert --delimiter`"
                 )
             for k in golds:
                 if k < len(cells) and not reading.answers_as_given:

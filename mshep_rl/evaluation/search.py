@@ -21,8 +21,8 @@ from mshep_rl.shaping.pooling import check_for_ranking, solution_score
 from mshep_rl.steps.split import parse_rule, refuse_looking_ahead
 from mshep_rl.tasks import Task
 
-_STEP_ENDS = {"paragraph": ("\n\n", "\n\n"), "marker": ("\nStep ", "\n")}
-"""The text at which a step stops, and the part of it that belongs to the step. Other rules' beams grow by lines."""
+_STEP_ENDS = {"paragraph": (("\n\n",), "\n\n"), "marker": (("\nStep ", "\n**Step ", "\n### Step ", "\n步骤"), "\n")}
+"""The texts at which a step stops, and the part of them that belongs to the step. Other rules' beams grow by lines."""
 
 
 class Search(Sampling):
@@ -74,8 +74,8 @@ def beam_search(
     """
     task = generator.task
     refuse_looking_ahead(task.step_rule, "beam search")
-    stop, step_ending = _STEP_ENDS.get(parse_rule(task.step_rule).base, ("\n", "\n"))
-    one_step = search.model_copy(update={"stop": (stop,)})
+    stops, step_ending = _STEP_ENDS.get(parse_rule(task.step_rule).base, (("\n",), "\n"))
+    one_step = search.model_copy(update={"stop": stops})
     pooling = search.pooling or scorer.card.pooling
     trees = [_Tree(problem, task, search, pooling, step_ending) for problem in problems]
     for depth in range(search.max_steps):

@@ -18,7 +18,7 @@ from mshep_rl.labeling.settings import Label
 from mshep_rl.models import CpuDtype
 from mshep_rl.pipeline.sections import Data, Evaluate, FurtherModel, Given, Ppo, Verify
 from mshep_rl.records import Pooling
-from mshep_rl.scoring.card import CARD_FILE, Kind, load_card
+from mshep_rl.scoring.card import CARD_FILE, Card, Kind, load_card
 from mshep_rl.shaping.settings import ScoreKind
 from mshep_rl.tasks import Task
 from mshep_rl.training import OrmTraining, PrmTraining, Training
@@ -170,8 +170,8 @@ class Recipe(config.Config):
     def pooling(self) -> Pooling:
         """How its PRM's step scores rank solutions. Of given PRMs, only a folder that we trained is asked."""
         if self.given.prm:
-            has_a_card = (Path(self.given.prm).expanduser() / CARD_FILE).is_file()
-            return load_card(self.given.prm).pooling if has_a_card else "min"
+            card = _local_card(self.given.prm)
+            return card.pooling if card else "min"
         return self.prm.pooling if self.prm else "min"
 
     @property
@@ -220,8 +220,14 @@ def load_recipe(
     if earlier_defaults.apply_to_run(tree, out):
         tree = _read(name, overrides, earlier_defaults.DEFAULT_SHAPING, earlier_defaults.shipped_recipes())
         tree = earlier_defaults.filled_in(tree)
-    tree = earlier_defaults.with_step_version(tree, out)
+    card = _local_card(config.flatten(tree).get("given.prm"))
+    tree = earlier_defaults.with_step_version(tree, out, card.trained_step_version if card else None)
     return config.validate(Recipe, tree, "the recipe" if isinstance(name, Mapping) else name)
+
+
+def _local_card(prm: object) -> Card | None:
+    """Returns the card of a PRM that is a folder on this machine."""
+    return load_card(prm) if isinstance(prm, str) and (Path(prm).expanduser() / CARD_FILE).is_file() else None
 
 
 def load_python_recipe(

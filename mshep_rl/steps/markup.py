@@ -36,7 +36,7 @@ _TITLE = re.compile(
     r"|[^\w\n]{0,12}?(?:\d+[.)] +)?(?:(\*{1,3}|_{1,3})[^*_\s](?:(?!\1).)*\1|【.*】"
     r"|\\(?:(?:sub)*section|paragraph|textbf)\*?\{[^{}\n]*\}|<(h\d|b|strong|em|summary|th)\b[^<\n]*>.*</\2>)[^\w\n]*"
     # An underlined line, a table's header, and a marker or an item's number with nothing after it.
-    r"|.+(?=\n(?:={3,} *|-{4,} *|(?=.*\|)(?=.*-)[ :|-]+)\r?$)"
+    r"|(?=.+\n(?:={3,} *|-{4,} *|(?=.*\|)(?=.*-)[ :|-]+)\r?$).+"
     rf"|[^\w\n]{{0,12}}{_NUMBERED}[^\w\n]*|[ \t]*\(?\d\d?[.)][ \r]*)$",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -52,8 +52,10 @@ _RESULT = re.compile(
     re.IGNORECASE,
 )
 """A relation, a box, or a value that is stated."""
-_VALUE = re.compile(r"\W*\d[\d.,/]* ?\S{0,10}\W*|(?:\\[a-z]+\b|\w(?![^\W\d])|\W)*")
+_VALUE = re.compile(r"\W*\d[\d.,/]* ?\S{0,10}\W*|(?:\\[a-z]+\b|[a-zA-Zα-ω](?![^\W\d])|[\d_\W])*")
 """A number with its unit, or a formula with no words."""
+_BODY = re.compile(rf"\s*(?!{_NUMBERED})(?:[\w$\\]|[-*] \w|[-*] [$*]+\w)", re.IGNORECASE)
+"""The start of the text under a title, as against another title or a rule."""
 _LONGEST_TITLE = 120
 _VISIBLE = re.compile(r"[^\W_]")
 _CLOSER = re.compile(r"</[^<>]*>|\\end\{[^{}]*\}|[^\w$`~\[]|_")
@@ -73,7 +75,7 @@ def bare_pieces(text: str, spans: list[tuple[int, int]], think_tags: ThinkTags |
     """Yields for each span whether it is bare markup, and whether that only closes what came before, as a rule does."""
     opening, closing = tag_patterns(think_tags)
     # Markup is overwritten with spaces, so that positions stay.
-    said = _TITLE.sub(lambda title: title[0] if _says_something(title[0]) else _blank(title), text)
+    said = _TITLE.sub(lambda title: title[0] if _says_something(title) else _blank(title), text)
     for pattern in (closing, opening, _TAG):
         said = pattern.sub(_blank, said)
     for start, end in spans:
@@ -81,16 +83,17 @@ def bare_pieces(text: str, spans: list[tuple[int, int]], think_tags: ThinkTags |
         yield is_bare, is_bare and not _CLOSER.sub("", closing.sub("", text[start:end]))
 
 
-def _says_something(line: str) -> bool:
+def _says_something(title: re.Match[str]) -> bool:
     """Says whether a line that is set as a title holds reasoning or an answer."""
+    line = title[0]
     if re.fullmatch(r"#### (?:\d+\.|yes|no|true|false)\s*", line, re.IGNORECASE):  # This is GSM8K's form of an answer.
         return True
     words = re.sub(r"[*#]|^\s*\(?\d\d?[.)]\s*$", "", _TAG.sub("", line)).strip()
     if len(words) > _LONGEST_TITLE:
         return True
     numbering = _NUMBERING.match(words)
-    if numbering:
-        return bool(_RESULT.search(words, numbering.end()))
+    if numbering:  # `Case 1: x = 0` only announces the text that stands under it.
+        return bool(_RESULT.search(words, numbering.end())) and not _BODY.match(title.string, title.end())
     is_sentence = words.endswith((".", "。", "।")) and len(words.encode()) > 20
     return is_sentence or bool(_RESULT.search(words) or (_VALUE.fullmatch(words) and _VISIBLE.search(words)))
 

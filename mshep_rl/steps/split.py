@@ -9,6 +9,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Annotated, Literal, NamedTuple
 
@@ -40,6 +41,7 @@ class Rule(NamedTuple):
     max_steps: int | None = None
 
 
+@lru_cache
 def parse_rule(rule: str) -> Rule:
     """Reads a text such as `paragraph min_length=200 max_steps=24`."""
     limits: dict[str, int] = {}
@@ -176,10 +178,10 @@ def _cuts(text: str, rule: str | re.Pattern[str], version: StepVersion) -> list[
     """Returns the cuts that a rule proposes, outside any block."""
     if isinstance(rule, re.Pattern):
         openings = _pattern_openings(text, rule)
-    elif is_function_rule(rule):
-        return _cuts_by_function(text, rule) if text.strip() else []
     elif rule in NAMED_RULES:
         openings = _line_openings(text, rule, version_1.MARKER if version == 1 else markup.MARKER)
+    elif is_function_rule(rule):
+        return _cuts_by_function(text, rule) if text.strip() else []
     else:
         openings = _pattern_openings(text, re.compile(rule, re.MULTILINE))
     blocks = _blocks(text) if version == 1 else sorted([*_blocks(text), *markup.tool_blocks(text)])

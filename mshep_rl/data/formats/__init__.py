@@ -7,9 +7,9 @@ To add a format, subclass `base.Format`, or `WritableFormat` if `mshep convert` 
 from mshep_rl.config.yaml_text import eaten_backslash
 from mshep_rl.data.formats import base, dialects
 from mshep_rl.data.formats.base import Context, Format, Note, Want, WritableFormat
-from mshep_rl.data.formats.cells import apply_columns, first_key, normalize_keys, set_aside, usual_spelling
+from mshep_rl.data.formats.cells import apply_columns, first_key, normalize_keys, set_aside, usual_spelling, without
 from mshep_rl.data.formats.gold import answer_in
-from mshep_rl.data.formats.gold_column import ATTEMPT_KEYS, names_gold, with_one_gold
+from mshep_rl.data.formats.gold_column import ATTEMPT_KEYS, GOLD_HOLDERS, names_gold, with_one_gold
 from mshep_rl.data.formats.math_shepherd import MathShepherd
 from mshep_rl.data.formats.responses import Gsm8kSolutions, MetaMathQa, OpenRlhf, Pool, Problems, Responses
 from mshep_rl.data.formats.stepwise import ProcessBench, Records, Trl
@@ -19,13 +19,13 @@ from mshep_rl.data.options import Reading
 from mshep_rl.records import ANSWER_AS_GIVEN, Row, Solution
 
 _RECORDS = Records()
+_EXPORTS = (Trl(), MathShepherd())  # Only `mshep convert` writes an `answer` in these, so it is the gold one.
 
 FORMATS: tuple[Format, ...] = (
     ProcessBench(),
     _RECORDS,
     Prm800k(),
-    Trl(),
-    MathShepherd(),
+    *_EXPORTS,
     OmegaPrm(),
     Pool(),
     MetaMathQa(),
@@ -39,7 +39,6 @@ FORMATS: tuple[Format, ...] = (
 WRITABLE_FORMATS = {each.name: each for each in FORMATS if isinstance(each, WritableFormat)}
 _RECORD_KEYS = frozenset(Solution.model_fields)
 KNOWN_KEYS = _RECORD_KEYS.union(base.SHARED_KEYS, dialects.KEYS, *(each.keys for each in FORMATS))
-_TRUSTING_ANSWER = [each for each in FORMATS if each.trusts_answer]
 
 
 def to_record(row: object, reading: Reading) -> Row:
@@ -61,15 +60,14 @@ def to_records(row: object, want: Want, reading: Reading, note: Note, doubts: Do
         # A record keeps its source's other keys, which must not be taken for that source's format a second time.
         row = normalize_keys(row, _RECORD_KEYS)
         if first_key(row, ATTEMPT_KEYS) and "cut_off" not in row and ANSWER_AS_GIVEN not in row:
-            with_one_gold(row)  # We did not sample it, so it may only look like a record.
+            with_one_gold(without(row, *GOLD_HOLDERS))  # We did not sample it, so it may only look like a record.
         if want == "problems":
             return _RECORDS, [base.with_problem(row, is_record=True)]
     else:
         row = dialects.to_usual_keys(normalize_keys(row, KNOWN_KEYS))
 
     _check_problem(row, note)
-    gold_is_known = context.is_record or answer_is_named or any(each.matches(row, context) for each in _TRUSTING_ANSWER)
-    if not gold_is_known:
+    if not (context.is_record or answer_is_named or any(each.matches(row, context) for each in _EXPORTS)):
         row = with_one_gold(row)
     matching = next(each for each in FORMATS if each.matches(row, context))
     return matching, matching.read(row, context)
@@ -109,6 +107,5 @@ def _check_problem(row: Row, note: Note) -> None:
     key = first_key(row, base.PROBLEM_KEYS)
     if key is None:
         raise base.no_problem_error(row)
-    cause = eaten_backslash(row[key]) if isinstance(row[key], str) else None
-    if cause:
+    if isinstance(row[key], str) and (cause := eaten_backslash(row[key])):
         note(f"the problem holds {cause}")

@@ -56,8 +56,6 @@ class Format(ABC):
     """The format's own keys. A row may spell them in any letter case, and with spaces or hyphens."""
     expects_gold = False
     """Whether the user is warned of a file of solutions that has no gold answers at all."""
-    trusts_answer = False
-    """Whether `answer` is the gold answer even where a column such as `gold` differs from it."""
     warns_of_one_step = False
     """Whether the user is warned if the step rule leaves most of the responses uncut."""
 
@@ -111,7 +109,7 @@ def with_problem(row: Row, *, is_record: bool = False) -> Row:
             is_judged = first_key(rest, ("correct", "is_correct")) and not first_key(row, ("steps", "response"))
             answer = None if is_judged else answer_of_solution(rest.get("solution"))
     if not is_sampled:
-        problem, answer = with_options(problem, answer, rest)
+        problem, answer = with_options(problem, answer, stored, rest)
     given_id = rest.pop("id", None)
     return {"id": _id(given_id, problem), "problem": problem, "answer": answer, **rest}
 
@@ -198,6 +196,8 @@ def with_steps(row: Row, context: Context) -> Row:
             del record[name]
         elif name in PER_STEP_FIELDS:
             record[name] = as_list(record[name], name)
+        elif name == "correct" and columns.correct and cells.as_number(record[name]) == -1:
+            record[name] = False
         elif isinstance(record[name], str):
             value = cells.as_number(record[name]) if name in ("score", "copies") else verdicts.as_verdict(record[name])
             record[name] = record[name].strip() if value is None or name == "n_rollouts" else value

@@ -17,8 +17,8 @@ Cell = Any
 
 TURN_KEYS = ("messages", "conversations", "conversation")
 TOTAL = re.compile(
-    r"(?:(?:[a-z]+ |sub-?)?totals?|(?:total|average|mean|overall) [a-z]+|sum|average|avg|mean|overall|summe|gesamt"
-    r"|gesamtsumme|mittelwert|totale|totaal|somme|suma|итого|всего|合计|总计|小计|合計|平均值?|합계)"
+    r"(?:(?:[a-z]+ |sub-?)?totals?|(?:total|average|mean|overall) [a-z]+|sum|average|avg|mean|overall|mittelwert|summe"
+    r"|gesamt(?:summe|ergebnis)?|tota(?:al|le|l général)|somme|suma|итого|общий итог|всего|[合总総總小][计計]|平均值?|합계)"
     r"(?: \((?:n ?= ?)?\d+(?: [a-z]+)?\))? ?[:：]?|total:? \d+(?: [a-z]+)?",
     re.IGNORECASE,
 )
@@ -200,7 +200,7 @@ def as_integer(value: Cell, name: str) -> int:
 def said_by(role: str, value: Cell) -> list[Cell] | None:
     """Returns what the user, or the assistant, says in each of their turns, or None if the cell holds no turns."""
     turns = parse_cell(value)
-    if not (isinstance(turns, list) and turns and all(map(_is_a_turn, turns))):
+    if not (isinstance(turns, list) and turns and all(map(_role, turns))):
         return None
     return [_content(turn) for turn in turns if _role(turn) == role]
 
@@ -215,11 +215,10 @@ def question_in(problem: Cell) -> Cell:
     return asked[0]
 
 
-def _is_a_turn(turn: object) -> bool:
-    return isinstance(turn, dict) and ("role" in turn or "from" in turn)
-
-
-def _role(turn: Row) -> str:
+def _role(turn: object) -> str | None:
+    """Returns who speaks, or None if this is no turn."""
+    if not isinstance(turn, dict) or turn.keys().isdisjoint(("role", "from")):
+        return None
     role = str(turn.get("role") or turn.get("from")).lower()
     return _ROLES.get(role, role)
 

@@ -20,7 +20,7 @@ def option_keys(*keys: str) -> list[str]:
     return together[:1] or (apart if len(apart) > 1 else [])
 
 
-def with_options(problem: str, answer: str | None, row: Row) -> tuple[str, str | None]:
+def with_options(problem: str, answer: str | None, stored: object, row: Row) -> tuple[str, str | None]:
     """Returns the problem with the row's options, if it lacks them, and the gold answer, as a letter if it is an index.
 
     The options get letters only if the gold answer is one, since a model would else be led to answer with a letter.
@@ -33,8 +33,9 @@ def with_options(problem: str, answer: str | None, row: Row) -> tuple[str, str |
         return problem, answer
     texts = list(options.values())
     is_index = str(answer) in map(str, range(len(texts) + 1)) and len(texts) > 1 and ANSWER_AS_GIVEN not in row
-    if is_index and keys == ["choices"] and "subject" in row and len(texts) == 4 and answer != "4":  # MMLU.
-        answer, is_letter = "ABCD"[int(str(answer))], True
+    is_quoted = isinstance(stored, str) and isinstance(row[keys[0]], list) and answer in texts
+    if is_index and not is_quoted and keys == ["choices"] and "subject" in row and len(texts) == 4 and answer != "4":
+        answer, is_letter = "ABCD"[int(str(answer))], True  # MMLU counts from 0.
     elif is_index and answer not in options and not any(re.search(rf"\b{answer}\b", text) for text in texts):
         raise ValueError(
             f"the gold answer {answer} is none of `{keys[0]}`, and as an index may count from 0 or from 1. "

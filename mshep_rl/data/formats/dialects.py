@@ -21,8 +21,7 @@ _GOES_ON = re.compile(r"^[^{]*\d[^{]* [a-z]{4,} ")
 
 def to_usual_keys(row: Row) -> Row:
     """Translates each dialect that the row is in."""
-    row = _marked_mistakes(row)
-    for translate in (_conversation, _values_beside_tags, _question_in_two_parts, _gold_elsewhere, _scored_completions):
+    for translate in (_mistake_sets, _conversation, _values_beside_tags, _question_in_two_parts, _scored_completions):
         row = translate(row)
     solutions = row.get("solution")
     if isinstance(solutions, list) and all(isinstance(text, str) for text in solutions):  # OlympiadBench lists several.
@@ -30,7 +29,7 @@ def to_usual_keys(row: Row) -> Row:
     return row
 
 
-def _marked_mistakes(row: Row) -> Row:
+def _mistake_sets(row: Row) -> Row:
     """Reads BIG-Bench Mistake, whose `answer` is the model's, and MR-GSM8K."""
     if "mistake_index" in row and "target" in row:
         return set_aside(row, ["answer"])
@@ -96,16 +95,6 @@ def _question_in_two_parts(row: Row) -> Row:
         story = row.get(key)
         if isinstance(story, str) and story.strip() and story.strip() not in question:
             return without(row, key) | {"question": story.strip() + separator + question.strip()}
-    return row
-
-
-def _gold_elsewhere(row: Row) -> Row:
-    """Finds the gold answer in verl's `reward_model`."""
-    if first_key(row, ANSWER_KEYS):
-        return row
-    reward = parse_cell(row.get("reward_model"))
-    if isinstance(reward, dict) and "ground_truth" in reward:
-        return row | {"answer": reward["ground_truth"]}
     return row
 
 

@@ -23,7 +23,6 @@ class MathShepherd(WritableFormat):
 
     name = "math-shepherd"
     keys = ("label", "task")
-    trusts_answer = True  # Only `mshep convert` writes one in this format.
 
     def matches(self, row: Row, context: Context) -> bool:
         return is_tagged(row)
@@ -160,8 +159,7 @@ def _end_of_question(text: str, tags: list[int], note: Note) -> int:
     if mark >= 0:
         note("there is no `Step 1:`, so the question is taken to end at its last question mark")
         return mark + 1
-    sentence = _SENTENCE_END.search(head)
-    if sentence:
+    if sentence := _SENTENCE_END.search(head):
         note("there is no `Step 1:` and no question mark, so the question is taken to be the first sentence")
         return sentence.end()
     raise ValueError("nothing shows where the question ends: there is no `Step 1:`, and no end of a sentence")

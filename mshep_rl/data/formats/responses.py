@@ -35,11 +35,10 @@ class Responses(Format):
         return first_key(row, _RESPONSE_KEYS) is not None
 
     def read(self, row: Row, context: Context) -> list[Row]:
-        key = _response_key(row)
-        shared = without(row, "steps", key)
         if context.want == "problems":
-            return [with_problem(shared | {key: row[key]})]
-        return _solutions(with_problem(shared), [{"response": row[key]}], context)
+            return [with_problem(without(row, "steps"))]
+        key = _response_key(row)
+        return _solutions(with_problem(without(row, "steps", key)), [{"response": row[key]}], context)
 
 
 class Pool(Format):
@@ -114,15 +113,10 @@ class Gsm8kSolutions(Format):
         return "ground_truth" in row and any(self._candidate(key, value) for key, value in row.items())
 
     def read(self, row: Row, context: Context) -> list[Row]:
-        shared, candidates = {}, []
-        for key, value in without(row, "steps").items():
-            candidate = self._candidate(key, value)
-            if candidate:
-                candidates.append(candidate)
-            else:
-                shared[key] = value
+        candidates = {key: own for key, value in row.items() if (own := self._candidate(key, value))}
+        shared = without(row, "steps", *candidates)
         limits.check_candidates(len(candidates), len(shared))
-        return _solutions(with_problem(shared), candidates, context)
+        return _solutions(with_problem(shared), list(candidates.values()), context)
 
     @staticmethod
     def _candidate(model: str, value: object) -> Row | None:

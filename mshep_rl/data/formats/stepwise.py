@@ -60,7 +60,6 @@ class Trl(WritableFormat):
 
     name = "trl"
     keys = ("completions",)
-    trusts_answer = True  # Only `mshep convert` writes one in this format.
 
     def matches(self, row: Row, context: Context) -> bool:
         # With no `labels`, `completions` more often holds whole candidates.

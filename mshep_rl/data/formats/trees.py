@@ -34,8 +34,7 @@ class Prm800k(Format):
 
         record["problem"] = question.pop("problem", None)
         record["answer"] = question.pop("ground_truth_answer", None)
-        solution = question.pop("ground_truth_solution", None)
-        if solution:
+        if solution := question.pop("ground_truth_solution", None):
             record["solution"] = solution
         lowest_good_rating = 0 if context.reading.neutral == "good" else 1
         record["steps"] = steps

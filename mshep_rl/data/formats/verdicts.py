@@ -66,6 +66,8 @@ def with_first_error(row: Row, columns: Columns, doubts: Doubts) -> Row:
 
 def as_verdict(value: object) -> bool | None:
     """Returns the verdict that a cell spells, or None if it spells none."""
+    if value is None or isinstance(value, bool):
+        return value
     number = as_number(value)
     return bool(number) if number in (0, 1) else _VERDICTS.get(str(value).strip().lower())
 
@@ -82,8 +84,8 @@ def with_scores_apart(row: Row, doubts: Doubts) -> Row:
         del record["score"]
         record |= {"source_score": score} if "correct" in record else {"correct": verdict}
     elif not is_blank(score):
-        cause = "`score` holds only 0 and 1, as a grader's verdicts do"
-        doubt(doubts, f"{cause}. Say what it is: --column correct=score or score=score", unless=verdict is None)
+        cause = "`score` holds only 0 and 1, or -1, as a grader's verdicts do. Say what it is"
+        doubt(doubts, f"{cause}: --column correct=score or score=score", unless=as_number(score) not in (-1, 0, 1))
     if "pred_score" in record and "score" not in record:
         score = parse_cell(record.pop("pred_score"))
         if isinstance(score, list) and len(score) != 1:

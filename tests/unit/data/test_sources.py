@@ -117,7 +117,8 @@ def test_json_is_read_however_it_was_saved(tmp_path, content, name):
         ('{"id": 1, "problem": "p", "answer": 1}\n{"id": 1, "problem": "q", "answer": 1}', "line 2: .* id 1"),
         ("3", "line 1: a row must be a JSON object"),
         ("\n", "has no rows"),
-        (LINE.encode("utf-16"), "not UTF-8"),
+        ("é".encode("cp1252"), "not UTF-8"),
+        (LINE.encode("utf-16")[:-1], "truncated data"),
     ],
 )
 def test_a_broken_file_is_refused_with_its_place(tmp_path, content, message):

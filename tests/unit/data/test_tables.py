@@ -177,3 +177,25 @@ def test_a_workbook_of_two_tables_is_refused(tmp_path):
 def test_a_file_that_is_no_workbook_is_refused(name, tmp_path):
     with pytest.raises(DataError, match=r"not readable as an \.xlsx"):
         pairs(saved_text(tmp_path, TABLE, name))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["in.txt", "in.csv"])
+def test_excels_unicode_text_is_read_but_not_passed_to_openrlhf(encoding, name, tmp_path):
+    path = saved_text(tmp_path, ("\ufeff" + TABLE.replace("@", "\t").replace("\n", "\r\n")).encode(encoding), name)
+    assert pairs(path) == CLEAN
+    with pytest.raises(DataError, match="not UTF-8"):
+        list(read_rows(path))
+
+
+def test_a_txt_file_in_utf_16_may_hold_json(tmp_path):
+    assert pairs(saved_text(tmp_path, '{"problem": "加。", "answer": 3}'.encode("utf-16"), "in.txt")) == [("加。", "3")]
+
+
+@pytest.mark.parametrize("label", ["Gesamtergebnis", "Total général", "Общий итог", "総計"])
+def test_a_pivot_tables_total_is_left_out(label, tmp_path):
+    assert pairs(saved_text(tmp_path, f"{TABLE}{label}@12\n".replace("@", ","), "in.csv")) == CLEAN
+
+
+def test_a_subtraction_under_the_topic_sum_is_no_total(tmp_path):
+    assert pairs(saved_text(tmp_path, "topic,problem,answer\nSum,12-5,7\n", "in.csv")) == [("12-5", "7")]

@@ -1,6 +1,11 @@
+import pytest
+
 from mshep_rl.evaluation.search import Search, beam_search
+from mshep_rl.generation import Completion
+from mshep_rl.generation.interface import before_stop
 from mshep_rl.records import Problem
 from mshep_rl.scoring.loading import load_scorer
+from mshep_rl.tasks import Task
 from tests.unit.evaluation.fakes import SCORES, TREE, Tree
 
 
@@ -35,3 +40,20 @@ def test_with_negative_scores_a_blank_beam_does_not_crowd_out_a_real_step(monkey
     for step, score in SCORES.items():
         monkeypatch.setitem(SCORES, step, score - 2)
     assert search(beams=1).text == "b\ny\n#### 7"
+
+
+@pytest.mark.parametrize("marker", ["Step {}: ", "**Step {}:** ", "### Step {}: ", "步骤{}："])
+def test_under_the_rule_marker_a_beam_grows_by_one_step(marker):
+    steps = [f"{marker.format(1)}Add.\nIt is 7.\n", f"{marker.format(2)}Done.\n#### 7"]
+
+    class Writer:
+        task = Task(step_rule="marker", answer_form="hashes")
+
+        def generate(self, requests, sampling):
+            rest = "".join(steps).removeprefix(requests[0].prefix)
+            step = before_stop(rest, sampling.stop)
+            return [[Completion(step or rest, "stop" if step else "end", 0, 3)]]
+
+    scorer = load_scorer(lambda problem, steps: [1.0] * len(steps))
+    ((beam,),) = beam_search(Writer(), scorer, [Problem(id="1", problem="p", answer="7")], Search(beams=1, branches=1))
+    assert (beam.steps, beam.generated_tokens) == (steps, 6)

@@ -3,6 +3,8 @@ import pytest
 from mshep_rl import config
 from mshep_rl.errors import ConfigError
 from mshep_rl.pipeline.recipe import load_recipe
+from mshep_rl.scoring.card import Card
+from mshep_rl.scoring.encoding import Encoding
 from mshep_rl.shaping import load_shaping, resolve
 from tests.unit.pipeline.fakes import check_ppo, ppo_commands
 
@@ -134,3 +136,10 @@ def test_an_absurd_count_is_refused_with_its_limit(key):
 def test_a_recipes_later_stages_follow_a_higher_limit_on_sampling_unless_they_have_their_own():
     recipe = load_recipe("lab", ["sample.max_new_tokens=4096", "label={}", "evaluate={}"])
     assert [own.max_new_tokens for own in (recipe.label, recipe.verify, recipe.evaluate)] == [4096, 64, 4096]
+
+
+@pytest.mark.parametrize(("saved", "version"), [(None, 1), (2, 2)])
+def test_steps_are_cut_as_a_given_prm_was_trained_unless_the_task_says_otherwise(saved, version, tmp_path):
+    Card(kind="prm", step_rule="line", step_version=saved, encoding=Encoding()).save(tmp_path)
+    assert load_recipe("lab", [f"given.prm={tmp_path}"]).task.step_version == version
+    assert load_recipe("lab", [f"given.prm={tmp_path}", "task.step_version=2"]).task.step_version == 2

@@ -156,3 +156,11 @@ def test_gymnasium_and_the_token_ends_have_the_same_steps(smollm2_tokenizer):
         assert located.steps == info["steps"]
         for count, end in enumerate(located.ends, 1):
             assert smollm2_tokenizer.decode(ids[: end + 1]).startswith("".join(located.steps[:count]))
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("title", ["### Case 1: $x = 0$", "**Step 2: Solve $2x + 3 = 7$**", "### 解"])
+@pytest.mark.parametrize("body", ["Then y is 2.", "$$\ny = 2\n$$", "- Then y is 2."])
+def test_a_title_with_an_equation_joins_the_text_under_it(rule, title, body):
+    steps = ["So x is 0 or 2.\n\n", f"{title}\n\n{body}"]
+    assert split_steps("".join(steps), rule) == steps

@@ -50,7 +50,7 @@ def test_a_character_split_over_several_tokens(bpe):
     goose = bpe.encode("🪿", add_special_tokens=False)
     assert len(goose) > 2
     newline = ids_of(bpe, "Ċ")
-    found = locate_steps(bpe, goose + newline + goose + newline + goose, "line")
+    found = locate_steps(bpe, goose + newline + goose + newline + goose, "^.")
     n = len(goose)
     assert (found.steps, found.ends) == (["🪿\n", "🪿\n", "🪿"], [n, 2 * n + 1, 3 * n + 1])
 
@@ -76,7 +76,7 @@ def test_ends_follow_the_sampled_ids_not_a_fresh_encoding(bpe):
 def test_a_newline_in_a_run_of_byte_tokens(byte_fallback):
     euro = [f"<0x{byte:02X}>" for byte in "€".encode()]
     ids = ids_of(byte_fallback, "▁a", "<0x0A>", *euro * 5, "<0x0A>", *euro * 3, "</s>")
-    found = locate_steps(byte_fallback, ids, "line")
+    found = locate_steps(byte_fallback, ids, "^.")
     assert (found.steps, found.ends) == (["a\n", "€€€€€\n", "€€€"], [1, 17, 27])
 
 

@@ -67,3 +67,9 @@ def test_options_under_another_name_are_asked_for(jsonl, caplog):
 )
 def test_other_columns_stay_out_of_the_question(fields):
     assert to_record({"problem": STEM, "answer": "91"} | fields, Reading())["problem"] == STEM
+
+
+@pytest.mark.parametrize(("stored", "gold"), [(2, "C"), ("2", "2")])
+def test_a_quoted_option_is_not_taken_for_mmlus_index(stored, gold, jsonl):
+    row = {"question": "Add 1 and 1.", "subject": "algebra", "choices": ["1", "2", "5", "7"], "answer": stored}
+    assert read_problems(jsonl(row))[0].answer == gold

@@ -72,3 +72,26 @@ def test_candidates_with_two_gold_answers_are_refused(jsonl):
 def test_a_problems_number_is_not_its_text(more, jsonl):
     with pytest.raises(DataError, match=r"only a number.*question.*--column problem="):
         read_problems(jsonl(more | {"problem": "12", "question": JARS, "answer": "36"}))
+
+
+@pytest.mark.parametrize(
+    ("gold", "column"),
+    [
+        ({"reward_model": {"ground_truth": "3.5"}}, "reward_model.ground_truth"),
+        ({"metadata": {"ground_truth": "3.5"}}, "metadata.ground_truth"),
+        ({"reward_model.ground_truth": "3.5"}, "reward_model.ground_truth"),
+        *(({name: "So \\boxed{3.5}"}, name) for name in ("solution", "Gold Solution", "ground_truth_solution")),
+        *(({name: "3.5"}, name) for name in ("gts", "label_answer")),
+    ],
+)
+def test_a_models_answer_does_not_win_over_a_gold_answer_elsewhere(gold, column, jsonl):
+    path = jsonl({"question": JARS, "response": "The answer is 1/2", "answer": "1/2"} | gold)
+    with pytest.raises(DataError, match="differ, and either could be the gold answer"):
+        read_solutions(path)
+    assert read_solutions(path, reading=Reading(Columns(answer=column)))[0].answer == "3.5"
+
+
+def test_the_answer_beside_a_pool_is_no_models_so_a_stray_box_in_the_solution_is_no_rival(jsonl):
+    row = {"problem": JARS, "solution": "\\boxed{B}", "answer": "36", "generations": ["36", "35"]}
+    solutions = read_solutions(jsonl(row), reading=Reading(Columns(response="generations")))
+    assert [solution.answer for solution in solutions] == ["36", "36"]

@@ -103,3 +103,10 @@ def test_a_stale_verdict_is_graded_again_unless_it_is_named(jsonl):
 def test_a_gold_answer_under_correct_is_refused_with_the_flag(jsonl):
     with pytest.raises(DataError, match="--column answer=correct"):
         read_solutions(jsonl({"problem": JARS, "response": "36", "correct": "36"}))
+
+
+def test_scores_of_only_1_and_minus_1_may_be_verdicts(jsonl):
+    path = jsonl(*({"problem": "Add.", "response": "So.", "score": score} for score in (1.0, -1.0)))
+    with pytest.raises(DataError, match="--column correct=score"):
+        read_solutions(path)
+    assert [row.correct for row in read_solutions(path, reading=Reading(Columns(correct="score")))] == [True, False]
