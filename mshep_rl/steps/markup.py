@@ -36,7 +36,7 @@ _TITLE = re.compile(
     r"|[^\w\n]{0,12}?(?:\d+[.)] +)?(?:(\*{1,3}|_{1,3})[^*_\s](?:(?!\1).)*\1|【.*】"
     r"|\\(?:(?:sub)*section|paragraph|textbf)\*?\{[^{}\n]*\}|<(h\d|b|strong|em|summary|th)\b[^<\n]*>.*</\2>)[^\w\n]*"
     # An underlined line, a table's header, and a marker or an item's number with nothing after it.
-    r"|(?=.+\n(?:={3,} *|-{4,} *|(?=.*\|)(?=.*-)[ :|-]+)\r?$).+"
+    r"|.+(?=\n(?:={3,} *|-{4,} *|(?=.*\|)(?=.*-)[ :|-]+)\r?$)"
     rf"|[^\w\n]{{0,12}}{_NUMBERED}[^\w\n]*|[ \t]*\(?\d\d?[.)][ \r]*)$",
     re.IGNORECASE | re.MULTILINE,
 )

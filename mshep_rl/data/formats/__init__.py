@@ -60,7 +60,7 @@ def to_records(row: object, want: Want, reading: Reading, note: Note, doubts: Do
         # A record keeps its source's other keys, which must not be taken for that source's format a second time.
         row = normalize_keys(row, _RECORD_KEYS)
         if first_key(row, ATTEMPT_KEYS) and "cut_off" not in row and ANSWER_AS_GIVEN not in row:
-            with_one_gold(without(row, *GOLD_HOLDERS))  # We did not sample it, so it may only look like a record.
+            with_one_gold(without(row, "solution", *GOLD_HOLDERS))  # Not sampled here, it may only look like a record.
         if want == "problems":
             return _RECORDS, [base.with_problem(row, is_record=True)]
     else:

@@ -18,8 +18,8 @@ Cell = Any
 TURN_KEYS = ("messages", "conversations", "conversation")
 TOTAL = re.compile(
     r"(?:(?:[a-z]+ |sub-?)?totals?|(?:total|average|mean|overall) [a-z]+|sum|average|avg|mean|overall|mittelwert|summe"
-    r"|gesamt(?:summe|ergebnis)?|tota(?:al|le|l général)|somme|suma|итого|общий итог|всего|[合总総總小][计計]|平均值?|합계)"
-    r"(?: \((?:n ?= ?)?\d+(?: [a-z]+)?\))? ?[:：]?|total:? \d+(?: [a-z]+)?",
+    r"|gesamt(?:summe|ergebnis)?|tota(?:al|le|l général)|somme|suma|итого|общий итог|всего|[合总総總小][计計]"
+    r"|平均值?|합계)(?: \((?:n ?= ?)?\d+(?: [a-z]+)?\))? ?[:：]?|total:? \d+(?: [a-z]+)?",
     re.IGNORECASE,
 )
 """The label of a spreadsheet's row of totals."""

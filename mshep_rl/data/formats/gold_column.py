@@ -42,9 +42,8 @@ def with_one_gold(row: Row) -> Row:
                 f"`{key}` and `{other}` differ, and either could be the gold answer. Name it with "
                 f"--column answer={other!r} or --column answer={key!r}, or in a recipe data.columns.answer=NAME"
             )
-    if key in ANSWER_KEYS:
-        return row
-    return (row if ANSWER_AS_GIVEN in row else without(row, key)) | {"answer": golds[key]}  # A checker may read `key`.
+    rest = row if ANSWER_AS_GIVEN in row else without(row, key)  # A checker may read `key`.
+    return row if key in ANSWER_KEYS else rest | {"answer": golds[key]}
 
 
 def _possible_golds(row: Row) -> Row:

@@ -95,3 +95,4 @@ def test_the_answer_beside_a_pool_is_no_models_so_a_stray_box_in_the_solution_is
     row = {"problem": JARS, "solution": "\\boxed{B}", "answer": "36", "generations": ["36", "35"]}
     solutions = read_solutions(jsonl(row), reading=Reading(Columns(response="generations")))
     assert [solution.answer for solution in solutions] == ["36", "36"]
+    assert solutions_from([solution.row() for solution in solutions], Reading()) == solutions
