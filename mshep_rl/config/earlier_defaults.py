@@ -77,6 +77,11 @@ def step_version_in(saved: RawConfig) -> Literal[1, 2] | None:
     return 2 if keys.get("task.step_version") == 2 else 1
 
 
+def step_versions_of(run_folders: Iterable[Path]) -> set[int]:
+    """Returns the `step_version` of each of the folders that holds a run."""
+    return set(filter(None, (step_version_in(_saved_recipe(folder)) for folder in run_folders)))
+
+
 def ablation_has_earlier_steps(saved_file: Path, run_folders: Iterable[Path]) -> bool:
     """Says whether an ablation was begun before tasks had a `step_version`. The arguments are `apply_to_ablation`'s."""
     saved = config.read_yaml(saved_file) if saved_file.is_file() and saved_file.stat().st_size else {}

@@ -268,7 +268,7 @@ def _checked(ablation: Ablation, root: Path, reuse: Sequence[Path]) -> Ablation:
             raise ConfigError(f"--reuse {folder} is not the folder of a run or an ablation")
     if root.is_file() or (not (root / ABLATION_FILE).is_file() and any(root.glob("[!.]*"))):
         raise ConfigError(f"--out {root} is not empty, and is not an ablation's folder")
-    ablation = as_begun(ablation, root)
+    ablation = as_begun(ablation, root, reuse)
     plans = {}
     for arm in ablation.names:
         recipe = ablation.recipe_for(arm, ablation.seeds[0])
@@ -282,11 +282,16 @@ def _checked(ablation: Ablation, root: Path, reuse: Sequence[Path]) -> Ablation:
     return ablation
 
 
-def as_begun(ablation: Ablation, root: Path) -> Ablation:
-    """Returns the ablation with an earlier release's defaults for all its arms and seeds, if that release began it."""
+def as_begun(ablation: Ablation, root: Path, reuse: Sequence[Path] = ()) -> Ablation:
+    """Returns the ablation with an earlier release's defaults for all its arms and seeds, if that release began it.
+
+    A new ablation cuts steps as the runs that it reuses did, or it could take none of their samples.
+    """
     if earlier_defaults.apply_to_ablation(root / ABLATION_FILE, root.glob("*/seed-*")):
         return ablation.model_copy(update={"shared": {"defaults": 1} | ablation.shared})
-    if earlier_defaults.ablation_has_earlier_steps(root / ABLATION_FILE, root.glob("*/seed-*")):
+    own_runs = list(root.glob("*/seed-*"))
+    reuses_earlier_steps = not own_runs and earlier_defaults.step_versions_of(_siblings(root, reuse)) == {1}
+    if reuses_earlier_steps or earlier_defaults.ablation_has_earlier_steps(root / ABLATION_FILE, own_runs):
         return ablation.model_copy(update={"shared": {"task.step_version": 1} | ablation.shared})
     return ablation
 
