@@ -3,7 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 from mshep_rl.data import limits
@@ -99,6 +99,7 @@ def with_problem(row: Row, *, is_record: bool = False) -> Row:
     is_sampled = is_record and "cut_off" in rest  # It keeps the text that the model saw.
     if not is_sampled:
         _refuse_misplaced(problem, stored, row)
+        _refuse_number(problem, [rest.get(key) for key in PROBLEM_KEYS] if is_record else rest.values(), row)
     if rest.get(ANSWER_AS_GIVEN):
         answer = answer_as_given(stored)
     else:
@@ -121,7 +122,12 @@ def _refuse_misplaced(problem: str, stored: object, row: Row) -> None:
         cells.refuse_spoilt(stored, "answer")
     if cells.TOTAL.fullmatch(problem.strip()):
         raise ValueError(f"the problem is {problem!r}, so this is a row of totals: delete it")
-    if ANSWER_AS_GIVEN not in row and re.fullmatch(r"-?[\d.]+", problem.strip()):
+
+
+def _refuse_number(problem: str, other_cells: Iterable[object], row: Row) -> None:
+    """Refuses a problem's number in place of its text. With no other text, it is a problem, as in a test of primes."""
+    has_other_text = any(isinstance(cell, str) and " " in cell.strip() for cell in other_cells)
+    if has_other_text and ANSWER_AS_GIVEN not in row and re.fullmatch(r"-?[\d.]+", problem.strip()):
         raise ValueError(f"the problem is only a number, {problem:.60}, so there is {no_problem_error(row)}")
 
 

@@ -19,7 +19,7 @@ SCORES = {
 }
 """The candidate that each pooling prefers."""
 ROWS = [
-    {"problem": "p", "answer": k, "name": name, "steps": [*map(str, own[:-1]), f"{own[-1]} #### {k}"], "correct": False}
+    {"problem": "p", "answer": 9, "name": name, "steps": [*map(str, own[:-1]), f"{own[-1]} #### {k}"], "correct": False}
     for k, (name, own) in enumerate(SCORES.items())
 ]
 

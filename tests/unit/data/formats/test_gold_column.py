@@ -74,6 +74,11 @@ def test_a_problems_number_is_not_its_text(more, jsonl):
         read_problems(jsonl(more | {"problem": "12", "question": JARS, "answer": "36"}))
 
 
+@pytest.mark.parametrize("more", [{}, {"id": "a", "source": "a list of primes"}])
+def test_a_number_with_no_other_text_beside_it_is_a_problem(more, jsonl):
+    assert [row.problem for row in read_problems(jsonl(more | {"problem": "17", "answer": "1"}))] == ["17"]
+
+
 @pytest.mark.parametrize(
     ("gold", "column"),
     [
