@@ -113,6 +113,7 @@ def test_the_run_resumes_from_its_last_checkpoint_to_its_end(stopped, resumed):
 
 def test_every_advantage_before_and_after_equals_the_naive_reference(resumed, judges):
     settings = config.read_yaml(resumed / "shaping.yaml") | {"kl": {"coef": 0}}  # It is in the loss.
+    settings["advantage"]["baseline"] = "total"  # The default.
     prm, largest = RewardModel(judges["prm"]), 0
     for audit in audits(resumed):
         made = {
@@ -128,12 +129,15 @@ def test_every_advantage_before_and_after_equals_the_naive_reference(resumed, ju
             known = {"scores": facts.step_scores, "correct": facts.correct, "answered": facts.answered}
             responses.append(SimpleNamespace(ends=rollout.step_ends, orm=0, penalty=0, kl=kl, **known))
         for start in range(0, len(responses), GROUP):
-            for index, row in enumerate(
-                naive.token_rewards(settings, responses[start : start + GROUP], (-10, 10)), start
-            ):
-                assert made[index] == pytest.approx([sum(row[t:]) for t in range(len(row))], abs=1e-4)
-                largest = max([largest, *map(abs, row[:-1])])
-    assert largest > 0.5
+            group = responses[start : start + GROUP]
+            rewards = naive.token_rewards(settings, group, (-10, 10))
+            due = naive.group_advantages(settings, group, rewards)
+            if max(map(sum, rewards)) == pytest.approx(min(map(sum, rewards)), abs=1e-9):
+                due = [[0] * len(row) for row in due]  # Equal totals give advantages of 0.
+            for index, row in enumerate(due, start):
+                assert made[index] == pytest.approx(row, abs=1e-4)
+                largest = max(largest, max(row) - min(row))  # Only step rewards make a response's tokens differ.
+    assert largest > 0.01
 
 
 def test_the_settings_are_saved_with_their_sources(resumed, judges):
