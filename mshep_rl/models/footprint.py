@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mshep_rl.models.loading import ModelConfig, context_length, empty_model
-from mshep_rl.models.memory import host_memory, key_shape
+from mshep_rl.models.memory import GPU_BATCH_TOKENS, host_memory, key_shape
 from mshep_rl.runtime.files import free_bytes
 
 logger = logging.getLogger(__name__)
@@ -31,8 +31,6 @@ _GPU_STATE_BYTES = 4
 """What a GPU adds to that, since it trains in 16 bits and hands Adam weights and gradients in 32."""
 _LOGIT_BYTES = 16
 """The bytes of a logit at the peak of the backward pass, which has it and its gradients in 32 bits."""
-_SCORED_TOKENS = 16_384
-"""The tokens that a reward model reads at once."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ class ModelSize:
     @property
     def scoring_bytes(self) -> float:
         """The GPU memory of its weights and one batch, when it is a reward model."""
-        return 2 * self.parameters + _SCORED_TOKENS * self.layer_bytes
+        return 2 * self.parameters + GPU_BATCH_TOKENS * self.layer_bytes
 
 
 def warn_of_shortages(footprints: dict[str, Footprint], folder: Path) -> None:

@@ -14,6 +14,8 @@ HOST_SHARE = 0.5
 """The same for the host, where other workers want the same memory, and running out kills the process."""
 MOST_TOKENS_READ = 8192
 """The most prompt tokens in one forward pass."""
+GPU_BATCH_TOKENS = 16_384
+"""The tokens that a reward model reads at once on a GPU, by default."""
 
 _BYTES_A_LOGIT = 48
 """What drawing a token takes for each entry of the vocabulary: the logits, their sorted copies and their sums."""

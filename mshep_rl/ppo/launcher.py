@@ -74,7 +74,7 @@ def _check(plan: LaunchPlan, refusals: Refusals) -> tuple[LaunchPlan, Stack]:
 
     Returns the plan with its reward models located, and what the run is to use.
     """
-    stack = _choose_stack(plan, refusals)
+    stack = _choose_stack(plan)
     check_machine(stack.gpu, refusals)
     refusals.add_for_this_machine(*missing_packages(plan.flags))
     if plan.rewards:
@@ -90,7 +90,7 @@ def _check(plan: LaunchPlan, refusals: Refusals) -> tuple[LaunchPlan, Stack]:
     return plan, stack
 
 
-def _choose_stack(plan: LaunchPlan, refusals: Refusals) -> Stack:
+def _choose_stack(plan: LaunchPlan) -> Stack:
     """Returns what this machine or the user's cluster has. With no GPU, a dry run may check for a machine with some."""
     stack = installed()
     if not stack.gpu and plan.dry_run:

@@ -10,7 +10,7 @@ import torch
 from mshep_rl.data.files import model_digest
 from mshep_rl.errors import DataError, MshepError, RewardError
 from mshep_rl.models import CpuDtype, Model, Tokenizer, context_length, load_model
-from mshep_rl.models.memory import is_out_of_memory
+from mshep_rl.models.memory import GPU_BATCH_TOKENS, is_out_of_memory
 from mshep_rl.models.packing import reads_packed, rows_that_fit
 from mshep_rl.scoring.card import Card, load_card
 from mshep_rl.scoring.encoding import Encoded, Encoder
@@ -23,7 +23,6 @@ from mshep_rl.scoring.scorer import Item, LoadedScorer, Results, TooLong
 logger = logging.getLogger(__name__)
 
 CPU_BATCH_TOKENS = 2048
-GPU_BATCH_TOKENS = 16384
 _MOST_CHARACTERS_A_TOKEN = 64
 """A bound far above any real text's. Past it, a solution is refused without the cost of tokenizing it."""
 

@@ -163,7 +163,6 @@ class Engine:
     async def _run_batch(self, requests: list[_Request]) -> None:
         try:
             results = await asyncio.to_thread(self._decode, requests)
-            torch.cuda.empty_cache()  # The models that share this GPU need the cache's memory next.
         except Exception as error:  # Each caller must hear of it, or the trainer waits for ever.
             for request in requests:
                 request.result.set_exception(error)
