@@ -22,6 +22,7 @@ def main(model: str) -> None:
             rows = (row.row() | {"response": row.solution, "notes": "x" * 2000} for _ in range(4) for row in problems)
             write_jsonl(source, rows)
             settings = ["strategy=fast", "n=1", "max_new_tokens=64", "--task", "lab", "--out", f"{source}.out.jsonl"]
+            settings += ["--column", "answer=answer"]  # The lab's worked solutions may end in another answer.
             seconds, mib = cost_of("label", model, source, *settings)
             print(f"{count:,} problems: {seconds:.0f} s, {mib:.0f} MiB")
 
