@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from mshep_rl.config import shipped
 from mshep_rl.data import write_jsonl
-from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.gym import MathSteps, ShapedReward
+from mshep_rl.errors import ConfigError, DataError, UserCodeError
+from mshep_rl.gym import MathSteps, PrmReward, ShapedReward, environment
 from mshep_rl.lab.problems import solve
 from mshep_rl.shaping import Shaping
 from mshep_rl.tasks import Task
 from tests import user_code
-from tests.unit.gym.playing import ID, SUM, play
+from tests.unit.gym.playing import ID, SUM, adder, play
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error:::gymnasium")
 
@@ -57,7 +57,7 @@ def test_a_seed_fixes_the_problem_and_its_solution_earns_one():
         ({}, ["#### 3"], (0, False, False)),  # Not this task's form of answer.
         ({"max_steps": 2}, ["a", "The answer is: 3"], (1, True, False)),
         ({"max_steps": 2}, ["a", "b"], (0, False, True)),
-        ({"max_steps": 2}, ["", " "], (0, False, True)),
+        ({"max_steps": 2}, ["\n", " "], (0, False, True)),
         ({"max_steps": 2}, ["a\nb\nThe answer is: 3"], (0, False, True)),
         ({"max_length": 16}, ["The answer is: 3"], (1, True, False)),
         ({"max_length": 16}, ["The answer is: 34"], (0, False, True)),  # What is left of it looks right.
@@ -65,6 +65,95 @@ def test_a_seed_fixes_the_problem_and_its_solution_earns_one():
 )
 def test_how_an_episode_ends(limits, actions, ending):
     assert play(MathSteps(**limits), actions)[-1][1:4] == ending
+
+
+@pytest.mark.parametrize(
+    ("limits", "actions", "success"),
+    [({}, ["The answer is: 3"], True), ({}, ["The answer is: 4"], False), ({"max_steps": 2}, ["a", "b"], False)],
+)
+def test_only_the_last_info_says_whether_the_episode_succeeded(limits, actions, success):
+    *before, last = play(MathSteps(**limits), actions)
+    assert last[4]["is_success"] is success and not any("is_success" in transition[4] for transition in before)
+
+
+@pytest.mark.parametrize(
+    ("form", "actions", "reward", "answered"),
+    [
+        ("answer_is", [], 0, False),
+        ("answer_is", ["So she has 3 apples."], 0, False),
+        ("any", ["So she has 3 apples."], 1, True),
+        ("any", ["So she has 4 apples."], 0, True),
+    ],
+)
+def test_the_empty_action_ends_the_response_which_is_graded_as_in_ppo(form, actions, reward, answered):
+    *before, (_, *ending, info) = play(MathSteps(Task(answer_form=form)), [*actions, ""])
+    assert not any(transition[2] for transition in before)
+    assert (ending, info["answered"], info["is_success"]) == ([reward, True, False], answered, bool(reward))
+
+
+@pytest.mark.parametrize("tool", [adder, "tests.unit.gym.playing:adder"])
+def test_a_tools_output_is_observed_but_is_no_step_and_no_answer(tool):
+    asked, last = play(gymnasium.make(ID, tool=tool, max_steps=3), ["think\nadd 1 2", "The answer is: 3"])
+    assert asked[:4] == (f"{SUM['problem']}\nthink\nadd 1 2\nThe answer is: 3\n", 0, False, False)
+    assert last[:4] == (asked[0] + "The answer is: 3", 1, True, False)
+    assert last[4]["steps"] == ["think\n", "add 1 2\n", "The answer is: 3"]
+    assert last[4]["observations"] == ["", "The answer is: 3\n", ""]
+
+
+def test_a_response_that_ends_after_a_tools_answer_has_none_of_its_own():
+    _, reward, terminated, _, info = play(MathSteps(tool=adder), ["add 1 2", ""])[-1]
+    assert (reward, terminated, info["answered"]) == (0, True, False)
+
+
+def test_a_tools_output_ends_a_step_that_would_otherwise_run_on():
+    info = play(MathSteps(tool=lambda action: "3"), ["The sum:", "so"])[-1][4]
+    assert (info["steps"], info["observations"]) == (["The sum:\n", "so\n"], ["3\n", "3\n"])
+
+
+def test_a_tools_output_that_fills_the_response_truncates_it():
+    env = MathSteps(tool=lambda action: "x" * 100, max_length=10)
+    assert play(env, ["a"])[0][:4] == (f"{SUM['problem']}\na\nxxxxxxxx", 0, False, True)
+
+
+@pytest.mark.parametrize(("tool", "cause"), [(adder, "invalid literal"), (len, "must return text or None, not 5")])
+def test_a_tool_that_fails_is_named_with_the_action(tool, cause):
+    with pytest.raises(UserCodeError, match=f"the tool failed on the action 'add x'.*{cause}"):
+        play(MathSteps(tool=tool), ["add x"])
+
+
+def test_a_task_and_its_problems_are_read_again_only_once_their_files_change(tmp_path, monkeypatch):
+    task, rows, read = tmp_path / "task.yaml", tmp_path / "rows.jsonl", []
+    task.write_text(f"train: {rows}")
+    write_jsonl(rows, [{"problem": "a", "answer": 1}])
+    assert gymnasium.make(ID, task=task).reset()[0] == "a\n"
+    with monkeypatch.context() as patch:
+        patch.setattr(environment.config.settings, "read_yaml", read.append)
+        patch.setattr(environment, "read_problems", read.append)
+        assert (gymnasium.make(ID, task=task).reset()[0], read) == ("a\n", [])
+    write_jsonl(rows, [{"problem": "b", "answer": 1}])
+    assert gymnasium.make(ID, task=task).reset()[0] == "b\n"
+    task.write_text(f"train: {rows}\nprompt: 'Q: {{problem}}'")
+    assert gymnasium.make(ID, task=task).reset()[0] == "Q: b"
+
+
+def test_a_given_problem_may_have_other_columns():
+    columns = {"id": "p7", "index": 9, "prompt": "Q: Start 1 #1 wins 2 ?", "level": 3}
+    *_, info = play(MathSteps(), ["The answer is: 3"], SUM | columns)[0]
+    assert (info["id"], info["problem"], info["is_success"]) == ("p7", SUM["problem"], True)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_each_environment_of_a_vector_keeps_its_own_problem_through_an_autoreset(problems, mode):
+    envs = gymnasium.make_vec(ID, 2, mode, problems=problems)
+    try:
+        envs.set_attr("own_problem", [SUM, {"index": 7}])
+        first, _ = envs.reset()
+        assert first == (f"{SUM['problem']}\n", "Zoë has 7 🪿. 幾つ?\n")
+        assert envs.step(("The answer is: 3", "The answer is: 7"))[1].tolist() == [1, 1]
+        assert envs.step(("", ""))[0] == first
+        assert envs.reset(options=SUM)[0] == (first[0], first[0])
+    finally:
+        envs.close()
 
 
 @pytest.mark.parametrize("rule", ["line", "paragraph", "marker"])
@@ -139,6 +228,10 @@ def test_a_row_with_no_gold_answer_is_left_out(tmp_path):
         (lambda: MathSteps().reset(options={"problem": "p" * 20_000, "answer": 1}), "limit of 16384"),
         (lambda: play(MathSteps(), [3]), "must be Unicode text"),
         (lambda: play(MathSteps(), ["\ud83d"]), "must be Unicode text"),
+        (lambda: MathSteps(tool="nowhere:tool"), "nowhere:tool cannot be imported"),
+        (lambda: MathSteps(tool=lambda: None), "cannot be called as f.action."),
+        (lambda: gymnasium.make_vec(ID, 2).reset(options=[SUM, SUM]), "call set_attr"),
+        (lambda: PrmReward(gymnasium.make_vec(ID, 2), "lab:oracle"), "mshep_rl.gym.vector.PrmReward"),
         (lambda: ShapedReward(MathSteps(), "clip"), "needs the wrapper PrmReward"),
         (lambda: ShapedReward(MathSteps(), "orm"), "needs the wrapper OrmReward"),
         (

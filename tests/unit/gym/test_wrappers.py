@@ -6,7 +6,7 @@ from mshep_rl.gym import MathSteps, OrmReward, PrmReward, ShapedReward
 from mshep_rl.scoring.model import RewardModel
 from mshep_rl.shaping import Shaping
 from mshep_rl.tasks import Task
-from tests.unit.gym.playing import ID, STEPS, SUM, play, rewards
+from tests.unit.gym.playing import ID, STEPS, SUM, adder, play, rewards
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error:::gymnasium")
 
@@ -40,7 +40,7 @@ def test_gymnasiums_own_time_limit_ends_an_episode_with_no_answer():
 def test_shaping_rewards_each_step_as_it_comes(judged, p):
     env = ShapedReward(judged, "progress")
     assert rewards(env, STEPS) == pytest.approx([p[0], p[1] - p[0], p[2] - p[1] + 1], abs=1e-5)
-    assert rewards(env, ["\n".join(STEPS[:2]), "", STEPS[2]]) == pytest.approx([p[1], 0, p[2] - p[1] + 1], abs=1e-5)
+    assert rewards(env, ["\n".join(STEPS[:2]), "\n", STEPS[2]]) == pytest.approx([p[1], 0, p[2] - p[1] + 1], abs=1e-5)
     assert rewards(gymnasium.make(env.spec), STEPS) == rewards(env, STEPS)  # As a vector rebuilds it.
     causal = Shaping(step={"transforms": [{"type": "tests.user_transforms:halve"}]})
     assert rewards(ShapedReward(judged, causal), STEPS) == pytest.approx([score / 2 for score in p], abs=1e-5)
@@ -64,8 +64,28 @@ def test_the_default_shaping_returns_the_outcome_and_gives_each_action_its_blame
     assert reward == pytest.approx(0)
     assert info["action_rewards"] == info["step_rewards"] == pytest.approx([0.8 + mean, -0.8, -mean])
     assert info["step_credit"] == pytest.approx([0.24, -0.56, 0.24])
-    in_two = play(env, ["\n".join(wrong[:2]), "", wrong[2]])[-1][4]["action_rewards"]
-    assert in_two == pytest.approx([mean, 0, -mean])
+    in_two = play(env, ["\n".join(wrong[:2]), wrong[2]])[-1][4]["action_rewards"]
+    assert in_two == pytest.approx([mean, -mean])
+
+
+def test_a_scorer_reads_a_tools_output_but_the_policy_is_not_charged_for_it():
+    read = []
+
+    def score(problem, steps):
+        read.append(steps)
+        return [0.1 if "bad" in step else 0.9 for step in steps]
+
+    env = ShapedReward(OrmReward(PrmReward(MathSteps(tool=adder), score), score))
+    info = play(env, ["add 1 2", "bad one", ""])[-1][4]
+    assert read[0] == ["add 1 2\n"]
+    assert read[-2:] == [["add 1 2\n", "The answer is: 3\nbad one\n"]] * 2
+    assert info["step_credit"] == pytest.approx([0.4, -0.4])  # The policy's two steps are equally long.
+
+
+@pytest.mark.parametrize("actions", [[""], [STEPS[0], ""]])
+def test_a_response_that_is_ended_without_an_answer_is_charged_for_that(judged, untrained_reward_models, actions):
+    env = ShapedReward(OrmReward(judged, untrained_reward_models["orm"]), {"terminal": {"no_answer": -1}})
+    assert rewards(env, actions)[-1] == -1
 
 
 def test_a_shaping_for_another_kind_of_score_is_refused(judged):
