@@ -29,7 +29,7 @@ fields of a [record](#records). `python docs/make_reference.py` writes it from t
 [its own page](launcher.md).
 
 ```bash
-mshep list            # The shipped recipes, ablations, shapings, tasks and reward models.
+mshep list            # The shipped recipes, ablations, shapings, labellers, tasks and reward models.
 mshep label --help    # Each command's help has an example.
 ```
 """

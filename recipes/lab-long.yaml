@@ -1,3 +1,4 @@
+# Use: to compare rewards on a CPU, with chains so long that step rewards save rollouts.
 # The lab with longer chains. Every value is ours, and was chosen without the test problems.
 extends: lab
 task: lab-long

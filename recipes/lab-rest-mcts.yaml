@@ -1,3 +1,4 @@
+# Use: to try search and fine-tuning in rounds, in place of PPO, on a CPU.
 # After ReST-MCTS*: train a value model, search under it, fine-tune on the right paths, and do it all again.
 extends: lab
 method: rft

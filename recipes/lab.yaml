@@ -1,3 +1,4 @@
+# Use: to see the whole method work in minutes, on a CPU and with no download.
 # The whole method from nothing, on two CPU cores, with no download. `make demo` runs this.
 # Every value is ours unless marked, and was chosen on the validation problems.
 note: >

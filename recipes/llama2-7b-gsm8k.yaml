@@ -1,4 +1,5 @@
-# For 8 × 80 GB. It has not been run at full size: see docs/recipes.md. The hub gives this model only after you accept its licence.
+# Use: to repeat the paper's LLaMA2-7B on GSM8K. It needs 8 × 80 GB, and has not run at full size.
+# The hub gives this model only after you accept its licence.
 extends: mistral-7b-gsm8k
 note: "The paper's greedy accuracy: SFT 66.6, RFT 68.5, ORM-PPO 70.8, step-PPO 73.2."
 model: meta-llama/Llama-2-7b-hf  # The paper's.

@@ -1,4 +1,4 @@
-# The paper's main experiment, for one machine with 8 × 80 GB. It has not been run at full size: see docs/recipes.md.
+# Use: to repeat the paper's main experiment. It needs 8 × 80 GB, and has not run at full size.
 # Each line says whose its values are. The other full-size recipes extend this one.
 note: "The paper's greedy accuracy: SFT 77.9, RFT 79.0, ORM-PPO 81.8, step-PPO 84.1."
 task: gsm8k-metamath                    # The paper's data; our prompt and step rule.

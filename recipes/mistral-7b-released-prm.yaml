@@ -1,5 +1,5 @@
+# Use: to train no reward model, with the paper's PRM. It needs 8 × 80 GB, and has not run at full size.
 # A short cut: PPO with the paper's released PRM, so no reward model is trained.
-# For 8 × 80 GB. It has not been run at full size: see docs/recipes.md.
 extends: mistral-7b-gsm8k
 given: {prm: math-shepherd-mistral-7b-prm}  # The paper's.
 orm: null                                   # The paper released none.

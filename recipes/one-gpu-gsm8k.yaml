@@ -1,3 +1,4 @@
+# Use: as a start on one GPU of 24 GiB with pip alone. It has not run on a GPU.
 # The whole method on a 0.5B model, for one GPU of 24 GiB with no flash-attn, vLLM or nvcc. Every value is ours.
 # It has not run on a GPU, so no value has been tuned. Start with --dry-run, and then --trial, which gives the time.
 task: gsm8k

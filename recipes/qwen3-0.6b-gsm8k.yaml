@@ -1,3 +1,4 @@
+# Use: as a start with a current base model, on one GPU of 40 GB. It has not run at full size.
 # The whole method with a current small model, for one GPU of 40 GB or more. Every value is ours unless marked.
 # It has not been run at full size, so no value has been tuned: see docs/recipes.md.
 task:  # GSM8K's own form of solution. A base model needs no chat template.

@@ -1,3 +1,4 @@
+# Use: to see a pretrained model gain from step rewards, in under 2 hours on a CPU.
 # The whole method on a pretrained model, with errors of its own, on two CPU cores. See docs/method.md.
 # Every value is ours unless marked, and was chosen on the validation problems.
 note: >

@@ -1,3 +1,4 @@
+# Use: to check on a CPU that real text and a chat template pass every stage. Expect no gain.
 # A real pretrained chat model through every stage on GSM8K, sized for two CPU cores. Every value is ours.
 # GSM8K comes from the hub. For local files, add: task.train=gsm8k_train.jsonl task.test=gsm8k_test.jsonl
 note: >

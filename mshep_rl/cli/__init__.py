@@ -30,7 +30,7 @@ COMMANDS = {
     "audit": ("audit:audit", "Check a PRM and a shaping config before PPO."),
     "convert": ("convert:convert", "Convert other formats to records, and back."),
     "doctor": ("doctor:doctor", "Say what is missing, and the line that fixes it."),
-    "list": ("doctor:list_shipped", "List what is found by name."),
+    "list": ("listing:list_shipped", "List what is found by name, and when to use it."),
 }
 """Each subcommand's `module:function` in this package, and its line in `mshep --help`."""
 

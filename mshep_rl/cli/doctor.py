@@ -1,15 +1,12 @@
-"""`mshep doctor`, which says what this machine lacks, and `mshep list`, which says what is shipped."""
+"""The command `mshep doctor`, which says what this machine lacks."""
 
 import json
 import platform
 import shutil
 
-from mshep_rl import config
 from mshep_rl.cli.console import AsJson, print_table
 from mshep_rl.errors import ConfigError
 from mshep_rl.runtime import machine
-
-_FOLDERS = ("recipes", "recipes/ablations", "recipes/shaping", "envs", "reward_models")
 
 
 def doctor(as_json: AsJson = False) -> None:
@@ -76,16 +73,3 @@ def _speed_ups(cuda: str | None, tools: dict[str, str | None], versions: dict[st
     if problems:
         speed_ups["DeepSpeed's own Adam"] = "; ".join(problems.values())
     return speed_ups
-
-
-def list_shipped(as_json: AsJson = False) -> None:
-    """List the recipes, ablations, shaping configs, tasks and reward models that are found by name.
-
-    Example: mshep list
-    """
-    names = {folder: sorted(path.stem for path in config.shipped(folder).glob("*.yaml")) for folder in _FOLDERS}
-    if as_json:
-        print(json.dumps(names))
-        return
-    for folder in _FOLDERS:
-        print(f"{folder}/: {', '.join(names[folder])}")

@@ -64,6 +64,8 @@ class OwnGenerator:
 class Method:
     """A way of labelling steps. A subclass needs only `label_problem`, and overrides the rest where it differs."""
 
+    use: str
+    """When to use it, as `mshep list` says of each method in the table."""
     settings: "CommonSettings"
     """A method with keys of its own declares them in a subclass of `CommonSettings`, and names that class here."""
 

@@ -1,4 +1,5 @@
-# The rewards if no config is named. It equals `blame`: the answer decides a response's total, and the PRM which steps are blamed.
+# Use: when you have no reason to choose. It equals `blame`.
+# The rewards if no config is named. The answer decides a response's total, and the PRM which steps are blamed.
 step:
   weight: 2.0
   transforms: [{type: blame, at: 0.5}]

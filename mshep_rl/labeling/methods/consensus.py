@@ -29,6 +29,7 @@ class ConsensusSettings(CommonSettings):
 class ByConsensus(Method):
     """Keeps the first method's labels of a solution where the second method names the same first bad step."""
 
+    use = "for fewer but cleaner labels, on which two methods agree."
     settings: ConsensusSettings
 
     def __init__(self, name: str, settings: ConsensusSettings) -> None:

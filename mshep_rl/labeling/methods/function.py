@@ -13,6 +13,7 @@ from mshep_rl.runtime import time_limit
 class ByUsersFunction(Method):
     """Takes the function's values as soft labels, and as hard ones that are good from a half up."""
 
+    use = "to label with a function of your own."
     gives_soft_labels = True
 
     @cached_property

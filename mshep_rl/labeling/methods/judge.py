@@ -114,6 +114,7 @@ class Ruling:
 class ByJudge(Method):
     """Labels the first wrong step and all after it bad. A solution with no readable reply is left out."""
 
+    use = "if you have a strong model but no gold answers. No capable judge has been tried."
     settings: JudgeSettings
 
     def own_models(self) -> dict[str, str]:

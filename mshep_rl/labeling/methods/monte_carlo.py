@@ -33,6 +33,7 @@ _MOST_ROUNDS_HELD = 32
 class ByMonteCarlo(Method):
     """Calls a step good if a completion of the solution from there reaches the gold answer."""
 
+    use = "first, if you have gold answers and can sample. It is the paper's method."
     settings: MonteCarloSettings
 
     needs_completer = True

@@ -29,6 +29,7 @@ class NliSettings(CommonSettings):
 class ByNli(ComparingMethod):
     """Calls a step good while each step so far says what a reference's step says."""
 
+    use = "for the paper's NLI baseline, which needs no rollouts. It does poorly on real solutions."
     settings: NliSettings
 
     def own_models(self) -> dict[str, str]:

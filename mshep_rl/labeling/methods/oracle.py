@@ -13,6 +13,8 @@ from mshep_rl.tasks import Task
 class ByOracle(Method):
     """Gives the true labels of a built-in task."""
 
+    use = "on a built-in task, to see what true labels would give."
+
     def label_problem(self, solutions: Sequence[Solution], models: Models, ledger: Ledger) -> list[StepLabels]:
         self.check(models.task)
         oracle = str(models.task.oracle)

@@ -10,6 +10,7 @@ from mshep_rl.records import Solution
 class ByOutcome(Method):
     """Gives every step the verdict on the final answer."""
 
+    use = "as the baseline that step labels must beat. It gives every step the answer's verdict."
     needs_gold_answers = True
     needs_grades = True
 

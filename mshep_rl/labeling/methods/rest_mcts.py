@@ -16,6 +16,7 @@ Node = tuple[str, ...]
 class ByRestMcts(Method):
     """Calls a step good if it lies on a right solution. The soft labels measure the progress towards one."""
 
+    use = "for a value model that guides search, from several solutions to a problem and no rollouts."
     needs_grades = True
     gives_soft_labels = True
 

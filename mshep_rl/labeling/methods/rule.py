@@ -16,6 +16,8 @@ _NUMBER = re.compile(rf"((?<![\w)])[-−])?(?:\\?\$)?({_DECIMAL})(?:/([1-9]\d{{0
 class ByRule(ComparingMethod):
     """Calls a step good while the results so far are among those of a reference."""
 
+    use = "to label with no model, if a step has one right result. It does poorly on real solutions."
+
     def compare(self, solutions: Sequence[Steps], references: Sequence[Steps], ledger: Ledger) -> list[list[bool]]:
         known = [Counter(map(result_of, reference)) for reference in references]
         return [_labels(steps, known) for steps in solutions]
