@@ -29,6 +29,7 @@ COMMANDS = {
     "shape": ("shape:shape", "Show the rewards that a shaping config gives one response."),
     "audit": ("audit:audit", "Check a PRM and a shaping config before PPO."),
     "convert": ("convert:convert", "Convert other formats to records, and back."),
+    "export": ("export:export", "Write a reward model or labels for use without this package."),
     "doctor": ("doctor:doctor", "Say what is missing, and the line that fixes it."),
     "list": ("listing:list_shipped", "List what is found by name, and when to use it."),
 }

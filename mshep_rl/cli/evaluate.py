@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
@@ -28,8 +29,8 @@ from mshep_rl.data import read_problems, read_solutions, write_records
 from mshep_rl.data.convert import check_out_file
 from mshep_rl.data.resumable import run_in_memory
 from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.evaluation.greedy import AnswerMetrics, Greedy, answer_metrics, greedy_work
-from mshep_rl.evaluation.processbench import F1Metrics, processbench_f1, read_labelled
+from mshep_rl.evaluation.greedy import Greedy, answer_metrics, greedy_work
+from mshep_rl.evaluation.processbench import processbench_f1, read_labelled
 from mshep_rl.evaluation.search import Search, search_work
 from mshep_rl.evaluation.verification import CurvePoint, Pool, accuracy_curve, plot_curve, pools_of, scored_kinds
 from mshep_rl.generation import Engine
@@ -183,6 +184,9 @@ def evaluate(
         float | None,
         typer.Option(help="A step below it is wrong. Default: 0.5 for a step's probability, else the best for F1."),
     ] = None,
+    fit_on: Annotated[
+        str | None, typer.Option(metavar="SOURCE", help="Take the threshold with the best F1 on this other split.")
+    ] = None,
     weights: Weights = None,
     out: Answers = None,
     column: ColumnFlags = None,
@@ -193,13 +197,16 @@ def evaluate(
     Example: mshep evaluate runs/lab/ppo lab:test max_new_tokens=64 --task lab
 
     Example: mshep evaluate my-prm processbench_gsm8k.json --threshold 0.5
+
+    Example: mshep evaluate my-prm processbench_math.json --fit-on processbench_gsm8k.json
     """
     if out:
+        check_out_file(out, fit_on or source)
         check_records_file(out, source)
-    metrics: AnswerMetrics | F1Metrics
+    metrics: Mapping[str, object]
     if task:
-        if weights or threshold is not None:
-            raise ConfigError("--threshold and --weights are for a PRM, which takes no --task")
+        if weights or fit_on or threshold is not None:
+            raise ConfigError("--fit-on, --threshold and --weights are for a PRM, which takes no --task")
         chosen = settings_from(_Evaluate, settings)
         generators = Generators([model], load_task(task), chosen.engine)
         problems = read_problems(source, need_answers=True, reading=reading_from(column, generators.task))
@@ -213,8 +220,14 @@ def evaluate(
             raise ConfigError(f"{error}. To evaluate a policy, give its --task") from None
         if card.kind != "prm" or settings:
             raise ConfigError("with no --task, MODEL must be a PRM, and takes no KEY=VALUE")
-        rows = score_in_memory(scoring, read_labelled(source, reading_from(column)))
-        metrics = processbench_f1(rows, threshold, card.pooling)
+        if fit_on and threshold is not None:
+            raise ConfigError("give --threshold or --fit-on, not both")
+        rows = read_labelled(source, reading_from(column))
+        to_fit = read_labelled(fit_on, reading_from(column)) if fit_on else []
+        scored = score_in_memory(scoring, rows + to_fit)
+        rows, to_fit = scored[: len(rows)], scored[len(rows) :]
+        f1 = processbench_f1(rows, threshold, card.pooling, to_fit)
+        metrics = {**f1, "threshold_fitted_on": fit_on or (source if f1["threshold_fitted"] else None)}
     if out:
         write_records(out, rows)
     print_metrics(metrics, as_json)

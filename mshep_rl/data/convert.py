@@ -48,7 +48,7 @@ def convert(
     with closing(Seen()) as prompts, atomic_write(out) as partial:
         lines = _lines(reader, target, task, prompts, counts)
         if suffix in PARQUET:
-            _write_parquet(partial, lines, out)
+            write_parquet(partial, lines, out)
         else:
             opener = gzip.open if gzipped else open
             with opener(partial, "wb") as file:
@@ -96,7 +96,7 @@ def _as_json_list(lines: Iterable[bytes]) -> Iterator[bytes]:
     yield b"\n]\n"
 
 
-def _write_parquet(path: Path, lines: Iterable[bytes], out: Path) -> None:
+def write_parquet(path: Path, lines: Iterable[bytes], out: Path) -> None:
     """Writes the rows to `path`, which will become `out`. It takes two passes, as any row may bring a new column."""
     import pyarrow as pa
     import pyarrow.parquet as pq

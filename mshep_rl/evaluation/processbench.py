@@ -13,13 +13,15 @@ from mshep_rl.errors import DataError
 from mshep_rl.records import Pooling, Problem, Solution
 from mshep_rl.shaping.pooling import solution_score
 
+_NEEDS_BOTH = "F1 needs solutions with a wrong step and solutions with none"
+
 
 class F1Metrics(TypedDict):
     """ProcessBench's F1, which is the harmonic mean of the accuracies on wrong and on right solutions."""
 
     threshold: float
     threshold_fitted: bool
-    """Whether the threshold was chosen for its F1 on these very solutions."""
+    """Whether the threshold was chosen for its F1 on these very solutions, or on some of them."""
     wrong_solutions: int
     right_solutions: int
     accuracy_on_wrong: float
@@ -36,35 +38,42 @@ class _Case(NamedTuple):
 
 
 def read_labelled(source: str, reading: Reading) -> list[Solution]:
-    """Reads solutions, and refuses a row whose steps have no labels."""
+    """Reads solutions, and refuses a row whose steps have no labels, or a source that can give no F1."""
 
     def labelled(record: Problem) -> Solution:
         if not isinstance(record, Solution) or record.labels is None:
             raise ValueError("there are no step labels: no `labels`, and no `label` that names the first wrong step")
         return record
 
-    return list(Reader(source, "solutions", reading).each(labelled))
+    rows = list(Reader(source, "solutions", reading).each(labelled))
+    if len({all(row.labels or []) for row in rows}) < 2:
+        raise DataError(f"{source}: {_NEEDS_BOTH}")
+    return rows
 
 
-def processbench_f1(scored: Sequence[Solution], threshold: float | None = None, pooling: Pooling = "min") -> F1Metrics:
+def processbench_f1(
+    scored: Sequence[Solution],
+    threshold: float | None = None,
+    pooling: Pooling = "min",
+    fit_on: Sequence[Solution] = (),
+) -> F1Metrics:
     """Returns the F1 and its parts. A step is taken for wrong if its score is below `threshold`.
 
     The default is 0.5 where a score is the probability that its step is good. No threshold is natural for an implicit
     PRM, for values that rise as a solution goes on, or for scores on another scale. They get the one with the best F1.
-    """
-    cases = [
-        _Case(prefix_scores(row.step_scores or [], pooling), first_error(row.labels or []), row.copies)
-        for row in scored
-    ]
-    wrong = [case for case in cases if case.first_error >= 0]
-    right = [case for case in cases if case.first_error < 0]
-    if not (wrong and right):
-        raise DataError("F1 needs solutions with a wrong step and solutions with none")
 
-    are_in_range = all(0 <= score <= 1 for case in cases for score in case.scores)
+    With `fit_on`, any PRM gets the threshold with the best F1 on those scored solutions. ProcessBench's authors fit
+    theirs on its GSM8K split, and keep it for the other three.
+    """
+    wrong, right = _wrong_and_right(scored, pooling)
+    are_in_range = all(0 <= score <= 1 for case in (*wrong, *right) for score in case.scores)
     are_probabilities = are_in_range and pooling not in ("sum", "last")
     is_fitted = threshold is None and not are_probabilities
-    if threshold is None:
+    if fit_on:
+        threshold = _best_threshold(*_wrong_and_right(fit_on, pooling))
+        seen = {(row.problem, row.text) for row in fit_on}
+        is_fitted = any((row.problem, row.text) in seen for row in scored)
+    elif threshold is None:
         threshold = _best_threshold(wrong, right) if is_fitted else 0.5
 
     on_wrong = _accuracy(wrong, threshold)
@@ -78,6 +87,18 @@ def processbench_f1(scored: Sequence[Solution], threshold: float | None = None, 
         accuracy_on_right=on_right,
         f1=float(harmonic_mean([on_wrong, on_right])),
     )
+
+
+def _wrong_and_right(scored: Sequence[Solution], pooling: Pooling) -> tuple[list[_Case], list[_Case]]:
+    cases = [
+        _Case(prefix_scores(row.step_scores or [], pooling), first_error(row.labels or []), row.copies)
+        for row in scored
+    ]
+    wrong = [case for case in cases if case.first_error >= 0]
+    right = [case for case in cases if case.first_error < 0]
+    if not (wrong and right):
+        raise DataError(_NEEDS_BOTH)
+    return wrong, right
 
 
 def first_error(good: Sequence[bool]) -> int:

@@ -13,7 +13,7 @@ Shapes = dict[str, tuple[int, ...]]
 
 _LFS_POINTER = b"version https://git-lfs"
 _PICKLE = b"\x80"
-_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 """The files of weights, in the order in which transformers looks for them. Each may be in shards, with an index."""
 _LAYER = re.compile(r"(?P<stack>.*\b(?:layers|h))\.(?P<index>\d+)\.")
 
@@ -29,12 +29,12 @@ def saved_shapes(folder: Path) -> Shapes:
     """Returns the shape of each saved tensor. Refuses weights that are missing or cut short."""
     files = _weight_files(folder)
     if not files:
-        raise ConfigError(f"{folder}: its weights did not load (there is no {' and no '.join(_WEIGHTS)})")
+        raise ConfigError(f"{folder}: its weights did not load (there is no {' and no '.join(WEIGHT_FILES)})")
     shapes: Shapes = {}
     for path in files:
         if not path.is_file():
             raise ConfigError(f"{path} is missing, though the model's index lists it: copy or download it again")
-        shapes |= _shapes_in(path)
+        shapes |= shapes_in(path)
     return shapes
 
 
@@ -55,7 +55,7 @@ def compare_shapes(folder: Path, saved: Shapes, expected: Shapes, spare_layers: 
 
 
 def _weight_files(folder: Path) -> list[Path]:
-    for name in _WEIGHTS:
+    for name in WEIGHT_FILES:
         if (folder / name).exists():
             return [folder / name]
         index = folder / f"{name}.index.json"
@@ -67,7 +67,8 @@ def _weight_files(folder: Path) -> list[Path]:
     return []
 
 
-def _shapes_in(path: Path) -> Shapes:
+def shapes_in(path: Path) -> Shapes:
+    """Returns the shape of each tensor in one file of weights. Refuses a file that is cut short."""
     from safetensors import SafetensorError, safe_open
 
     damaged = f"{path} is truncated or damaged, at {path.stat().st_size:,} bytes: copy or download it again"

@@ -3,7 +3,7 @@
 import copy
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -27,7 +27,7 @@ CpuDtype = Literal["float32", "bfloat16", "auto"]
 
 _Loader = Any
 """A class of transformers that has `from_pretrained`."""
-_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 _UNSTATED_CONTEXT = 2**20
 
 
@@ -41,6 +41,7 @@ def load_model(
     kind: _Loader = None,
     device: str | None = None,
     cpu_dtype: CpuDtype | None = None,
+    supplied: Collection[str] = (),
 ) -> tuple[Model, Tokenizer]:
     """Returns a model and its tokenizer. For inference the model goes to the GPU, in bfloat16, where there is one.
 
@@ -50,6 +51,7 @@ def load_model(
         kind: The transformers class to load it as. By default it is a causal language model.
         device: The device for inference, if not the default one.
         cpu_dtype: What it computes in if it is not on a GPU. By default that is float32.
+        supplied: The names of weights that it may lack, because the caller has them.
     """
     import torch
     from transformers.integrations import is_deepspeed_zero3_enabled
@@ -60,7 +62,7 @@ def load_model(
     dtype = torch.bfloat16 if on_gpu or uses_bfloat16(cpu_dtype) else torch.float32
     loader = kind or _language_model_class(name)
     model, loading_info = _from_pretrained(loader, name, "weights", dtype=dtype, output_loading_info=True)
-    missing = sorted(loading_info["missing_keys"])
+    missing = sorted(set(loading_info["missing_keys"]).difference(supplied))
     if missing:
         raise ConfigError(f"{name} has no weights for {', '.join(missing[:3])}, which would be left random")
     if not training:
@@ -263,7 +265,7 @@ def hub_error(name: str | Path, error: BaseException) -> type[ConfigError]:
     answer = error.__cause__ or error
     if isinstance(answer, RepositoryNotFoundError) and not isinstance(answer, GatedRepoError):
         return ConfigError
-    may_be_on_the_hub = _HUB_NAME.fullmatch(str(name)) and not Path(name).parent.is_dir()
+    may_be_on_the_hub = HUB_NAME.fullmatch(str(name)) and not Path(name).parent.is_dir()
     return Unreachable if may_be_on_the_hub else ConfigError
 
 

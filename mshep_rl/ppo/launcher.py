@@ -215,7 +215,7 @@ def _estimate(flags: Flags, gpu: bool, rewards: RewardSettings | None) -> Footpr
 def _reward_size(name: str, policy: ModelSize) -> ModelSize:
     """Returns the size of a reward model, or the policy's if its config does not load here."""
     try:
-        return ModelSize.of(load_config(str(load_card(name).weights)))
+        return ModelSize.of(load_config(load_card(name).full_model()))
     except ConfigError:
         return policy
 

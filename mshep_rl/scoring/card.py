@@ -8,12 +8,13 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from mshep_rl import config
 from mshep_rl.data import write_json
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import hub_error, saved_file
+from mshep_rl.models.adapters import find_adapter
 from mshep_rl.records import Pooling
 from mshep_rl.scoring.encoding import Encoding
 from mshep_rl.scoring.layout import Layout
@@ -25,6 +26,8 @@ from mshep_rl.tasks import PLACEHOLDER, Task
 logger = logging.getLogger(__name__)
 
 CARD_FILE = "reward_model.json"
+_TRAIN_PRM = "openrlhf-train-prm"
+"""The file in `reward_models/` that describes a model from OpenRLHF's former trainer."""
 
 Kind = Literal["prm", "orm"]
 
@@ -75,7 +78,7 @@ class Description(config.Config):
         """Refuses a scorer of the other kind, or one trained on other steps than it will be sent."""
         if self.kind != kind:
             raise ConfigError(f"{name} has a model of the kind {self.kind}, where {kind} is needed")
-        if not step_rule or self.step_rule in (None, step_rule):
+        if not step_rule or self.step_rule in (None, step_rule, without_folder(step_rule)):
             return
         if self.also_takes and parse_rule(step_rule).base in (self.step_rule, *self.also_takes):
             return
@@ -97,6 +100,8 @@ class Card(Description):
     weights: str | None = None
     """A hub name, or a folder. None is the folder that holds this card."""
     step_rule: StepRule
+    exported: bool = Field(False, exclude_if=lambda exported: not exported)
+    """Whether `mshep export` has made a token classifier of it, whose two classes stand for the label tokens."""
 
     @model_validator(mode="after")
     def _check_encoding_or_layout(self) -> "Card":
@@ -105,6 +110,11 @@ class Card(Description):
         if self.encoding:
             self.encoding.new_readout().check(self.kind)
         return self
+
+    def full_model(self) -> str:
+        """Returns its `weights` or, if they are an adapter, the model that they adapt."""
+        adapter = find_adapter(str(self.weights))
+        return adapter.base if adapter else str(self.weights)
 
     @property
     def also_takes(self) -> tuple[str, ...]:
@@ -142,21 +152,27 @@ def load_card(model: str | Path, weights: str | None = None) -> Card:
     path = Path(model).expanduser()
     file = path if path.is_dir() or path.is_file() else _shipped_card(str(model))
     if path.is_dir():
-        card = _from_trl(path) or _from_folder(path)
+        card = _from_base(path) or _from_trl(path) or _from_folder(path)
         own_weights = str(path.resolve())
     elif file:
         card = config.validate(Card, config.read_yaml(file), file)
         if not (weights or card.weights):
-            raise ConfigError(f"{file} names no `weights`")
+            raise ConfigError(f"{file} names no `weights`: give --weights FOLDER, or set that key in a copy")
         beside_the_file = file.parent / Path(card.weights or "").expanduser()
         own_weights = str(beside_the_file.resolve() if beside_the_file.is_dir() else card.weights)
     else:
-        card = _from_trl(model) or _from_folder(_download_card(str(model)))
+        card = _from_base(model) or _from_trl(model) or _from_folder(_download_card(str(model)))
         own_weights = str(model)
     if card.encoding and "reserved_tokens" not in card.encoding.model_fields_set:
         # The card is older than that key, so the model was trained with its special tokens spelled out.
         card = card.model_copy(update={"encoding": card.encoding.model_copy(update={"reserved_tokens": False})})
     return card.model_copy(update={"weights": weights or own_weights})
+
+
+def without_folder(step_rule: StepRule) -> StepRule:
+    """Returns a step rule as an export records it, in which a function's file has no folder."""
+    is_in_a_file = step_rule.startswith("/") and is_function_rule(step_rule)
+    return "/" + step_rule.rpartition("/")[2] if is_in_a_file else step_rule
 
 
 def refuse_as_policy(model: str | Path) -> None:
@@ -171,7 +187,7 @@ def _from_folder(folder: Path) -> Card:
     if not path.is_file():
         raise ConfigError(
             f"{folder} is not a reward model's folder: there is no {CARD_FILE}. "
-            "For a copy of a released model, give its name and --weights FOLDER"
+            f"For a copy of a released model, give its name and --weights FOLDER. {_how_to_name_tokens()}"
         )
     try:
         keys = json.loads(path.read_bytes())
@@ -192,8 +208,15 @@ def _download_card(name: str) -> Path:
         cause = str(error).strip().splitlines()[0]
         raise error_class(
             f"{name}: no such folder or file, none of {', '.join(shipped_cards())}, and the hub gave no model of that "
-            f"name with a {CARD_FILE} ({cause})"
+            f"name with a {CARD_FILE} ({cause}). {_how_to_name_tokens()}"
         ) from None
+
+
+def _how_to_name_tokens() -> str:
+    return (
+        "A language model or its LoRA adapter, as OpenRLHF's train_prm saved, does not record its placeholder and "
+        f"reward tokens: set them and its `weights` in a copy of {shipped_cards()[_TRAIN_PRM]}, and give that file"
+    )
 
 
 def shipped_cards() -> dict[str, Path]:
@@ -204,23 +227,48 @@ def shipped_cards() -> dict[str, Path]:
 def _shipped_card(name: str) -> Path | None:
     """Returns the YAML file that has this name, or that describes the model of this name on the hub."""
     for stem, path in shipped_cards().items():
-        if name.lower() in (stem, config.read_yaml(path)["weights"].lower()):
+        if name.lower() in (stem, config.read_yaml(path).get("weights", stem).lower()):
             return path
     return None
 
 
+def _from_base(model: str | Path) -> Card | None:
+    """Returns the card of the reward model that an adapter adapts, unless the adapter records an input of its own."""
+    adapter = find_adapter(model)
+    if not adapter or saved_file(model, CARD_FILE) or _step_separator(model):
+        return None
+    if not (saved_file(adapter.base, CARD_FILE) or _shipped_card(adapter.base)):
+        return None
+    card = load_card(adapter.base)
+    is_classifier = card.layout.head == "classifier" if card.layout else card.exported
+    if adapter.is_classifier and not is_classifier:
+        return None
+    _warn_once(f"{model} has no {CARD_FILE}, so it is taken to read solutions as its base {adapter.base} does.")
+    return card
+
+
 def _from_trl(model: str | Path) -> Card | None:
     """Returns a card for a PRM from TRL's trainer, which is a token classifier with no card, or None for any other."""
-    model_config = None if saved_file(model, CARD_FILE) else saved_file(model, "config.json")
-    if not model_config or b"ForTokenClassification" not in model_config.read_bytes():
+    if saved_file(model, CARD_FILE) or not _is_classifier(model):
         return None
     keys = config.read_yaml(shipped_cards()["pure-prm-7b"])
     separator = _step_separator(model)
     if separator:
         keys["layout"]["tag"] = separator
     else:
-        _warn_of_unknown_separator(str(model))
+        _warn_once(
+            f"{model} does not record its step_separator, so it is read with a line break after each step. For "
+            "another, copy reward_models/pure-prm-7b.yaml and set its `weights` and `tag`."
+        )
     return config.validate(Card, keys, model)
+
+
+def _is_classifier(model: str | Path) -> bool:
+    adapter = find_adapter(model)
+    if adapter and adapter.is_classifier:
+        return True
+    model_config = saved_file(adapter.base if adapter else model, "config.json")
+    return model_config is not None and b"ForTokenClassification" in model_config.read_bytes()
 
 
 def _step_separator(model: str | Path) -> str | None:
@@ -239,9 +287,5 @@ def _step_separator(model: str | Path) -> str | None:
 
 
 @cache
-def _warn_of_unknown_separator(model: str) -> None:
-    logger.warning(
-        "%s does not record its step_separator, so it is read with a line break after each step. For another, "
-        "copy reward_models/pure-prm-7b.yaml and set its `weights` and `tag`.",
-        model,
-    )
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)

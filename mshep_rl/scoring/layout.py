@@ -59,6 +59,11 @@ class Layout(Config):
     """The label token of a good step."""
     bad: str = "-"
     """The label token of a bad step."""
+    # Saved work is recognised by its layout, so these two keys are written only where they are set.
+    neutral: str | None = Field(None, exclude_if=lambda token: token is None)
+    """A third label token, which counts in the softmax and not in the score."""
+    placeholder: str | None = Field(None, exclude_if=lambda token: token is None)
+    """The `--placeholder_token` of OpenRLHF's `train_prm`, with which `tag` must end. That trainer adds no BOS."""
     pooling: Literal["min", "last", "product", "mean"] = "min"
     """How its authors turn a solution's step scores into the one score that ranks it."""
     also_takes: tuple[str, ...] = ()
@@ -93,23 +98,34 @@ class LayoutEncoder:
         self._boundary = re.compile(f"({'|'.join(map(re.escape, [*longest_first, _APART]))})")
         self.label_ids = []
         if layout.head == "tokens":
-            self.label_ids = label_ids(tokenizer, "layout", good=layout.good, bad=layout.bad)
+            self.label_ids = label_ids(tokenizer, "layout", good=layout.good, bad=layout.bad, neutral=layout.neutral)
+        self._placeholder_ids = prompt_ids(tokenizer, layout.placeholder or "")
+        self._check_placeholder()
         self._check_ids()
         self._check_tag()
 
     def __call__(self, problem: str, steps: Sequence[str]) -> Encoded:
         template = self._template(problem, steps)
+        encoded = self._encode(template)
+        if self._layout.placeholder:
+            self._check_places(encoded)
+        return Encoded(encoded.ids, [encoded.positions[index] for index in template.score_of_step])
+
+    def _encode(self, template: _Template) -> Encoded:
         texts = iter(template.texts)
+        if self._layout.placeholder and not any(map(self._boundary.search, template.texts)):
+            # In parts, SentencePiece would put a space after a special placeholder, which `train_prm` did not see.
+            return self._encode_text(template.frame.replace(_APART, ""), texts, special=True)
         ids: list[int] = []
         positions: list[int] = []
         for part in self._boundary.split(template.frame):
             if part in self._special_ids:
                 ids.append(self._special_ids[part])
             elif part != _APART:
-                encoded = self._encode_plain_text(part, texts)
+                encoded = self._encode_text(part, texts)
                 positions += [len(ids) + position for position in encoded.positions]
                 ids += encoded.ids
-        return Encoded(ids, [positions[index] for index in template.score_of_step])
+        return Encoded(ids, positions)
 
     def render(self, problem: str, steps: Sequence[str]) -> str:
         """Returns the text that the model reads."""
@@ -117,10 +133,12 @@ class LayoutEncoder:
         text, _ = _filled(template.frame.replace(_APART, ""), iter(template.texts))
         return text
 
-    def _encode_plain_text(self, frame: str, texts: Iterator[str]) -> Encoded:
-        """Encodes a part of a template that lies between two special tokens. Position -1 is the token before it."""
+    def _encode_text(self, frame: str, texts: Iterator[str], special: bool = False) -> Encoded:
+        """Encodes a part of a template, which has special tokens only if `special`. Position -1 is the token before."""
         text, reads = _filled(frame, texts)
-        tokens = self._tokenizer(text, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True)
+        tokens = self._tokenizer(
+            text, add_special_tokens=False, split_special_tokens=not special, return_offsets_mapping=True
+        )
         ends = [end for _, end in tokens["offset_mapping"]]
         positions = []
         for read in reads:
@@ -148,7 +166,8 @@ class LayoutEncoder:
         layout = self._layout
         solution = layout.separator.join(slot + _READ for slot in slots)
         if layout.chat == "none":
-            return (self._tokenizer.bos_token or "") + _TEXT + layout.after_problem + solution
+            bos = "" if layout.placeholder else self._tokenizer.bos_token or ""
+            return bos + _TEXT + layout.after_problem + solution
         turns = [("system", layout.system)] if layout.system else []
         if layout.chat == "one_turn":
             turns += [("user", _TEXT), ("assistant", solution)]
@@ -158,6 +177,28 @@ class LayoutEncoder:
                 turns += [("user", opening + slot), ("assistant", _READ + layout.good)]
         conversation = [{"role": role, "content": content} for role, content in turns]
         return str(self._tokenizer.apply_chat_template(conversation, tokenize=False))
+
+    def _check_placeholder(self) -> None:
+        """Refuses a placeholder that `train_prm` would have refused, or that it would not have found in this text."""
+        placeholder = self._layout.placeholder
+        if not placeholder:
+            return
+        if len(self._placeholder_ids) != 1:
+            raise ConfigError(
+                f"layout.placeholder {placeholder!r} is {len(self._placeholder_ids)} tokens for "
+                f"{self._tokenizer.name_or_path}, and train_prm takes only one: give the one that it was trained with"
+            )
+        try:
+            self("1 + 1?", ["It is 2", "So 2"])
+        except DataError as error:
+            raise ConfigError(f"{error}: set layout.tag and layout.separator as in the training data") from None
+
+    def _check_places(self, encoded: Encoded) -> None:
+        """Refuses to read a score at another token than the placeholder, since only that one was trained."""
+        for position in encoded.positions:
+            if [encoded.ids[position]] != self._placeholder_ids:
+                found, wanted = self._tokenizer.convert_ids_to_tokens([encoded.ids[position], *self._placeholder_ids])
+                raise DataError(f"a step's tag ends in the token {found!r}, and not in the placeholder {wanted!r}")
 
     def _check_tag(self) -> None:
         """Refuses Qwen's head without its tag's token. Another model may have been trained on a tag in pieces."""

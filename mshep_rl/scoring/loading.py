@@ -6,6 +6,7 @@ from pathlib import Path
 from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import CpuDtype, check_weights, load_config, load_tokenizer
+from mshep_rl.models.adapters import find_adapter
 from mshep_rl.scoring.card import Card, Description, Kind, load_card
 from mshep_rl.scoring.client import RewardClient, is_url, served_card
 from mshep_rl.scoring.layout import LayoutEncoder
@@ -93,10 +94,14 @@ def score_kind(source: ScorerSource, weights: str | None = None) -> ScoreKind | 
 def check_files(card: Card) -> None:
     """Refuses a reward model whose weights are not whole, or whose tokenizer writes other ids than its card."""
     weights = str(card.weights)
-    load_config(weights)
-    check_weights(weights)
+    adapter = find_adapter(weights)
+    if adapter:
+        adapter.check()
+    else:
+        load_config(weights)
+        check_weights(weights)
     if card.layout:
-        LayoutEncoder(card.layout, load_tokenizer(weights))
+        LayoutEncoder(card.layout, adapter.tokenizer() if adapter else load_tokenizer(weights))
 
 
 def is_function(source: object) -> bool:

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate, takewhile
 from pathlib import Path
 
 import torch
 
-from mshep_rl.data.files import model_digest
+from mshep_rl.data.files import file_digest, model_digest
 from mshep_rl.errors import DataError, MshepError, RewardError
 from mshep_rl.models import CpuDtype, Model, Tokenizer, context_length, load_model
+from mshep_rl.models.adapters import find_adapter
 from mshep_rl.models.memory import GPU_BATCH_TOKENS, is_out_of_memory
 from mshep_rl.models.packing import reads_packed, rows_that_fit
 from mshep_rl.scoring.card import Card, load_card
@@ -17,7 +19,7 @@ from mshep_rl.scoring.encoding import Encoded, Encoder
 from mshep_rl.scoring.forward import collate
 from mshep_rl.scoring.layout import LayoutEncoder
 from mshep_rl.scoring.readouts.interface import Readout
-from mshep_rl.scoring.released_heads import HEADS, Head
+from mshep_rl.scoring.released_heads import EXPORTED, HEADS, Head
 from mshep_rl.scoring.scorer import Item, LoadedScorer, Results, TooLong
 
 logger = logging.getLogger(__name__)
@@ -54,22 +56,28 @@ class RewardModel(LoadedScorer):
         self._models: list[Model] = []
 
         def load(name: str | Path, kind: type | None = None) -> tuple[Model, Tokenizer]:
-            loaded, tokenizer = load_model(name, kind=kind, device="cpu" if asleep else device, cpu_dtype=cpu_dtype)
+            adapter = find_adapter(name)
+            loader = adapter.load if adapter else partial(load_model, name)
+            loaded, tokenizer = loader(kind=kind, device="cpu" if asleep else device, cpu_dtype=cpu_dtype)
             self._models.append(loaded)
             return loaded, tokenizer
 
-        if self.card.encoding:
-            self._model, self.tokenizer = load(weights)
+        if self.card.encoding and self.card.exported:
+            self._readout = EXPORTED
+            self.model, self.tokenizer = load(weights, kind=EXPORTED.model_class)
+            self._encoder = Encoder(self.card.encoding, self.tokenizer)
+        elif self.card.encoding:
+            self.model, self.tokenizer = load(weights)
             self._encoder = Encoder(self.card.encoding, self.tokenizer)
             self._readout = self.card.encoding.new_readout()
-            self._readout.load(self._model, weights, lambda folder: load(folder)[0])
+            self._readout.load(self.model, weights, lambda folder: load(folder)[0])
         else:
             assert self.card.layout
             self._readout = HEADS[self.card.layout.head]
-            self._model, self.tokenizer = load(weights, kind=self._readout.model_class)
+            self.model, self.tokenizer = load(weights, kind=self._readout.model_class)
             self._encoder = LayoutEncoder(self.card.layout, self.tokenizer)
-        self._device = torch.device(device) if device else self._model.device
-        self.context_length = context_length(self._model.config)
+        self._device = torch.device(device) if device else self.model.device
+        self.context_length = context_length(self.model.config)
         self.batch_tokens = batch_tokens or (CPU_BATCH_TOKENS if self._device.type == "cpu" else GPU_BATCH_TOKENS)
 
     def score(self, items: Sequence[Item]) -> list[list[float]]:
@@ -91,7 +99,7 @@ class RewardModel(LoadedScorer):
                 yield {index: error}
         yield {index: [] for index, row in rows.items() if not row.positions}
         waiting = [index for index, row in rows.items() if row.positions and is_wanted(index)]
-        packed = reads_packed(self._model)
+        packed = reads_packed(self.model)
         if packed:  # Rows that start alike share the work, and padding costs nothing.
             waiting.sort(key=lambda index: list(rows[index].ids))
         else:
@@ -127,7 +135,11 @@ class RewardModel(LoadedScorer):
         models = [str(self.card.weights)]
         if isinstance(self._readout, Readout) and self._readout.saves_more_models:
             models += sorted(str(path.parent) for path in Path(models[0]).glob("*/config.json"))
-        return [model_digest(model) for model in models]
+        digests = [model_digest(model) for model in models]
+        adapter = find_adapter(models[0])
+        if adapter:
+            digests += [model_digest(adapter.base), file_digest(adapter.config_file), file_digest(adapter.weights_file)]
+        return digests
 
     def _batches(self, items: Sequence[Item]) -> Iterator[Results]:
         return self.score_each(items, lambda _: True)
@@ -161,8 +173,8 @@ class RewardModel(LoadedScorer):
     def _forward(self, rows: Sequence[Encoded]) -> list[list[float] | RewardError] | None:
         """Returns the results of one forward pass, or None if memory ran out."""
         try:
-            batch = collate(rows, self._encoder.label_ids, self._model.device)
-            scores = self._readout.scores(self._model, batch).cpu()
+            batch = collate(rows, self._encoder.label_ids, self.model.device)
+            scores = self._readout.scores(self.model, batch).cpu()
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
                 return None

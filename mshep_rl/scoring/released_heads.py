@@ -1,4 +1,4 @@
-"""The heads of other people's PRMs, so that their weights load with no code from the hub."""
+"""The heads of other people's PRMs and of exported ones, so that their weights load with no code from the hub."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -74,6 +74,23 @@ def _classifier_logits(model: Model, batch: Batch) -> torch.Tensor:
     bad_and_good: torch.Tensor = model(**inputs).logits
     return bad_and_good[rows, positions].float().flip(-1)
 
+
+def classifier_layer(model: Model) -> torch.nn.Module:
+    """Returns the last layer of a token classifier, which transformers gives one of two names."""
+    layer: torch.nn.Module = model.score if hasattr(model, "score") else model.classifier
+    return layer
+
+
+def _exported_logits(model: Model, batch: Batch) -> torch.Tensor:
+    """Runs the last layer in float32, as `label_logits` does, so that an export changes no score in bfloat16."""
+    layer: Model = classifier_layer(model)
+    hidden = _hidden_states_at_steps(model.base_model, batch).float()
+    bias = None if layer.bias is None else layer.bias.float()
+    return torch.nn.functional.linear(hidden, layer.weight.float(), bias).flip(-1)
+
+
+EXPORTED = Head(AutoModelForTokenClassification, _exported_logits)
+"""The head of a model from `mshep export`."""
 
 HEADS = {
     "tokens": Head(None, label_logits),

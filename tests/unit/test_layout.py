@@ -21,7 +21,7 @@ LAYERS = [
     "scoring",
     "evaluation",
     "labeling",
-    "training gym auditing",
+    "training gym auditing exporting",
     "ppo",
     "pipeline",
     "experiments",

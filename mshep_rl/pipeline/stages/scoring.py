@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from mshep_rl.models import CpuDtype
+from mshep_rl.models.adapters import find_adapter
 from mshep_rl.models.footprint import CUDA_CONTEXT, ModelSize
 from mshep_rl.pipeline.stage import TASK_RULES, Job, Preview, Source, Stage, given
 from mshep_rl.scoring.card import Card, Kind, load_card
@@ -40,6 +41,10 @@ class ScoringStage(Stage):
             files[f"scorers.{kind}"] = [name]
             if Path(name).expanduser().is_file():  # A YAML file counts with the weights that it names.
                 files[f"scorers.{kind}"].append(str(load_card(name).weights))
+            weights = Path(files[f"scorers.{kind}"][-1]).expanduser()
+            adapter = find_adapter(weights) if weights.is_dir() else None
+            if adapter:
+                files[f"scorers.{kind}"].append(adapter.base)
         return files
 
     @property
@@ -54,7 +59,7 @@ class ScoringStage(Stage):
     def scorer_sizes(self, preview: Preview) -> list[ModelSize]:
         """Returns the size of each of its scorers that has weights to load."""
         models = [source for source in self.scorers.values() if is_a_model(source)]
-        weights = [str(load_card(model).weights) if isinstance(model, str) else model for model in models]
+        weights = [load_card(model).full_model() if isinstance(model, str) else model for model in models]
         return list(map(preview.model_size, weights))
 
     def scoring_memory(self, preview: Preview) -> list[float]:

@@ -79,6 +79,11 @@ class BetaReadout(Readout):
         if self.encoding.readout != "labels" or self.encoding.neutral:
             raise ValueError("labels=beta and encoding.caution need encoding.readout=labels, with two classes")
 
+    def why_not_exportable(self) -> str | None:
+        if not self.encoding.caution:
+            return None
+        return "labels=beta needs a second head for its caution. To export the plain mean, set its card's caution to 0"
+
     def scores(self, model: Model, batch: Batch) -> Tensor:
         outputs = label_logits(model, batch, self._concentration).cpu()
         return cautious_scores(outputs, self.encoding.caution).where(outputs.isfinite().all(-1), math.nan)

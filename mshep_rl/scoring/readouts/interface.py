@@ -118,6 +118,10 @@ class Readout(ABC):
         """Returns the likely mistakes in its settings. Each is logged once, when a training starts."""
         return []
 
+    def why_not_exportable(self) -> str | None:
+        """Returns why a token classifier with two labels cannot give its scores, or None if one can."""
+        return f"the readout `{self.name}` does not read two label tokens. {self.description.removesuffix('.')}"
+
     # For a readout with weights of its own
 
     saves_more_models: ClassVar[bool] = False

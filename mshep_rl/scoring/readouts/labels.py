@@ -32,6 +32,9 @@ class LabelsReadout(Readout):
     def check(self, kind: Kind) -> None:
         """Refuses nothing, since label tokens serve a PRM or an ORM, with two classes or three."""
 
+    def why_not_exportable(self) -> str | None:
+        return "its scores are a softmax over three classes, which no two can give" if self.encoding.neutral else None
+
     def scores(self, model: Model, batch: Batch) -> Tensor:
         probabilities = class_probabilities(label_logits(model, batch))
         good, bad = probabilities[:, 0], probabilities[:, 1]

@@ -12,6 +12,10 @@ from tests.helpers import mshep
 from tests.unit.evaluation.fakes import POOL_WITH_COPIES, SCORES, Tree, candidate, labelled
 
 
+def as_numbers(problem, steps):
+    return list(map(float, steps))
+
+
 def test_evaluate_takes_stop_texts(lab_model, tmp_path):
     (tmp_path / "in.jsonl").write_text('{"problem": "Start 1 ?", "answer": 1}')
     line = f"evaluate {lab_model} {tmp_path}/in.jsonl max_new_tokens=8 --task lab --out {tmp_path}/out.jsonl"
@@ -33,6 +37,29 @@ def test_an_implicit_prm_is_judged_by_the_sigmoid_of_its_running_sum(tmp_path, m
     assert found["threshold"] == pytest.approx((expit(-0.1) + expit(0.3)) / 2)
     given = json.loads(mshep(f"evaluate {tmp_path} {source} --threshold 0.6 --json").stdout)
     assert (given["accuracy_on_wrong"], given["accuracy_on_right"], given["threshold_fitted"]) == (0, 1, False)
+
+
+def test_the_threshold_is_fitted_on_the_split_that_is_named(tmp_path):
+    """0.7 parts the first split, and misses the second's wrong step, which its own best threshold would find."""
+    write_records(first := tmp_path / "gsm8k.jsonl", [labelled([0.8], -1), labelled([0.6], 0)])
+    write_records(second := tmp_path / "math.jsonl", [labelled([0.9], -1), labelled([0.75], 0), labelled([0.65], 0)])
+    line = f"evaluate {__name__}:as_numbers {second} --json --fit-on"
+    found = json.loads(mshep(f"{line} {first} --out {tmp_path}/out.jsonl").stdout)
+    assert (found["threshold"], found["accuracy_on_wrong"]) == (pytest.approx(0.7), 0.5)
+    assert (found["threshold_fitted_on"], found["threshold_fitted"]) == (str(first), False)
+    assert len(read_solutions(tmp_path / "out.jsonl")) == 3
+    on_itself = json.loads(mshep(f"{line} {second}").stdout)
+    assert (on_itself["f1"], on_itself["threshold_fitted"]) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"), [("", "right.jsonl: F1 needs"), ("--threshold 0.5", "not both"), ("--out {fit}", "the input")]
+)
+def test_a_split_that_cannot_give_the_threshold_is_refused(flags, cause, tmp_path):
+    write_records(fit := tmp_path / "right.jsonl", [labelled([0.8], -1)])
+    write_records(source := tmp_path / "in.jsonl", [labelled([0.9], -1), labelled([0.7], 0)])
+    result = mshep(f"evaluate {__name__}:as_numbers {source} --fit-on {fit} {flags.format(fit=fit)}")
+    assert cause in " ".join(result.stderr.split())
 
 
 def test_vllm_leaves_the_prm_room_whatever_other_engine_keys_are_given(untrained_reward_models, monkeypatch):

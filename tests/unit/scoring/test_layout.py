@@ -2,6 +2,7 @@
 
 import copy
 
+import peft
 import pytest
 import sentencepiece
 import torch
@@ -91,6 +92,61 @@ def test_math_shepherd_as_on_its_card(shepherd, steps):
     good = model(ids[None]).logits[0, :, tokenizer.encode("+ -")].softmax(-1)[:, 0]
     first, second = good[ids == tokenizer.encode("ки")[-1]].tolist()
     assert ours.score([(PROBLEM, steps)]) == [pytest.approx([first, second, second][: len(steps)], abs=1e-5)]
+
+
+def train_prm_card(folder, weights, **layout):
+    """Writes a user's copy of the file for OpenRLHF's former trainer."""
+    keys = config.read_yaml(config.find("openrlhf-train-prm", "reward_models"))
+    config.save(keys | {"weights": str(weights), "layout": keys["layout"] | layout}, folder / "mine.yaml")
+    return folder / "mine.yaml"
+
+
+def as_train_prm_reads(model, tokenizer, text, placeholder="ки", reward_tokens=("+", "-")):
+    """Its data set adds no special token, and its loss reads the logits at the placeholder itself."""
+    ids = torch.tensor(tokenizer.encode(text, add_special_tokens=False))
+    (place,), *rewards = (tokenizer.encode(token, add_special_tokens=False) for token in (placeholder, *reward_tokens))
+    logits = model(input_ids=ids[None]).logits[0, ids == place]
+    return logits[:, [token for (token,) in rewards]].softmax(-1)[:, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("layout", "placeholder", "reward_tokens"),
+    [
+        ({}, "ки", "+-"),
+        ({"good": "-", "bad": "+", "neutral": "="}, "ки", "-+="),
+        ({"placeholder": "</s>", "tag": " </s>"}, "</s>", "+-"),
+    ],
+)
+def test_a_checkpoint_of_train_prm_scores_as_it_was_trained(shepherd, layout, placeholder, reward_tokens, tmp_path):
+    folder, model, tokenizer = shepherd
+    expected = as_train_prm_reads(model, tokenizer, ROW.replace("ки", placeholder), placeholder, reward_tokens)
+    ours = RewardModel(train_prm_card(tmp_path, folder, **layout))
+    assert ours.score([(PROBLEM, ["She has 2.", "So 2 + 3 = 5. The answer is: 5"])]) == [pytest.approx(expected)]
+
+
+def test_an_adapter_of_train_prm_under_zero_3_scores_as_it_was_trained(shepherd, tmp_path):
+    folder, _, tokenizer = shepherd
+    settings = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", init_lora_weights=False)
+    model = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(folder), settings).eval()
+    model.save_pretrained(tmp_path, safe_serialization=False)
+    model.config.to_json_file(tmp_path / "config.json")  # It saves the base's config too, though not its weights.
+    tokenizer.save_pretrained(tmp_path)
+    ours = RewardModel(load_card("openrlhf-train-prm", str(tmp_path)))
+    (scores,) = ours.score([(PROBLEM, ["She has 2.", "So 2 + 3 = 5. The answer is: 5"])])
+    assert scores == pytest.approx(as_train_prm_reads(model, tokenizer, ROW), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("layout", "cause"), [({"tag": "ки"}, "not in the placeholder"), ({"placeholder": "кино"}, "takes only one")]
+)
+def test_a_score_is_read_only_at_the_placeholder(shepherd, layout, cause, tmp_path):
+    with pytest.raises(ConfigError, match=cause):
+        RewardModel(train_prm_card(tmp_path, shepherd[0], **layout))
+
+
+def test_the_tokens_of_train_prm_are_never_guessed(shepherd):
+    with pytest.raises(ConfigError, match=r"does not record its placeholder.*openrlhf-train-prm\.yaml"):
+        load_card(shepherd[0])
 
 
 def test_text_that_looks_like_the_tag_or_a_special_token_adds_and_moves_no_step(shepherd):

@@ -78,7 +78,7 @@ def test_out_of_memory_splits_the_batch(tmp_path, architecture, room):
 
     model, items = RewardModel(save_tiny_prm(tmp_path, architecture)), [(f"Start {k} ?", STEPS) for k in range(30)]
     expected = model.score(items)
-    model._model.get_input_embeddings().register_forward_pre_hook(limited)
+    model.model.get_input_embeddings().register_forward_pre_hook(limited)
     if room == 10:
         with pytest.raises(RewardError, match="out of memory on one solution"):
             model.score(items)

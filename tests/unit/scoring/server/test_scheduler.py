@@ -40,9 +40,9 @@ def test_both_models_of_an_implicit_prm_move(lab_model, tmp_path, monkeypatch):
 
 def test_a_model_that_starts_asleep_reaches_its_device_only_when_it_wakes_up(untrained_reward_models):
     scorer = RewardModel(untrained_reward_models["prm"], device="meta", asleep=True)
-    assert scorer._model.device.type == "cpu"
+    assert scorer.model.device.type == "cpu"
     scorer.wake_up()
-    assert scorer._model.device.type == "meta" and not scorer.asleep
+    assert scorer.model.device.type == "meta" and not scorer.asleep
 
 
 def test_a_model_with_no_room_to_wake_up_in_says_what_to_lower(untrained_reward_models, monkeypatch):

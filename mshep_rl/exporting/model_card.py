@@ -1,0 +1,123 @@
+"""The README.md of an exported reward model, with a snippet that scores a solution using only transformers."""
+
+import json
+import re
+from contextlib import suppress
+
+from mshep_rl import __version__
+from mshep_rl.exporting.folder import table
+from mshep_rl.models import saved_file
+from mshep_rl.scoring.card import CARD_FILE, Card
+
+EXAMPLE = ("What is 2 + 3 * 4?", ["3 * 4 = 12", "2 + 12 = 15", "The answer is: 15"])
+"""A problem and its steps."""
+
+_TEMPLATE = '''\
+---
+library_name: transformers
+pipeline_tag: token-classification
+tags: [mshep-rl, {kind}, reward-model]
+---
+
+# {title} reward model
+
+A token classifier with two labels, exported by mshep-rl {version}. As in a PRM from TRL's `PRMTrainer`, label 0 is bad
+and label 1 is good. {meaning}
+
+## Scoring
+
+```python
+import torch
+from transformers import AutoModelForTokenClassification, AutoTokenizer
+
+name = "."  # This folder, or its name on the hub.
+tokenizer = AutoTokenizer.from_pretrained(name)
+model = AutoModelForTokenClassification.from_pretrained(name, dtype=torch.float32).eval()
+
+
+def encode(text, as_text=True):
+    """In a problem or a step, whatever spells a special token stays text."""
+    return tokenizer(text, add_special_tokens=False, split_special_tokens=as_text)["input_ids"]
+
+
+after_problem, tag, separator = (encode(text, as_text={as_text}) for text in {pieces!r})
+
+
+def score(problem, steps):
+    ids = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
+    ids += encode(problem.strip()) + after_problem
+    positions = []
+    for step in {steps}:
+        if positions:
+            ids += separator
+        ids += encode(step.strip()) + tag
+        positions.append(len(ids) - 1)
+    with torch.no_grad():
+        logits = model(torch.tensor([ids], device=model.device)).logits[0, {read}]
+    return logits.softmax(-1)[:, 1].tolist()
+
+
+print(score{example!r})
+```
+
+Encode each piece alone, since the joined text may give other tokens.
+TRL's `step_separator` is the `tag` here, {tag}. {unlike_trl}
+
+`mshep score` and `mshep_rl.load_scorer` read this folder too, by its `{card_file}`.
+
+## Training
+
+{facts}
+
+The licences of the base model and of the training data still apply.
+'''
+
+
+def model_card(card: Card, source: str, context_length: int) -> str:
+    """Returns the README of the export that has this card. `source` is the folder or the hub name it was made from."""
+    encoding = card.encoding
+    assert encoding
+    is_prm = card.kind == "prm"
+    more_pieces = [f"`{key}`" for key in ("after_problem", "separator") if getattr(encoding, key)]
+    facts = {
+        "step rule": card.step_rule,
+        "version of the step rule": card.step_version,
+        "pooling of a solution's step scores": card.pooling if is_prm else None,
+        "context in tokens": context_length,
+    }
+    return _TEMPLATE.format(
+        kind=card.kind,
+        title="Process" if is_prm else "Outcome",
+        version=__version__,
+        meaning=(
+            "A step's score is the probability of good at the last token of the tag that follows it."
+            if is_prm
+            else "A solution's one score is the probability of good at its last token."
+        ),
+        as_text=not encoding.reserved_tokens,
+        pieces=(encoding.after_problem, encoding.tag, encoding.separator),
+        steps="steps" if is_prm else 'steps or [""]',
+        read="positions" if is_prm else "positions[-1:]",
+        example=EXAMPLE,
+        tag=f"`{encoding.tag!r}`",
+        unlike_trl=(
+            f"TRL's own encoding leaves out {' and '.join(more_pieces)}, and so gives other scores."
+            if more_pieces
+            else "TRL's own encoding of stripped texts gives the same tokens."
+        ),
+        card_file=CARD_FILE,
+        facts=table(facts | _training_facts(source)),
+    )
+
+
+def _training_facts(source: str) -> dict[str, object]:
+    """Returns what training recorded in the model's own README, which is nothing if that is gone or was rewritten."""
+    file = saved_file(source, "README.md")
+    text = file.read_text("utf-8", errors="replace") if file else ""
+    base = re.search(r"^Trained with mshep-rl.* from `(\w[\w.-]*(?:/[\w.-]+)?)`", text, re.MULTILINE)
+    facts: dict[str, object] = {"base model": base[1] if base else None}
+    with suppress(ValueError, KeyError):
+        report = json.loads(text.rpartition("```json")[2].partition("```")[0])
+        facts |= {"training solutions": report["examples"], "updates": report["steps"]}
+        facts |= {f"held out: {name}": value for name, value in (report["validation"] or {}).items()}
+    return facts
