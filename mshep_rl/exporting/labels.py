@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from mshep_rl import __version__, config
+from mshep_rl import config
 from mshep_rl.config import RawConfig
 from mshep_rl.data import Reading, local_file
 from mshep_rl.data.convert import write_parquet
@@ -57,7 +57,7 @@ configs:
 
 # Step labels
 
-Solutions with a label for each step, in the columns of TRL's stepwise supervision. Exported by mshep-rl {version}.
+Solutions with a label for each step, in the columns of TRL's stepwise supervision. Exported by mshep-rl.
 
 ```python
 import os
@@ -117,7 +117,6 @@ def export_labels(source: str, out: Path, reading: Reading, credit: str | None =
         if path and is_unfinished(path):
             facts["labelling"] = "unfinished"
         card = _TEMPLATE.format(
-            version=__version__,
             columns="\n".join(f"| `{key}` | {meaning} |" for key, meaning in _COLUMNS.items() if key in columns),
             origin="\n\n".join([*_origin(settings, formats, counts), *filter(None, [credit])]),
             facts=table(facts),

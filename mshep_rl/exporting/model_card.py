@@ -4,7 +4,6 @@ import json
 import re
 from contextlib import suppress
 
-from mshep_rl import __version__
 from mshep_rl.exporting.folder import table
 from mshep_rl.models import saved_file
 from mshep_rl.scoring.card import CARD_FILE, Card
@@ -21,7 +20,7 @@ tags: [mshep-rl, {kind}, reward-model]
 
 # {title} reward model
 
-A token classifier with two labels, exported by mshep-rl {version}. As in a PRM from TRL's `PRMTrainer`, label 0 is bad
+A token classifier with two labels, exported by mshep-rl. As in a PRM from TRL's `PRMTrainer`, label 0 is bad
 and label 1 is good. {meaning}
 
 ## Scoring
@@ -88,7 +87,6 @@ def model_card(card: Card, source: str, context_length: int) -> str:
     return _TEMPLATE.format(
         kind=card.kind,
         title="Process" if is_prm else "Outcome",
-        version=__version__,
         meaning=(
             "A step's score is the probability of good at the last token of the tag that follows it."
             if is_prm
