@@ -26,6 +26,7 @@ from mshep_rl.pipeline.results import Outcome
 from mshep_rl.pipeline.stage import Output, Stage, Value
 from mshep_rl.pipeline.stages.evaluation import EvaluateStage, VerifyStage
 from mshep_rl.pipeline.stages.scoring import ScoringStage
+from mshep_rl.ppo.batch_samples import SAMPLES_FOLDER
 from mshep_rl.runtime.files import beside
 from mshep_rl.scoring.client import served_content
 from mshep_rl.scoring.scorer import FUNCTION_PREFIX
@@ -145,8 +146,9 @@ class StageRecord(Outcome):
 
 
 def result_files(folder: Path) -> list[Path]:
-    """Lists a stage's files, without its record and its recipe."""
-    return [path for path in visible_files(folder) if path.name not in (RECORD_FILE, STAGE_RECIPE_FILE)]
+    """Lists a stage's files, without its record, its recipe, and PPO's batch samples, which a user may delete."""
+    files = (path for path in visible_files(folder) if path.parent != folder / SAMPLES_FOLDER)
+    return [path for path in files if path.name not in (RECORD_FILE, STAGE_RECIPE_FILE)]
 
 
 def content_digests(path: Path) -> list[str]:

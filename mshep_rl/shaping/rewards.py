@@ -74,6 +74,8 @@ class ResponseRewards:
     """The parts of the terminal reward: `outcome`, `orm` and `no_answer`."""
     credit: list[float] | None = None
     """Under `blame`, what PPO adds to each step's advantage. Unlike the rewards, it can blame the first step."""
+    turns: list[float] | None = None
+    """For an agent, the part of each of `steps` that its environment paid."""
 
     @property
     def terminal(self) -> float:

@@ -1,6 +1,11 @@
-"""Our trainers, with an experience maker that saves each live batch, and what other makers would make of it."""
+"""Our trainers, with an experience maker that saves each live batch, and what other makers would make of it.
+
+The policy's ranks save what their loss is given.
+"""
 
 import copy
+import json
+import os
 import random
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +14,7 @@ import numpy as np
 import torch
 from openrlhf.trainer.ppo_utils.experience_maker import RemoteExperienceMaker
 
-from mshep_rl.ppo.openrlhf import trainer
+from mshep_rl.ppo.openrlhf import ranks, trainer
 from mshep_rl.ppo.openrlhf.experience_maker import StepExperienceMaker
 
 
@@ -56,6 +61,24 @@ def with_advantage(rewards, estimator, gamma, lambd, **_):
     advantage = shaping.advantage.model_copy(update={"estimator": estimator, "gamma": gamma, "lambda_": lambd})
     resolved = replace(rewards.resolved, shaping=shaping.model_copy(update={"advantage": advantage}))
     return replace(rewards, resolved=resolved)
+
+
+class AuditedPolicyModelActor(ranks.PolicyModelActor):
+    def init_model_from_pretrained(self, *args, **kwargs):
+        super().init_model_from_pretrained(*args, **kwargs)
+        self.actor.register_forward_pre_hook(self._note_the_sequences)
+        self.trainer.actor_loss_fn.register_forward_pre_hook(self._save_the_advantages, with_kwargs=True)
+
+    def _note_the_sequences(self, _, arguments):
+        self._sequences = arguments[0]
+
+    def _save_the_advantages(self, _, arguments, options):
+        folder = Path(self.strategy.args.ckpt.output_dir).parent
+        iteration = len(list(folder.glob("audit-*")))
+        with (folder / f"loss-{os.getpid()}.jsonl").open("a") as file:
+            for ids, advantages, mask in zip(self._sequences, arguments[2], options["action_mask"].bool(), strict=True):
+                row = {"ids": ids[1:][mask].tolist(), "advantages": advantages[mask].tolist()}
+                file.write(json.dumps(row | {"iteration": iteration}) + "\n")
 
 
 class AuditedTrainer(trainer.StepTrainer):

@@ -9,8 +9,10 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from mshep_rl.data.files import follow_jsonl
 from mshep_rl.errors import ConfigError
 from mshep_rl.lab.model import new_tokenizer
+from mshep_rl.ppo.batch_samples import read_sample
 from mshep_rl.scoring.model import RewardModel
 from tests.helpers import mshep
 from tests.live.launching import logged, run_to_its_end
@@ -181,6 +183,34 @@ def test_samples_show_the_rewards_that_the_shaping_config_gives(run):
     for row, sample in enumerate(samples, 1):
         shown = json.loads(mshep(f"shape {run}/shaping.yaml {run}/out/samples.jsonl --row {row} --json").stdout)
         assert all(shown[key] == sample[key] for key in ("steps", "step_rewards", "terminal_reward"))
+
+
+def inspected(run, iteration):
+    return read_sample(run / "out", iteration).model_dump()["responses"]
+
+
+@pytest.mark.parametrize("iteration", range(1, ITERATIONS + 1))
+def test_inspect_shows_the_advantages_that_the_policys_loss_was_given(run, iteration):
+    (path,) = run.glob("loss-*.jsonl")
+    seen = sorted((row["ids"], row["advantages"]) for row in follow_jsonl(path)() if row["iteration"] == iteration)
+    shown = sorted((response["token_ids"], response["advantages"]) for response in inspected(run, iteration))
+    assert len(seen) == PROMPTS * SAMPLES  # So small a batch is kept whole.
+    assert shown == [(ids, pytest.approx(advantages, abs=1e-6)) for ids, advantages in seen]
+
+
+def test_the_rewards_and_values_that_inspect_shows_give_those_advantages(run):
+    responses = inspected(run, ITERATIONS)
+    returns = torch.cat([torch.tensor(response["rewards"]).flip(0).cumsum(0).flip(0) for response in responses])
+    values, shown = (torch.cat([torch.tensor(each[name]) for each in responses]) for name in ("values", "advantages"))
+    estimated = returns - values
+    assert torch.allclose((estimated - estimated.mean()) / estimated.std(correction=0), shown, atol=1e-4)
+    assert {name for response in responses for name in response["terms"]} == {
+        "step",
+        "outcome",
+        "orm",
+        "no_answer",
+        "kl",
+    }
 
 
 def test_evaluation_and_the_best_checkpoint_go_by_correctness(run, board):

@@ -20,6 +20,7 @@ from openrlhf.trainer.ppo_utils.experience_maker import RemoteExperienceMaker
 
 from mshep_rl.errors import RewardError
 from mshep_rl.ppo.metrics import RewardedBatch
+from mshep_rl.ppo.openrlhf.recording import LossInputs
 from mshep_rl.ppo.rollout import Rollout
 from mshep_rl.ppo.sizes import has_critic
 from mshep_rl.shaping import Resolved, ResponseRewards, RolloutBatch, advantages, pay
@@ -34,6 +35,8 @@ class _OpenRlhfRewards:
 
     per_token: Array
     """The rewards that it would hand to its estimator, as a layout's rows."""
+    kl: Array
+    """Each token's KL, before its coefficient, as a layout's rows."""
     penalised: list[float]
     """Each terminal reward after the length penalties."""
     baselined: list[float]
@@ -52,6 +55,8 @@ class StepExperienceMaker(RemoteExperienceMaker):
     """The shaped rewards of each of the `rollouts`."""
     last_batch: RewardedBatch
     """The finished batch, for the trainer to log."""
+    loss_inputs: LossInputs
+    """The same batch token by token, for the trainer to save a sample of."""
 
     @property
     def resolved(self) -> Resolved:
@@ -82,7 +87,8 @@ class StepExperienceMaker(RemoteExperienceMaker):
         """Sets each micro-batch's advantages and returns. OpenRLHF calls this once the models have read the batch."""
         layout = _Layout(experiences, self.rollouts)
         openrlhf = self._openrlhf_rewards(experiences, layout)
-        step_rewards, credit = self._with_credit(self._step_rewards(openrlhf, layout), layout)
+        all_step_rewards = self._step_rewards(openrlhf, layout)
+        step_rewards, credit = self._with_credit(all_step_rewards, layout)
         token_rewards = openrlhf.per_token + step_rewards  # Here the step rewards enter.
         estimated, returns = self._estimate(token_rewards, experiences, layout)
         whitened = advantages.whiten(estimated + credit, layout.mask, self.resolved.whiten)
@@ -96,11 +102,24 @@ class StepExperienceMaker(RemoteExperienceMaker):
         self.last_batch = RewardedBatch(
             self.rollouts, self.rewards, length_reward=openrlhf.length_reward, kl_reward=openrlhf.kl_reward
         )
+        self.loss_inputs = LossInputs(
+            experiences=experiences,
+            order=layout.order,
+            rollouts=self.rollouts,
+            rewards=self.rewards,
+            penalised=openrlhf.penalised,
+            token_rewards=token_rewards,
+            withheld=all_step_rewards - step_rewards,
+            credit=credit,
+            kl=openrlhf.kl,
+            kl_coefficient=self.kl_ctl.value,
+        )
         return experiences
 
     def _openrlhf_rewards(self, experiences: list[Experience], layout: "_Layout") -> _OpenRlhfRewards:
         """Runs OpenRLHF's own method, and returns the rewards that it hands to the next two."""
-        kl = layout.gather([batch.kl for batch in experiences]).sum(axis=1, dtype=float)  # OpenRLHF then discards it.
+        token_kl = layout.gather([batch.kl for batch in experiences])  # OpenRLHF then discards it.
+        kl = token_kl.sum(axis=1, dtype=float)
         self._caught: list[torch.Tensor] = []
         super().compute_advantages_and_returns(experiences)
         if len(self._caught) != len(experiences):
@@ -112,6 +131,7 @@ class StepExperienceMaker(RemoteExperienceMaker):
         length_penalties = penalised.sum().item() - sum(reward.terminal for reward in self.rewards)
         return _OpenRlhfRewards(
             per_token=per_token,
+            kl=token_kl,
             penalised=penalised.numpy()[layout.rows].tolist(),
             baselined=without_kl[layout.rows].tolist(),
             length_reward=length_penalties / len(self.rewards),

@@ -1,6 +1,7 @@
 """OpenRLHF's trainers, given our prompt dataset, sampler and experience maker. Their loops stay their own."""
 
 import hashlib
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -23,10 +24,12 @@ from mshep_rl.config import RawConfig
 from mshep_rl.errors import DataError
 from mshep_rl.models import Tokenizer, prompt_ids, text_tokenizer
 from mshep_rl.ppo import servers
+from mshep_rl.ppo.batch_samples import SampleWriter
 from mshep_rl.ppo.metrics import Journal, Metrics, batch_metrics, choose_samples
 from mshep_rl.ppo.openrlhf import checkpoints, whole_batches
 from mshep_rl.ppo.openrlhf.arguments import Arguments
 from mshep_rl.ppo.openrlhf.experience_maker import StepExperienceMaker
+from mshep_rl.ppo.openrlhf.recording import draw_sample
 from mshep_rl.ppo.rollout import Assignment, RolloutSettings, problem_record
 from mshep_rl.records import Problem
 from mshep_rl.scoring.stock import is_templated
@@ -69,10 +72,19 @@ class StepRewardMixin(ppo_trainer.BasePPOTrainer):
             status = {name: value for name, value in status.items() if name not in _FROM_THE_REFERENCE_MODEL}
         if iteration % self.args.logger.logging_steps == 0:
             self._journal.add_samples(iteration, choose_samples(batch))
+        status["timing/batch_sample"] = self._save_batch_sample(iteration)
         warning = self._journal.add_metrics(iteration, status)
         if warning:
             logger.warning(warning)
         return status, iteration
+
+    def _save_batch_sample(self, iteration: int) -> float:
+        """Saves what `mshep inspect` shows of this iteration, and returns the seconds that it took."""
+        started = time.perf_counter()
+        inputs = self.experience_maker.loss_inputs
+        self._batch_samples.add(draw_sample(inputs, iteration, self.args, text_tokenizer(self.tokenizer)))
+        del self.experience_maker.loss_inputs  # It would keep this batch's tensors in memory beside the next one's.
+        return time.perf_counter() - started
 
     def init_checkpoint_states(self) -> States:
         """Takes up the checkpoint that the run resumes from, if there is one, and opens the journal."""
@@ -90,6 +102,7 @@ class StepRewardMixin(ppo_trainer.BasePPOTrainer):
         if states["data_loader_state_dict"].get("_iterator_finished"):  # OpenRLHF would go through that episode again.
             states["episode"] += 1
         self._journal = Journal(Path(self.args.ckpt.output_dir), rewards, done=states["global_step"])
+        self._batch_samples = SampleWriter(Path(self.args.ckpt.output_dir), done=states["global_step"])
         return states
 
     def save_logs_and_checkpoints(self, global_step: int, logs_dict: Status, client_states: States) -> None:
