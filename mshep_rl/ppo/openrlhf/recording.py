@@ -168,14 +168,14 @@ class _Batch:
             fields["kl"] = spread(inputs.kl[row])
         return fields
 
-    def _terms(self, index: int, length: int) -> dict[str, NDArray[np.float64]]:
+    def _terms(self, index: int, length: int) -> dict[str, NDArray[np.floating]]:
         """Returns the parts of the reward on each of the policy's tokens.
 
         `baseline` is what remains after the others: the work of a group's baseline and of OpenRLHF's clip.
         """
         inputs, row = self._inputs, self._rows[index]
         rewards, ends = inputs.rewards[index], inputs.rollouts[index].step_ends
-        terms: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros(length))
+        terms: dict[str, NDArray[np.floating]] = defaultdict(lambda: np.zeros(length))
         np.add.at(terms["step"], ends, rewards.steps)
         terms["step"] -= inputs.withheld[row, :length]
         if rewards.turns is not None:
