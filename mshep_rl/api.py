@@ -65,9 +65,8 @@ def run(
     from mshep_rl.experiments.report import run_and_report
 
     folder = Path(out).expanduser()
-    loaded = load_python_recipe(recipe, overrides, folder)
     with shown():
-        return run_and_report(loaded, folder, until)
+        return run_and_report(load_python_recipe(recipe, overrides, folder), folder, until)
 
 
 def sample(

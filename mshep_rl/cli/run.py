@@ -1,7 +1,6 @@
 """The command `mshep run`."""
 
 import json
-import logging
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,11 +9,10 @@ import typer
 
 from mshep_rl.cli import plans
 from mshep_rl.cli.console import AsJson, print_table, print_text
+from mshep_rl.runtime import progress
 
 if TYPE_CHECKING:
     from mshep_rl.pipeline.results import Run
-
-logger = logging.getLogger(__name__)
 
 
 def run(
@@ -80,6 +78,10 @@ def _print_results(results: "Run", note: str, out: Path) -> None:
         print(line)
     if note:
         print_text(note.strip())
-    for warning in results.warnings:
-        logger.warning(warning)
+    warnings = [warning.split(": ", 1) for warning in results.warnings]
+    for stage, warning in warnings:  # Only those of stages that an earlier command finished are new to the display.
+        progress.pass_on_warning(stage, warning)
+    if warnings:
+        stages = dict.fromkeys(stage for stage, _ in warnings)
+        print(f"Read the warnings of {', '.join(stages)}, which are above and in the report.")
     print(f"All metrics are in {out / RESULTS_FILE}, and curves and samples in {out / REPORT_FILE}")

@@ -242,7 +242,7 @@ def _run_arms(ablation: Ablation, root: Path, reuse: Sequence[Path]) -> Ablation
     def run_draw(seeds: list[int]) -> None:
         for seed, arm in product(seeds, ablation.names):
             try:
-                context = runner.ArmContext(f"{arm}, seed {seed}", _siblings(root, reuse), stop)
+                context = runner.ArmContext(arm, f"{arm}, seed {seed}", _siblings(root, reuse), stop)
                 recipe = arm_recipe(ablation, arm, seed, root, reuse)
                 outcomes[arm, seed] = runner.run(recipe, folder_of(root, arm, seed), arm=context)
             except (MshepError, OSError) as error:

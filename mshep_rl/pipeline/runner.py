@@ -34,6 +34,7 @@ class ArmContext:
     """What a run is told when it is one arm of an ablation."""
 
     name: str = ""
+    title: str = ""
     """What comes before each of its messages."""
     siblings: Sequence[Path] = ()
     """The run folders whose stages it may take."""
@@ -66,13 +67,13 @@ def _run_stages(wanted: list[Stage], folder: RunFolder, arm: ArmContext, process
         stage = next(filter(gpus.has_room, ready), None)
         if stage and len(running) < folder.recipe.jobs:
             waiting.remove(stage)
-            title = f"{arm.name} [{wanted.index(stage) + 1}/{len(wanted)}] {stage.name}".lstrip()
+            title = f"{arm.title} [{wanted.index(stage) + 1}/{len(wanted)}] {stage.name}".lstrip()
             if not folder.reuse(stage, arm.siblings):
                 _check_reports_before(stage, wanted, folder)
                 reason = folder.why_again(stage)
                 if reason:
                     logger.info("%s: runs again, because %s", title, reason)
-                running.append(_WorkerProcess(stage, title, folder, processes, gpus.take(stage)))
+                running.append(_WorkerProcess(stage, title, arm.name, folder, processes, gpus.take(stage)))
             elif not arm.name:
                 logger.info("%s: already done", title)
             continue
@@ -100,11 +101,12 @@ class _WorkerProcess:
     """A stage's running worker, whose events become our log records."""
 
     def __init__(
-        self, stage: Stage, title: str, folder: RunFolder, owner: ExitStack, gpu_variables: dict[str, str]
+        self, stage: Stage, title: str, arm: str, folder: RunFolder, owner: ExitStack, gpu_variables: dict[str, str]
     ) -> None:
         """Starts the worker. It is ended when `owner` closes, if it has not finished by then."""
         self.name = stage.name
         self._title = title
+        self._arm = arm
         self._folder = folder
         self._started = time.monotonic()
         self._error: str | None = None
@@ -144,7 +146,7 @@ class _WorkerProcess:
                 case {"info": message}:
                     logger.info("%s: %s", self._title, message)
                 case {"warning": message}:
-                    logger.warning("%s: %s", self._title, message)
+                    progress.pass_on_warning(self._title, message, self._arm)
                 case {"error": message}:
                     self._error = message
 

@@ -59,6 +59,11 @@ def counter(what: str, total: int, done: float = 0) -> Callable[[float], None]:
     return advance
 
 
+def pass_on_warning(title: str, warning: str, arm: str = "") -> None:
+    """Logs a stage's warning after its title. It is not shown if a check, or any stage of this `arm`, has given it."""
+    logger.warning("%s: %s", title, warning, extra={"passed_on": (arm, warning)})
+
+
 @contextmanager
 def shown() -> Iterator[Console]:
     """Shows the package's log and progress on standard error or in a notebook, and yields the console that does so."""
@@ -101,7 +106,10 @@ class _Lane:
 
 
 class _Display(logging.Handler):
-    """A log handler that prints messages, and draws progress as bars in a terminal and as plain lines elsewhere."""
+    """A log handler that prints messages, and draws progress as bars in a terminal and as plain lines elsewhere.
+
+    It prints each warning once, since the checks, each stage and each seed of a run may all find the same thing.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -116,16 +124,20 @@ class _Display(logging.Handler):
             disable=not self.console.is_terminal,
         )
         self._lanes: dict[str, _Lane] = {}
+        self._warned: set[tuple[str, str]] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         if hasattr(record, "progress"):
             self._show_progress(*record.progress)
             return
         message = printable(redact(record.getMessage()))
-        if record.levelno >= logging.WARNING:
-            self.console.print(f"warning: {message}", style="yellow")
-        else:
+        if record.levelno < logging.WARNING:
             self.console.print(message)
+            return
+        arm, warning = getattr(record, "passed_on", ("", record.getMessage()))
+        if self._warned.isdisjoint({("", warning), (arm, warning)}):
+            self._warned.add((arm, warning))
+            self.console.print(f"warning: {message}", style="yellow")
 
     def close(self) -> None:
         if self._bars.live.is_started:

@@ -156,6 +156,14 @@ def test_the_command_prints_its_table_and_the_recipes_note(finished):
     assert "not that accuracy rises" in finished.stdout
 
 
+def test_a_resumed_run_prints_its_table_and_each_warning_of_its_old_and_new_stages_once(finished):
+    printed = finished.stdout + finished.stderr
+    warnings = [warning.split(": ", 1) for warning in finished.results["warnings"]]
+    assert {"label", "ppo"} <= {stage for stage, _ in warnings}
+    assert [printed.count(text) for _, text in warnings] == [1] * len(warnings)
+    assert printed.count("Step-PPO, greedy") == 1 and "Read the warnings of " in finished.stdout
+
+
 def test_the_results_are_those_of_the_stages_files(finished):
     out, results = finished.out, finished.results
     answers = read_solutions(out / "evaluate" / "step_ppo_test.jsonl")
