@@ -53,6 +53,7 @@ if TYPE_CHECKING:  # Type checkers and editors cannot follow `__getattr__`, so t
     from mshep_rl.tasks import Task as Task
     from mshep_rl.tasks import load_task as load_task
 
+gymnasium.register("Calculator-v0", entry_point="mshep_rl.lab.calculator:Calculator")
 gymnasium.register("MathSteps-v0", entry_point="mshep_rl.gym:MathSteps")
 
 

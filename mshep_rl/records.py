@@ -3,6 +3,8 @@
 - A *problem* is a question with its *gold answer*, the final answer that counts as right.
 - A *solution* is one response to a problem, cut into *steps*. The solutions to one problem are its *candidates*.
 - A *prefix* is the first steps of a solution. A *rollout* is a completion of a prefix, sampled to see where it leads.
+- An *episode* is a solution that an agent plays against an *environment*. Its steps are the policy's *actions*, and the
+  environment answers each *turn* with an *observation* and a reward.
 - A *label* says whether a step is good, and is what a reward model learns. A *score* is what a reward model gives.
 - A *record* is a `Problem` or a `Solution`, and is saved as one *row* of a JSON Lines file.
 
@@ -13,7 +15,7 @@ import hashlib
 import logging
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt, StringConstraints, model_validator
 
@@ -37,7 +39,9 @@ Pooling = Literal["min", "last", "product", "mean", "sum"]
 Text = Annotated[str, StringConstraints(min_length=0)]
 """Text that a tokenizer can take. Any constraint makes pydantic refuse half a surrogate pair, which JSON can hold."""
 
-PER_STEP_FIELDS = ("labels", "soft_labels", "hits", "rollouts", "sources", "ratings", "step_scores")
+TURN_FIELDS = ("turn_observations", "turn_rewards")
+"""The fields in which an episode holds the environment's answer to each step."""
+PER_STEP_FIELDS = ("labels", "soft_labels", "hits", "rollouts", "sources", "ratings", "step_scores", *TURN_FIELDS)
 """The fields that hold one value for each step."""
 LABEL_FIELDS = frozenset({"labels", "soft_labels", "hits", "rollouts", "sources", "ratings", "n_rollouts", "too_long"})
 """The fields that are dropped when a solution is labelled again."""
@@ -54,12 +58,59 @@ SOLUTION_FIELDS = LABEL_FIELDS | {
     "generator",
     "from_rollout",
     "generated_tokens",
+    "first_observation",
+    *TURN_FIELDS,
 }
 """The fields that are dropped when a problem is sampled again."""
 ANSWER_AS_GIVEN = "answer_as_given"
 """The field that makes readers keep a record's gold answer untouched, as a user's checker needs it."""
+ENV_SEED = "env_seed"
+"""The field of a problem that holds the seed of a Gymnasium environment's `reset`."""
+ENV_OPTIONS = "env_options"
+"""The field that holds its options, in place of the problem and its answer."""
 
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
+
+
+class Turn(NamedTuple):
+    """An action of the policy, and the environment's answer to it."""
+
+    action: str
+    observation: str
+    reward: float
+
+
+class Episode(NamedTuple):
+    """What happened between a policy and an environment."""
+
+    turns: tuple[Turn, ...]
+    first_observation: str | None = None
+    """What the environment showed first, or None if that was the problem."""
+    cut_off: bool = False
+    """Whether a limit ended it, so that it is not done."""
+    succeeded: bool = False
+
+    def fields(self) -> Row:
+        """Returns the fields of the solution that records it."""
+        fields = {
+            "steps": [turn.action for turn in self.turns],
+            "turn_observations": [turn.observation for turn in self.turns],
+            "turn_rewards": [turn.reward for turn in self.turns],
+            "correct": self.succeeded,
+            "cut_off": self.cut_off,
+            "answered": not self.cut_off,
+        }
+        return fields if self.first_observation is None else fields | {"first_observation": self.first_observation}
+
+    def for_scorer(self, problem: str) -> tuple[str, tuple[str, ...]]:
+        """Returns the problem and the steps as a scorer reads them.
+
+        Each observation opens the next step, so a score is read only where an action ends. The last one is left out,
+        since it may tell the outcome.
+        """
+        before = ["", *(turn.observation for turn in self.turns)]
+        steps = tuple(observation + turn.action for observation, turn in zip(before, self.turns, strict=False))
+        return self.first_observation or problem, steps
 
 
 class Problem(BaseModel):
@@ -83,6 +134,16 @@ class Problem(BaseModel):
             raise DataError(f"problem {self.id} has no gold answer, so its solutions cannot be graded")
         return self.answer
 
+    @property
+    def label(self) -> object:
+        """Returns what an agent file is given as its label: the field `label`, or else the gold answer."""
+        return (self.model_extra or {}).get("label", self.answer)
+
+    @property
+    def start_fields(self) -> Row:
+        """Returns the further fields from which an environment starts this problem."""
+        return {key: value for key, value in (self.model_extra or {}).items() if key in (ENV_SEED, ENV_OPTIONS, "label")}
+
     def row(self) -> Row:
         """Returns the fields that have been set, as they are saved."""
         return self.model_dump(exclude_unset=True)
@@ -103,6 +164,13 @@ class Solution(Problem):
     """How often this response was sampled, where its duplicates were removed."""
     answered: bool | None = None
     """Whether the task found a final answer in the response. PPO's samples record this."""
+
+    turn_observations: list[Text] | None = Field(None, exclude_if=lambda value: value is None)
+    """In an episode: what the environment answered to each step."""
+    turn_rewards: list[FiniteFloat] | None = Field(None, exclude_if=lambda value: value is None)
+    """In an episode: what the environment paid for each step."""
+    first_observation: Text | None = Field(None, exclude_if=lambda value: value is None)
+    """In an episode: what the environment showed first, if that was not the problem."""
 
     labels: list[bool] | None = None
     """Each step's hard label: whether any rollout from the step reached the gold answer."""
@@ -134,7 +202,25 @@ class Solution(Problem):
             values = getattr(self, name)
             if values is not None and len(values) != len(self.steps):
                 raise ValueError(f"{name} has {len(values)} values for {len(self.steps)} steps")
+        if self.is_episode and (self.turn_rewards is None or self.correct is None):
+            raise ValueError("an episode, which has turn_observations, needs turn_rewards and correct too")
         return self
+
+    @property
+    def is_episode(self) -> bool:
+        return self.turn_observations is not None
+
+    @property
+    def episode(self) -> Episode:
+        """Returns the episode that it records, and raises DataError if it is a plain response."""
+        if self.turn_observations is None or self.turn_rewards is None:
+            raise DataError(f"a solution to problem {self.id} has no turn_observations: sample it in the environment")
+        turns = tuple(map(Turn, self.steps, self.turn_observations, self.turn_rewards))
+        return Episode(turns, self.first_observation, self.cut_off, bool(self.correct))
+
+    def for_scorer(self) -> tuple[str, tuple[str, ...]]:
+        """Returns the problem and the steps as a scorer reads them, which is with an episode's observations."""
+        return self.episode.for_scorer(self.problem) if self.is_episode else (self.problem, tuple(self.steps))
 
     def prefix(self, count: int) -> str:
         """Returns the text of the first `count` steps. A step that was stored stripped gets a line break after it."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from jinja2 import TemplateError
 from pydantic import Field, field_validator, model_validator
@@ -16,7 +16,7 @@ from mshep_rl.config.yaml_text import eaten_backslash
 from mshep_rl.errors import ConfigError
 from mshep_rl.grading import AnswerForm, Verdict, extract_answer, grade_answer
 from mshep_rl.grading.grader import run_checker, stated_answer
-from mshep_rl.records import Problem
+from mshep_rl.records import Problem, Solution
 from mshep_rl.steps import StepRule, hidden_tokens, split_steps
 from mshep_rl.steps.split import StepVersion, is_function_rule, parse_rule
 from mshep_rl.steps.thinking import ThinkTags, after_thinking, opens_thinking, tag_patterns
@@ -29,15 +29,20 @@ logger = logging.getLogger(__name__)
 PLACEHOLDER = "{problem}"
 _RESERVED_CHAT_ARGUMENTS = {"conversation", "messages", "tokenize", "add_generation_prompt", "continue_final_message"}
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(\.\w+)+")
+_GYM_ID = re.compile(r"(?:[\w.]+:)?(?:[\w.-]+/)?[\w.-]+-v\d+")
 _BACKSLASH_N = re.compile(r"\\n(?!e\b|eq|u\b|ot|abla|ewline|mid|leq|geq|i\b)")
 """A backslash and an n that do not start a LaTeX command."""
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 class Task(config.Config):
     """A source of problems, with the rules by which a response is asked for, cut into steps and graded."""
 
     train: str | None = None
-    """Where problems come from: a file, `hub:NAME[:SUBSET]:SPLIT` or `lab:SPLIT`."""
+    """Where problems come from: a file, `hub:NAME[:SUBSET]:SPLIT`, `lab:SPLIT` or `seeds:FIRST-LAST`."""
     validation: str | None = None
     """The problems on which settings are chosen. None holds them out of `train`."""
     test: str | None = None
@@ -56,7 +61,7 @@ class Task(config.Config):
     """Under 1, bare markup may be a step. Unless this is set, saved work and reward models keep the one they had."""
     answer_form: AnswerForm = "any"
     """The form that a final answer must have."""
-    oracle: Literal["lab", "counting"] | None = None
+    oracle: Literal["lab", "counting", "calculator"] | None = None
     """The built-in task whose true step labels the Monte-Carlo ones are measured against."""
     checker: str | None = None
     """The `module:name` of your `check(problem, response)`. None uses the grader for maths."""
@@ -66,8 +71,31 @@ class Task(config.Config):
     """The texts that open and close the thinking, beside the known ones such as `[<think>, </think>]`."""
     past_context: Literal["error", "window"] = "error"
     """What happens to a solution that is too long for a reward model. `window` scores it in overlapping parts."""
+    agent: str | None = Field(None, exclude_if=_is_none)
+    """An OpenRLHF agent file, as the environment. A step is then a turn, and the environment grades."""
+    gym: str | None = Field(None, exclude_if=_is_none)
+    """The id of a Gymnasium environment, in place of `agent`. Its first observation fills `prompt`."""
+    gym_arguments: RawConfig | None = Field(None, exclude_if=_is_none)
+    """Further arguments of `gymnasium.make`."""
+    turn_stop: tuple[Annotated[str, Field(min_length=1)], ...] | None = Field(None, exclude_if=_is_none)
+    """Texts that end a turn, as the end-of-sequence token does. The action includes them."""
 
-    @field_validator("train", "validation", "test", mode="before")
+    @model_validator(mode="before")
+    @classmethod
+    def _show_observations_as_they_are(cls, keys: object) -> object:
+        return {"prompt": PLACEHOLDER} | keys if isinstance(keys, dict) and keys.get("gym") else keys
+
+    @field_validator("agent")
+    @classmethod
+    def _locate_agent(cls, file: str | None) -> str | None:
+        if file is None or user_code.is_only_reading():
+            return file
+        path = Path(file).expanduser().resolve()  # A stage and a worker may have another working folder.
+        if path.suffix != ".py" or not path.is_file():
+            raise ValueError(f"there is no Python file {file}")
+        return str(path)
+
+    @field_validator("train", "validation", "test", "agent", mode="before")
     @classmethod
     def _path_to_text(cls, source: object) -> object:
         return str(source) if isinstance(source, Path) else source
@@ -120,8 +148,29 @@ class Task(config.Config):
             raise ValueError(f"chat_arguments cannot set {min(reserved)}")
         return self
 
+    @model_validator(mode="after")
+    def _check_environment(self) -> "Task":
+        graders = [key for key in ("agent", "gym", "checker") if getattr(self, key)]
+        if len(graders) > 1:
+            raise ValueError(f"{' and '.join(graders)} would each grade the responses: keep one")
+        if self.gym_arguments and not self.gym:
+            raise ValueError("gym_arguments needs gym")
+        if self.turn_stop and not self.environment:
+            raise ValueError("turn_stop needs an agent or a gym")
+        return self
+
     def __hash__(self) -> int:
-        return hash(self.model_dump_json(exclude={"chat_arguments"}))  # A dict has no hash.
+        return hash(self.model_dump_json(exclude={"chat_arguments", "gym_arguments"}))  # A dict has no hash.
+
+    @property
+    def environment(self) -> str | None:
+        """Returns the agent file or the Gymnasium id, if the task is played in turns."""
+        return self.agent or self.gym
+
+    @property
+    def has_own_grader(self) -> bool:
+        """Says whether a checker or an environment grades, so that a gold answer may be anything, or missing."""
+        return bool(self.checker or self.environment)
 
     @property
     def rules(self) -> RawConfig:
@@ -134,6 +183,11 @@ class Task(config.Config):
         named = {"checker": self.checker} if self.checker else {}
         if is_function_rule(self.step_rule):
             named["step_rule"] = parse_rule(self.step_rule).base
+        if self.agent:
+            named["agent"] = f"{self.agent}:AgentExecutor"
+        module = (self.gym or "").rpartition(":")[0]
+        if module not in ("", "mshep_rl"):  # Any attribute stands for the file of the module that registers it.
+            named["gym_module"] = f"{module}:__name__"
         return named
 
     @property
@@ -212,6 +266,10 @@ class Task(config.Config):
         """Returns the step as a model can continue it. A step that was stored stripped gets its line breaks back."""
         return step if step[-1:].isspace() else self.end_step(step)
 
+    def stops_turn(self, action: str) -> bool:
+        """Says whether the action ends in a text of `turn_stop`, so that no end-of-sequence token follows it."""
+        return action.endswith(self.turn_stop or ())
+
     def final_answer(self, response: str, cut_off: bool) -> str | None:
         """Returns the answer that a response states, or None.
 
@@ -231,10 +289,21 @@ class Task(config.Config):
 
     def can_check(self, problem: Problem) -> bool:
         """Says whether responses to this problem can be graded. A checker may need no gold answer."""
-        return bool(self.checker or problem.answer)
+        return bool(self.checker or problem.answer) and not self.environment
+
+    def check_solution(self, solution: Solution) -> Verdict:
+        """Returns the verdict on a record. An episode has its environment's, and its last action is its answer."""
+        if not (solution.is_episode or self.environment):
+            return self.check(solution, solution.text, solution.cut_off)
+        episode = solution.episode
+        if episode.cut_off or not episode.turns:
+            return Verdict(correct=False, answer=None, reason="no_answer")
+        return Verdict(correct=episode.succeeded, answer=episode.turns[-1].action.strip(), reason="checker")
 
     def check(self, problem: Problem, response: str, cut_off: bool = False) -> Verdict:
         """Returns the verdict on a response, from the task's checker or else from the grader for maths."""
+        if self.environment:
+            raise ConfigError(f"only {self.environment} can grade this task's responses, by playing them")
         if not self.checker:
             return self.judge(response, problem.gold, cut_off)
         if cut_off or self.is_still_thinking(response):
@@ -249,12 +318,17 @@ def load_task(name: TaskSource) -> Task:
     """Loads a task, and checks its keys.
 
     Args:
-        name: The name of a file in `envs/`, the path of a YAML file, a dict of keys, or a `Task`.
+        name: The name of a file in `envs/`, the path of a YAML file, a Gymnasium id, a dict of keys, or a `Task`.
 
     >>> load_task({"prompt": "Q: {problem} A:"}).fill("What is 2 + 2?")
     'Q: What is 2 + 2? A:'
     """
-    return config.load(Task, name, "envs")
+    return config.load(Task, {"gym": name} if is_gym_id(name) else name, "envs")
+
+
+def is_gym_id(name: object) -> bool:
+    """Says whether a task's name is the id of a Gymnasium environment, as in `my_module:MyEnv-v0`."""
+    return isinstance(name, str) and bool(_GYM_ID.fullmatch(name)) and not Path(name).is_file()
 
 
 @cache

@@ -43,7 +43,7 @@ def find(name: str) -> Any:
             raise ConfigError(f"{name} is named by a folder that is only being read, so it is not run")
 
         return not_imported
-    _search_the_working_folder()
+    search_the_working_folder()
     place, _, attribute = name.rpartition(":")
     try:
         if not place.startswith("/"):
@@ -83,11 +83,11 @@ def package_exists(name: str) -> bool:
 
 def search_path() -> dict[str, str]:
     """Returns the environment under which a child process finds the user's modules as this one does."""
-    _search_the_working_folder()
+    search_the_working_folder()
     return {"PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)}
 
 
-def _search_the_working_folder() -> None:
+def search_the_working_folder() -> None:
     """Adds the working folder to `sys.path`, as `python -m` does and a console script does not."""
     folder = str(Path.cwd())
     if folder not in sys.path:

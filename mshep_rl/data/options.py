@@ -64,4 +64,4 @@ class Reading:
         """Returns these options with the task's step rule, and with the gold answers that its checker expects."""
         if task is None:
             return self
-        return replace(self, split=task.split, answers_as_given=task.checker is not None)
+        return replace(self, split=task.split, answers_as_given=task.has_own_grader)

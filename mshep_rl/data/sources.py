@@ -1,4 +1,4 @@
-"""The rows of a source, which is a file, a folder of shards, a glob, `hub:NAME[:SUBSET]:SPLIT` or `lab:SPLIT`.
+"""The rows of a source, which is a file, a folder of shards, a glob, `hub:NAME[:SUBSET]:SPLIT`, `lab:SPLIT` or seeds.
 
 The first half finds a source's files, and the second parses JSON Lines, JSON, Parquet and Arrow. `tables` has the rest.
 """
@@ -23,6 +23,7 @@ from mshep_rl.data.formats.cells import first_key, unique_keys
 from mshep_rl.data.journal import is_unfinished
 from mshep_rl.data.options import Reading
 from mshep_rl.data.tables import Rows, csv_rows, workbook_rows
+from mshep_rl.data.seeds import SEEDS, seed_row, seeds_in
 from mshep_rl.errors import DataError, Unreachable
 from mshep_rl.records import Problem, Row
 
@@ -47,6 +48,8 @@ def source_rows(source: str | Path | Iterable[Problem | Mapping[str, object]], r
     path = local_file(source)
     if path is None:
         kind, _, name = source.partition(":")
+        if kind == "seeds":
+            return _numbered(source, map(seed_row, seeds_in(source)))
         rows = (problem.row() for problem in lab.problems(name)) if kind == "lab" else _hub_rows(name)
         return _numbered(source, rows)
     if not path.suffix and len(path.parts) == 2 and not path.parent.exists():
@@ -57,8 +60,8 @@ def source_rows(source: str | Path | Iterable[Problem | Mapping[str, object]], r
 
 
 def local_file(source: str) -> Path | None:
-    """Returns the file, the folder or the glob that a source names, or None for the hub and the lab."""
-    return None if source.startswith(("hub:", "lab:")) else Path(source).expanduser()
+    """Returns the file, the folder or the glob that a source names, or None for the hub, the lab and seeds."""
+    return None if source.startswith(("hub:", "lab:", SEEDS)) else Path(source).expanduser()
 
 
 def files_under(path: Path) -> list[Path]:

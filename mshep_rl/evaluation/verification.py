@@ -109,8 +109,8 @@ def pools_of(
     lost = 0
     pools = []
     for number, group in enumerate(groups):
-        if task.checker:
-            verdicts = [task.check(row, row.text, row.cut_off) for row in group]
+        if task.checker or group[0].is_episode:
+            verdicts = [task.check_solution(row) for row in group]
             answers = [verdict.answer for verdict in verdicts]
             votes = checked_votes(group, verdicts, task)
         else:

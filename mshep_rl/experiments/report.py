@@ -160,7 +160,7 @@ def _audit(run: Run) -> dict[str, object] | None:
 def _best_of_n(run: Run) -> str | None:
     """Plots accuracy against N. Under a user's checker that takes the stage's saved curve, which old runs lack."""
     recipe, folder = run.recipe, run.folder / "verify"
-    if recipe.task.checker:
+    if recipe.task.has_own_grader:
         if not (folder / CURVE_FILE).is_file():
             return None
         curve = [CurvePoint.from_json(point) for point in json.loads((folder / CURVE_FILE).read_bytes())["curve"]]

@@ -16,6 +16,8 @@ _POLICY_TITLES = {
     "monte_carlo_ppo": "PPO on Monte-Carlo values",
     "orm_ppo": "ORM-PPO",
     "outcome_ppo": "Outcome-only PPO",
+    "turn_ppo": "Turn-PPO",
+    "summed_ppo": "Summed-reward PPO",
 }
 _VERIFIER_ROWS = {
     "self_consistency": "majority vote of {n}",

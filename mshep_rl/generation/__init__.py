@@ -1,7 +1,7 @@
 """Generates text with a language model, through one interface whatever runs the model.
 
-`engine.py` loads a backend from `local.py` or `server.py`. `sampling.py` draws whole solutions with it, and
-`workers.py` shares such work among Ray actors.
+`engine.py` loads a backend from `local.py` or `server.py`. For a task with an environment, `episodes.py` has it play
+turns. `sampling.py` draws whole solutions, and `workers.py` shares such work among Ray actors.
 """
 
 from mshep_rl.generation.engine import Engine, Generators, load_generator

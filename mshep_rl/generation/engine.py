@@ -15,10 +15,11 @@ from mshep_rl.config import Config, ProcessCount, RawConfig, user_code
 from mshep_rl.data.files import model_digest
 from mshep_rl.data.resumable import Results
 from mshep_rl.errors import ConfigError
+from mshep_rl.generation.episodes import EpisodeGenerator
 from mshep_rl.generation.interface import PREFIX_CACHE_GIB, Generator
 from mshep_rl.generation.local import TransformersGenerator, VllmGenerator
 from mshep_rl.generation.workers import Load, Models, Process, Unit, Units, distribute
-from mshep_rl.models import CpuDtype
+from mshep_rl.models import CpuDtype, load_tokenizer
 from mshep_rl.tasks import Task
 
 logger = logging.getLogger(__name__)
@@ -87,6 +88,11 @@ class Engine(Config):
 def load_generator(model: str | Path, task: Task, engine: Engine | None = None) -> Generator:
     """Loads the model on the engine's backend, for the task's prompts. Close it to give its memory back."""
     engine = engine or Engine()
+    backend = _load_backend(model, task, engine)
+    return EpisodeGenerator(backend, load_tokenizer(engine.tokenizer or model)) if task.environment else backend
+
+
+def _load_backend(model: str | Path, task: Task, engine: Engine) -> Generator:
     if engine.url:
         from mshep_rl.generation.server import ServerGenerator  # That module imports this one.
 

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat
 
 from mshep_rl.config import Config, Count, RawConfig
 from mshep_rl.models import Tokenizer, prompt_ids, text_ids
+from mshep_rl.records import Episode, Problem
 from mshep_rl.runtime import machine
 from mshep_rl.tasks import PLACEHOLDER, Task
 
@@ -64,6 +65,12 @@ class Request:
     """With its seed, a request draws the same whatever it is batched with, up to rounding."""
     quotes_a_model: bool = False
     """Whether the problem holds a model's text, in which whatever looks like a special token must stay text."""
+    row: Problem | None = None
+    """The problem's whole record, from which a task's environment starts."""
+    replay: Episode | None = None
+    """The turns that such an environment plays again first. They take the place of `prefix`."""
+    ids: tuple[int, ...] = ()
+    """The tokens to continue, in place of the prompt and the prefix."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,10 @@ class Completion:
     finish: Finish
     prompt_tokens: int
     generated_tokens: int
+    stop_text: str = ""
+    """The stop text that ended it, if one did."""
+    episode: Episode | None = None
+    """For a task with an environment: the whole episode, with the turns that were played again."""
 
     @property
     def cut_off(self) -> bool:
@@ -107,15 +118,17 @@ def seed_for(*parts: object) -> int:
 
 def request_ids(request: Request, task: Task, tokenizer: Tokenizer) -> list[int]:
     """Returns the ids of the request's prompt, followed by those of its prefix."""
+    if request.ids:
+        return list(request.ids)
     problem = request.problem
-    prefix = _response_ids(request.prefix, task, tokenizer)
+    prefix = response_ids(request.prefix, task, tokenizer)
     if request.quotes_a_model and text_ids(tokenizer, problem) != prompt_ids(tokenizer, problem):
         before, _, after = task.render(PLACEHOLDER, tokenizer).partition(PLACEHOLDER)
         return prompt_ids(tokenizer, before) + text_ids(tokenizer, problem) + prompt_ids(tokenizer, after) + prefix
     return prompt_ids(tokenizer, task.render(problem, tokenizer)) + prefix
 
 
-def _response_ids(text: str, task: Task, tokenizer: Tokenizer) -> list[int]:
+def response_ids(text: str, task: Task, tokenizer: Tokenizer) -> list[int]:
     """Encodes a response, whose think tags are tokens again. One that spells out a hidden token stays all text."""
     if any(token in text for token in task.hidden_tokens(tokenizer).values()):
         return text_ids(tokenizer, text)
@@ -124,5 +137,10 @@ def _response_ids(text: str, task: Task, tokenizer: Tokenizer) -> list[int]:
 
 def before_stop(text: str, stops: Sequence[str]) -> str | None:
     """Returns the text before the first stop text, or None if none occurs."""
-    places = [text.index(stop) for stop in stops if stop in text]
-    return text[: min(places)] if places else None
+    stop = first_stop(text, stops)
+    return text[: text.index(stop)] if stop else None
+
+
+def first_stop(text: str, stops: Sequence[str]) -> str:
+    """Returns the stop text that occurs first, or the empty text if none does."""
+    return min((stop for stop in stops if stop in text), key=text.index, default="")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mshep_rl.errors import ConfigError
-from mshep_rl.generation.interface import Advance, Completion, Request, Sampling, before_stop, request_ids
+from mshep_rl.generation.interface import Advance, Completion, Request, Sampling, before_stop, first_stop, request_ids
 from mshep_rl.models import CpuDtype, Tokenizer, check_weights, context_length, load_model, load_tokenizer
 from mshep_rl.runtime import time_limit
 from mshep_rl.steps import decode
@@ -150,15 +150,16 @@ class Stops:
     def completion(self, request: Request, prompt: Sequence[int], ids: Sequence[int], cut_off: bool) -> Completion:
         """Returns the sampled ids as a completion, which ends before any stop text."""
         text = continuation(self._tokenizer, request, prompt, ids, self._hidden)
-        kept = before_stop(text, self._texts)
+        kept, stop = before_stop(text, self._texts), first_stop(text, self._texts)
         if kept is None and self._with_hidden:
             text_with_special = continuation(self._tokenizer, request, prompt, ids, hidden={})
             kept = before_stop(text_with_special, self._with_hidden)
+            stop = first_stop(text_with_special, self._with_hidden)
             if kept:
                 for token in self._hidden.values():
                     kept = kept.replace(token, "")
         if kept is not None:
-            return Completion(kept, "stop", len(prompt), len(ids))
+            return Completion(kept, "stop", len(prompt), len(ids), stop)
         return Completion(text, "length" if cut_off else "end", len(prompt), len(ids))
 
 
@@ -170,7 +171,7 @@ def continuation(
     SentencePiece drops the first space of what it decodes. That suits a whole response, but not one after a prefix,
     so that is decoded together with the prompt's last few tokens.
     """
-    if request.prefix:
+    if request.prefix or request.ids:
         context = list(prompt[-4:])
         before = decode(tokenizer, context, hidden)
         both = decode(tokenizer, [*context, *ids], hidden)

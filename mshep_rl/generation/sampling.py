@@ -116,9 +116,10 @@ def sample_solutions(
 
 def deduplicate(solutions: Iterable[Solution]) -> list[Solution]:
     """Keeps the first of each set of equal solutions, with their number as its `copies`."""
-    alike: dict[tuple[str, str, bool], list[Solution]] = {}
+    alike: dict[tuple[str, object, bool], list[Solution]] = {}
     for solution in solutions:
-        alike.setdefault((solution.id, solution.text, solution.cut_off), []).append(solution)
+        content = solution.episode if solution.is_episode else solution.text
+        alike.setdefault((solution.id, content, solution.cut_off), []).append(solution)
     return [
         first.model_copy(update={"copies": first.copies + sum(row.copies for row in others)}) if others else first
         for first, *others in alike.values()
@@ -176,7 +177,7 @@ def _complete(
     generator: Generator, problems: Sequence[Problem], n: int, sampling: Sampling, seed: int, advance: Advance
 ) -> list[list[Completion]]:
     """Returns `n` completions of each problem, and refuses a problem that leaves no room for them."""
-    requests = [Request(problem.problem, n=n, seed=seed_for(seed, problem.id)) for problem in problems]
+    requests = [Request(problem.problem, n=n, seed=seed_for(seed, problem.id), row=problem) for problem in problems]
     drawn = generator.generate(requests, sampling, advance)
     for problem, completions in zip(problems, drawn, strict=True):
         if not completions:
@@ -194,6 +195,9 @@ def _graded(problems: Sequence[Problem], drawn: Sequence[Sequence[Completion]], 
     for problem, completions in zip(problems, drawn, strict=True):
         shared = shared_fields(problem, task)
         for completion in completions:
+            if completion.episode:
+                solutions.append(Solution(**shared, **completion.episode.fields()))
+                continue
             correct = None
             if task.can_check(problem):
                 verdict = task.check(problem, completion.text, completion.cut_off)
@@ -215,7 +219,7 @@ def _counted(sampled: list[Solution], generated_tokens: int, keep_duplicates: bo
         "sampled": len(sampled),
         "written": len(written),
         "correct": sum(bool(solution.correct) for solution in sampled),
-        "one_step": sum(len(solution.steps) == 1 for solution in sampled),
+        "one_step": sum(len(solution.steps) == 1 and not solution.is_episode for solution in sampled),
         "cut_off": sum(solution.cut_off for solution in sampled),
         "generated_tokens": generated_tokens,
     }

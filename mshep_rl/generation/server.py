@@ -43,7 +43,8 @@ class ServerGenerator:
         self._engine = engine
         self._url = str(engine.url).rstrip("/").removesuffix("/completions") + "/completions"
         try:
-            self._tokenizer = load_tokenizer(engine.tokenizer or model) if task.chat or engine.tokenizer else None
+            needs_ids = task.chat or task.environment or engine.tokenizer
+            self._tokenizer = load_tokenizer(engine.tokenizer or model) if needs_ids else None
         except ConfigError as error:
             raise ConfigError(f"{error}. Name the served model's tokenizer in engine.tokenizer") from None
         self.task = task.for_tokenizer(self._tokenizer)
@@ -183,12 +184,16 @@ def _completions(reply: Json, hidden: list[str]) -> list[Completion]:
         text = choice["text"]
         for token in hidden:
             text = text.replace(token, "")
-        found.append(Completion(text, _finish(choice), usage["prompt_tokens"], tokens))
+        found.append(Completion(text, _finish(choice), usage["prompt_tokens"], tokens, _stop_text(choice)))
     return found
 
 
 def _finish(choice: Json) -> Finish:
     if choice["finish_reason"] == "length":
         return "length"
+    return "stop" if _stop_text(choice) else "end"
+
+
+def _stop_text(choice: Json) -> str:
     matched = choice.get("stop_reason", choice.get("matched_stop"))  # These are vLLM's key and SGLang's.
-    return "stop" if isinstance(matched, str) else "end"
+    return matched if isinstance(matched, str) else ""

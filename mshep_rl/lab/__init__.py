@@ -2,6 +2,7 @@
 
 - `problems` holds the arithmetic task, and the splits and the oracles of both tasks.
 - `counting` holds the counting task, which is in English.
+- `calculator` is the arithmetic task as an environment with a tool.
 - `model` builds the untrained model and the tokenizer for the arithmetic task.
 - `scorers` offers the oracles as reward models.
 """

@@ -41,15 +41,17 @@ _SPLIT_OF_REMAINDER = {0: "test", 1: "validation"}
 """A problem's hash modulo 10 puts it in one split alone. Every other remainder is `train`."""
 COUNTING = "counting"
 """The name of the other built-in task, as a subset and as an oracle."""
+CALCULATOR = "calculator"
+"""The same for the main task with a tool. A worked solution then leaves the results to the calculator."""
 
 
 def problems(split: str) -> Iterator[Problem]:
     """Yields the problems of `SPLIT` or `SUBSET:SPLIT`, which are the same in every run."""
     subset, _, name = split.rpartition(":")
-    if name not in SPLIT_SIZES or subset not in (*OPERATIONS, COUNTING):
+    if name not in SPLIT_SIZES or subset not in (*OPERATIONS, COUNTING, CALCULATOR):
         raise DataError(
             f"lab:{split}: the lab's splits are {', '.join(SPLIT_SIZES)}, "
-            "each also after `3-5:`, `6-8:`, `long:`, `mixed:` or `counting:`"
+            "each also after `3-5:`, `6-8:`, `long:`, `mixed:`, `counting:` or `calculator:`"
         )
     return (problem.model_copy() for problem in _split(subset, name))
 
@@ -59,7 +61,7 @@ def _split(subset: str, split: str) -> list[Problem]:
     rng = random.Random(subset + split)
     seen: dict[str, Problem] = {}
     while len(seen) < SPLIT_SIZES[split]:
-        text = counting.draw(rng) if subset == COUNTING else _draw(rng, *OPERATIONS[subset])
+        text = counting.draw(rng) if subset == COUNTING else draw(rng, *OPERATIONS.get(subset, OPERATIONS[""]))
         digest = hashlib.sha256(text.encode()).hexdigest()
         if text in seen or _SPLIT_OF_REMAINDER.get(int(digest, 16) % 10, "train") != split:
             continue
@@ -67,6 +69,8 @@ def _split(subset: str, split: str) -> list[Problem]:
             truth = shown = counting.solve(text)
         else:
             truth, shown = solve(text), solve(text, misreader=rng)
+        if subset == CALCULATOR:
+            shown = _without_results(shown)
         seen[text] = Problem(id=digest[:12], problem=text, answer=truth[-1].split()[-1], solution="\n".join(shown))
     return list(seen.values())
 
@@ -89,6 +93,10 @@ def solve(problem: str, misreader: random.Random | None = None) -> list[str]:
     return [*lines, f"The answer is: {value}"]
 
 
+def _without_results(lines: list[str]) -> list[str]:
+    return [line.partition(" = ")[0] for line in lines]
+
+
 def oracle_labels(problem: str, steps: Sequence[str], oracle: str = "lab") -> list[bool]:
     """Says for each step whether it and all the steps before it are right."""
     return list(accumulate(oracle_verdicts(problem, steps, oracle), min))
@@ -100,6 +108,8 @@ def oracle_verdicts(problem: str, steps: Sequence[str], oracle: str = "lab") -> 
         return counting.verdicts(problem, steps)
     truth = solve(problem)
     given = [step.strip() for step in steps]
+    if oracle == CALCULATOR:  # A scorer's step opens with the line of the last result.
+        truth, given = _without_results(truth), [step.rpartition("\n")[2] for step in given]
     return [given[: k + 1] == truth[: k + 1] for k in range(len(given))]
 
 
@@ -114,7 +124,7 @@ def oracle_agreement(solutions: Iterable[Solution], oracle: str = "lab") -> floa
     return verdicts[True] / verdicts.total() if verdicts else None
 
 
-def _draw(rng: random.Random, fewest: int, most: int) -> str:
+def draw(rng: random.Random, fewest: int, most: int) -> str:
     """Returns a random problem whose number of operations is from `fewest` to `most`."""
     words = [f"Start {rng.randrange(MODULUS)}"]
     for k in range(1, rng.randint(fewest, most) + 1):

@@ -88,7 +88,7 @@ def outlines_of(solutions: Sequence[Solution], task: Task, tokenizer: Tokenizer)
         Outline(
             steps=solution.steps,
             lengths=[prompt + end for end in (0, *ends)],
-            correct=task.check(solution, solution.text, solution.cut_off).correct,
+            correct=task.check_solution(solution).correct,
             answer=solution.answer,
             copies=solution.copies,
         )

@@ -94,6 +94,8 @@ class Prefix:
 
     parent: "Prefix | None" = None
     text: str = ""
+    length: int = 0
+    """The number of its steps."""
     rollouts: int = 0
     hits: int = 0
     """The number of its `rollouts` that reached the gold answer."""
@@ -117,7 +119,7 @@ class Prefix:
         last = self
         for step in steps:
             if step not in last.children:
-                last.children[step] = Prefix(parent=last, text=last.text + step)
+                last.children[step] = Prefix(parent=last, text=last.text + step, length=last.length + 1)
             last = last.children[step]
             chain.append(last)
         return chain
@@ -173,7 +175,7 @@ class ProblemState:
         self._shared_roots: defaultdict[str | None, Prefix] = defaultdict(Prefix)
         """The root of the tree that solutions share, by their gold answer."""
         for solution in solutions:
-            verdict = task.check(solution, solution.text, solution.cut_off)
+            verdict = task.check_solution(solution)
             self.ledger.grader_timeouts += verdict.reason == "timeout"
             self._add(solution, verdict.correct)
 
@@ -191,13 +193,10 @@ class ProblemState:
     def record(self, prefix: Prefix, completions: Sequence[Completion]) -> None:
         """Grades a prefix's completions. A generator gives none for a prefix that is too long."""
         prefix.too_long = not completions
-        problem = self._first_row[prefix].solution
         for completion in completions:
-            verdict = self._task.check(problem, prefix.text + completion.text, completion.cut_off)
             self.ledger.count_completion(completion)
             self.ledger.cut_off_completions += completion.cut_off
-            self.ledger.grader_timeouts += verdict.reason == "timeout"
-            self._learn(prefix, completion, verdict.correct)
+            self._learn(prefix, completion, self._is_right(prefix, completion))
 
     def finish(self) -> list[Solution]:
         """Returns the solutions with their labels, in order, and completes the ledger."""
@@ -209,6 +208,13 @@ class ProblemState:
                 self.ledger.checked_solutions += 1
                 self.ledger.faulty_solutions += not all(solution.labels)
         return self.ledger.count_if_unsolved(labelled, self._settings.drop_unsolved)
+
+    def _is_right(self, prefix: Prefix, completion: Completion) -> bool:
+        if completion.episode:
+            return completion.episode.succeeded
+        verdict = self._task.check(self._first_row[prefix].solution, prefix.text + completion.text, completion.cut_off)
+        self.ledger.grader_timeouts += verdict.reason == "timeout"
+        return verdict.correct
 
     def _add(self, solution: Solution, correct: bool) -> None:
         row = self._new_row(solution, correct)
@@ -222,7 +228,7 @@ class ProblemState:
 
     def _steps_to_continue(self, solution: Solution) -> list[str]:
         """Returns all steps but the last, each ending as the completer would have ended it."""
-        if solution.joined_as_is:
+        if solution.joined_as_is or solution.is_episode:
             return solution.steps[:-1]
         return [self._task.continuable(step) for step in solution.steps[:-1]]
 
@@ -233,7 +239,11 @@ class ProblemState:
     def _request(self, prefix: Prefix, count: int) -> Request:
         row = self._first_row[prefix]
         seed = seed_for(self._seed, row.solution.id, row.number, len(prefix.text), prefix.rollouts)
-        return Request(row.solution.problem, prefix.text, count, seed)
+        if not row.solution.is_episode:
+            return Request(row.solution.problem, prefix.text, count, seed)
+        episode = row.solution.episode
+        so_far = episode._replace(turns=episode.turns[: prefix.length])
+        return Request(row.solution.problem, n=count, seed=seed, row=row.solution, replay=so_far)
 
     def _learn(self, prefix: Prefix, completion: Completion, correct: bool) -> None:
         prefix.rollouts += 1
@@ -318,7 +328,11 @@ class Fast(ProblemState):
     def _learn(self, prefix: Prefix, completion: Completion, correct: bool) -> None:
         super()._learn(prefix, completion, correct)
         if correct and not self._first_row[prefix].checked:
-            prefix.witness(self._task.split(completion.text)[:-1])
+            if completion.episode:
+                steps = [turn.action for turn in completion.episode.turns[prefix.length :]]
+            else:
+                steps = self._task.split(completion.text)
+            prefix.witness(steps[:-1])
 
 
 def _until_the_first_hit(chains: Sequence[Chain], n: int) -> Wanted:
@@ -371,7 +385,7 @@ class Adaptive(Fast):
         self._adaptive = settings.adaptive
         self._given_rows = len(solutions)
         self._planned_rows = 0
-        self._texts = {solution.text.strip() for solution in solutions}
+        self._texts = {_content(solution) for solution in solutions}
         self._bare = Prefix()
         """The problem with no step. Its hits and rollouts give the solve rate."""
         if self._rows:
@@ -453,13 +467,23 @@ class Adaptive(Fast):
     def _learn(self, prefix: Prefix, completion: Completion, correct: bool) -> None:
         """Also keeps the completion as a further solution, if it is whole and new and there is room for it."""
         super()._learn(prefix, completion, correct)
-        text = prefix.text + completion.text
         has_room = len(self._rows) - self._given_rows < self._adaptive.keep_rollouts
         is_a_failed_try = self._is_unsolved and not self._adaptive.draws
-        if has_room and not is_a_failed_try and not completion.cut_off and text.strip() not in self._texts:
-            self._texts.add(text.strip())
-            fields = shared_fields(self._first_row[prefix].solution, self._task)
-            self._add(Solution(**fields, **step_fields(self._task.split(text)), from_rollout=True), correct)
+        if not has_room or is_a_failed_try or completion.cut_off:
+            return
+        if completion.episode:
+            own = completion.episode.fields()
+        else:
+            own = step_fields(self._task.split(prefix.text + completion.text))
+        solution = Solution(**shared_fields(self._first_row[prefix].solution, self._task), **own, from_rollout=True)
+        if _content(solution) not in self._texts:
+            self._texts.add(_content(solution))
+            self._add(solution, correct)
+
+
+def _content(solution: Solution) -> object:
+    """Returns a key that is equal for equal solutions."""
+    return solution.episode if solution.is_episode else solution.text.strip()
 
 
 @lru_cache(2**16)

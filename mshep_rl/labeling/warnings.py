@@ -74,7 +74,8 @@ def warn_if_lopsided(
         count += 1
         right += bool(solution.correct)
         cut_off += solution.cut_off
-        unanswered += not solution.correct and task.final_answer(solution.text, solution.cut_off) is None
+        if not (solution.correct or solution.is_episode):
+            unanswered += task.final_answer(solution.text, solution.cut_off) is None
     if not labels:
         return
     good_share = good / labels

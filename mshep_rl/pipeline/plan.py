@@ -124,7 +124,7 @@ class Plan:
             "name": in_round(name, self._round),
             "earlier_rounds": self._round - 1,
             "task": recipe.task,
-            "task_has_a_checker": recipe.task.checker is not None,
+            "task_has_a_checker": recipe.task.has_own_grader,
             "seed": recipe.seed,
             "engine": recipe.on_cpu(recipe.engine),
             "cpu_dtype": recipe.cpu_dtype,

@@ -148,6 +148,8 @@ class Recipe(config.Config):
             return "monte_carlo_ppo"
         if self.ppo.shaping.needs_prm:
             return "step_ppo"
+        if self.ppo.shaping.turns:
+            return "turn_ppo" if self.ppo.shaping.pays_each_turn else "summed_ppo"
         return "orm_ppo" if self.ppo.shaping.needs_orm else "outcome_ppo"
 
     @property
@@ -302,6 +304,8 @@ def _stage_errors(recipe: Recipe) -> Iterator[str]:
         yield "search needs the keys of `prm`, or given.prm"
     if recipe.search and recipe.method == "ppo":
         yield "search finds solutions to fine-tune on, so it needs method=rft"
+    if recipe.search and recipe.task.environment:
+        yield "search cannot play in an environment: leave it out"
     if recipe.retrain and not (recipe.verify_policy and recipe.method != "sft"):
         yield "retrain needs verify_policy, and a method that trains a policy: ppo or rft"
     if recipe.retrain and (recipe.given.labels or not recipe.trained_reward_models):
@@ -320,6 +324,8 @@ def _labeling_errors(recipe: Recipe) -> Iterator[str]:
         yield "a server cannot run a completer that this run makes: remove label.engine.url"
     if label.needs_scores:
         yield "label.adaptive.guided needs scores: run `mshep score` and `mshep label`, and set given.labels"
+    if prm and recipe.task.environment and prm.encoding.new_readout().reads_step_text:
+        yield f"prm.encoding.readout={prm.encoding.readout} would score the observations as the policy's own text"
     if not prm or recipe.given.labels:
         return
     if prm.labels == "soft" and not label.gives_soft_labels:
@@ -350,6 +356,8 @@ def _ppo_errors(recipe: Recipe) -> Iterator[str]:
     for kind in ppo.reward_models:
         if kind not in recipe.reward_models:
             yield f"ppo.shaping uses the {kind.upper()}'s scores, so it needs the keys of `{kind}`, or given.{kind}"
+    if recipe.task.environment and not config.flatten(ppo.flags).get("data.max_len"):
+        yield "an environment needs ppo.flags.data.max_len, the most tokens in an episode"
     if ppo.oracle and not recipe.task.oracle_judges_steps:
         yield "ppo.oracle needs a built-in task, with its `oracle` and the step rule line"
     if ppo.oracle and not ppo.shaping.needs_prm:

@@ -34,7 +34,8 @@ from mshep_rl.tasks import Task
 
 TRIAL_FOLDER = "trial"
 """The folder of a trial inside a run folder, so no stage may have this name."""
-PROMPT_KEYS = ("prompt", "chat", "chat_arguments", "system")
+_ENVIRONMENT_KEYS = ("agent", "gym", "gym_module", "gym_arguments", "turn_stop")
+PROMPT_KEYS = ("prompt", "chat", "chat_arguments", "system", *_ENVIRONMENT_KEYS)
 """The keys of a task that a prompt depends on."""
 TASK_RULES = (*PROMPT_KEYS, "step_rule", "step_version", "answer_form", "checker", "thinking", "think_tags")
 """The keys of a task that a response, its steps or its grade depend on."""

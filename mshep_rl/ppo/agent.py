@@ -1,5 +1,6 @@
 """The agent, which runs beside a generation engine. It samples a response, finds its steps, grades and scores it.
 
+If the task has an environment, `turns.py` plays the episode, and it is only scored here.
 It runs on the engine's event loop, which nothing may block, so all slow work goes to a thread.
 """
 
@@ -15,7 +16,7 @@ from openrlhf.utils.agent import SingleTurnAgentExecutor
 from mshep_rl.grading import extract_answer
 from mshep_rl.grading.grader import stated_answer
 from mshep_rl.models import Tokenizer, text_tokenizer
-from mshep_rl.ppo import monte_carlo, reward_func
+from mshep_rl.ppo import monte_carlo, reward_func, turns
 from mshep_rl.ppo.monte_carlo import Engine, SamplingParams
 from mshep_rl.ppo.rollout import Assignment, Rollout, RolloutSettings, problem_record
 from mshep_rl.scoring.card import Kind
@@ -65,6 +66,13 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
     ) -> dict[str, Any]:
         """Samples one response. If the label is an `Assignment`, the output's label is the response's `Rollout`."""
         assignment = self._assignment(prompt, label)
+        if assignment.settings.task.environment:
+            played, episode = await turns.play(
+                assignment, prompt, sampling_params, max_length, hf_tokenizer, llm_engine, images
+            )
+            scored = await self._score(assignment.settings, episode)
+            return played | {"label": scored if isinstance(label, Assignment) else label}
+
         with self._barrier.member() as wait_for_the_others:
             output: dict[str, Any] = await super().execute(
                 prompt, label, sampling_params, max_length, hf_tokenizer, llm_engine, images
@@ -83,7 +91,9 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
             output["reward"] = output["scores"] = float(rollout.facts.correct)
 
         if isinstance(label, Assignment):
-            output["label"] = await self._score(assignment, sample, rollout, llm_engine, sampling_params, max_length)
+            if assignment.settings.completions:
+                rollout = await self._with_values(assignment, sample, rollout, llm_engine, sampling_params, max_length)
+            output["label"] = await self._score(assignment.settings, rollout)
         else:
             output["extra_logs"] = {
                 "mshep/steps": float(len(rollout.facts.steps)),
@@ -103,7 +113,18 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
         task = assignment.settings.task.for_prompt(prompt)
         return replace(assignment, settings=replace(assignment.settings, task=task))
 
-    async def _score(
+    async def _score(self, settings: RolloutSettings, rollout: Rollout) -> Rollout:
+        """Asks each scorer about a graded rollout, and returns it with their scores."""
+        replies = await asyncio.gather(*(self._ask_scorer(kind, settings, rollout.for_scorer()) for kind in settings.kinds))
+        scores = dict(zip(settings.kinds, replies, strict=True))
+        facts = rollout.facts
+        if "prm" in scores:
+            facts = replace(facts, step_scores=scores["prm"])
+        if "orm" in scores:
+            facts = replace(facts, orm_score=scores["orm"][0])
+        return replace(rollout, facts=facts, past_context=any(isinstance(reply, WindowScores) for reply in replies))
+
+    async def _with_values(
         self,
         assignment: Assignment,
         sample: _Sample,
@@ -112,32 +133,23 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
         sampling: SamplingParams,
         max_length: int,
     ) -> Rollout:
-        """Asks each scorer about a graded rollout, and returns it with their scores."""
+        """Returns a graded rollout with its steps scored by Monte-Carlo values."""
         settings, facts = assignment.settings, rollout.facts
-        item = (rollout.problem, facts.steps)
-        replies = asyncio.gather(*(self._ask_scorer(kind, settings, item) for kind in settings.kinds))
-
-        scores: dict[Kind, list[float]] = {}
-        if settings.completions:
-            if not facts.steps:
-                # The outcome reaches a response only through its steps' advantages, so a blank one counts as one step.
-                facts = replace(facts, steps=[sample.text(settings.task)], step_ends=[len(sample.ids) - 1])
-                rollout = replace(rollout, facts=facts)
-            response = monte_carlo.Response(
-                prompt=sample.prompt_ids,
-                ids=sample.ids,
-                step_ends=rollout.step_ends,
-                outcome=float(facts.correct) if facts.outcome is None else facts.outcome,
-                grade=lambda ids, cut_off: _outcome(assignment, replace(sample, ids=ids, cut_off=cut_off)),
-            )
-            limit = sampling.max_tokens or max_length - len(sample.prompt_ids)
-            scores["prm"] = await self._monte_carlo.score(response, engine, sampling, settings.completions, limit)
-            rollout = replace(rollout, value_completions=response.completions, value_tokens=response.tokens)
-        scores |= dict(zip(settings.kinds, await replies, strict=True))
-
-        facts = replace(facts, step_scores=scores.get("prm"), orm_score=scores["orm"][0] if "orm" in scores else None)
-        past_context = any(isinstance(reply, WindowScores) for reply in scores.values())
-        return replace(rollout, facts=facts, past_context=past_context)
+        if not facts.steps:
+            # The outcome reaches a response only through its steps' advantages, so a blank one counts as one step.
+            facts = replace(facts, steps=[sample.text(settings.task)], step_ends=[len(sample.ids) - 1])
+            rollout = replace(rollout, facts=facts)
+        response = monte_carlo.Response(
+            prompt=sample.prompt_ids,
+            ids=sample.ids,
+            step_ends=rollout.step_ends,
+            outcome=float(facts.correct) if facts.outcome is None else facts.outcome,
+            grade=lambda ids, cut_off: _outcome(assignment, replace(sample, ids=ids, cut_off=cut_off)),
+        )
+        limit = sampling.max_tokens or max_length - len(sample.prompt_ids)
+        scores = await self._monte_carlo.score(response, engine, sampling, settings.completions, limit)
+        facts = replace(facts, step_scores=scores)
+        return replace(rollout, facts=facts, value_completions=response.completions, value_tokens=response.tokens)
 
     async def _ask_scorer(self, kind: Kind, settings: RolloutSettings, item: Item) -> list[float]:
         """Returns one scorer's scores of a solution. Its client gathers concurrent calls into batches."""

@@ -9,6 +9,7 @@ from typing import Literal, NoReturn, TypedDict, get_args
 from mshep_rl import config
 from mshep_rl.config import RawConfig, shipped
 from mshep_rl.config.earlier_defaults import step_version_in
+from mshep_rl.data.seeds import SEEDS
 from mshep_rl.errors import ConfigError, Refusals
 from mshep_rl.models import CpuDtype
 from mshep_rl.ppo import reward_func
@@ -21,10 +22,11 @@ from mshep_rl.scoring.client import RETRY_S, is_url
 from mshep_rl.scoring.loading import ORACLE, is_function
 from mshep_rl.scoring.server.local import START_LIMIT_S
 from mshep_rl.shaping import Resolved, Shaping, load_shaping, resolve
-from mshep_rl.tasks import Task, load_task
+from mshep_rl.tasks import PLACEHOLDER, Task, load_task
 
 DRY_RUN = "mshep.dry_run"
 _OVERRIDE = "--mshep.shaping."
+_USUAL_SEEDS = f"{SEEDS}0-9999"
 _KINDS: tuple[Kind, ...] = ("prm", "orm")
 
 Sharing = Literal["in turns", "always"]
@@ -70,10 +72,12 @@ class RewardSettings:
 
     def describe(self) -> SavedRewards:
         """Returns what a run saves of these settings, without secrets."""
-        keys = {"step_rule", "step_version", "answer_form", "checker", "think_tags"}
+        keys = {"step_rule", "step_version", "answer_form", "checker", "think_tags", "gym", "gym_arguments", "turn_stop"}
         task = self.rollout.task.model_dump(mode="json", include=keys, exclude_none=True)
         if self.rollout.reward_func:
             task["reward_func"] = Path(self.rollout.reward_func).name  # The folder differs for each Ray job.
+        if self.rollout.task.agent:
+            task["agent"] = Path(self.rollout.task.agent).name
         saved = SavedRewards(format_version=1, shaping=self.resolved.table(), task=task, models=self.models)
         if self.served:
             saved["served"] = self.served
@@ -128,8 +132,9 @@ def make_parser() -> argparse.ArgumentParser:
         group.add_argument(f"--mshep.{name}", type=kind, default=default, help=description + suffix)
 
     model = "a folder or hub name, which is served for you; `mshep serve` URLs, with commas between; or module:function"
-    add("env", str, None, "the task, which defines steps and final answers: a name in envs/, or a YAML file")
-    add("shaping", str, "default", "how scores become rewards: a name in recipes/shaping/, or a YAML file")
+    add("env", str, None, "the task: a name in envs/, a YAML file, or a Gymnasium id. An agent file needs none")
+    defaults = "(default: default; for an agent turns, or with a PRM turns-blame)"
+    add("shaping", str, None, f"how scores become rewards: a name in recipes/shaping/, or a YAML file {defaults}")
     add("prm", str, None, f"the process reward model: {model}; {MONTE_CARLO}; or {ORACLE}")
     add("completions", int, 9, f"with --mshep.prm {MONTE_CARLO}: the completions of each prefix")
     add("orm", str, None, f"the outcome reward model: {model}")
@@ -181,17 +186,19 @@ def gather_flags(
         return LaunchPlan(flags, explicit, dry_run=dry_run, is_checked=dry_run)
 
     _check_our_flags(ours, refusals)
+    task = Task()
+    with refusals.gathering():
+        task = _as_begun(_task(ours.env, flags, find_task), flags)
+    if task.gym and not flags["data.prompt_dataset"]:
+        flags["data.prompt_dataset"] = _USUAL_SEEDS
+    has_agent = bool(task.environment or flags["train.agent_func_path"])
+    ours.shaping = ours.shaping or _default_shaping(has_agent, has_prm=bool(ours.prm or flags["reward.remote_url"]))
     if "logger.wandb.run_name" not in explicit:  # TensorBoard's folder takes this name too.
         started_at = flags["logger.wandb.run_name"].removeprefix("ppo_")
         flags["logger.wandb.run_name"] = f"{Path(ours.shaping).stem}-seed{flags['train.seed']}-{started_at}"
     if "mshep.retry_seconds" not in explicit and (is_served_by_us(ours.prm) or is_served_by_us(ours.orm)):
         ours.retry_seconds = START_LIMIT_S
 
-    task = Task()
-    with refusals.gathering():
-        if not ours.env:
-            raise ConfigError("--mshep.env is required: the task says what a step and a final answer are")
-        task = _as_begun(find_task(ours.env), flags)
     resolved = None
     with refusals.gathering():
         given = {name: flags[name] for name in explicit & flags.keys()}
@@ -200,13 +207,14 @@ def gather_flags(
     refusals.add(*values.bad_values(flags), *values.crashes(flags))
     rewards = _reward_settings(ours, flags, task, resolved, refusals) if resolved else None
 
-    # From here on, every score comes from our agent.
+    # From here on, every score comes from our agent, which runs the user's inside it.
     flags |= {"train.agent_func_path": str(shipped("envs") / "agent.py"), "reward.remote_url": None}
     warnings = []
     if rewards:
         unused = [kind for kind in _KINDS if getattr(ours, kind) and kind not in rewards.models]
         warnings += [f"--mshep.{kind} is not used: the shaping config gives it no weight." for kind in unused]
         warnings += [*rewards.resolved.warnings, *values.flag_warnings(flags, rewards.resolved.shaping)]
+        warnings += values.agent_warnings(rewards.resolved.shaping, task)
     return LaunchPlan(flags, explicit, rewards=rewards, warnings=warnings, dry_run=dry_run)
 
 
@@ -254,6 +262,35 @@ def _check_our_flags(ours: argparse.Namespace, refusals: Refusals) -> None:
         refusals.add(f"--mshep.cpu_dtype must be one of {', '.join(get_args(CpuDtype))}")
 
 
+def _task(name: str | None, flags: Flags, find_task: Callable[[str], Task]) -> Task:
+    """Returns the task that `--mshep.env` and `--train.agent_func_path` describe together."""
+    agent = flags["train.agent_func_path"]
+    if not (name or agent):
+        raise ConfigError("--mshep.env is required: the task says what a step and a final answer are")
+    task = find_task(name) if name else Task()
+    changes: RawConfig = {}
+    if agent:
+        if task.agent and task.agent != str(Path(agent).expanduser().resolve()):
+            raise ConfigError(f"--train.agent_func_path is {agent}, but the task's agent is {task.agent}: keep one")
+        changes["agent"] = agent
+    # A Gymnasium environment gives the first observation, so OpenRLHF's templates reach it through the task.
+    if task.gym and flags["data.apply_chat_template"]:
+        changes["chat"] = True
+    elif task.gym and flags["data.input_template"]:
+        changes["prompt"] = flags["data.input_template"].replace("\\n", "\n").replace("{}", PLACEHOLDER)
+    if not changes:
+        return task
+    where = "--train.agent_func_path" if agent else "--data.input_template"
+    return config.validate(Task, task.model_dump(exclude_unset=True) | changes, where)
+
+
+def _default_shaping(has_agent: bool, has_prm: bool) -> str:
+    """Returns the shaping config for a run that names none. It never leaves an environment's rewards unpaid."""
+    if not has_agent:
+        return "default"
+    return "turns-blame" if has_prm else "turns"
+
+
 def _as_begun(task: Task, flags: Flags) -> Task:
     """Returns the task with the version of the step rule that a resumed run was begun with."""
     file = Path(flags["ckpt.output_dir"]) / REWARDS_FILE
@@ -290,7 +327,9 @@ def _reward_settings(
             refusals.add(f"--mshep.{kind} {ORACLE} needs a built-in task, with its `oracle` and the step rule line")
 
     completions = ours.completions if is_monte_carlo(models.get("prm")) else 0
-    if completions:
+    if completions and task.environment:
+        refusals.add(f"--mshep.prm {MONTE_CARLO} cannot play in an environment: train a PRM on `mshep label`'s labels")
+    elif completions:
         with refusals.gathering(f"--mshep.prm {MONTE_CARLO}: "):
             shaping.check_scores("advantages")
     elif "prm" in models:

@@ -171,7 +171,9 @@ def _install_step_rewards(args: Arguments, wait_for_servers: Callable[[], Reward
     rewards = wait_for_servers()
     # vLLM, several engines, asynchronous training and filtering each take rollouts in the order in which they end.
     unordered = stack.vllm or args.vllm.num_engines > 1 or args.train.async_enable or args.algo.dynamic_filtering_enable
-    args.mshep = replace(rewards, rollout=replace(rewards.rollout, repeatable=not unordered))
+    # An agent's later turns reach the engine whenever its environment has answered.
+    repeatable = not (unordered or rewards.rollout.task.environment)
+    args.mshep = replace(rewards, rollout=replace(rewards.rollout, repeatable=repeatable))
     servers.warn_of_short_contexts(rewards, args.data.max_len)
 
 
@@ -184,7 +186,10 @@ def _announce(plan: LaunchPlan) -> None:
     for key, entry in rewards.resolved.table().items():
         lines.append(f"  {key} = {json.dumps(entry['value'], ensure_ascii=False)}  ({entry['source']})")
     task = rewards.rollout.task
-    lines.append(f"Steps are cut by the rule {task.step_rule}, and the form of an answer is {task.answer_form}.")
+    if task.environment:
+        lines.append(f"A step is a turn of {task.environment}.")
+    else:
+        lines.append(f"Steps are cut by the rule {task.step_rule}, and the form of an answer is {task.answer_form}.")
     outcome_function = rewards.rollout.reward_func or task.checker
     if outcome_function:
         lines.append(f"The outcome comes from {outcome_function}.")

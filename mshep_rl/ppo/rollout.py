@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 from mshep_rl.config import RawConfig
 from mshep_rl.data.formats.gold import answer_as_given
-from mshep_rl.records import ANSWER_AS_GIVEN, Problem, problem_id
+from mshep_rl.records import ANSWER_AS_GIVEN, Episode, Problem, Row, problem_id
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import RETRY_S
+from mshep_rl.scoring.scorer import Item
 from mshep_rl.scoring.stock import gold_in
 from mshep_rl.shaping import Facts
 from mshep_rl.tasks import Task
@@ -49,10 +50,10 @@ class Assignment:
     """A problem for the agent. OpenRLHF builds an agent with no arguments, and shows it only the templated prompt."""
 
     row: Problem
-    """The bare problem and its gold answer. For a checker, it has the prompt's other columns too."""
+    """The bare problem and its gold answer. For a checker or an environment, it has the prompt's other columns too."""
     settings: RolloutSettings
     label: object = None
-    """The label as the prompts have it, for a `reward_func`."""
+    """The label as the prompts have it, for a `reward_func` or an agent file."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,18 @@ class Rollout:
     """The number of tokens in those completions."""
     past_context: bool = False
     """Whether the response was too long for a reward model, which scored it in windows."""
+    episode: Episode | None = None
+    """The turns, if an agent played it."""
+    start: Row = field(default_factory=dict)
+    """The further fields from which the environment started that episode."""
+
+    def for_scorer(self) -> Item:
+        """Returns the problem and the steps as a scorer reads them."""
+        return self.episode.for_scorer(self.problem) if self.episode else (self.problem, self.facts.steps)
 
     @property
     def step_ends(self) -> list[int]:
-        """For each step, the index in the response of its last token."""
+        """For each step, the index of its last token among the response's action tokens."""
         assert self.facts.step_ends is not None
         return list(self.facts.step_ends)
 
@@ -89,7 +98,7 @@ def problem_record(text: str, label: object, columns: RawConfig, settings: Rollo
     """
     if settings.reward_func:
         return Problem(id=problem_id(text), problem=text, answer=answer_as_given(label))
-    if not settings.task.checker:
+    if not settings.task.has_own_grader:
         return Problem(id=problem_id(text), problem=text, answer=gold_in(label))
     if RECORD_COLUMN in columns:
         return Problem.model_validate_json(columns[RECORD_COLUMN])

@@ -75,6 +75,9 @@ class Call:
     def is_overdue(self) -> bool:
         return self.seconds > self.limit
 
+    def timed_out(self) -> TimedOut:
+        return TimedOut(f"it did not return within {self.limit:g} s. If it needs longer, set {VARIABLE}")
+
 
 class _ThreadState(threading.local):
     call: Call | None = None
@@ -110,8 +113,24 @@ def call(name: str, function: Callable[..., Any], /, *arguments: object, **keywo
     finally:
         watchdog.calls.discard(current)
     if current.was_stopped:  # Even if the function caught `_Stop` and returned, what it returned is no answer.
-        raise TimedOut(f"it did not return within {current.limit:g} s. If it needs longer, set {VARIABLE}")
+        raise current.timed_out()
     return result
+
+
+@contextmanager
+def watched(name: str) -> Iterator[Call]:
+    """Has the watchdog time a call on an event loop. It is for another thread to see that the call is overdue."""
+    current = Call(name, limit(), on_main_thread=False)
+    _watchdog().add(current)
+    try:
+        yield current
+    finally:
+        forget(current)
+
+
+def forget(abandoned: Call) -> None:
+    """Takes a call out of the watchdog's care."""
+    _watchdog().calls.discard(abandoned)
 
 
 def limit() -> float:

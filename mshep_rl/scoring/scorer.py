@@ -71,7 +71,7 @@ class LoadedScorer(ABC):
 
         `what` names them in the progress display. Only a model in this process can skip those that are too long.
         """
-        items = [(solution.problem, tuple(solution.steps)) for solution in solutions]
+        items = [solution.for_scorer() for solution in solutions]
         distinct = list(dict.fromkeys(items))
         advance = progress.counter(what, len(distinct)) if what else lambda _: None
         scores: dict[Item, list[float]] = {}

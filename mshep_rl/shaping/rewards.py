@@ -1,6 +1,7 @@
 """Gives a response its rewards: by step in `pay`, and by token in `token_rewards`, for trainers other than OpenRLHF.
 
 The reward is weight · transforms(scores)_k at the end of step k, plus the terminal reward at the last token.
+An agent's step is a turn, and may also earn what the environment paid for it.
 """
 
 import math
@@ -17,7 +18,7 @@ from mshep_rl.errors import ConfigError, DataError, RewardError
 from mshep_rl.models import Tokenizer
 from mshep_rl.records import Solution
 from mshep_rl.shaping.advantages import Array
-from mshep_rl.shaping.settings import Shaping, Terminal, load_shaping
+from mshep_rl.shaping.settings import Shaping, Terminal, Turns, load_shaping
 from mshep_rl.shaping.transforms.base import Response
 from mshep_rl.steps import locate_steps
 from mshep_rl.tasks import Task
@@ -44,17 +45,26 @@ class Facts:
     """What a user's reward function gave the response. None takes 1 for a right answer, and else 0."""
     step_ends: Sequence[int] | None = None
     """For each step, the index in the response of its last token. None if the caller has no tokens."""
+    turn_rewards: Sequence[float] | None = None
+    """What the environment paid for each step. None if the response is no episode."""
 
     @classmethod
     def of(cls, solution: Solution, task: Task, *, must_grade: bool) -> "Facts":
         """Returns the facts of a record. One with no verdict is graded if `must_grade`, and else counts as wrong."""
         correct = solution.correct
         if correct is None and must_grade:
-            correct = task.check(solution, solution.text, solution.cut_off).correct
-        answered = solution.answered
+            correct = task.check_solution(solution).correct
+        answered = not solution.cut_off if solution.is_episode else solution.answered
         if answered is None:
             answered = correct or task.final_answer(solution.text, solution.cut_off) is not None
-        return cls(solution.steps, bool(correct), answered, step_scores=solution.step_scores, orm_score=solution.score)
+        return cls(
+            solution.steps,
+            bool(correct),
+            answered,
+            step_scores=solution.step_scores,
+            orm_score=solution.score,
+            turn_rewards=solution.turn_rewards,
+        )
 
     @property
     def step_lengths(self) -> list[int]:
@@ -71,7 +81,7 @@ class ResponseRewards:
     steps: list[float]
     """The reward at the end of each step."""
     terms: dict[str, float]
-    """The parts of the terminal reward: `outcome`, `orm` and `no_answer`."""
+    """The parts of the terminal reward: `outcome`, `orm` and `no_answer`, and `turns` if those are summed."""
     credit: list[float] | None = None
     """Under `blame`, what PPO adds to each step's advantage. Unlike the rewards, it can blame the first step."""
     turns: list[float] | None = None
@@ -100,10 +110,17 @@ def pay(shaping: Shaping, group: Sequence[Facts]) -> list[ResponseRewards]:
     ([0.0, -0.25], 1.0)
     """
     step_rewards, credits = _step_rewards(shaping, group)
-    return [
-        ResponseRewards(steps=steps, terms=_terminal_terms(shaping.terminal, facts), credit=credit)
-        for steps, credit, facts in zip(step_rewards, credits, group, strict=True)
-    ]
+    paid = []
+    for steps, credit, facts in zip(step_rewards, credits, group, strict=True):
+        terms = _terminal_terms(shaping.terminal, facts)
+        turns = None
+        if shaping.turns and shaping.turns.summed:
+            terms["turns"] = math.fsum(_turn_rewards(shaping.turns, facts))
+        elif shaping.turns:
+            turns = _turn_rewards(shaping.turns, facts)
+            steps = [from_the_prm + turn for from_the_prm, turn in zip(steps, turns, strict=True)]
+        paid.append(ResponseRewards(steps=steps, terms=terms, credit=credit, turns=turns))
+    return paid
 
 
 def token_rewards(
@@ -184,7 +201,7 @@ def _step_rewards(shaping: Shaping, group: Sequence[Facts]) -> tuple[list[list[f
         return [[0.0] * len(facts.steps) for facts in group], credits
 
     weight = shaping.step.weight
-    headroom = shaping.terminal.for_a_right_answer / weight
+    headroom = shaping.for_a_right_answer / weight
     responses = [Response(facts.steps, facts.step_lengths, facts.correct, headroom) for facts in group]
     values = [_checked_scores(facts) for facts in group]
     # A config may take probabilities out of their range on purpose, as `clip` before `center` does.
@@ -204,6 +221,12 @@ def _step_rewards(shaping: Shaping, group: Sequence[Facts]) -> tuple[list[list[f
         return [_times(weight, value) for value in x]
 
     return [weighted(x) for x in values], [None if x is None else weighted(x) for x in credits]
+
+
+def _turn_rewards(turns: Turns, facts: Facts) -> list[float]:
+    if facts.turn_rewards is None:
+        raise RewardError("the shaping config pays an environment's `turns`, but this response is no episode")
+    return [_times(turns.weight, reward) for reward in facts.turn_rewards]
 
 
 def _terminal_terms(terminal: Terminal, facts: Facts) -> dict[str, float]:

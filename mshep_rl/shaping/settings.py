@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, get_args
 
-from pydantic import Field, NonNegativeFloat, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
 from mshep_rl import config
 from mshep_rl.config import user_code
@@ -59,20 +59,24 @@ class Step(config.Config):
         return [transform.type for transform in self.transforms if self.weight and transform.needs == what]
 
 
+class Turns(config.Config):
+    """The settings of the rewards that an agent's environment pays. No transform changes them."""
+
+    weight: PositiveFloat = 1.0
+    """The factor on every turn's reward."""
+    summed: bool = False
+    """Pay their sum on the episode's last action token, as OpenRLHF does, and nothing at each turn."""
+
+
 class Terminal(config.Config):
     """The settings of the reward on a response's last token."""
 
     outcome_weight: float = 0.0
-    """The reward for a right answer."""
+    """The reward for a right answer, or for an episode that succeeds."""
     orm_weight: float = 0.0
     """The factor on the ORM's score."""
     no_answer: float = 0.0
     """Added if the response was cut off or states no answer."""
-
-    @property
-    def for_a_right_answer(self) -> float:
-        """The most that a right answer earns over a wrong one."""
-        return self.outcome_weight + self.orm_weight
 
 
 class Kl(config.Config):
@@ -125,6 +129,8 @@ class Shaping(config.Config):
 
     step: Step = Step(weight=0.0)
     """The reward at the end of each step."""
+    turns: Turns | None = Field(None, exclude_if=lambda turns: turns is None)
+    """The environment's rewards for an agent's turns. None leaves them unpaid."""
     terminal: Terminal = Terminal()
     """The reward on a response's last token."""
     kl: Kl = Kl()
@@ -145,6 +151,15 @@ class Shaping(config.Config):
         return self
 
     @model_validator(mode="after")
+    def _nothing_is_paid_twice(self) -> "Shaping":
+        if self.turns and self.terminal.outcome_weight:
+            raise ValueError(
+                "an episode's outcome comes from its last turn's reward, so turns and terminal.outcome_weight "
+                "would pay it twice: keep one"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _credit_has_an_outcome_to_share_out(self) -> "Shaping":
         for place, transform in enumerate(self.step.transforms, 1):
             if not (self.needs_prm and transform.gives_credit):
@@ -153,7 +168,7 @@ class Shaping(config.Config):
                 raise ValueError(f"{transform.type} must be the last transform, or its rewards would not add up to 0")
             if self.step.weight < 0:
                 raise ValueError(f"{transform.type} needs a positive step.weight, or it would reward the worst steps")
-            if self.terminal.for_a_right_answer <= 0:
+            if self.for_a_right_answer <= 0:
                 raise ValueError(
                     f"{transform.type} only shares out a response's outcome, so it needs terminal.outcome_weight. "
                     "For step rewards alone, use the transform clip"
@@ -173,12 +188,26 @@ class Shaping(config.Config):
     @property
     def needs_outcome(self) -> bool:
         """Whether a reward depends on the answer being right."""
-        return bool(self.terminal.outcome_weight) or (self.needs_prm and not self.steps_change_the_total)
+        return bool(self.terminal.outcome_weight) or self.gives_credit
+
+    @property
+    def for_a_right_answer(self) -> float:
+        """The most that a right answer earns over a wrong one. An environment is taken to pay 1 for it."""
+        return self.terminal.outcome_weight + self.terminal.orm_weight + (self.turns.weight if self.turns else 0.0)
+
+    @property
+    def gives_credit(self) -> bool:
+        """Whether the PRM's rewards only carry credit between a response's steps, and add nothing to its total."""
+        return self.needs_prm and any(transform.gives_credit for transform in self.step.transforms)
+
+    @property
+    def pays_each_turn(self) -> bool:
+        return self.turns is not None and not self.turns.summed
 
     @property
     def steps_change_the_total(self) -> bool:
-        """Whether step rewards count towards a response's total, and are more than a way to carry credit."""
-        return self.needs_prm and not any(transform.gives_credit for transform in self.step.transforms)
+        """Whether any step rewards, the PRM's or the environment's, count towards a response's total."""
+        return self.pays_each_turn or (self.needs_prm and not self.gives_credit)
 
     @property
     def baseline(self) -> Baseline | None:
@@ -233,11 +262,13 @@ class Shaping(config.Config):
         """The name of PPO under this config, in messages and results."""
         if self.needs_prm:
             return "Step-PPO"
+        if self.turns:
+            return "Turn-PPO" if self.pays_each_turn else "Summed-reward PPO"
         return "ORM-PPO" if self.needs_orm else "Outcome-only PPO"
 
     @property
     def gives_no_reward(self) -> bool:
-        return not self.needs_prm and self.terminal == Terminal()
+        return not (self.needs_prm or self.turns) and self.terminal == Terminal()
 
 
 def load_shaping(name: str | Path | Mapping[str, object] | Shaping) -> Shaping:

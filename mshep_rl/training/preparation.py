@@ -98,7 +98,7 @@ class Preparation:
             with_targets = [(row, self._targets(row)) for row in chunk]
             supervised = [(row, targets) for row, targets in with_targets if targets]
             self.counts["empty"] += len(chunk) - len(supervised)
-            encoded = encoder.many([(row.problem, row.steps[: max(targets) + 1]) for row, targets in supervised])
+            encoded = encoder.many([_up_to(row, max(targets)) for row, targets in supervised])
             return [(row, targets, whole) for (row, targets), whole in zip(supervised, encoded, strict=True)]
 
         for solution, targets, whole in chain.from_iterable(one_ahead(tokenize, in_chunks(solutions))):
@@ -113,6 +113,11 @@ class Preparation:
             starts = [whole.starts[step] for step in steps] if whole.starts else []
             encoded = Encoded(array("i", whole.ids[: positions[-1] + 1]), positions, starts)
             yield Example(encoded, [targets[step] for step in steps], solution.problem)
+
+
+def _up_to(solution: Solution, last_step: int) -> tuple[str, Sequence[str]]:
+    problem, steps = solution.for_scorer()
+    return problem, steps[: last_step + 1]
 
 
 def step_targets(solution: Solution, settings: PrmTraining) -> dict[int, Target]:

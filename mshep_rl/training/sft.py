@@ -3,15 +3,18 @@
 import logging
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from mshep_rl.agents.playing import play
 from mshep_rl.errors import DataError
+from mshep_rl.generation.episodes import Transcripts
 from mshep_rl.models import PROCESSOR_FILES, Model, Tokenizer, context_length, many_ids, saved_file, unwrapped
 from mshep_rl.models.packing import logits_at
-from mshep_rl.records import Problem
+from mshep_rl.records import Problem, Solution
 from mshep_rl.runtime.files import naming_a_full_disk
 from mshep_rl.runtime.processes import is_first_rank
 from mshep_rl.tasks import Task
@@ -24,8 +27,11 @@ logger = logging.getLogger(__name__)
 _IGNORED = -100
 """transformers' label for a token that has no loss."""
 
-_Example = tuple[list[int], list[int]]
-"""The ids of a prompt and of its response. A checkpoint knows its examples by their repr, so this is a plain tuple."""
+_Example = tuple[list[int], ...]
+"""The ids of a prompt and of its response, and in an episode of each further observation and action.
+
+A checkpoint knows its examples by their repr, so this is a plain tuple.
+"""
 
 
 class SftReport(FitReport):
@@ -44,18 +50,20 @@ def fine_tune(
 ) -> SftReport:
     """Trains on each problem's `solution`, with no loss on the prompt, and saves the model in `out`.
 
+    With an environment, the steps of a `solution` are played as actions, and the observations have no loss either.
     Of several ranks on one machine, only the first reads `problems`.
     """
     limit = settings.length_limit(context_length(model.config))
+    encode = _encode_episodes if task.environment else _encode
     too_long = 0
 
     def make_examples() -> Iterator[_Example]:
         nonlocal too_long
         rows = read_all(problems)
         for chunk in in_chunks(rows):
-            for prompt, response in _encode(chunk, task, tokenizer):
-                if len(prompt) + len(response) <= limit:
-                    yield prompt, response
+            for example in encode(chunk, task, tokenizer):
+                if sum(map(len, example)) <= limit:
+                    yield example
                 else:
                     too_long += 1
         if too_long:
@@ -72,18 +80,44 @@ def fine_tune(
 
 
 def _encode(problems: Sequence[Problem], task: Task, tokenizer: Tokenizer) -> list[_Example]:
-    for problem in problems:
-        if not problem.solution:
-            raise DataError(f"problem {problem.id} has no worked `solution` to fine-tune on")
-    texts = [(task.render(problem.problem, tokenizer), str(problem.solution)) for problem in problems]
+    texts = [(task.render(problem.problem, tokenizer), _worked_solution(problem)) for problem in problems]
     prompts = many_ids(tokenizer, (prompt for prompt, _ in texts), special=True)
     responses = many_ids(tokenizer, (response for _, response in texts))
     return [(prompts[prompt], [*responses[response], tokenizer.eos_token_id]) for prompt, response in texts]
 
 
+def _encode_episodes(problems: Sequence[Problem], task: Task, tokenizer: Tokenizer) -> list[_Example]:
+    scripts = [(problem, _actions(problem, task)) for problem in problems]
+    transcripts = Transcripts(task, tokenizer)
+    examples = []
+    for (problem, actions), (episode, texts) in zip(scripts, play(task, scripts, tokenizer), strict=True):
+        if len(episode.turns) < len(actions):
+            raise DataError(
+                f"the worked solution of problem {problem.id} has {len(actions)} steps, but {task.environment} ends "
+                f"after {len(episode.turns)}: the task's step_rule must cut it into the policy's actions"
+            )
+        examples.append(tuple(transcripts.pieces(texts[:-1])))
+    return examples
+
+
+def _actions(problem: Problem, task: Task) -> list[str]:
+    if isinstance(problem, Solution):
+        return problem.steps
+    return [step if task.stops_turn(step) else step.rstrip() for step in task.split(_worked_solution(problem))]
+
+
+def _worked_solution(problem: Problem) -> str:
+    if not problem.solution:
+        raise DataError(f"problem {problem.id} has no worked `solution` to fine-tune on")
+    return problem.solution
+
+
 def _collate(examples: list[_Example]) -> dict[str, torch.Tensor]:
-    ids = [torch.tensor(prompt + response) for prompt, response in examples]
-    labels = [torch.tensor([_IGNORED] * len(prompt) + response) for prompt, response in examples]
+    ids = [torch.tensor(list(chain(*example))) for example in examples]
+    labels = [
+        torch.tensor([token if place % 2 else _IGNORED for place, piece in enumerate(example) for token in piece])
+        for example in examples
+    ]
     return {
         "input_ids": pad_sequence(ids, batch_first=True),
         "labels": pad_sequence(labels, batch_first=True, padding_value=_IGNORED),

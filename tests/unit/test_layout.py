@@ -17,6 +17,7 @@ LAYERS = [
     "grading",
     "tasks lab",
     "data shaping",
+    "agents",
     "generation",
     "scoring",
     "evaluation",

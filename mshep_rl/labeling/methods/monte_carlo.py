@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
+from mshep_rl.agents.playing import check_replay
 from mshep_rl.errors import ConfigError
 from mshep_rl.evaluation.intervals import wilson
 from mshep_rl.generation import Generator, Generators, Request, Sampling
@@ -19,6 +20,7 @@ from mshep_rl.labeling.ledger import Ledger
 from mshep_rl.labeling.strategies import STRATEGIES, MonteCarloSettings, Prefix, ProblemState
 from mshep_rl.models import Tokenizer
 from mshep_rl.records import Solution
+from mshep_rl.tasks import Task
 
 logger = logging.getLogger(__name__)
 
@@ -47,12 +49,17 @@ class ByMonteCarlo(Method):
 
     def label(self, problems: Problems, models: Models, seed: int, advance: Advance) -> Iterator[LabelledProblem]:
         assert models.completer
-        states = (self._strategy(solutions, models.task, self.settings, seed) for solutions in problems)
+        task = models.task
+        states = (self._strategy(_completable(own, task), task, self.settings, seed) for own in problems)
         for state in _run_rounds(states, models.completer, self.settings, advance):
             yield LabelledProblem(state.finish(), state.ledger)
 
     def check_solutions(self, solutions: Sequence[Solution], completer: Generators, refuse: bool) -> None:
         engine = completer.engine
+        _completable(solutions, completer.task)
+        if completer.task.environment:
+            check_replay(completer.task, solutions, tokenizer_of(completer))
+            return
         if engine.url and not (engine.tokenizer or completer.task.chat):
             return  # A served model need not have a tokenizer on this machine.
         try:
@@ -77,6 +84,12 @@ class ByMonteCarlo(Method):
                 f"Of {checked} right solutions that were checked, {share:.0%} ({low:.0%} to {high:.0%}) have a prefix "
                 "from which no completion was right. The unchecked ones are labelled good throughout.",
             )
+
+
+def _completable(solutions: Sequence[Solution], task: Task) -> Sequence[Solution]:
+    if not task.environment and any(solution.is_episode for solution in solutions):
+        raise ConfigError("these are episodes, so their rollouts need the task whose `agent` or `gym` played them")
+    return solutions
 
 
 def check_room(solutions: Sequence[Solution], tokenizer: Tokenizer, settings: MonteCarloSettings, refuse: bool) -> None:

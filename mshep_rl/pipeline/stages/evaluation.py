@@ -57,7 +57,7 @@ class VerifyStage(ScoringStage):
             write_records(job.out / f"{split}.jsonl", rows)
             pools = pools_of(rows, self.task, list(self.scorers), pooling)
             metrics[split] = Verification.model_validate({"n": self.verify.n, **verify(pools)})
-            if split == "test" and self.task.checker:
+            if split == "test" and self.task.has_own_grader:
                 curve = accuracy_curve(pools, CURVE_DRAWS)
                 write_json(job.out / CURVE_FILE, {"curve": [point.as_json() for point in curve]})
         remove_work_files(job)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
+from mshep_rl.agents.playing import check_environment
 from mshep_rl.data.resumable import Work, run_to_file
 from mshep_rl.generation import Engine, Sampling
 from mshep_rl.models.footprint import BYTES_PER_TOKEN, Footprint
@@ -29,6 +30,8 @@ def check_generator(preview: Preview, model: Source, task: Task, key: str, max_n
     preview.check_policy(model)
     task.render("", preview.tokenizer(model))
     preview.check_room(model, key, max_new_tokens)
+    if task.environment:
+        check_environment(task)
 
 
 def generation_gpus(engine: Engine, workers: int) -> dict[str, int]:

@@ -179,7 +179,7 @@ class GivenLabelsStage(Stage):
 
     def run(self, job: Job) -> LabelMetrics:
         held_out = wordings(*(row for file in self.held_out for row in job.problems(file)))
-        reading = Reading(Columns(), skip_bad_rows=self.skip_bad_rows, answers_as_given=self.task.checker is not None)
+        reading = Reading(Columns(), skip_bad_rows=self.skip_bad_rows, answers_as_given=self.task.has_own_grader)
         for source in self.further_tests.values():
             held_out |= wordings(*iter_problems(source, reading=reading))
         counts = Counter(solutions=0, steps=0, held_out=0)
@@ -196,7 +196,7 @@ class GivenLabelsStage(Stage):
         return LabelMetrics.model_validate(counts)
 
     def _read(self) -> Iterator[Solution]:
-        reading = Reading(skip_bad_rows=self.skip_bad_rows, answers_as_given=self.task.checker is not None)
+        reading = Reading(skip_bad_rows=self.skip_bad_rows, answers_as_given=self.task.has_own_grader)
         for row in islice(iter_solutions(self.labels, reading=reading), self.most_rows):
             if row.labels is None and not row.too_long:
                 raise DataError(f"given.labels: a solution in {self.labels} to {row.problem[:60]!r} has no step labels")

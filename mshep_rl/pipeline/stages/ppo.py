@@ -167,7 +167,7 @@ class PpoStage(ScoringStage):
         for problem in problems:
             prompt = self.task.render(problem.problem, tokenizer)
             row = {"prompt": prompt, "problem": problem.problem, "answer": problem.answer}
-            if self.task.checker:  # A checker is given the whole record.
+            if self.task.has_own_grader:  # A checker or an environment is given the whole record.
                 row |= {"answer": "", RECORD_COLUMN: json_line(problem.row())}
             rows.append(row)
             longest = max(longest, len(prompt_ids(tokenizer, prompt)))

@@ -183,6 +183,6 @@ class RftStage(TrainingStage):
         from mshep_rl.training.sft import fine_tune
 
         right = iter_solutions(job.locate(self.solutions))
-        problems = (Problem(id=row.id, problem=row.problem, answer=row.answer, solution=row.text) for row in right)
+        problems = (row if row.is_episode else row.model_copy(update={"solution": row.text}) for row in right)
         model, tokenizer = load_for_training(job.locate(self.model), self.rft)
         return TrainingMetrics(**fine_tune(model, tokenizer, problems, self.task, self.rft, self.own_seed, job.out))

@@ -123,6 +123,8 @@ class SftStage(TrainingStage):
                 f"{len(unsolved)} training problems have no worked `solution` to fine-tune on, such as "
                 f"{unsolved[0].problem[:60]!r}. If the model is tuned already, set sft=null"
             )
+        if self.task.environment:
+            return
         sample = problems[:: 1 + len(problems) // _SOLUTIONS_CHECKED]
         unanswered = sum(self.task.final_answer(str(row.solution), cut_off=False) is None for row in sample)
         if 2 * unanswered > len(sample):

@@ -7,7 +7,10 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from mshep_rl.agents.playing import check_environment
+from mshep_rl.config import user_code
 from mshep_rl.data import limits
+from mshep_rl.data.seeds import SEEDS, seeds_in
 from mshep_rl.data.sources import read_rows
 from mshep_rl.errors import ConfigError, DataError, Refusals
 from mshep_rl.models import (
@@ -24,10 +27,12 @@ from mshep_rl.ppo import sizes
 from mshep_rl.ppo.checks.values import separate_critic
 from mshep_rl.ppo.flags import LaunchPlan, RewardSettings, is_served_by_us
 from mshep_rl.ppo.openrlhf.arguments import Flags
-from mshep_rl.ppo.stack import Stack
+from mshep_rl.ppo.openrlhf.stand_ins import modules
+from mshep_rl.ppo.stack import Stack, installed
 from mshep_rl.scoring.card import Description, Kind, load_card, refuse_as_policy
 from mshep_rl.scoring.client import base_url, is_url, served_card, served_content
 from mshep_rl.scoring.loading import check_files, describe_scorer, score_kind
+from mshep_rl.tasks import Task
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +52,9 @@ def check_inputs(plan: LaunchPlan, stack: Stack, refusals: Refusals) -> None:
                 check_tokenizer(actor)
                 check_policy(actor, flags, stack, load_config(actor))
                 check_critic(flags)
+    if plan.rewards and plan.rewards.rollout.task.environment:
+        with refusals.gathering():
+            check_agent(plan.rewards.rollout.task)
     for flag in ("data.prompt_dataset", "eval.dataset"):
         for path in _data_paths(flags[flag]):
             with refusals.gathering(f"--{flag}: "):
@@ -59,6 +67,22 @@ def check_inputs(plan: LaunchPlan, stack: Stack, refusals: Refusals) -> None:
     if flags["ckpt.save_steps"] > 0:
         with refusals.gathering():
             _check_output(flags, "ckpt.path", [])
+
+
+def check_agent(task: Task) -> None:
+    """Refuses an environment that cannot be loaded, or that has no turns. It builds no executor, which may be costly."""
+    if task.gym:
+        check_environment(task)
+        return
+    modules.install(installed())  # The file may import vLLM.
+    from openrlhf.utils.agent import MultiTurnAgentExecutor
+
+    executor = user_code.find(f"{task.agent}:AgentExecutor")
+    if not (isinstance(executor, type) and issubclass(executor, MultiTurnAgentExecutor)):
+        raise ConfigError(
+            f"the AgentExecutor of {task.agent} is no MultiTurnAgentExecutor, so it has no reward for each turn. "
+            "Run it with no --mshep flag, or move its turns into an AgentInstanceBase"
+        )
 
 
 def _needs_remote_code(model: str) -> bool:
@@ -108,6 +132,8 @@ def count_prompts(flags: Flags) -> int | None:
     """Returns how many prompts an episode has, or None if only OpenRLHF can tell, as for a data set on the hub."""
     paths = _data_paths(flags["data.prompt_dataset"])
     most = flags["data.max_samples"]
+    if str(flags["data.prompt_dataset"]).startswith(SEEDS):
+        return min(most, len(seeds_in(flags["data.prompt_dataset"])))
     with suppress(DataError):
         if paths and not flags["data.prompt_probs"] and all(map(_holds_rows, paths)):
             return min(most, sum(1 for path in paths for _ in islice(read_rows(path), most)))
@@ -127,6 +153,8 @@ def _data_paths(names: str | None) -> list[Path]:
 
 
 def _check_data(path: Path, flags: Flags) -> None:
+    if str(path).startswith(SEEDS):
+        seeds_in(str(path))
     is_local = path.suffix in _FILE_TYPES or path.is_absolute() or len(path.parts) > 2
     if ":" in str(path) or "*" in str(path) or not is_local:  # A URL, a pattern, or a name on the hub.
         return
@@ -214,7 +242,10 @@ def _with_remote_url(rewards: RewardSettings) -> dict[Kind, str]:
 def _check_card(card: Description, name: str, kind: Kind, rewards: RewardSettings) -> None:
     card.check(name, kind, rewards.rollout.task.step_rule)
     if kind == "prm":
+        scores = score_kind(name)
+        if scores == "log_ratios" and rewards.rollout.task.environment:
+            raise ConfigError(f"{name} is an implicit PRM, which would score the observations as the policy's own text")
         try:
-            rewards.resolved.shaping.check_scores(score_kind(name))
+            rewards.resolved.shaping.check_scores(scores)
         except ConfigError as error:
             raise ConfigError(f"{name}: {error}") from None

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from mshep_rl.config import MAX_PROCESSES, MAX_SAMPLES
+from mshep_rl.data.seeds import SEEDS
 from mshep_rl.errors import ConfigError
 from mshep_rl.ppo import sizes
 from mshep_rl.ppo.openrlhf.arguments import Flags
@@ -99,24 +100,28 @@ def check_reward_func(file: str, shaping: Shaping, task: Task) -> None:
     """Refuses a user's `reward_func` whose outcome would not be used."""
     if not shaping.terminal.outcome_weight:
         raise ConfigError(f"--reward.remote_url {file} would be ignored: the shaping config has no outcome_weight")
-    if task.checker:
-        raise ConfigError(f"the task's checker and --reward.remote_url {file} both give the outcome: keep one")
+    if task.has_own_grader:
+        grader = task.environment or "the task's checker"
+        raise ConfigError(f"{grader} and --reward.remote_url {file} both give the outcome: keep one")
 
 
 def lost_rewards(flags: Flags, shaping: Shaping, task: Task, *, has_reward_func: bool) -> Iterator[str]:
     """Yields the reasons against flags that would lose or distort a reward of the resolved `shaping`."""
-    if not (flags["data.label_key"] or task.checker or has_reward_func):
+    has_agent = task.environment or flags["train.agent_func_path"]
+    if not (flags["data.label_key"] or task.checker or has_agent or has_reward_func):
         yield "--data.label_key is required: name the column of gold answers"
     if shaping.gives_no_reward:
         yield "the shaping config gives no reward: give it a `step` block or a terminal weight"
-    if flags["train.agent_func_path"]:
-        yield "--train.agent_func_path would be ignored: leave it out, as the launcher brings its own agent"
+    if shaping.turns and not has_agent:
+        yield "the shaping config pays an environment's turns: give --train.agent_func_path, or a Gymnasium id"
+    if not task.gym and any((flags[name] or "").startswith(SEEDS) for name in ("data.prompt_dataset", "eval.dataset")):
+        yield f"{SEEDS} is for a Gymnasium environment: give its id as --mshep.env"
     if flags["reward.model_name_or_path"]:
         yield "--reward.model_name_or_path would be ignored: name the model in --mshep.prm or --mshep.orm"
-    if shaping.needs_prm and flags["actor.policy_loss_type"] == "gspo":
+    if (shaping.needs_prm or shaping.pays_each_turn) and flags["actor.policy_loss_type"] == "gspo":
         yield "--actor.policy_loss_type gspo would average the steps' credit away: use ppo"
     yield from _bad_penalties(flags, shaping)
-    if not has_reward_func and _filters_out_every_group(flags):
+    if not (has_reward_func or has_agent) and _filters_out_every_group(flags):
         yield (
             "--algo.dynamic_filtering_range would drop every group: it goes by the share of right answers, from 0 to 1"
         )
@@ -186,6 +191,13 @@ def flag_warnings(flags: Flags, shaping: Shaping) -> Iterator[str]:
         yield "--train.batch_size is more than an iteration's rollouts, so each update has only those."
     if separate_critic(flags):
         yield "The critic does not start from the actor, so OpenRLHF gives it no fresh value head."
+
+
+def agent_warnings(shaping: Shaping, task: Task) -> Iterator[str]:
+    """Yields a warning if an environment's rewards would go unpaid."""
+    if task.environment and not shaping.turns:
+        rest = "They only decide whether an episode succeeds. " if shaping.needs_outcome else ""
+        yield f"The environment's rewards are not paid. {rest}To pay them, use the shaping config turns or turns-blame."
 
 
 def prm_warnings(shaping: Shaping) -> Iterator[str]:

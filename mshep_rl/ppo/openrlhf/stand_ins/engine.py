@@ -13,12 +13,14 @@ from transformers import AutoModelForImageTextToText
 
 from mshep_rl.errors import RunError
 from mshep_rl.generation import Sampling
-from mshep_rl.generation.interface import PREFIX_CACHE_GIB
+from mshep_rl.generation.interface import PREFIX_CACHE_GIB, first_stop
+from mshep_rl.generation.local import Stops
 from mshep_rl.models import CpuDtype, load_config, load_model
 from mshep_rl.models.plain_decoder import Decoded, stop_ids
 from mshep_rl.models.tree_decoder import decoder_for
 from mshep_rl.ppo.openrlhf.stand_ins.modules import SamplingParams
 from mshep_rl.ppo.openrlhf.stand_ins.weight_group import WeightGroup, declared_gpu_id
+from mshep_rl.tasks import Task
 
 QUIET_S = 0.05
 """How long no request must have come before a batch starts. They come one by one."""
@@ -63,7 +65,10 @@ class Engine:
     ) -> AsyncIterator[SimpleNamespace]:
         """Yields one finished response, in the form of vLLM's `RequestOutput`."""
         self._check_awake()
-        sampling = Sampling(temperature=params.temperature, top_p=params.top_p, max_new_tokens=params.max_tokens)
+        stop = [params.stop] if isinstance(params.stop, str) else params.stop or []
+        sampling = Sampling(
+            temperature=params.temperature, top_p=params.top_p, max_new_tokens=params.max_tokens, stop=tuple(stop)
+        )
         result = asyncio.get_running_loop().create_future()
         self._waiting.append(_Request(prompt["prompt_token_ids"], sampling, params.min_tokens, result))
         if self._batcher is None or self._batcher.done():
@@ -76,7 +81,7 @@ class Engine:
         log_probs = zip(decoded.ids, decoded.log_probs, strict=True)
         output = SimpleNamespace(
             token_ids=decoded.ids,
-            text=self._tokenizer.decode(decoded.ids, skip_special_tokens=params.skip_special_tokens),
+            text=self._text(decoded.ids, params, stop),
             finish_reason="length" if decoded.cut_off else "stop",
             logprobs=[{token: SimpleNamespace(logprob=value)} for token, value in log_probs],
         )
@@ -120,6 +125,15 @@ class Engine:
         self.seeds_drawn += count
         return [self._rng.getrandbits(64) for _ in range(count)]
 
+    def _text(self, ids: list[int], params: SamplingParams, stop: list[str]) -> str:
+        """Returns the text as vLLM gives it, which is without the end-of-sequence token and ends at a stop text."""
+        shown = ids[:-1] if ids and ids[-1] in self._stops else ids
+        text = str(self._tokenizer.decode(shown, skip_special_tokens=params.skip_special_tokens))
+        found = first_stop(text, stop)
+        if not found:
+            return text
+        return text.partition(found)[0] + (found if params.include_stop_str_in_output else "")
+
     def _join_group(self, host: str, port: int, rank: int, world_size: int, *_: object) -> None:
         self._group = WeightGroup(host, port, rank, world_size)
 
@@ -155,7 +169,8 @@ class Engine:
                 continue
             alike = defaultdict(list)  # Requests that differ only in their limit on tokens can share a batch.
             for request in sorted(self._waiting, key=lambda own: own.prompt):  # Ray may deliver them in any order.
-                alike[request.sampling.temperature, request.sampling.top_p, request.min_new_tokens].append(request)
+                sampling = request.sampling
+                alike[sampling.temperature, sampling.top_p, sampling.stop, request.min_new_tokens].append(request)
             self._waiting = []
             for requests in alike.values():
                 await self._run_batch(requests)
@@ -176,4 +191,11 @@ class Engine:
         longest = max(requests, key=lambda request: request.sampling.max_new_tokens)
         prompts = [request.prompt for request in requests]
         decode = decoder_for(self._model, self._stops, PREFIX_CACHE_GIB)  # The weights may be new since the last batch.
-        return decode(prompts, self.draw_seeds(len(requests)), longest.sampling, min_new_tokens=longest.min_new_tokens)
+        stop = longest.sampling.stop
+        return decode(
+            prompts,
+            self.draw_seeds(len(requests)),
+            longest.sampling,
+            min_new_tokens=longest.min_new_tokens,
+            has_stopped=Stops(stop, self._tokenizer, Task()).has_stopped if stop else None,
+        )

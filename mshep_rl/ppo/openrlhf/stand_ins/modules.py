@@ -54,17 +54,19 @@ def install_in_worker() -> None:
         _install_flash_attn()
 
 
-@dataclass
+@dataclass(slots=True)
 class SamplingParams:
-    """The fields of vLLM's class that OpenRLHF's samples_generator.py sets."""
+    """The fields of vLLM's class that OpenRLHF sets, and an agent's stop texts. Setting any other is an error."""
 
-    temperature: float
-    top_p: float
-    top_k: int
-    max_tokens: int | None
-    min_tokens: int
-    skip_special_tokens: bool
-    logprobs: int | None
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    max_tokens: int | None = 16
+    min_tokens: int = 0
+    skip_special_tokens: bool = True
+    logprobs: int | None = None
+    stop: str | list[str] | None = None
+    include_stop_str_in_output: bool = False
 
 
 def _install_vllm() -> None:

@@ -1,0 +1,123 @@
+"""A Gymnasium environment with text observations and actions, behind the interface of OpenRLHF's agents."""
+
+import re
+import zlib
+from functools import lru_cache
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+
+from mshep_rl.config import user_code
+from mshep_rl.errors import ConfigError
+from mshep_rl.models import Tokenizer, text_tokenizer
+from mshep_rl.records import ENV_OPTIONS, ENV_SEED, Problem
+from mshep_rl.tasks import Task
+
+States = dict[str, Any]
+"""What an agent's `reset` and `step` take and return."""
+
+PLAIN_TEXT = "mshep_plain_text"
+"""The key of a reply that holds the observation without the prompt and the chat template around it."""
+TRUNCATED = "mshep_truncated"
+"""The key of a reply which says that a limit, and not the task, has ended the episode."""
+
+_NOT_TEXT = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete, spaces.Dict, spaces.Tuple)
+_REPLY, _OBSERVATION = "\ue000", "\ue001"  # These private-use characters mark places in a chat template.
+_ZERO_WIDTH_SPACE = "\u200b"
+
+
+class GymAgent:
+    """One episode of the task's environment. All the episodes of one problem start from the same seed."""
+
+    def __init__(self, task: Task, problem: Problem, tokenizer: Tokenizer) -> None:
+        self._task = task
+        self._problem = problem
+        self._tokenizer = text_tokenizer(tokenizer)
+        self._env = make_env(task)
+        self._observation = ""
+
+    async def reset(self, states: States) -> States:
+        columns = self._problem.model_extra or {}
+        seed = columns.get(ENV_SEED)
+        options = columns.get(ENV_OPTIONS, {"problem": self._problem.problem, "answer": self._problem.answer})
+        observation, _ = self._env.reset(
+            seed=zlib.crc32(self._problem.problem.encode()) if seed is None else int(seed), options=options or None
+        )
+        self._observation = _checked(observation)
+        return {"observation": self._task.render(self._as_text(observation), self._tokenizer), PLAIN_TEXT: observation}
+
+    async def step(self, states: States) -> States:
+        action = states["action_text"]
+        observation, reward, terminated, truncated, info = self._env.step(action)
+        if terminated or truncated:
+            new = feedback = ""  # The policy would never read it.
+        else:
+            new = self._what_is_new(_checked(observation), action)
+            feedback = self._feedback(self._as_text(new), action)
+        reply = {"rewards": reward, "environment_feedback": feedback, "done": terminated or truncated}
+        reply["scores"] = float(info["is_success"]) if "is_success" in info else reward
+        return reply | {PLAIN_TEXT: new, TRUNCATED: bool(truncated and not terminated)}
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _what_is_new(self, observation: str, action: str) -> str:
+        """Returns the observation, less the text so far if the environment repeats that."""
+        so_far, self._observation = self._observation, observation
+        return observation.removeprefix(so_far + action) if so_far else observation
+
+    def _feedback(self, observation: str, action: str) -> str:
+        """Returns the text that stands between two actions. In a chat, the observation is the user's turn."""
+        if not self._task.chat:
+            return observation
+        between = _between_replies(self._task, self._tokenizer)
+        if not self._task.stops_turn(action):  # The policy has closed its turn itself.
+            between = between.removeprefix(self._tokenizer.eos_token or "")
+        return between.replace(_OBSERVATION, observation)
+
+    def _as_text(self, observation: str) -> str:
+        """Breaks up whatever spells a special token, so that a tool's output cannot open or close a turn."""
+        return _special_tokens(self._tokenizer).sub(
+            lambda token: token[0][0] + _ZERO_WIDTH_SPACE + token[0][1:], observation
+        )
+
+
+def make_env(task: Task) -> gymnasium.Env[Any, Any]:
+    """Builds the task's Gymnasium environment, and refuses one whose observations or actions are not text."""
+    user_code.search_the_working_folder()
+    env = gymnasium.make(str(task.gym), disable_env_checker=True, **task.gym_arguments or {})
+    for name in ("observation_space", "action_space"):
+        space = getattr(env.unwrapped, name, None) and getattr(env, name)
+        if isinstance(space, _NOT_TEXT):
+            env.close()
+            raise ConfigError(f"its {name} is {space!s:.80}, but a language model needs text: wrap it")
+    return env
+
+
+def _checked(observation: object) -> str:
+    if not isinstance(observation, str):
+        raise ValueError(f"an observation must be text, not {observation!r:.200}")
+    return observation
+
+
+@lru_cache(maxsize=8)
+def _special_tokens(tokenizer: Tokenizer) -> re.Pattern[str]:
+    tokens = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+    return re.compile("|".join(map(re.escape, tokens)) or "(?!)")
+
+
+@lru_cache(maxsize=8)
+def _between_replies(task: Task, tokenizer: Tokenizer) -> str:
+    """Returns what the chat template writes from the end of one reply to the start of the next."""
+    turns = [("user", "Begin."), ("assistant", _REPLY), ("user", _OBSERVATION)]
+    text = tokenizer.apply_chat_template(
+        [{"role": role, "content": content} for role, content in turns],
+        tokenize=False,
+        add_generation_prompt=True,
+        **task.chat_arguments,
+    )
+    between = str(text).partition(_REPLY)[2]
+    if _OBSERVATION not in between:
+        raise ConfigError(f"the chat template of {tokenizer.name_or_path} does not keep a chat's earlier turns")
+    return between
