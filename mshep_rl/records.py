@@ -142,7 +142,9 @@ class Problem(BaseModel):
     @property
     def start_fields(self) -> Row:
         """Returns the further fields from which an environment starts this problem."""
-        return {key: value for key, value in (self.model_extra or {}).items() if key in (ENV_SEED, ENV_OPTIONS, "label")}
+        return {
+            key: value for key, value in (self.model_extra or {}).items() if key in (ENV_SEED, ENV_OPTIONS, "label")
+        }
 
     def row(self) -> Row:
         """Returns the fields that have been set, as they are saved."""

@@ -130,7 +130,9 @@ def check_replay(task: Task, solutions: Sequence[Solution], tokenizer: Tokenizer
 def _difference(recorded: Episode, again: Episode, is_over: bool) -> str | None:
     """Says where a replay first differs from the record. `is_over` is whether it has ended where more should follow."""
     if again.first_observation != recorded.first_observation:
-        return f"the first observation was {recorded.first_observation!r:.80}, and is now {again.first_observation!r:.80}"
+        return (
+            f"the first observation was {recorded.first_observation!r:.80}, and is now {again.first_observation!r:.80}"
+        )
     for number, (old, new) in enumerate(zip(recorded.turns, again.turns, strict=False), 1):
         if old.observation != new.observation:
             return f"turn {number} was answered by {old.observation!r:.80}, and now by {new.observation!r:.80}"

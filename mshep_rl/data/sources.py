@@ -22,10 +22,10 @@ from mshep_rl.data.formats.base import PROBLEM_KEYS
 from mshep_rl.data.formats.cells import first_key, unique_keys
 from mshep_rl.data.journal import is_unfinished
 from mshep_rl.data.options import Reading
-from mshep_rl.data.tables import Rows, csv_rows, workbook_rows
 from mshep_rl.data.seeds import SEEDS, seed_row, seeds_in
+from mshep_rl.data.tables import Rows, csv_rows, workbook_rows
 from mshep_rl.errors import DataError, Unreachable
-from mshep_rl.records import Problem, Row
+from mshep_rl.records import ANSWER_AS_GIVEN, Problem, Row
 
 if TYPE_CHECKING:
     from pyarrow import RecordBatch, Table
@@ -50,8 +50,11 @@ def source_rows(source: str | Path | Iterable[Problem | Mapping[str, object]], r
         kind, _, name = source.partition(":")
         if kind == "seeds":
             return _numbered(source, map(seed_row, seeds_in(source)))
-        rows = (problem.row() for problem in lab.problems(name)) if kind == "lab" else _hub_rows(name)
-        return _numbered(source, rows)
+        if kind == "hub":
+            return _numbered(source, _hub_rows(name))
+        # The lab's gold answers were never taken out of a longer text, though they look it.
+        as_given = {ANSWER_AS_GIVEN: True} if reading.answers_as_given else {}
+        return _numbered(source, (problem.row() | as_given for problem in lab.problems(name)))
     if not path.suffix and len(path.parts) == 2 and not path.parent.exists():
         raise DataError(f"{source}: no such file. For a data set on the hub, write hub:{source}:SPLIT")
     if is_unfinished(path):

@@ -60,7 +60,7 @@ class _Draw:
 
 
 class EpisodeGenerator:
-    """A `Generator` that has another one write each turn. `max_new_tokens` limits a turn, and the context an episode."""
+    """A `Generator` that has another one write each turn. `max_new_tokens` limits a turn, and not an episode."""
 
     def __init__(self, writer: Generator, tokenizer: Tokenizer) -> None:
         self.task = writer.task
@@ -73,7 +73,9 @@ class EpisodeGenerator:
         self, requests: Sequence[Request], sampling: Sampling, advance: Advance = None
     ) -> list[list[Completion]]:
         if sampling.stop:
-            raise ConfigError("with an environment, set the task's turn_stop in place of `stop`, so that PPO has it too")
+            raise ConfigError(
+                "with an environment, set the task's turn_stop in place of `stop`, so that PPO has it too"
+            )
         sampling = sampling.model_copy(update={"stop": self.task.turn_stop or ()})
         groups = [[self._new_draw(request, number) for number in range(request.n)] for request in requests]
         draws = playing = [draw for group in groups for draw in group]
@@ -95,7 +97,9 @@ class EpisodeGenerator:
 
     def _new_draw(self, request: Request, number: int) -> _Draw:
         if request.row is None:
-            raise ConfigError("this task has an environment, so only sampling and Monte-Carlo labels can generate for it")
+            raise ConfigError(
+                "this task has an environment, so only sampling and Monte-Carlo labels can generate for it"
+            )
         return _Draw(request, number, Player(self.task, request.row, self._tokenizer))
 
     async def _start(self, draw: _Draw) -> None:
@@ -109,4 +113,6 @@ class EpisodeGenerator:
         action = turn.text + turn.stop_text
         await draw.player.act(action)
         draw.turns.append(turn)
-        draw.ids += self._transcripts.action(action, turn.cut_off) + self._transcripts.observation(draw.player.texts[-1])
+        draw.ids += self._transcripts.action(action, turn.cut_off) + self._transcripts.observation(
+            draw.player.texts[-1]
+        )

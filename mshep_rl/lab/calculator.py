@@ -42,7 +42,8 @@ class Calculator(gymnasium.Env[str, str]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
         """Draws a problem, unless `options` holds a `problem`."""
         super().reset(seed=seed)
-        problem = (options or {}).get("problem") or draw(random.Random(int(self.np_random.integers(2**63))), *OPERATIONS[""])
+        rng = random.Random(int(self.np_random.integers(2**63)))
+        problem = (options or {}).get("problem") or draw(rng, *OPERATIONS[""])
         *lines, self._answer = solve(problem)
         self._operations = [line.split()[2] for line in lines]
         self._value = int(problem.split()[1])

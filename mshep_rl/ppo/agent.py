@@ -115,7 +115,9 @@ class StepAgentExecutor(SingleTurnAgentExecutor):
 
     async def _score(self, settings: RolloutSettings, rollout: Rollout) -> Rollout:
         """Asks each scorer about a graded rollout, and returns it with their scores."""
-        replies = await asyncio.gather(*(self._ask_scorer(kind, settings, rollout.for_scorer()) for kind in settings.kinds))
+        replies = await asyncio.gather(
+            *(self._ask_scorer(kind, settings, rollout.for_scorer()) for kind in settings.kinds)
+        )
         scores = dict(zip(settings.kinds, replies, strict=True))
         facts = rollout.facts
         if "prm" in scores:

@@ -72,7 +72,16 @@ class RewardSettings:
 
     def describe(self) -> SavedRewards:
         """Returns what a run saves of these settings, without secrets."""
-        keys = {"step_rule", "step_version", "answer_form", "checker", "think_tags", "gym", "gym_arguments", "turn_stop"}
+        keys = {
+            "step_rule",
+            "step_version",
+            "answer_form",
+            "checker",
+            "think_tags",
+            "gym",
+            "gym_arguments",
+            "turn_stop",
+        }
         task = self.rollout.task.model_dump(mode="json", include=keys, exclude_none=True)
         if self.rollout.reward_func:
             task["reward_func"] = Path(self.rollout.reward_func).name  # The folder differs for each Ray job.
@@ -277,7 +286,7 @@ def _task(name: str | None, flags: Flags, find_task: Callable[[str], Task]) -> T
     if task.gym and flags["data.apply_chat_template"]:
         changes["chat"] = True
     elif task.gym and flags["data.input_template"]:
-        changes["prompt"] = flags["data.input_template"].replace("\\n", "\n").replace("{}", PLACEHOLDER)
+        changes["prompt"] = flags["data.input_template"].format(PLACEHOLDER)
     if not changes:
         return task
     where = "--train.agent_func_path" if agent else "--data.input_template"

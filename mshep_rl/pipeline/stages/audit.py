@@ -31,7 +31,7 @@ _ALL_EMPTY = f"{UNJUDGED}: every candidate is empty."
 def audited_part(shaping: Shaping) -> Shaping:
     """Returns what an audit depends on. A change to the rest, such as the KL term, does not rerun it."""
     advantage = Advantage() if shaping.advantage.user_estimator else shaping.advantage
-    return Shaping(step=shaping.step, terminal=shaping.terminal, advantage=advantage)
+    return Shaping(step=shaping.step, turns=shaping.turns, terminal=shaping.terminal, advantage=advantage)
 
 
 class AuditStage(ScoringStage):

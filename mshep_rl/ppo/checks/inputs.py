@@ -70,7 +70,7 @@ def check_inputs(plan: LaunchPlan, stack: Stack, refusals: Refusals) -> None:
 
 
 def check_agent(task: Task) -> None:
-    """Refuses an environment that cannot be loaded, or that has no turns. It builds no executor, which may be costly."""
+    """Refuses an environment that cannot be loaded, or that has no turns. An executor is too costly to build."""
     if task.gym:
         check_environment(task)
         return
