@@ -15,7 +15,7 @@ from mshep_rl.ppo.checks.inputs import check_reward_models
 from mshep_rl.ppo.flags import read_flags
 from mshep_rl.ppo.launcher import prepare
 from mshep_rl.ppo.openrlhf.experience_maker import StepExperienceMaker
-from mshep_rl.ppo.openrlhf.trainer import ProblemDataset
+from mshep_rl.ppo.openrlhf.trainer import ProblemDataset, StepSamplesGenerator
 from mshep_rl.ppo.stack import CPU
 from mshep_rl.shaping import Shaping, load_shaping
 
@@ -71,5 +71,6 @@ def make(kind, args, outputs, add_model_outputs=with_no_kl_or_value):
     controller, strategy = SimpleNamespace(value=args.algo.kl.init_coef), SimpleNamespace(args=args)
     maker = MAKERS[kind](None, None, None, None, controller, strategy, SimpleNamespace(pad_token_id=0))
     maker.make_experience = add_model_outputs
-    samples = [SamplesGenerator._process_response_into_experience(None, output) for output in outputs]
+    sampler = object.__new__(StepSamplesGenerator if kind == "ours" else SamplesGenerator)
+    samples = [sampler._process_response_into_experience(output) for output in outputs]
     return maker, maker.make_experience_batch(samples)
