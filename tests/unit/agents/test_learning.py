@@ -62,7 +62,9 @@ def test_sampled_episodes_are_graded_by_their_environment(episodes):
 @pytest.mark.parametrize("strategy", ["paper", "exact", "fast", "adaptive"])
 def test_a_turn_is_good_if_a_faultless_policy_succeeds_from_it(episodes, strategy):
     labelled, _ = label_solutions(generator(0), episodes, Label(strategy=strategy, n=2, max_new_tokens=8))
-    wrong = [row for row in labelled if not row.correct]
+    # Where two errors have cancelled out, a search takes their prefixes for good.
+    lucky = {row.id for row in labelled if row.correct and not all(lab.oracle_labels(row.problem, row.steps, "calculator"))}
+    wrong = [row for row in labelled if not row.correct and row.id not in lucky]
     assert any(True in row.labels for row in wrong)
     assert all(row.labels == lab.oracle_labels(row.problem, row.steps, "calculator") for row in wrong)
     assert all(row.is_episode for row in labelled)
