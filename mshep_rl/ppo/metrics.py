@@ -23,6 +23,8 @@ from mshep_rl.steps.split import ONE_STEP_WARNING
 METRICS_FILE = "metrics.jsonl"
 SAMPLES_FILE = "samples.jsonl"
 VALIDATION_FILE = "validation.jsonl"
+EVAL_SUCCESS = "eval_success"
+"""The metric that holds the share of an agent's evaluation episodes that succeed."""
 
 WINDOW = 10
 """The number of iterations that are averaged to look for hacking, since one batch is noisy."""
@@ -34,6 +36,7 @@ STEP_GROWTH = 0.1
 STEP_COLLAPSE = 0.4
 OTHER_FORM_SHARE = 0.25
 ONE_STEP_SHARE = 0.5
+CUT_OFF_SHARE = 0.5
 
 Row = dict[str, Any]
 """A line of one of these files. Each has an `iteration`, and OpenRLHF decides many of the other keys."""
@@ -92,7 +95,7 @@ class Journal:
         accuracies = [value for name, value in metrics.items() if name.endswith("_pass1")]
         if accuracies:
             self._rewind(VALIDATION_FILE, iteration - 1)
-            row = {"iteration": iteration, "accuracy": fmean(accuracies), **metrics}
+            row = {"iteration": iteration, "accuracy": metrics.get(EVAL_SUCCESS, fmean(accuracies)), **metrics}
             _append(self._folder / VALIDATION_FILE, [row])
 
     def _rewind(self, name: str, done: int) -> list[Row]:
@@ -131,13 +134,15 @@ def batch_metrics(batch: RewardedBatch) -> Metrics:
         **{f"{term}_reward": fmean(reward.terms[term] for reward in rewards) for term in rewards[0].terms},
         "length_reward": batch.length_reward,
         "kl_reward": batch.kl_reward,
-        "steps_paid": sum(abs(value) > 1e-9 for reward in rewards for value in reward.credit or reward.steps),
+        "steps_paid": sum(abs(value) > 1e-9 for reward in rewards for value in _from_the_prm(reward)),
         "grader_timeouts": sum(rollout.grader_timeout for rollout in rollouts),
     }
     step_scores = [fact.step_scores for fact in facts if fact.step_scores]
     if step_scores:
         metrics["step_score"] = fmean(score for scores in step_scores for score in scores)
         metrics["lowest_step_score"] = fmean(min(scores) for scores in step_scores)
+    if rollouts[0].episode:
+        metrics["environment_reward"] = fmean(math.fsum(fact.turn_rewards or ()) for fact in facts)
     orm_scores = [fact.orm_score for fact in facts if fact.orm_score is not None]
     if orm_scores:
         metrics["orm_score"] = fmean(orm_scores)
@@ -146,6 +151,13 @@ def batch_metrics(batch: RewardedBatch) -> Metrics:
         metrics["value_completions"] = completions
         metrics["value_tokens"] = sum(rollout.value_tokens for rollout in rollouts)
     return {f"mshep/{name}": value for name, value in metrics.items()}
+
+
+def _from_the_prm(rewards: ResponseRewards) -> Sequence[float]:
+    """Returns what a PRM's scores did to each step: its credit, or else its reward less the environment's."""
+    if rewards.credit is None and rewards.turns:
+        return [whole - turn for whole, turn in zip(rewards.steps, rewards.turns, strict=True)]
+    return rewards.credit or rewards.steps
 
 
 def choose_samples(batch: RewardedBatch) -> list[Row]:
@@ -170,6 +182,9 @@ def _as_scored_solution(rollout: Rollout, rewards: ResponseRewards) -> Row:
         "step_ends": rollout.step_ends,
         "step_rewards": rewards.steps,
     }
+    if rollout.episode:
+        row.pop("joined_as_is", None)
+        row |= rollout.episode.fields() | {"done": not rollout.cut_off} | rollout.start
     if rewards.credit is not None:
         row["step_credit"] = rewards.credit
     row["terminal_reward"] = rewards.terminal
@@ -179,6 +194,8 @@ def _as_scored_solution(rollout: Rollout, rewards: ResponseRewards) -> Row:
 
 def grading_warning(first_batch: Mapping[str, float]) -> str | None:
     """Returns a warning if the first batch looks misgraded. Accuracy that starts at 0 cannot fall to show it."""
+    if "mshep/environment_reward" in first_batch:
+        return _episodes_warning(first_batch)
     other_form = first_batch["mshep/other_form"]
     if other_form > OTHER_FORM_SHARE:
         return (
@@ -193,6 +210,17 @@ def grading_warning(first_batch: Mapping[str, float]) -> str | None:
     one_step = first_batch.get("mshep/one_step", 0)
     if one_step > ONE_STEP_SHARE and "mshep/step_score" in first_batch:
         return f"{one_step:.0%} of the responses {ONE_STEP_WARNING}"
+    return None
+
+
+def _episodes_warning(first_batch: Mapping[str, float]) -> str | None:
+    if first_batch["mshep/cut_off"] > CUT_OFF_SHARE:
+        return (
+            f"{first_batch['mshep/cut_off']:.0%} of the first batch's episodes were cut off, and are not done. "
+            "--rollout.max_new_tokens limits a turn, and --data.max_len an episode."
+        )
+    if not (first_batch["mshep/accuracy"] or first_batch["mshep/reward"]):
+        return "No episode of the first batch succeeds, and their mean reward is 0. Read them in samples.jsonl."
     return None
 
 

@@ -88,6 +88,13 @@ class ResponseRewards:
     """For an agent, the part of each of `steps` that its environment paid."""
 
     @property
+    def counted(self) -> list[float]:
+        """The part of each of `steps` that counts towards the total. The rest only carries the `credit`."""
+        if self.credit is None:
+            return self.steps
+        return self.turns or [0.0] * len(self.steps)
+
+    @property
     def terminal(self) -> float:
         return sum(self.terms.values())
 

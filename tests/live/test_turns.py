@@ -59,7 +59,9 @@ def parse(flags="", line=OF_THE_AGENT):
 def play(parts, args, label, engine=None, sampling=None, max_length=256, executor=None):
     sent = label if executor else parts.assignment(args, TOKENIZER, {"input": "Start 1 ?", "gold": label})
     sampling = sampling or SamplingParams(max_tokens=16)
-    episode = (executor or parts.agent()).execute("Start 1 ?\n", sent, sampling, max_length, TOKENIZER, engine or Engine())
+    episode = (executor or parts.agent()).execute(
+        "Start 1 ?\n", sent, sampling, max_length, TOKENIZER, engine or Engine()
+    )
     return asyncio.run(episode)
 
 
@@ -131,7 +133,9 @@ def test_a_groups_baseline_knows_the_turns_rewards(in_process, estimator, baseli
     succeeded, failed = on_actions(in_process.make("ours", args, outputs)[1], "advantages")
     blame = [0.5, 0.5, -0.5, -0.5, -0.5, 0.5] if prm else [0] * 6
     assert succeeded == pytest.approx([value - baselines[0] for value in (5, 5, 4, 4, 4, 4)])
-    assert failed == pytest.approx([value + own - baselines[1] for value, own in zip((2, 2, 2, 2, 2, 0), blame, strict=True)])
+    assert failed == pytest.approx(
+        [value + own - baselines[1] for value, own in zip((2, 2, 2, 2, 2, 0), blame, strict=True)]
+    )
 
 
 def test_under_a_discount_blame_leaves_the_turns_rewards_in(in_process):
@@ -156,7 +160,10 @@ def test_with_all_reward_at_the_end_we_equal_openrlhf(in_process, estimator, sha
     args = parse(f"--mshep.shaping {shaping} --algo.advantage.estimator {estimator} --rollout.n_samples_per_prompt 4")
     made = {}
     for kind, executor in (("ours", None), ("openrlhf", AgentExecutor())):
-        outputs = [play(in_process, args, label, Engine(own), executor=executor) for label, own in zip(labels, lengths, strict=True)]
+        outputs = [
+            play(in_process, args, label, Engine(own), executor=executor)
+            for label, own in zip(labels, lengths, strict=True)
+        ]
         made[kind] = in_process.make(kind, args, outputs, with_random_models)[1]
     for ours, theirs in zip(made["ours"], made["openrlhf"], strict=True):
         assert torch.equal(ours.sequences, theirs.sequences)
@@ -234,7 +241,9 @@ def test_a_gymnasium_environment_needs_only_its_id(in_process):
 
     args = parse("--mshep.env tests.unit.agents.environments:Scripted-v0 --data.max_samples 2", COMMON)
     strategy = SimpleNamespace(args=args, is_rank_0=lambda: False)
-    prompts = trainer.ProblemDataset(trainer._load_prompts(args.data.prompt_dataset, None, strategy), TOKENIZER, strategy)
+    prompts = trainer.ProblemDataset(
+        trainer._load_prompts(args.data.prompt_dataset, None, strategy), TOKENIZER, strategy
+    )
     outputs = [
         asyncio.run(in_process.agent().execute(text, label, SamplingParams(), 256, TOKENIZER, Engine()))
         for _, text, label, _ in (prompts[0], prompts[1])

@@ -7,6 +7,8 @@ four steps:
 2. OpenRLHF takes the terminal reward as its scalar, and applies its length penalties, baseline, clip and KL.
 3. We catch those per-token rewards on their way to its estimator, and add each step's reward at the step's last token.
 4. We estimate the advantages from the sum, since OpenRLHF's estimators have no step clock.
+
+An agent's observations are left out of every array here, so nothing is paid on them, and nothing decays across them.
 """
 
 from collections.abc import Sequence
@@ -152,7 +154,7 @@ class StepExperienceMaker(RemoteExperienceMaker):
 
     def _step_rewards(self, openrlhf: _OpenRlhfRewards, layout: "_Layout") -> Array:
         """Returns all that the step rewards add to each token: themselves, and their change to a group's baseline."""
-        rewards = [reward.steps for reward in self.rewards]
+        rewards = [reward.counted for reward in self.rewards]
         ends = layout.step_ends
         if self.resolved.shaping.baseline:
             groups = zip(
@@ -162,7 +164,12 @@ class StepExperienceMaker(RemoteExperienceMaker):
             # A response with no step takes its share of the baseline on its last token.
             last_tokens = layout.mask.sum(axis=1) - 1
             ends = [own or [int(last)] for own, last in zip(ends, last_tokens, strict=True)]
-        return advantages.on_tokens(layout.in_rows(rewards), ends, layout.mask)
+        return advantages.on_tokens(layout.in_rows(rewards), ends, layout.mask) + self._carried(layout)
+
+    def _carried(self, layout: "_Layout") -> Array:
+        """Returns the rewards that only carry the credit of `blame`. They add up to 0, and so need no baseline."""
+        carried = [np.subtract(reward.steps, reward.counted).tolist() for reward in self.rewards]
+        return advantages.on_tokens(layout.in_rows(carried), layout.step_ends, layout.mask)
 
     def _with_baseline(
         self, steps: list[list[float]], penalised: list[float], baselined: list[float]
@@ -192,8 +199,8 @@ class StepExperienceMaker(RemoteExperienceMaker):
         due = advantages.over_steps(credits, layout.step_ends, layout.mask)
         discounts = self.resolved.gamma * self.resolved.lambda_ < 1
         if discounts or self.resolved.shaping.advantage.user_estimator:
-            return np.zeros_like(step_rewards), due
-        return step_rewards, due - advantages.discounted_returns(step_rewards, 1.0)
+            return step_rewards - self._carried(layout), due
+        return step_rewards, due - advantages.discounted_returns(self._carried(layout), 1.0)
 
     def _estimate(self, rewards: Array, experiences: list[Experience], layout: "_Layout") -> tuple[Array, Array]:
         """Returns the advantages before whitening, and the returns that a critic learns."""

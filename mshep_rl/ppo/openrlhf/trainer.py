@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,19 +14,23 @@ import ray
 import torch
 from datasets import Dataset
 from openrlhf.datasets import PromptDataset
-from openrlhf.trainer import ppo_trainer
+from openrlhf.datasets.utils import blending_datasets
+from openrlhf.trainer import ppo_trainer, ppo_trainer_async
+from openrlhf.trainer.ppo_trainer import compute_eval_metrics
 from openrlhf.trainer.ppo_utils.experience import Experience
 from openrlhf.trainer.ppo_utils.samples_generator import SamplesGenerator
 from openrlhf.utils.deepspeed import DeepspeedStrategy
 from openrlhf.utils.logging_utils import WandbLogger, init_logger
 from openrlhf.utils.utils import get_tokenizer
+from torch.utils.data import DataLoader
 
 from mshep_rl.config import RawConfig
+from mshep_rl.data.seeds import SEEDS, seed_row, seeds_in
 from mshep_rl.errors import DataError
 from mshep_rl.models import Tokenizer, prompt_ids, text_tokenizer
 from mshep_rl.ppo import servers
 from mshep_rl.ppo.batch_samples import SampleWriter
-from mshep_rl.ppo.metrics import Journal, Metrics, batch_metrics, choose_samples
+from mshep_rl.ppo.metrics import EVAL_SUCCESS, Journal, Metrics, batch_metrics, choose_samples
 from mshep_rl.ppo.openrlhf import checkpoints, whole_batches
 from mshep_rl.ppo.openrlhf.arguments import Arguments
 from mshep_rl.ppo.openrlhf.experience_maker import StepExperienceMaker
@@ -218,6 +223,12 @@ class StepSamplesGenerator(whole_batches.WholeBatchGenerator):
             rollouts = [rollout for group in sorted(groups, key=_digest) for rollout in group]
         return rollouts, consumed, exhausted
 
+    def _process_response_into_experience(self, response: RawConfig, **options: Any) -> Experience:
+        """Takes a response's length to be its actions'. OpenRLHF's would let length penalties charge observations."""
+        experience = super()._process_response_into_experience(response, **options)
+        experience.response_length = experience.action_mask.sum(dim=1)
+        return experience
+
     def _dispatch_prompts_to_vllm(
         self, prompts: list[str], labels: list[object], **options: Any
     ) -> list[ray.ObjectRef]:
@@ -266,11 +277,32 @@ class AssignmentMixin:
     eval_dataloader: Any
 
     def __init__(self, pretrain: str, strategy: DeepspeedStrategy, *args: Any, **kwargs: Any) -> None:
-        ppo_trainer.PromptDataset = ProblemDataset  # `prepare_datasets` builds it by this global name.
+        # OpenRLHF finds these by their global names.
+        ppo_trainer.PromptDataset = ProblemDataset
+        ppo_trainer.blending_datasets = _load_prompts
+        ppo_trainer.compute_eval_metrics = ppo_trainer_async.compute_eval_metrics = _evaluation_metrics
         torch.manual_seed(strategy.args.train.seed)  # OpenRLHF seeds only the ranks, and this actor shuffles prompts.
         super().__init__(pretrain, strategy, *args, **kwargs)  # type: ignore[call-arg]
         if self.eval_dataloader:
             self.eval_dataloader.dataset.grade_only()
+
+
+def _load_prompts(names: str, shares: str | None, strategy: DeepspeedStrategy, *args: Any, **options: Any) -> Dataset:
+    """Returns the rows that OpenRLHF loads, or those of a Gymnasium environment's seeds."""
+    if not names.startswith(SEEDS):
+        return blending_datasets(names, shares, strategy, *args, **options)
+    data = strategy.args.data
+    rows = map(seed_row, seeds_in(names)[: data.max_samples])
+    return Dataset.from_list([row | {data.input_key: row["problem"]} for row in rows])
+
+
+def _evaluation_metrics(prompts: DataLoader[Any], samples: list[Experience], group_size: int) -> Metrics:
+    """Adds the share of an agent's episodes that succeed. OpenRLHF's pass@1 is their mean summed reward."""
+    metrics: Metrics = compute_eval_metrics(prompts, samples, group_size)
+    episodes = [sample.labels[0].episode for sample in samples]
+    if episodes and all(episodes):
+        metrics[EVAL_SUCCESS] = fmean(episode.succeeded for episode in episodes)
+    return metrics
 
 
 class StepTrainer(AssignmentMixin, StepRewardMixin, whole_batches.Trainer):

@@ -63,7 +63,9 @@ def test_sampled_episodes_are_graded_by_their_environment(episodes):
 def test_a_turn_is_good_if_a_faultless_policy_succeeds_from_it(episodes, strategy):
     labelled, _ = label_solutions(generator(0), episodes, Label(strategy=strategy, n=2, max_new_tokens=8))
     # Where two errors have cancelled out, a search takes their prefixes for good.
-    lucky = {row.id for row in labelled if row.correct and not all(lab.oracle_labels(row.problem, row.steps, "calculator"))}
+    lucky = {
+        row.id for row in labelled if row.correct and not all(lab.oracle_labels(row.problem, row.steps, "calculator"))
+    }
     wrong = [row for row in labelled if not row.correct and row.id not in lucky]
     assert any(True in row.labels for row in wrong)
     assert all(row.labels == lab.oracle_labels(row.problem, row.steps, "calculator") for row in wrong)
@@ -85,7 +87,9 @@ def test_episodes_are_not_completed_as_plain_text(episodes):
 def test_a_prm_reads_observations_but_scores_only_the_turns(episodes, untrained_reward_models):
     row = episodes[0]
     other = row.model_copy(update={"turn_observations": ["?\n", *row.turn_observations[1:]]})
-    ours, others = (each.step_scores for each in RewardModel(untrained_reward_models["prm"]).score_solutions([row, other]))
+    ours, others = (
+        each.step_scores for each in RewardModel(untrained_reward_models["prm"]).score_solutions([row, other])
+    )
     assert len(ours) == len(row.steps)
     assert ours[0] == pytest.approx(others[0], abs=1e-6) and ours[1] != pytest.approx(others[1], abs=1e-6)
 

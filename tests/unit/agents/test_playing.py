@@ -93,7 +93,11 @@ def test_a_hang_is_named_and_the_next_episode_plays(monkeypatch):
 
 @pytest.mark.parametrize(
     ("fault", "difference"),
-    [("random start", "first observation"), ("random answer", "turn 2 was answered"), ("random outcome", "turn 3 was paid")],
+    [
+        ("random start", "first observation"),
+        ("random answer", "turn 2 was answered"),
+        ("random outcome", "turn 3 was paid"),
+    ],
 )
 def test_an_environment_that_does_not_replay_alike_is_refused(fault, difference):
     check_replay(scripted(), [recorded(scripted())], new_tokenizer())
