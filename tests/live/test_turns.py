@@ -3,7 +3,7 @@
 import asyncio
 import math
 import random
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -86,7 +86,7 @@ def test_each_reward_lands_once_on_its_turns_last_action_token(in_process):
     assert found == [5, 5, 4, 4, 4, 4]
     (sample, *_) = choose_samples(maker.last_batch)
     assert (sample["step_rewards"], sample["step_ends"], sample["terminal_reward"]) == ([1, 0, 4], [1, 4, 5], 0)
-    assert sample["done"] and Solution(id="", **sample).episode.turns[0] == ("32", "= 1 ?\n", 1)
+    assert sample["done"] and Solution(id="", **sample).episode.turns[0] == (TOKENIZER.decode([50]), "= 1 ?\n", 1)
 
 
 def test_the_summed_shaping_pays_all_at_the_end(in_process):
@@ -197,7 +197,7 @@ def test_each_turn_has_the_limit_and_a_groups_settings_stay_as_they_were(in_proc
 
 
 def test_a_first_observation_is_never_cut(in_process):
-    with pytest.raises(DataError, match="first observation .* passes the 2 tokens"):
+    with pytest.raises(DataError, match=r"first observation .* passes the 2 tokens"):
         play(in_process, parse(), {"rewards": [1]}, max_length=18)
 
 
@@ -232,7 +232,7 @@ def test_a_reward_that_an_executor_adds_itself_is_not_lost(in_process, tmp_path)
 def test_an_executor_with_no_turns_is_refused(in_process, tmp_path):
     check_agent(Task(agent=AGENT))
     (tmp_path / "single.py").write_text("from openrlhf.utils.agent import SingleTurnAgentExecutor as AgentExecutor")
-    with pytest.raises(ConfigError, match="single.py is no MultiTurnAgentExecutor"):
+    with pytest.raises(ConfigError, match=r"single.py is no MultiTurnAgentExecutor"):
         check_agent(Task(agent=tmp_path / "single.py"))
 
 
@@ -262,7 +262,7 @@ def test_labelling_plays_an_agent_file_as_ppo_does(in_process):
     problem = Problem(id="", problem="Start 1 ?", answer=None, label=label)
     ((episode, texts),) = play_actions(task, [(problem, in_ppo["label"].facts.steps)], TOKENIZER)
     assert episode == in_ppo["label"].episode
-    assert sum(Transcripts(task, TOKENIZER).pieces(texts), []) == in_ppo["observation_tokens"]
+    assert list(chain(*Transcripts(task, TOKENIZER).pieces(texts))) == in_ppo["observation_tokens"]
 
 
 @pytest.mark.parametrize(

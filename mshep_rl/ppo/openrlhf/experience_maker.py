@@ -101,6 +101,9 @@ class StepExperienceMaker(RemoteExperienceMaker):
             batch.advantages = its_advantages
             batch.returns = its_returns
             batch.info["return"] = its_totals
+            # OpenRLHF logs the terminal reward here, and its users read it as the sum of an agent's rewards.
+            paid_by_turn = [sum(self.rewards[index].turns or ()) for index in batch.index]
+            batch.info["reward"] = batch.info["reward"] + torch.tensor(paid_by_turn)
         self.last_batch = RewardedBatch(
             self.rollouts, self.rewards, length_reward=openrlhf.length_reward, kl_reward=openrlhf.kl_reward
         )

@@ -75,7 +75,7 @@ def test_a_turn_is_good_if_a_faultless_policy_succeeds_from_it(episodes, strateg
 def test_a_rollout_refuses_a_prefix_that_is_answered_otherwise(episodes):
     row = episodes[0]
     changed = row.model_copy(update={"turn_observations": ["= 101\n", *row.turn_observations[1:]]})
-    with pytest.raises(DataError, match="does not replay alike.*turn 1"):
+    with pytest.raises(DataError, match=r"does not replay alike.*turn 1"):
         label_solutions(generator(0), [changed], Label(strategy="paper"))
 
 
