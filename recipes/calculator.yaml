@@ -10,8 +10,8 @@ engine: {backend: transformers}
 task: calculator
 model: lab
 
-data: {train_problems: 12000, validation_problems: 200}
-sft: {lr: 4e-3, batch_size: 16, steps: 800, warmup_steps: 50}
+data: {train_problems: 6000, validation_problems: 200}
+sft: {lr: 4e-3, batch_size: 16, steps: 750, warmup_steps: 50}
 
 # With an environment, max_new_tokens is the limit of one turn.
 sample: {problems: 1000, n: 4, temperature: 0.7, max_new_tokens: 8, batch_size: 256}
@@ -20,7 +20,7 @@ label: {n: 8, temperature: 0.7, max_new_tokens: 8, batch_size: 256}
 prm:
   lr: 1e-3
   batch_size: 16
-  steps: 1000
+  steps: 600
   warmup_steps: 50
   until_first_bad: true
   encoding: {tag: "\n", separator: ""}

@@ -15,14 +15,12 @@ import torch
 from datasets import Dataset
 from openrlhf.datasets import PromptDataset
 from openrlhf.datasets.utils import blending_datasets
-from openrlhf.trainer import ppo_trainer, ppo_trainer_async
-from openrlhf.trainer.ppo_trainer import compute_eval_metrics
+from openrlhf.trainer import ppo_trainer
 from openrlhf.trainer.ppo_utils.experience import Experience
 from openrlhf.trainer.ppo_utils.samples_generator import SamplesGenerator
 from openrlhf.utils.deepspeed import DeepspeedStrategy
 from openrlhf.utils.logging_utils import WandbLogger, init_logger
 from openrlhf.utils.utils import get_tokenizer
-from torch.utils.data import DataLoader
 
 from mshep_rl.config import RawConfig
 from mshep_rl.data.seeds import SEEDS, seed_row, seeds_in
@@ -204,6 +202,15 @@ class StepSamplesGenerator(whole_batches.WholeBatchGenerator):
         super().__init__(original)
         use_fast = not self.args.data.disable_fast_tokenizer
         self.tokenizer = _TokenizerByName(self.args.actor.model_name_or_path, use_fast=use_fast)
+        self.eval_metrics: Metrics = {}
+        """What we add to OpenRLHF's metrics of the last evaluation."""
+
+    def generate_eval_samples(self, **options: Any) -> list[Experience]:
+        """Also measures the share of an agent's episodes that succeed. OpenRLHF's pass@1 is their mean reward."""
+        samples: list[Experience] = super().generate_eval_samples(**options)
+        successes = [sample.labels[0].episode.succeeded for sample in samples if sample.labels[0].episode]
+        self.eval_metrics = {EVAL_SUCCESS: fmean(successes)} if successes else {}
+        return samples
 
     def _generate_vllm(
         self, dataloader_iter: Iterator[object], num_prompts: int, **options: Any
@@ -275,12 +282,12 @@ class AssignmentMixin:
 
     generator_class: type[whole_batches.WholeBatchGenerator] = StepSamplesGenerator
     eval_dataloader: Any
+    samples_generator: Any
 
     def __init__(self, pretrain: str, strategy: DeepspeedStrategy, *args: Any, **kwargs: Any) -> None:
         # OpenRLHF finds these by their global names.
         ppo_trainer.PromptDataset = ProblemDataset
         ppo_trainer.blending_datasets = _load_prompts
-        ppo_trainer.compute_eval_metrics = ppo_trainer_async.compute_eval_metrics = _evaluation_metrics
         torch.manual_seed(strategy.args.train.seed)  # OpenRLHF seeds only the ranks, and this actor shuffles prompts.
         super().__init__(pretrain, strategy, *args, **kwargs)  # type: ignore[call-arg]
         if self.eval_dataloader:
@@ -296,17 +303,11 @@ def _load_prompts(names: str, shares: str | None, strategy: DeepspeedStrategy, *
     return Dataset.from_list([row | {data.input_key: row["problem"]} for row in rows])
 
 
-def _evaluation_metrics(prompts: DataLoader[Any], samples: list[Experience], group_size: int) -> Metrics:
-    """Adds the share of an agent's episodes that succeed. OpenRLHF's pass@1 is their mean summed reward."""
-    metrics: Metrics = compute_eval_metrics(prompts, samples, group_size)
-    episodes = [sample.labels[0].episode for sample in samples]
-    if episodes and all(episodes):
-        metrics[EVAL_SUCCESS] = fmean(episode.succeeded for episode in episodes)
-    return metrics
-
-
 class StepTrainer(AssignmentMixin, StepRewardMixin, whole_batches.Trainer):
     """Synchronous PPO with step rewards."""
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Metrics:
+        return dict(super().evaluate(*args, **kwargs), **self.samples_generator.eval_metrics)
 
     def restore_best_checkpoint_state(self, checkpoint_states: States) -> None:
         """Also makes the evaluation that a kill cut off. OpenRLHF's `fit` saves, evaluates, and resumes past both."""
@@ -323,6 +324,9 @@ class StepTrainer(AssignmentMixin, StepRewardMixin, whole_batches.Trainer):
 
 class StepSampler(AssignmentMixin, whole_batches.Sampler):
     """The half of asynchronous PPO that generates. It sends a failure to the other half, in a batch's place."""
+
+    def _run_eval(self) -> Metrics:
+        return dict(super()._run_eval(), **self.samples_generator.eval_metrics)
 
     def fit(self, *args: Any, **kwargs: Any) -> None:
         try:
