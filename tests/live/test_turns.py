@@ -282,7 +282,7 @@ def test_flags_that_would_lose_a_reward_are_refused(flags, cause):
 
 
 def test_turns_need_an_agent():
-    with pytest.raises(ConfigError, match="give --train.agent_func_path"):
+    with pytest.raises(ConfigError, match=r"give --train.agent_func_path"):
         parse("--mshep.env lab --mshep.shaping turns --data.prompt_dataset d --data.label_key gold", COMMON)
 
 
