@@ -26,6 +26,7 @@ ADDED_KEYS: RawConfig = {
     "consensus": ["monte_carlo", "judge"],
     "references": None,
     "by_problem": False,
+    "broken_steps": None,
     "encoding.readout": "labels",
     "encoding.beta": 0.05,
     "encoding.caution": None,

@@ -17,6 +17,7 @@ from mshep_rl.scoring.encoding import Encoded, Encoder
 from mshep_rl.scoring.readouts.interface import Target, target_error
 from mshep_rl.steps import split_steps
 from mshep_rl.tasks import Task
+from mshep_rl.training.broken_steps import broken_copies
 from mshep_rl.training.examples import in_chunks, one_ahead, read_all
 from mshep_rl.training.settings import OrmTraining, PrmTraining, RewardTraining
 
@@ -79,6 +80,8 @@ class Preparation:
         training, self.held_out = split_by_problem(usable, self._settings.validation_share)
         for solution in self.held_out:  # Bad input must not wait until the training is over.
             self._targets(solution)
+        if isinstance(self._settings, PrmTraining) and self._settings.broken_steps:
+            training += broken_copies(training, self._settings.broken_steps, self.task)
         yield from self._encode(training, encoder, limit)
         too_long, shortened = self.counts["too_long"], self.counts["shortened"]
         if too_long or shortened:

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from mshep_rl import config
 from mshep_rl.config import Config, Count, RawConfig
+from mshep_rl.edits import BreakingEdit
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import CpuDtype
 from mshep_rl.records import Pooling
@@ -150,6 +151,14 @@ class PrmTraining(RewardTraining):
     """Whether to drop the steps after a solution's first bad one. The paper does not."""
     inferred: bool = True
     """Whether to train on the labels that `fast` inferred. If not, those steps are read but have no loss."""
+    broken_steps: dict[BreakingEdit, Annotated[float, Field(gt=0, le=100)]] | None = None
+    """Copies to add of each right solution, with one step broken and labelled bad, as in `{wrong_number: 0.5}`."""
+
+    @model_validator(mode="after")
+    def _check_broken_steps_have_labels(self) -> "PrmTraining":
+        if self.broken_steps and not self.needs_step_labels:
+            raise ValueError(f"broken_steps adds step labels, which encoding.readout={self.encoding.readout} ignores")
+        return self
 
     @model_validator(mode="after")
     def _check_pooled_steps_are_trained(self) -> "PrmTraining":

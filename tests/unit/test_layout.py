@@ -21,7 +21,7 @@ LAYERS = [
     "generation",
     "scoring",
     "evaluation",
-    "labeling",
+    "labeling edits",
     "training gym auditing exporting",
     "ppo",
     "pipeline",

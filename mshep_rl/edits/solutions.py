@@ -1,0 +1,51 @@
+"""Applies the edits to records."""
+
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from mshep_rl.edits.kinds import BREAKING, HARMLESS, Place
+from mshep_rl.records import Solution, step_fields, wording
+from mshep_rl.tasks import Task
+
+
+class Edited(NamedTuple):
+    """A right solution, before and after one edit."""
+
+    original: Solution
+    solution: Solution
+    index: int
+    """The first step that differs."""
+
+
+def edited_solution(original: Solution, steps: Sequence[str], task: Task) -> Solution:
+    """Returns the record that a scorer reads for these steps, in place of the original's own.
+
+    Every edit becomes a record here, and nowhere else. It has none of the original's grades, labels or scores.
+    """
+    return Solution(**original.model_dump(include={"id", "problem", "answer"}), **step_fields(steps))
+
+
+def is_right(row: Solution) -> bool:
+    """Says whether a solution has a verdict or labels, and none of those finds fault with it."""
+    verdicts = [*(row.labels or []), *([] if row.correct is None else [row.correct])]
+    return bool(verdicts) and all(verdicts)
+
+
+def edit_each(
+    kind: str, rows: Iterable[Solution], others: Sequence[Solution], task: Task, rng: random.Random
+) -> Iterator[Edited]:
+    """Edits one random step of each row, and passes over a row in which no step suits the edit.
+
+    A step from another problem is taken from `others`.
+    """
+    edit = (BREAKING | HARMLESS)[kind]
+    for row in rows:
+        other = rng.choice(others)
+        foreign = other.steps[:-1] if wording(other.problem) != wording(row.problem) else []
+        indices = range(len(row.steps) - 1)
+        for index in rng.sample(indices, len(indices)):
+            steps = edit(Place(problem=row.problem, steps=row.steps, index=index, foreign=foreign, rng=rng))
+            if steps:
+                yield Edited(original=row, solution=edited_solution(row, steps, task), index=index)
+                break
