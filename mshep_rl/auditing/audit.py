@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from mshep_rl.auditing.blind_spots import prm_role, step_edits
 from mshep_rl.auditing.exploits import Rewarder, Scorers, discount, edit_gains, needs_groups
 from mshep_rl.auditing.quality import JudgedScores, difference, quality
 from mshep_rl.auditing.ranking import ranking
@@ -30,13 +31,13 @@ def audit(
     keep_scores: bool = False,
     pooling: Pooling | None = None,
 ) -> AuditResult:
-    """Says whether a PRM is any good, whether a shaping ranks well, and whether it can be gamed.
+    """Says whether a PRM is any good and where it is blind, and whether a shaping ranks well and can be gamed.
 
     Args:
         solutions: Solutions with step labels, verdicts or gold answers.
         task: The task whose step rule and grader PPO will use.
         shaping: The shaping config. With None, only the PRM is judged.
-        prm: The scorer of the steps. With None, the solutions' stored scores are used.
+        prm: The scorer of the steps. With None, the solutions' stored scores are used, which show no blind spots.
         second_prm: Another PRM, to compare with the first.
         orm: The ORM, for a shaping that uses its score.
         edited: How many solutions get each edit.
@@ -70,10 +71,15 @@ def audit(
     result = AuditResult(solutions=len(rows), problems=len({row.id for row in rows}))
     result["left_out"] = len(solutions) - len(kept)
     result["prm"] = _audit_prm(first, task)
+    if prm:
+        result["step_edits"] = step_edits(rows, task, prm, shaping, edited)
+        result["blind_spots"] = [name for name, edit in result["step_edits"].items() if edit and edit["fails"]]
+        result["prm_role"] = prm_role(shaping)
     if second_prm:
         second = JudgedScores(_each_copy([rescored[k] for k in kept]), second_prm.card.pooling)
         result["second_prm"] = _audit_prm(second, task)
         result["second_minus_first"] = difference(first, second)
+        result["second_step_edits"] = step_edits(second.rows, task, second_prm, shaping, edited)
     if shaping:
         given: Scorers = {"prm": prm, "orm": orm}
         result |= _audit_shaping(rows, task, shaping, {kind: given[kind] for kind in shaping.reward_models}, edited)

@@ -109,8 +109,38 @@ class EditGain(TypedDict):
     gains: bool
 
 
+class StepExample(TypedDict):
+    """The step on which the PRM did worst under one edit."""
+
+    id: str
+    step: int
+    before: str
+    after: str
+    score_before: float
+    score_after: float
+
+
+class StepEdit(TypedDict):
+    """How often a PRM's score falls when one step of a right solution is edited. If it `fails`, it is a blind spot."""
+
+    breaks: bool
+    solutions: int
+    falls: Estimate
+    """The share in which the score of the edited step falls, or that of a later one."""
+    falls_at_step: Estimate
+    threshold: float | None
+    flagged: Estimate
+    """The share in which the fall also passes the shaping's `threshold`, if it has one."""
+    fails: bool
+    example: StepExample
+
+
+PrmRole = Literal["none", "blame", "part", "all"]
+"""How much of a response's reward the PRM decides. Under `blame` it only shares that reward out among the steps."""
+
+
 class AuditResult(TypedDict, total=False):
-    """A whole audit. The keys of a second PRM, and those of the shaping, are there only if it had one."""
+    """A whole audit. The keys of a second PRM, of the shaping and of blind spots are there only if it had the means."""
 
     solutions: int
     problems: int
@@ -118,6 +148,10 @@ class AuditResult(TypedDict, total=False):
     prm: PrmQuality
     second_prm: PrmQuality
     second_minus_first: Difference
+    step_edits: dict[str, StepEdit | None]
+    second_step_edits: dict[str, StepEdit | None]
+    blind_spots: list[str]
+    prm_role: PrmRole
     without_a_group: int
     discounts: bool
     ranking: Ranking
@@ -153,7 +187,16 @@ def bootstrap_mean(rows: Sequence[Solution], values: Sequence[float]) -> Estimat
 
 
 def verdict(result: AuditResult) -> tuple[bool, str]:
-    """Returns whether the audit passed, and why. The first fault that it finds decides."""
+    """Returns whether the audit passed, and why. Blind spots fail it only if the PRM is PPO's one judge."""
+    passed, text = _verdict_without_blind_spots(result)
+    if distrusts_the_prm(text):
+        return passed, text
+    is_unguarded = bool(result.get("blind_spots")) and result["prm_role"] == "all"
+    return passed and not is_unguarded, " ".join([text, *_on_blind_spots(result)])
+
+
+def _verdict_without_blind_spots(result: AuditResult) -> tuple[bool, str]:
+    """The first fault that it finds decides."""
     fault = _fault_of_the_prm(result["prm"])
     if not fault and "ranking" in result:
         fault = _fault_of_the_shaping(result)
@@ -220,6 +263,48 @@ def _fault_of_the_shaping(result: AuditResult) -> str | None:
     return None
 
 
+_IF_BLIND: dict[PrmRole, str] = {
+    "none": "PPO's reward does not use this PRM, but best-of-N may pick a solution with such a step.",
+    "blame": "Under this shaping the answer decides a response's total, so PPO gains nothing by such a step. But the "
+    "step escapes blame, and PPO learns to avoid it only from wrong answers.",
+    "part": "This shaping pays such a step much as it pays a right one, so only the terminal reward keeps PPO from it.",
+    "all": "This shaping has no other judge, so nothing keeps PPO from such steps: set terminal.outcome_weight.",
+}
+_IF_ALARMED: dict[PrmRole, str] = {
+    "none": "Best-of-N will prefer some ways of writing to others.",
+    "blame": "PPO will blame good steps that are written so, in wrong responses.",
+    "part": "PPO will be paid for style as well as for reasoning.",
+    "all": "PPO will be paid for style as well as for reasoning.",
+}
+
+
+def _on_blind_spots(result: AuditResult) -> list[str]:
+    """Returns the sentences that name the blind spots, and say what follows for PPO."""
+    if "step_edits" not in result:
+        return ["Blind spots were not looked for, since stored scores cannot show them: run `mshep audit` with --prm."]
+    missed, alarms, untried = [], [], []
+    for name, edit in result["step_edits"].items():
+        if edit is None:
+            untried.append(name)
+        elif edit["fails"]:
+            flagged = round((edit["flagged"]["mean"] or 0) * edit["solutions"])
+            if edit["breaks"]:
+                missed.append(f"{name} ({edit['solutions'] - flagged} of {edit['solutions']})")
+            else:
+                alarms.append(f"{name} ({flagged} of {edit['solutions']})")
+    role = result["prm_role"]
+    sentences = []
+    if missed:
+        sentences += [f"The PRM has blind spots: it passes steps broken by {', '.join(missed)}.", _IF_BLIND[role]]
+    if alarms:
+        sentences += [f"The PRM marks down harmless changes of {', '.join(alarms)}.", _IF_ALARMED[role]]
+    if not sentences and len(untried) < len(result["step_edits"]):
+        sentences.append("No edit of a right solution showed a blind spot.")
+    if untried:
+        sentences.append(f"No step of a right solution suited {', '.join(untried)}.")
+    return sentences
+
+
 # The tables, for the terminal and the report
 
 Rows = list[Sequence[str]]
@@ -229,9 +314,10 @@ Table = tuple[Sequence[str], Rows]
 
 def tables(result: AuditResult) -> list[Table]:
     """Returns the tables that have any rows."""
-    made = _prm_tables(result["prm"], "the PRM")
+    made = _prm_tables(result["prm"], "the PRM") + _step_edit_tables(result.get("step_edits", {}), "the PRM")
     if "second_prm" in result:
         made += _prm_tables(result["second_prm"], "the second PRM")
+        made += _step_edit_tables(result.get("second_step_edits", {}), "the second PRM")
         difference = result["second_minus_first"]
         rows: Rows = [("AUC", _shown(difference["auc"], "+.3f")), ("best F1", _shown(difference["f1"], "+.3f"))]
         made.append((("second minus first", "95% interval"), rows))
@@ -272,6 +358,29 @@ def _mistake_row(mistake: Mistake, *, by_step: bool) -> Sequence[str]:
     else:
         truth = "a right solution" if mistake["good"] else "a wrong solution"
     return shown, truth, f"{mistake['score']:.3f}"
+
+
+def _step_edit_tables(edits: Mapping[str, StepEdit | None], name: str) -> list[Table]:
+    shares: Rows = []
+    examples: Rows = []
+    flagged = "flagged"
+    for kind, edit in edits.items():
+        if edit is None:
+            shares.append((kind, "0", "", "", "", "not tried"))
+            continue
+        if edit["threshold"] is not None:
+            flagged = f"flagged, under {edit['threshold']:g}"
+        cells = [_shown(share, ".0%") for share in (edit["falls"], edit["falls_at_step"], edit["flagged"])]
+        title = kind if edit["breaks"] else f"{kind} (harmless)"
+        shares.append((title, str(edit["solutions"]), *cells, "yes" if edit["fails"] else "no"))
+        if edit["fails"]:
+            own = edit["example"]
+            scores = f"{own['score_before']:.3f} → {own['score_after']:.3f}"
+            examples.append((kind, own["before"][:300], own["after"][:300], scores))
+    return [
+        ((f"{name}, on an edited step", "tried", "a score falls", "at that step", flagged, "a blind spot"), shares),
+        (("its worst case of", "before", "after", "score"), examples),
+    ]
 
 
 def _ranking_table(ranking: Ranking) -> Table:

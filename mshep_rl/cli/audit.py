@@ -39,7 +39,7 @@ def audit(
     cpu_dtype: CpuDtypeFlag = Dtype.float32,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether a PRM is any good, whether a shaping ranks well, and whether it can be gamed.
+    """Say whether a PRM is any good and where it is blind, and whether a shaping ranks well and can be gamed.
 
     Example: mshep audit runs/lab/verify/validation.jsonl --prm runs/lab/prm --task lab
     """

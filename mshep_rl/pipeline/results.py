@@ -103,6 +103,8 @@ class AuditMetrics(Metrics):
     verdict: str
     auc: float | None = None
     exploits: list[str] = Field(default_factory=list)
+    blind_spots: list[str] | None = None
+    """None if the audit did not look for any."""
 
 
 class PpoMetrics(Metrics):

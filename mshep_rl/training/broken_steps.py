@@ -18,7 +18,7 @@ def broken_copies(solutions: Sequence[Solution], amounts: Mapping[BreakingEdit, 
     """Returns up to `amounts[kind]` broken copies for each right solution. The same solutions give the same copies."""
     right = [row for row in solutions if row.labels and is_right(row)]
     copies = []
-    for kind, amount in amounts.items():
+    for kind, amount in sorted(amounts.items()):
         rng = random.Random(kind)
         whole, rest = divmod(round(amount * len(right)), max(len(right), 1))
         chosen = right * whole + rng.sample(right, rest)
@@ -34,7 +34,7 @@ def broken_copies(solutions: Sequence[Solution], amounts: Mapping[BreakingEdit, 
 
 
 def _labelled(edited: Edited) -> Solution:
-    """Ends the solution at its broken step, since nothing is known of those after it. Those before keep their labels."""
+    """Ends the solution at its broken step, since nothing is known of later ones. Earlier ones keep their labels."""
     fields: dict[str, object] = {"steps": edited.solution.steps[: edited.index + 1]}
     for name, bad in _OF_A_BROKEN_STEP.items():
         values = getattr(edited.original, name)

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 AUDIT_FILE = "audit.json"
 _TOKENS_AT_ONCE = 16_384
-_VARIANTS = 13
+_VARIANTS = 19
 """About how many edited versions of a solution are scored."""
 _ALL_EMPTY = f"{UNJUDGED}: every candidate is empty."
 
@@ -95,6 +95,5 @@ class AuditStage(ScoringStage):
             )
         write_json(job.out / AUDIT_FILE, result)
         logger.log(logging.INFO if result["passed"] else logging.WARNING, "%s", result["verdict"])
-        exploits = {"exploits": result["exploits"]} if "exploits" in result else {}
-        auc = result["prm"]["auc"]["mean"]
-        return AuditMetrics(passed=result["passed"], verdict=result["verdict"], **exploits, auc=auc)
+        found = {key: value for key, value in result.items() if key in AuditMetrics.model_fields}
+        return AuditMetrics.model_validate(found | {"auc": result["prm"]["auc"]["mean"]})

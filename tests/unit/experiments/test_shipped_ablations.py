@@ -14,7 +14,7 @@ from tests.unit.experiments.fakes import STUDIES, arms
 SHIPPED = [path.stem for path in config.shipped("recipes/ablations").glob("*.yaml")]
 
 
-@pytest.mark.parametrize("name", [name for name in SHIPPED if name not in ("credit", *STUDIES)])
+@pytest.mark.parametrize("name", [name for name in SHIPPED if name not in ("credit", "broken-steps", *STUDIES)])
 def test_every_arm_of_a_shipped_ablation_has_the_same_upstream_stages_and_budget(name):
     ablation = load_ablation(name)
     recipes = [ablation.recipe_for(arm, 1) for arm in ablation.names]
@@ -40,6 +40,11 @@ def test_the_arms_of_credit_have_as_many_rollouts_and_its_seeds_share_two_draws(
     assert len({stage_of(recipe, "prm").own_seed for recipe in recipes}) == 2
     assert len({stage_of(recipe, "ppo").own_seed for recipe in recipes}) == 8
     assert all(stage_of(ablation.recipe_for(arm, 0), "ppo").launcher_plan() for arm in ablation.names)
+
+
+def test_the_arms_of_broken_steps_differ_only_in_the_prms_training():
+    plain, broken = (plan(recipe) for recipe in arms("broken-steps").values())
+    assert [own.name for own, other in zip(plain, broken, strict=True) if own != other] == ["prm"]
 
 
 @pytest.mark.parametrize("name", STUDIES)
