@@ -39,9 +39,9 @@ def prm_role(shaping: Shaping | None) -> PrmRole:
     """Says how much of PPO's reward rests on the PRM."""
     if not shaping or not shaping.needs_prm:
         return "none"
-    if not shaping.steps_change_the_total:
+    if shaping.gives_credit:
         return "blame"
-    return "part" if shaping.terminal.for_a_right_answer > 0 else "all"
+    return "part" if shaping.for_a_right_answer > 0 else "all"
 
 
 def step_edits(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from mshep_rl.edits import BreakingEdit, Edited, edit_each, is_right
 from mshep_rl.errors import DataError
-from mshep_rl.records import Solution
+from mshep_rl.records import TURN_FIELDS, Solution
 from mshep_rl.tasks import Task
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,8 @@ def broken_copies(solutions: Sequence[Solution], amounts: Mapping[BreakingEdit, 
 
 def _labelled(edited: Edited) -> Solution:
     """Ends the solution at its broken step, since nothing is known of later ones. Earlier ones keep their labels."""
-    fields: dict[str, object] = {"steps": edited.solution.steps[: edited.index + 1]}
+    whole = edited.solution.model_dump(include={"steps", *TURN_FIELDS}, exclude_none=True)
+    fields = {name: values[: edited.index + 1] for name, values in whole.items()}
     for name, bad in _OF_A_BROKEN_STEP.items():
         values = getattr(edited.original, name)
         if values is not None:

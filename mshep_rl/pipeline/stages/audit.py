@@ -94,6 +94,7 @@ class AuditStage(ScoringStage):
                 pooling=None if self.pooling == "min" else self.pooling,  # The candidates record a served PRM's.
             )
         write_json(job.out / AUDIT_FILE, result)
-        logger.log(logging.INFO if result["passed"] else logging.WARNING, "%s", result["verdict"])
+        if not result["passed"]:  # The run's summary gives a verdict that passes.
+            logger.warning("%s", result["verdict"])
         found = {key: value for key, value in result.items() if key in AuditMetrics.model_fields}
         return AuditMetrics.model_validate(found | {"auc": result["prm"]["auc"]["mean"]})
