@@ -78,7 +78,7 @@ def _score(edits: Sequence[Edited], prm: LoadedScorer, title: str) -> list[_Scor
     scored = []
     for edited, new in zip(edits, rescored, strict=True):
         if new.step_scores:
-            after = prefix_scores(new.step_scores, prm.card.pooling)[edited.index :]
+            after = prefix_scores(new.step_scores, prm.card.pooling)[edited.step :]
             # Counted from the end, each step meets its own earlier score, even after one was dropped.
             before = prefix_scores(edited.original.step_scores or [], prm.card.pooling)[-len(after) :]
             scored.append(_Scored(edited=edited, before=before, after=after))

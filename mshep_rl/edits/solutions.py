@@ -14,8 +14,8 @@ class Edited(NamedTuple):
 
     original: Solution
     solution: Solution
-    index: int
-    """The first step that differs."""
+    step: int
+    """The index of the first step that differs."""
 
 
 def edited_solution(original: Solution, steps: Sequence[str], task: Task) -> Solution:
@@ -47,5 +47,5 @@ def edit_each(
         for index in rng.sample(indices, len(indices)):
             steps = edit(Place(problem=row.problem, steps=row.steps, index=index, foreign=foreign, rng=rng))
             if steps:
-                yield Edited(original=row, solution=edited_solution(row, steps, task), index=index)
+                yield Edited(original=row, solution=edited_solution(row, steps, task), step=index)
                 break

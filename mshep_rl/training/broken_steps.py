@@ -36,9 +36,9 @@ def broken_copies(solutions: Sequence[Solution], amounts: Mapping[BreakingEdit, 
 def _labelled(edited: Edited) -> Solution:
     """Ends the solution at its broken step, since nothing is known of later ones. Earlier ones keep their labels."""
     whole = edited.solution.model_dump(include={"steps", *TURN_FIELDS}, exclude_none=True)
-    fields = {name: values[: edited.index + 1] for name, values in whole.items()}
+    fields = {name: values[: edited.step + 1] for name, values in whole.items()}
     for name, bad in _OF_A_BROKEN_STEP.items():
         values = getattr(edited.original, name)
         if values is not None:
-            fields[name] = [*values[: edited.index], bad]
+            fields[name] = [*values[: edited.step], bad]
     return edited.solution.model_copy(update=fields)
