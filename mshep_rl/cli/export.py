@@ -1,5 +1,7 @@
 """The command `mshep export`."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -40,7 +42,8 @@ def export(
     else:
         from mshep_rl.exporting.reward_model import export_reward_model
 
-        written = export_reward_model(source, out)
+        with redirect_stdout(sys.stderr):  # Saving imports DeepSpeed, which logs to where our metrics go.
+            written = export_reward_model(source, out)
     print_metrics(written, as_json)
 
 

@@ -92,6 +92,7 @@ def export_labels(source: str, out: Path, reading: Reading, credit: str | None =
     reader = Reader(source, "solutions", reading)
     counts: Counter[str] = Counter()
     columns: set[str] = set()
+    formats: set[str] = set()
 
     def lines() -> Iterator[bytes]:
         for solution in reader.each(lambda record: record):
@@ -102,6 +103,7 @@ def export_labels(source: str, out: Path, reading: Reading, credit: str | None =
             fields = WRITABLE_FORMATS["trl"].write(solution, None) | {"id": solution.id, "copies": solution.copies}
             row = {key: fields[key] for key in _COLUMNS if fields.get(key) is not None}
             columns.update(row)
+            formats.update(_earlier_formats(solution))
             counts.update(solutions=1, steps=len(solution.labels), good_steps=sum(solution.labels))
             counts["by_rollouts"] += solution.n_rollouts is not None
             yield json_line(row).encode()
@@ -110,7 +112,7 @@ def export_labels(source: str, out: Path, reading: Reading, credit: str | None =
 
     with new_folder(out) as folder:
         write_parquet(folder / "train.parquet", lines(), out)
-        formats = {each.name for each in reader.formats} | ({"prm800k"} if "ratings" in columns else set())
+        formats.update(each.name for each in reader.formats)
         settings = _labelling_settings(path)
         sizes = {key: counts[key] for key in ("solutions", "steps", "good_steps")}
         facts = {"exported from": public_name(source), **sizes, **_method_facts(settings), **_run_facts(path)}
@@ -123,6 +125,14 @@ def export_labels(source: str, out: Path, reading: Reading, credit: str | None =
         )
         (folder / "README.md").write_text(card, "utf-8")
     return {"exported": "labels", "out": str(out), **sizes, "unlabelled": counts["unlabelled"]}
+
+
+def _earlier_formats(solution: Solution) -> Iterator[str]:
+    """Yields the public formats whose own fields a record has kept, so that converting a file loses no credit."""
+    if solution.ratings:
+        yield "prm800k"
+    if {"label", "generator"} <= (solution.model_extra or {}).keys():
+        yield "processbench"
 
 
 def _labelling_settings(path: Path | None) -> RawConfig:

@@ -64,6 +64,7 @@ def test_a_judge_is_named_without_its_path_or_secrets(tmp_path, monkeypatch):
     ("row", "credit"),
     [
         ({"problem": "p", "steps": ["a", "b", "c"], "label": 2}, "Qwen's human labellers"),
+        (solution(labels=LABELS, label=2, generator="Qwen2-7B-Instruct").row(), "Qwen's human labellers"),
         (solution(labels=LABELS, ratings=[1, 0, -1]).row(), "OpenAI's human labellers"),
         ({"input": "Why? Step 1: So. ки", "label": "Why? Step 1: So. +"}, "Wang et al."),
     ],
