@@ -25,7 +25,7 @@ _COLUMNS = {
     "answer": "the gold answer",
     "correct": "whether the final answer is right",
     "copies": "how often the solution was sampled",
-    "observations": "what the environment answered to each step",
+    "observations": "what the environment answered to each step, which also opens the next of the `completions`",
     "soft_labels": "each step's value from 0 to 1",
     "hits": "the rollouts from each step that reached the gold answer",
     "rollouts": "the rollouts drawn from each step",
@@ -101,6 +101,7 @@ def export_labels(source: str, out: Path, reading: Reading, credit: str | None =
                 counts["unlabelled"] += 1
                 continue
             fields = WRITABLE_FORMATS["trl"].write(solution, None) | {"id": solution.id, "copies": solution.copies}
+            fields["observations"] = solution.turn_observations
             row = {key: fields[key] for key in _COLUMNS if fields.get(key) is not None}
             columns.update(row)
             formats.update(_earlier_formats(solution))

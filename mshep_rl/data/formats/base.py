@@ -12,7 +12,7 @@ from mshep_rl.data.formats.cells import as_list, describe_keys, first_key, is_bl
 from mshep_rl.data.formats.choices import with_options
 from mshep_rl.data.formats.gold import answer_and_solution, answer_as_given, answer_of_solution, is_placeholder
 from mshep_rl.data.options import Columns, Reading
-from mshep_rl.records import ANSWER_AS_GIVEN, PER_STEP_FIELDS, Problem, Row, Solution, problem_id
+from mshep_rl.records import ANSWER_AS_GIVEN, PER_STEP_FIELDS, TURN_FIELDS, Problem, Row, Solution, problem_id
 from mshep_rl.tasks import Task
 
 PROBLEM_KEYS = ("problem", "question", "query", "prompt", "input")
@@ -230,6 +230,18 @@ def ends_in_a_tag(text: object) -> bool:
 
 
 # The fields of a record that is written in another format.
+
+
+def with_observations_in_steps(record: Problem) -> Problem:
+    """Returns an episode as the plain solution that a scorer reads, for a format that has no turns.
+
+    Its own fields are set aside, since a reader would otherwise put the observations into the steps a second time.
+    """
+    if not (isinstance(record, Solution) and record.is_episode):
+        return record
+    problem, steps = record.for_scorer()
+    row = cells.set_aside(record.row(), {*TURN_FIELDS, "first_observation"})
+    return Solution.model_validate(row | {"problem": problem, "steps": steps})
 
 
 def labelled_steps(record: Problem) -> tuple[list[str], list[bool]]:

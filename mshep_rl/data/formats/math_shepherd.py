@@ -3,7 +3,16 @@
 import re
 
 from mshep_rl.data import limits
-from mshep_rl.data.formats.base import TAG, Context, Note, WritableFormat, labelled_steps, other_fields, stepwise_record
+from mshep_rl.data.formats.base import (
+    TAG,
+    Context,
+    Note,
+    WritableFormat,
+    labelled_steps,
+    other_fields,
+    stepwise_record,
+    with_observations_in_steps,
+)
 from mshep_rl.data.formats.cells import is_blank, set_aside
 from mshep_rl.records import Problem, Row
 from mshep_rl.tasks import Task
@@ -31,6 +40,7 @@ class MathShepherd(WritableFormat):
         return [stepwise_record(_from_row(row, context.note), context)]
 
     def write(self, record: Problem, task: Task | None) -> Row:
+        record = with_observations_in_steps(record)
         row = to_row(record.problem, *labelled_steps(record))
         rest = set_aside(other_fields(record), {"input", "label", "completions", _MARKERS_ADDED})
         return {"input": row.pop("input"), "label": row.pop("label"), "task": rest.pop("task", ""), **row, **rest}

@@ -74,6 +74,7 @@ class Trl(WritableFormat):
         return [stepwise_record(set_aside(rest, fields) | fields, context)]
 
     def write(self, record: Problem, task: Task | None) -> Row:
+        record = base.with_observations_in_steps(record)
         steps, labels = labelled_steps(record)
         # TRL adds its separator to each text as it is. So the texts are stripped, as they are when a model scores them.
         prompt = record.problem.strip()

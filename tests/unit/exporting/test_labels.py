@@ -31,6 +31,17 @@ def test_the_cards_snippet_loads_trls_columns(tmp_path, monkeypatch):
     assert [row.labels for row in read_solutions(tmp_path / "out")] == [LABELS, LABELS]
 
 
+@pytest.mark.parametrize("command", ["export {} --out", "convert --to trl {}", "convert --to math-shepherd {}"])
+def test_an_episodes_steps_keep_their_observations(command, tmp_path):
+    turns = {"turn_observations": ["Too low. ", "Right."], "turn_rewards": [0, 1], "first_observation": "Guess."}
+    write_records(source := tmp_path / "in.jsonl", [solution(["3", "5"], labels=[True, True], correct=True, **turns)])
+    assert mshep(f"{command.format(source)} {tmp_path}/out").exit_code == 0
+    (row,) = read_solutions(tmp_path / "out")
+    problem, steps = row.for_scorer()
+    assert (problem, [step.strip() for step in steps]) == ("Guess.", ["3", "Too low. 5"])
+    assert "Right." in json.dumps(row.row())
+
+
 def test_monte_carlo_labels_are_model_labelled_with_their_settings(lab_model, tmp_path):
     write_records(tmp_path / "in.jsonl", [solution()])
     labels = tmp_path / "label/labels.jsonl"

@@ -17,7 +17,7 @@ from mshep_rl.scoring.card import CARD_FILE, Card, load_card
 from mshep_rl.scoring.encoding import Encoder
 from mshep_rl.scoring.layout import LayoutEncoder
 from mshep_rl.scoring.loading import check_files, load_scorer
-from tests.helpers import mshep, stage_of, wide_model
+from tests.helpers import stage_of, wide_model
 from tests.unit.scoring.fakes import LAB, PROBLEM, STEPS, save_tiny_prm
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
@@ -148,9 +148,8 @@ def test_a_scorer_is_known_by_its_adapters_settings_and_base(classifier, tmp_pat
 
 
 def test_a_recipe_takes_an_adapter_and_notices_a_new_base(classifier, tmp_path):
-    given = f"given.prm={classifier[0]}"
-    assert mshep(f"run lab {given} data.train_problems=64 --dry-run --out {tmp_path}/run").exit_code == 0
-    stage = stage_of(load_recipe("lab", [given]), "ppo")
+    assert load_card(classifier[0]).full_model() == str(tmp_path / "base")
+    stage = stage_of(load_recipe("lab", [f"given.prm={classifier[0]}"]), "ppo")
     before = outside_inputs(stage)
     base_in(tmp_path, rms_norm_eps=0.1)
     assert outside_inputs(stage) != before
