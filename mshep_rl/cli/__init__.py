@@ -27,6 +27,7 @@ COMMANDS = {
     "search": ("evaluate:search", "Solve problems by step-level beam search."),
     "serve": ("serve:serve", "Serve a reward model over HTTP."),
     "shape": ("shape:shape", "Show the rewards that a shaping config gives one response."),
+    "inspect": ("inspect:inspect", "Show what PPO's loss was given, token by token."),
     "audit": ("audit:audit", "Check a PRM and a shaping config before PPO."),
     "convert": ("convert:convert", "Convert other formats to records, and back."),
     "export": ("export:export", "Write a reward model or labels for use without this package."),

@@ -20,6 +20,7 @@ from mshep_rl.evaluation.verification import CurvePoint, accuracy_curve, plot_cu
 from mshep_rl.experiments import summary
 from mshep_rl.experiments.ablation import ABLATION_FILE, folder_of
 from mshep_rl.experiments.comparison import AblationResults
+from mshep_rl.experiments.report_tokens import last_batch
 from mshep_rl.lab.model import WIDTHS
 from mshep_rl.pipeline import runner
 from mshep_rl.pipeline.recipe import CONFIG_FILE, Recipe
@@ -107,6 +108,7 @@ def write_report(root: Path) -> Path:
         best_of_n={names: _best_of_n(run) for names, run in _distinct(arms, "verify").items()},
         ledgers={names: summary.ledger_table(run.labeling) for names, run in labelled.items() if run.labeling},
         samples={arm: _last_samples(seeds[0]) for arm, seeds in trained.items()},
+        batches={arm: last_batch(_ppo_folders(seeds[0])[-1]) for arm, seeds in trained.items()},
         configs=configs,
     )
     write_text(root / REPORT_FILE, [page])

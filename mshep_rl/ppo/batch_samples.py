@@ -97,15 +97,17 @@ class SampleWriter:
                 _path(ppo_folder, iteration).unlink()
 
     def add(self, sample: BatchSample) -> None:
-        """Saves a sample. If that passes the limit, every second one in the older half of the samples is deleted."""
+        """Saves a sample. Past the limit, the older half of the samples is thinned out evenly, and the first stays."""
         packed = gzip.compress(sample.model_dump_json().encode(), compresslevel=1, mtime=0)
         with atomic_write(_path(self._folder, sample.iteration)) as partial:
             partial.write_bytes(packed)
         self._sizes[sample.iteration] = len(packed)
-        if sum(self._sizes.values()) > MOST_BYTES:
-            for iteration in list(self._sizes)[1 : len(self._sizes) // 2 : 2]:
-                _path(self._folder, iteration).unlink(missing_ok=True)
-                del self._sizes[iteration]
+        while sum(self._sizes.values()) > MOST_BYTES and len(self._sizes) > 2:
+            kept = list(self._sizes)
+            gaps_left = {kept[k]: kept[k + 1] - kept[k - 1] for k in range(1, len(kept) // 2 + 1)}
+            iteration = min(gaps_left, key=gaps_left.__getitem__)
+            _path(self._folder, iteration).unlink(missing_ok=True)
+            del self._sizes[iteration]
 
 
 def saved_iterations(ppo_folder: Path) -> list[int]:

@@ -159,7 +159,7 @@ def test_a_kl_in_the_loss_is_shown_but_is_no_term(in_process, sample_of):
         assert set(saved.kl) == {0.125} and "kl" not in saved.terms
 
 
-@pytest.mark.parametrize("most_tokens", [0, 100, 10_000])
+@pytest.mark.parametrize("most_tokens", [0, 60, 10_000])
 def test_a_large_batch_keeps_whole_groups_and_its_top_wrong_responses(
     in_process, recording, sample_of, monkeypatch, most_tokens
 ):
@@ -174,7 +174,7 @@ def test_a_large_batch_keeps_whole_groups_and_its_top_wrong_responses(
     assert [(kept[index].wrong_rank, len(kept[index].tokens)) for index in top] == [
         (rank, len(responses[index].kl)) for rank, index in enumerate(top, 1)
     ]
-    assert list(Counter(saved.problem for saved in sample.responses).values()) == [GROUP] * 10
+    assert list(Counter(saved.problem for saved in sample.responses).values()) == [GROUP] * 5
     tokens = sum(len(saved.tokens) for saved in sample.responses)
     assert tokens <= max(most_tokens, sum(kept[index].length for index in top))
     assert all(saved.tokens for saved in sample.responses) == (most_tokens == 10_000)

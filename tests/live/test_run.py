@@ -3,6 +3,7 @@
 import html
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -21,6 +22,7 @@ from mshep_rl.data.files import follow_jsonl
 from tests.full_size import save_tiny_model
 from tests.helpers import alive, mshep, wait_until
 from tests.live.running import finish_times, mshep_run
+from tests.unit.ppo.fakes import sampled_response, save_sample
 
 TINY = "data.validation_problems=4 sft.steps=20 sft.lr=0.03 sample.problems=4 label.n=2 prm.labels=soft prm.lr=0.03"
 TINY += " label.strategy=paper jobs=2 ppo.flags.rollout.max_new_tokens=16"
@@ -147,6 +149,17 @@ def test_the_run_resumes_from_its_finished_stages_and_its_checkpoint(interrupted
     assert finish_times(finished.out).items() > interrupted.finish_times.items()
     rows = follow_jsonl(finished.out / "ppo" / "metrics.jsonl")()
     assert rows[:4] == interrupted.iterations[:4] and [row["iteration"] for row in rows] == list(range(1, 17))
+
+
+def test_inspect_has_each_iteration_of_the_resumed_run_and_the_stage_does_not_depend_on_them(finished):
+    for row in follow_jsonl(finished.out / "ppo/metrics.jsonl")():
+        responses = json.loads(mshep(f"inspect {finished.out} --iteration {row['iteration']} --json").stdout)[
+            "responses"
+        ]
+        rewards = [sum(response["rewards"]) for response in responses]
+        assert sum(rewards) / len(rewards) == pytest.approx(row["mshep/reward"], abs=1e-4)
+        assert {(response["kl"], response["values"]) for response in responses} == {(None, None)}
+    assert "batch-samples" not in (finished.out / "ppo/stage.json").read_text()
     assert not (finished.out / "ppo" / "ckpt").exists()
 
 
@@ -241,13 +254,18 @@ def test_in_a_browser_the_report_shows_its_parts_and_model_text_stays_text(finis
     rows = follow_jsonl(folder / "ppo/samples.jsonl")()
     rows[-1] |= {"problem": hostile, "answer": hostile, "steps": [hostile] * len(rows[-1]["steps"])}
     write_jsonl(folder / "ppo/samples.jsonl", [rows[0] | {"problem": "of iteration 1"}, rows[-1]])
+    in_tokens = "\"><script>document.title='run'</script>\x1b[2J"
+    response = sampled_response(1, 0, 1, tokens=[in_tokens] * 4, problem=hostile, answer=hostile)
+    save_sample(folder / "ppo", rows[-1]["iteration"], [response])
     assert mshep(f"report {folder}").exit_code == 0
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
     flags += " --disable-component-update --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
     command = [chromium, *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path}/profile"]
     page = subprocess.check_output([*command, (folder / "report.html").as_uri()], text=True, timeout=120)
     assert page.count('src="data:image/svg+xml') == page.count("<img") == 3 and "background: hsl(" in page
-    assert html.escape(hostile, quote=False) in page and "<script" not in page and "<b " not in page
+    elements = re.sub(r' title="[^"]*"', "", page)  # A browser may leave `<` as it is in an attribute.
+    assert html.escape(hostile, quote=False) in page and "<script" not in elements and "<b " not in elements
+    assert page.count(f">{html.escape(in_tokens[:-4], quote=False)}\\x1b[2J</span>") == 4
     assert all(title in page for title in ("Step-PPO, greedy", "steps labelled", "step_rule: line"))
     assert "of iteration 1" not in page
 

@@ -12,7 +12,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from mshep_rl.data.files import follow_jsonl
 from mshep_rl.errors import ConfigError
 from mshep_rl.lab.model import new_tokenizer
-from mshep_rl.ppo.batch_samples import read_sample
 from mshep_rl.scoring.model import RewardModel
 from tests.helpers import mshep
 from tests.live.launching import logged, run_to_its_end
@@ -185,32 +184,42 @@ def test_samples_show_the_rewards_that_the_shaping_config_gives(run):
         assert all(shown[key] == sample[key] for key in ("steps", "step_rewards", "terminal_reward"))
 
 
-def inspected(run, iteration):
-    return read_sample(run / "out", iteration).model_dump()["responses"]
+def inspected(run, iteration, options=""):
+    return json.loads(mshep(f"inspect {run}/out --iteration {iteration} --json {options}").stdout)["responses"]
+
+
+def seen_by_the_loss(run, iteration):
+    (path,) = run.glob("loss-*.jsonl")
+    seen = [row for row in follow_jsonl(path)() if row["iteration"] == iteration]
+    assert len(seen) == PROMPTS * SAMPLES
+    return seen
 
 
 @pytest.mark.parametrize("iteration", range(1, ITERATIONS + 1))
 def test_inspect_shows_the_advantages_that_the_policys_loss_was_given(run, iteration):
-    (path,) = run.glob("loss-*.jsonl")
-    seen = sorted((row["ids"], row["advantages"]) for row in follow_jsonl(path)() if row["iteration"] == iteration)
-    shown = sorted((response["token_ids"], response["advantages"]) for response in inspected(run, iteration))
-    assert len(seen) == PROMPTS * SAMPLES  # So small a batch is kept whole.
-    assert shown == [(ids, pytest.approx(advantages, abs=1e-6)) for ids, advantages in seen]
+    seen = [(row["ids"], pytest.approx(row["advantages"], abs=1e-6)) for row in seen_by_the_loss(run, iteration)]
+    shown = [(response["token_ids"], response["advantages"]) for response in inspected(run, iteration)]
+    assert len(shown) == 16 and [response for response in shown if response not in seen] == []
 
 
-def test_the_rewards_and_values_that_inspect_shows_give_those_advantages(run):
+def test_inspect_has_the_wrong_responses_that_the_loss_favoured_most(run, rows):
+    batch = [row.made["ours"] for row in rows if row.iteration == ITERATIONS]
+    wrong = [made.sequences[1:][made.mask].tolist() for made in batch if not made.scores]
+    means = [fmean(row["advantages"]) for row in seen_by_the_loss(run, ITERATIONS) if row["ids"] in wrong]
+    shown = [response["mean_advantage"] for response in inspected(run, ITERATIONS, "--wrong")]
+    assert shown[:4] == pytest.approx(sorted(means, reverse=True)[:4], abs=1e-5)
+
+
+def test_the_rewards_and_values_that_inspect_shows_give_those_advantages(run, rows):
+    batch = [row.made["ours"] for row in rows if row.iteration == ITERATIONS]
+    before_whitening = torch.cat([(made.returns - made.values)[made.mask] for made in batch])
     responses = inspected(run, ITERATIONS)
-    returns = torch.cat([torch.tensor(response["rewards"]).flip(0).cumsum(0).flip(0) for response in responses])
-    values, shown = (torch.cat([torch.tensor(each[name]) for each in responses]) for name in ("values", "advantages"))
-    estimated = returns - values
-    assert torch.allclose((estimated - estimated.mean()) / estimated.std(correction=0), shown, atol=1e-4)
-    assert {name for response in responses for name in response["terms"]} == {
-        "step",
-        "outcome",
-        "orm",
-        "no_answer",
-        "kl",
-    }
+    for response in responses:
+        estimated = torch.tensor(response["rewards"]).flip(0).cumsum(0).flip(0) - torch.tensor(response["values"])
+        whitened = (estimated - before_whitening.mean()) / before_whitening.std(correction=0)
+        assert response["advantages"] == pytest.approx(whitened.tolist(), abs=1e-4)
+    terms = {name for response in responses for name in response["terms"]}
+    assert {"step", "outcome", "orm", "kl"} <= terms <= {"step", "outcome", "orm", "kl", "no_answer"}
 
 
 def test_evaluation_and_the_best_checkpoint_go_by_correctness(run, board):

@@ -1,13 +1,11 @@
 """Draws a bounded sample of the batch that went into the loss, and splits each token's reward into its terms."""
 
 import random
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from openrlhf.models.utils import compute_approx_kl
 from openrlhf.trainer.ppo_utils.experience import Experience
 from tokenizers.decoders import DecodeStream
@@ -21,12 +19,12 @@ from mshep_rl.shaping.advantages import Array, Mask
 
 TOP_WRONG = 4
 """So many wrong responses, those with the highest advantage, are kept with their tokens whatever the limits."""
-MOST_RESPONSES = 32
+MOST_RESPONSES = 16
 """Random groups fill the sample up to this size. It has at least one, beside the groups of the top wrong responses."""
 MOST_TOKENS = 2**15
 """A response that would take the sample past so many tokens is kept without its own."""
 _DECIMALS = 6
-_ROUNDING_ERROR = 2e-6
+_ROUNDING_ERROR = 5e-6
 """A term smaller than this is what float32 left of a difference of equal numbers."""
 
 
@@ -136,59 +134,59 @@ class _Batch:
         batch, its_row = self._places[index]
         actions = self._actions[row]
         places = np.flatnonzero(is_action)
-        observations = np.flatnonzero(~is_action).tolist()
-
-        def spread(numbers: NDArray[np.floating]) -> ByToken:
-            filled = np.zeros(len(is_action))
-            filled[places] = numbers[: len(places)]
-            listed: ByToken = (filled.round(_DECIMALS) + 0.0).tolist()  # Adding 0.0 turns -0.0 into 0.0.
-            for place in observations:
-                listed[place] = None
-            return listed
-
-        def own(tensor: torch.Tensor) -> Array:
-            numbers: Array = tensor.detach().float().numpy()[actions]
-            return numbers
-
-        fields: dict[str, object] = {
-            "step_ends": places[inputs.rollouts[index].step_ends].tolist(),
-            "is_action": is_action.tolist(),
-            "rewards": spread(inputs.token_rewards[row]),
-            "terms": {name: spread(term) for name, term in self._terms(index, len(places)).items() if term.any()},
-            "advantages": spread(self._advantages[row][actions]),
-        }
+        length = len(places)
+        series = {"rewards": inputs.token_rewards[row, :length], "advantages": self._advantages[row][actions]}
         if batch.values is not None:
-            fields["values"] = spread(own(batch.values[its_row]))
+            series["values"] = _as_array(batch.values[its_row])[actions]
         if inputs.rewards[index].credit is not None:
-            fields["credit"] = spread(inputs.credit[row])
+            series["credit"] = inputs.credit[row, :length]
         if batch.base_action_log_probs is not None:  # The KL is in the loss. This is its value before any update.
             log_probs = batch.action_log_probs[its_row], batch.base_action_log_probs[its_row]
-            fields["kl"] = spread(own(compute_approx_kl(*log_probs, kl_estimator=self._kl_settings.estimator)))
+            series["kl"] = _as_array(compute_approx_kl(*log_probs, kl_estimator=self._kl_settings.estimator))[actions]
         elif self._kl_settings.init_coef > 0:
-            fields["kl"] = spread(inputs.kl[row])
-        return fields
+            series["kl"] = inputs.kl[row, :length]
+        return {
+            "step_ends": places[inputs.rollouts[index].step_ends].tolist(),
+            "is_action": is_action.tolist(),
+            "terms": _among_observations(self._terms(index, length), is_action),
+            **_among_observations(series, is_action),
+        }
 
-    def _terms(self, index: int, length: int) -> dict[str, NDArray[np.floating]]:
-        """Returns the parts of the reward on each of the policy's tokens.
+    def _terms(self, index: int, length: int) -> dict[str, Array]:
+        """Returns the parts of the reward on each of the policy's tokens, without those that are all 0.
 
         `baseline` is what remains after the others: the work of a group's baseline and of OpenRLHF's clip.
         """
         inputs, row = self._inputs, self._rows[index]
         rewards, ends = inputs.rewards[index], inputs.rollouts[index].step_ends
-        terms: dict[str, NDArray[np.floating]] = defaultdict(lambda: np.zeros(length))
-        np.add.at(terms["step"], ends, rewards.steps)
+        terminal = rewards.terms | {"length": inputs.penalised[index] - rewards.terminal}
+        names = list(dict.fromkeys(["step", "turns", *terminal, "baseline", "kl"]))
+        table = np.zeros((len(names), length), np.float32)
+        terms = dict(zip(names, table, strict=True))  # Each is a view of a row.
+        for end, reward, paid in zip(ends, rewards.steps, rewards.turns or [0.0] * len(ends), strict=True):
+            terms["step"][end] += reward - paid
+            terms["turns"][end] += paid
         terms["step"] -= inputs.withheld[row, :length]
-        if rewards.turns is not None:
-            np.add.at(terms["turns"], ends, rewards.turns)
-            terms["step"] -= terms["turns"]
-        for name, value in (rewards.terms | {"length": inputs.penalised[index] - rewards.terminal}).items():
-            if abs(value) > _ROUNDING_ERROR:
-                terms[name][-1:] += value
+        for name, value in terminal.items():
+            terms[name][-1:] += value
         terms["kl"] -= inputs.kl_coefficient * inputs.kl[row, :length]
-        terms["baseline"] = inputs.token_rewards[row, :length] - sum(terms.values())
-        for difference in (terms["step"], terms["baseline"]):
-            difference[np.abs(difference) < _ROUNDING_ERROR] = 0
-        return terms
+        terms["baseline"] += inputs.token_rewards[row, :length] - table.sum(axis=0)
+        largest = np.abs(table).max(axis=1, initial=0).tolist()
+        return {name: terms[name] for name, size in zip(names, largest, strict=True) if not size < _ROUNDING_ERROR}
+
+
+def _among_observations(series: dict[str, Array], is_action: Mask) -> dict[str, ByToken]:
+    """Takes series that have a number for each of the policy's tokens, and puts None at each observation."""
+    if not series:
+        return {}
+    numbers = np.array(list(series.values()), float).round(_DECIMALS) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
+    table = np.full((len(series), len(is_action)), None)
+    table[:, is_action] = numbers
+    return dict(zip(series, table.tolist(), strict=True))
+
+
+def _as_array(tensor: torch.Tensor) -> Array:
+    return tensor.detach().float().numpy()
 
 
 def _texts(tokenizer: Tokenizer, ids: list[int]) -> list[str]:
