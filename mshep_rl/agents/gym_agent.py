@@ -1,5 +1,6 @@
 """A Gymnasium environment with text observations and actions, behind the interface of OpenRLHF's agents."""
 
+import copy
 import re
 import zlib
 from functools import lru_cache
@@ -41,9 +42,9 @@ class GymAgent:
         columns = self._problem.model_extra or {}
         seed = columns.get(ENV_SEED)
         options = columns.get(ENV_OPTIONS, {"problem": self._problem.problem, "answer": self._problem.answer})
-        observation, _ = self._env.reset(
-            seed=zlib.crc32(self._problem.problem.encode()) if seed is None else int(seed), options=options or None
-        )
+        if seed is None:
+            seed = zlib.crc32(self._problem.problem.encode())
+        observation, _ = self._env.reset(seed=int(seed), options=copy.deepcopy(options) or None)
         self._observation = _checked(observation)
         return {"observation": self._task.render(self._as_text(observation), self._tokenizer), PLAIN_TEXT: observation}
 

@@ -1,6 +1,7 @@
 """Plays actions against a task's environment outside PPO, and refuses an environment that does not replay alike."""
 
 import asyncio
+import copy
 import math
 from collections.abc import Awaitable, Iterable, Sequence
 from functools import cache
@@ -29,7 +30,7 @@ class Player:
         self._task = task
         self._problem = problem
         self._tokenizer = tokenizer
-        self._label = problem.label
+        self._label = copy.deepcopy(problem.label)  # An agent may change it.
         self.recorder = Recorder(str(task.environment), problem)
         self.texts: list[str] = []
         """What the policy has read and written: the opening, and then each action and its feedback."""

@@ -113,7 +113,7 @@ class Journal:
 
 def _append(path: Path, rows: Iterable[Row]) -> None:
     with path.open("a", encoding="utf-8") as file:
-        file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        file.writelines(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
 
 
 def batch_metrics(batch: RewardedBatch) -> Metrics:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from mshep_rl.config import RawConfig
 from mshep_rl.data.formats.gold import answer_as_given
-from mshep_rl.records import ANSWER_AS_GIVEN, Episode, Problem, Row, problem_id
+from mshep_rl.records import ANSWER_AS_GIVEN, ENV_OPTIONS, ENV_SEED, Episode, Problem, Row, problem_id
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.client import RETRY_S
 from mshep_rl.scoring.scorer import Item
@@ -50,10 +50,10 @@ class Assignment:
     """A problem for the agent. OpenRLHF builds an agent with no arguments, and shows it only the templated prompt."""
 
     row: Problem
-    """The bare problem and its gold answer. For a checker or an environment, it has the prompt's other columns too."""
+    """The bare problem and its gold answer. It has the other columns that a checker or an environment reads."""
     settings: RolloutSettings
     label: object = None
-    """The label as the prompts have it, for a `reward_func` or an agent file."""
+    """The label as the prompts have it, for a `reward_func`."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,10 @@ def problem_record(text: str, label: object, columns: RawConfig, settings: Rollo
         return Problem(id=problem_id(text), problem=text, answer=gold_in(label))
     if RECORD_COLUMN in columns:
         return Problem.model_validate_json(columns[RECORD_COLUMN])
+    if settings.task.environment:
+        columns = {key: columns[key] for key in (ENV_SEED, ENV_OPTIONS) if key in columns}
+    if settings.task.agent:
+        columns["label"] = label
     own_id = problem_id(text) if columns.get("id") is None else str(columns["id"])
     answer = answer_as_given(label) or None  # With no --data.label_key, OpenRLHF gives the empty text.
     return Problem(**columns | {"id": own_id, "problem": text, "answer": answer, ANSWER_AS_GIVEN: True})

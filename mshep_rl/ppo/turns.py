@@ -47,7 +47,7 @@ async def play(
             executor.agent_instance_cls = partial(recorder.start, executor.agent_instance_cls)
         output: Output = await executor.execute(
             prompt=prompt,
-            label=copy.deepcopy(assignment.label),  # The group shares these two, and an episode may change them.
+            label=copy.deepcopy(row.label),  # The group shares these two, and an episode may change them.
             sampling_params=copy.deepcopy(sampling),
             max_length=max_length,
             hf_tokenizer=tokenizer,

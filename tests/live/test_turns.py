@@ -18,7 +18,8 @@ from mshep_rl.ppo.launcher import prepare
 from mshep_rl.ppo.metrics import batch_metrics, choose_samples
 from mshep_rl.ppo.openrlhf.stand_ins.modules import SamplingParams
 from mshep_rl.ppo.stack import CPU
-from mshep_rl.records import Solution
+from mshep_rl.ppo.rollout import RECORD_COLUMN
+from mshep_rl.records import Problem, Solution
 from mshep_rl.runtime import time_limit
 from mshep_rl.tasks import Task
 
@@ -252,10 +253,16 @@ def test_a_gymnasium_environment_needs_only_its_id(in_process):
     assert on_actions(in_process.make("ours", args, outputs)[1], "returns") == [[5, 5, 4, 4, 4, 4]] * 2
 
 
+def test_in_a_recipe_an_agent_gets_the_records_label(in_process):
+    record = Problem(id="p", problem="Start 1 ?", answer=None, label={"rewards": [3]})
+    row = {"input": record.problem, "gold": "", RECORD_COLUMN: record.model_dump_json()}
+    sent = in_process.assignment(parse(), TOKENIZER, row)
+    assert play(in_process, None, sent, executor=in_process.agent())["reward"] == 3
+
+
 def test_labelling_plays_an_agent_file_as_ppo_does(in_process):
     from mshep_rl.agents.playing import play as play_actions
     from mshep_rl.generation.episodes import Transcripts
-    from mshep_rl.records import Problem
 
     label, task = {"rewards": [1, 0, 4]}, Task(agent=AGENT)
     in_ppo = play(in_process, parse(), label)
