@@ -1,5 +1,6 @@
 """The trainer and the agent of ppo_iteration.py, which switch between OpenRLHF's own code and ours."""
 
+import os
 import time
 from dataclasses import replace
 from itertools import islice
@@ -10,8 +11,10 @@ from openrlhf.cli import train_ppo_ray
 from openrlhf.trainer.ppo_trainer import BasePPOTrainer
 from openrlhf.trainer.ppo_utils.experience_maker import RemoteExperienceMaker
 from openrlhf.trainer.ppo_utils.samples_generator import SamplesGenerator
+from openrlhf.trainer.ray.vllm_engine import _load_agent_executor
 from openrlhf.utils.agent import SingleTurnAgentExecutor
 
+from benchmarks.ppo_iteration import AGENT_VARIABLE
 from mshep_rl.config import shipped
 from mshep_rl.data import write_json
 from mshep_rl.ppo.agent import StepAgentExecutor
@@ -27,7 +30,10 @@ WARM_UP, ROUNDS = 2, 32
 class AgentExecutor(StepAgentExecutor):
     def __init__(self) -> None:
         super().__init__()
-        self._openrlhf = SingleTurnAgentExecutor(str(shipped("reward_models") / "outcome_reward.py"))
+        if AGENT_VARIABLE in os.environ:
+            self._openrlhf = _load_agent_executor(os.environ[AGENT_VARIABLE])
+        else:
+            self._openrlhf = SingleTurnAgentExecutor(str(shipped("reward_models") / "outcome_reward.py"))
 
     async def execute(self, *args: Any, **kwargs: Any) -> Any:
         ours = isinstance(kwargs["label"], Assignment)
