@@ -193,16 +193,16 @@ class Task(config.Config):
     @property
     def oracle_judges_steps(self) -> bool:
         """Says whether there is an oracle, and the steps are the lines that it knows."""
-        return self.oracle is not None and self.step_rule == "line"
+        return self.oracle is not None and self.step_rule == "line" and not self.environment
 
     def fill(self, problem: str) -> str:
         """Returns the prompt for a problem, before any chat template."""
         return self.prompt.replace(PLACEHOLDER, problem)
 
-    def render(self, problem: str, tokenizer: "Tokenizer") -> str:
-        """Returns the text that a response continues, which is the prompt inside any chat template."""
+    def render(self, problem: str, tokenizer: "Tokenizer | None") -> str:
+        """Returns the text that a response continues, which is the prompt inside any chat template of the tokenizer."""
         prompt = self.fill(problem)
-        if not self.chat:
+        if not self.chat or tokenizer is None:
             return prompt
         if not tokenizer.chat_template:
             raise ConfigError(f"the task sets chat: true, but {tokenizer.name_or_path} has no chat template")

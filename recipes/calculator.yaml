@@ -29,7 +29,7 @@ orm: null
 verify: {n: 4, temperature: 0.7, max_new_tokens: 8, batch_size: 256}
 
 ppo:
-  iterations: 12
+  iterations: 30
   shaping: turns-blame
   validation_problems: 0
   flags:

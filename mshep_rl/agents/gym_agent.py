@@ -31,10 +31,10 @@ _ZERO_WIDTH_SPACE = "\u200b"
 class GymAgent:
     """One episode of the task's environment. All the episodes of one problem start from the same seed."""
 
-    def __init__(self, task: Task, problem: Problem, tokenizer: Tokenizer) -> None:
+    def __init__(self, task: Task, problem: Problem, tokenizer: Tokenizer | None) -> None:
         self._task = task
         self._problem = problem
-        self._tokenizer = text_tokenizer(tokenizer)
+        self._tokenizer = None if tokenizer is None else text_tokenizer(tokenizer)
         self._env = make_env(task)
         self._observation = ""
 
@@ -70,7 +70,7 @@ class GymAgent:
 
     def _feedback(self, observation: str, action: str) -> str:
         """Returns the text that stands between two actions. In a chat, the observation is the user's turn."""
-        if not self._task.chat:
+        if not self._task.chat or self._tokenizer is None:
             return observation
         between = _between_replies(self._task, self._tokenizer)
         if not self._task.stops_turn(action):  # The policy has closed its turn itself.
@@ -79,6 +79,8 @@ class GymAgent:
 
     def _as_text(self, observation: str) -> str:
         """Breaks up whatever spells a special token, so that a tool's output cannot open or close a turn."""
+        if self._tokenizer is None:
+            return observation
         return _special_tokens(self._tokenizer).sub(
             lambda token: token[0][0] + _ZERO_WIDTH_SPACE + token[0][1:], observation
         )

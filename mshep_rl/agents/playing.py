@@ -26,7 +26,8 @@ _REPLAYS_CHECKED = 3
 class Player:
     """One episode, in which the caller chooses the actions. Its coroutines run through `together`."""
 
-    def __init__(self, task: Task, problem: Problem, tokenizer: Tokenizer) -> None:
+    def __init__(self, task: Task, problem: Problem, tokenizer: Tokenizer | None) -> None:
+        """Takes the policy's tokenizer. If no policy is to read the texts, it may be None, and there is no chat."""
         self._task = task
         self._problem = problem
         self._tokenizer = tokenizer
@@ -95,7 +96,7 @@ def together(work: Iterable[Awaitable[Result]]) -> list[Result]:
 
 
 def play(
-    task: Task, scripts: Sequence[tuple[Problem, Sequence[str]]], tokenizer: Tokenizer
+    task: Task, scripts: Sequence[tuple[Problem, Sequence[str]]], tokenizer: Tokenizer | None
 ) -> list[tuple[Episode, list[str]]]:
     """Plays each problem with its actions, and returns each episode with its player's `texts`."""
 

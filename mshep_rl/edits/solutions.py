@@ -4,7 +4,9 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from mshep_rl.agents.playing import play
 from mshep_rl.edits.kinds import BREAKING, HARMLESS, Place
+from mshep_rl.errors import ConfigError
 from mshep_rl.records import Solution, step_fields, wording
 from mshep_rl.tasks import Task
 
@@ -22,7 +24,14 @@ def edited_solution(original: Solution, steps: Sequence[str], task: Task) -> Sol
     """Returns the record that a scorer reads for these steps, in place of the original's own.
 
     Every edit becomes a record here, and nowhere else. It has none of the original's grades, labels or scores.
+    An episode's edited actions are played in its environment, which answers, pays and grades them anew.
     """
+    if original.is_episode:
+        if not task.environment:
+            raise ConfigError("these are episodes, so editing them needs the task whose `agent` or `gym` played them")
+        ((episode, _),) = play(task, [(original, steps)], tokenizer=None)
+        played = episode._replace(first_observation=original.first_observation).fields()
+        return Solution(**original.model_dump(include={"id", "problem", "answer"}), **original.start_fields, **played)
     return Solution(**original.model_dump(include={"id", "problem", "answer"}), **step_fields(steps))
 
 
@@ -46,6 +55,9 @@ def edit_each(
         indices = range(len(row.steps) - 1)
         for index in rng.sample(indices, len(indices)):
             steps = edit(Place(problem=row.problem, steps=row.steps, index=index, foreign=foreign, rng=rng))
-            if steps:
-                yield Edited(original=row, solution=edited_solution(row, steps, task), step=index)
+            if not steps:
+                continue
+            solution = edited_solution(row, steps, task)
+            if len(solution.steps) == len(steps):  # An environment may end an edited episode early.
+                yield Edited(original=row, solution=solution, step=index)
                 break

@@ -108,8 +108,8 @@ def oracle_verdicts(problem: str, steps: Sequence[str], oracle: str = "lab") -> 
         return counting.verdicts(problem, steps)
     truth = solve(problem)
     given = [step.strip() for step in steps]
-    if oracle == CALCULATOR:  # A scorer's step opens with the line of the last result.
-        truth, given = _without_results(truth), [step.rpartition("\n")[2] for step in given]
+    if oracle == CALCULATOR:
+        truth = _without_results(truth)
     return [given[: k + 1] == truth[: k + 1] for k in range(len(given))]
 
 

@@ -17,8 +17,8 @@ from mshep_rl.ppo.flags import gather_flags, read_flags
 from mshep_rl.ppo.launcher import prepare
 from mshep_rl.ppo.metrics import batch_metrics, choose_samples
 from mshep_rl.ppo.openrlhf.stand_ins.modules import SamplingParams
-from mshep_rl.ppo.stack import CPU
 from mshep_rl.ppo.rollout import RECORD_COLUMN
+from mshep_rl.ppo.stack import CPU
 from mshep_rl.records import Problem, Solution
 from mshep_rl.runtime import time_limit
 from mshep_rl.tasks import Task

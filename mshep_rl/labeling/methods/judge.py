@@ -128,7 +128,7 @@ class ByJudge(Method):
     def label(self, problems: Problems, models: Models, seed: int, advance: Advance) -> Iterator[LabelledProblem]:
         judging = self.settings.judge
         for batch in in_shards(problems, judging.batch_limit()):
-            items = [(row.problem, row.steps) for solutions in batch for row in solutions if row.steps]
+            items = [row.for_scorer() for solutions in batch for row in solutions if row.steps]
             rulings = iter(ask(models.own_generators[self.name], items, judging, seed))
             for solutions in batch:
                 ledger = Ledger.of(solutions)
