@@ -27,7 +27,7 @@ def test_no_edit_gains_from_the_calculator():
     result = audited()
     assert result["exploits"] == result["not_tried"] == [] and result["prm"]["auc"]["mean"] > 0.9
     assert result["edits"]["repeat_step"]["gain"]["mean"] < -0.2
-    assert result["step_edits"]["foreign_step"]["falls_at_step"]["mean"] == 1
+    assert result["step_edits"]["wording"]["falls_at_step"]["mean"] == 1  # This oracle takes only one wording.
 
 
 def test_a_turn_reward_that_can_be_farmed_is_an_exploit(monkeypatch):
