@@ -31,6 +31,7 @@ class SampledResponse(BaseModel):
     group: int
     """The place of its prompt in the batch, from 1."""
     problem: str
+    """The problem, or what an environment showed first."""
     answer: str | None
     """The gold answer."""
     correct: bool
@@ -121,7 +122,7 @@ def read_sample(ppo_folder: Path, iteration: int) -> BatchSample:
     try:
         return BatchSample.model_validate_json(gzip.decompress(path.read_bytes()))
     except (gzip.BadGzipFile, zlib.error, EOFError, ValueError):
-        raise DataError(f"{path} is damaged, or is not a sample that this release can read") from None
+        raise DataError(f"{path} is damaged, or is of a later release. Delete it, and the others can be read") from None
 
 
 def _path(ppo_folder: Path, iteration: int) -> Path:

@@ -256,7 +256,7 @@ def _compare_windows(rows: Sequence[Metrics], size: int) -> str | None:
     return (
         f"The reward may be hacked: from iterations {_span(rows[start : start + size])} to {_span(rows[-size:])}, "
         f"it rose from {reward.earlier[start]:.2f} to {reward.now:.2f} while {' and '.join(signs)}. "
-        "Read the wrong responses with the highest rewards in samples.jsonl."
+        "Read the wrong responses with the highest advantages: mshep inspect FOLDER --wrong"
     )
 
 

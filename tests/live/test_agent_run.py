@@ -1,13 +1,17 @@
 """One live run of a user's agent file beside a PRM, on real Ray and DeepSpeed, until the agent raises."""
 
+import json
+from itertools import compress
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from mshep_rl.data import write_jsonl
+from mshep_rl.data.files import follow_jsonl
 from mshep_rl.records import Solution
 from mshep_rl.scoring.model import RewardModel
+from tests.helpers import mshep
 from tests.live.launching import ROOT, launched, logged
 
 AGENT = ROOT / "tests" / "live" / "agents.py"
@@ -49,6 +53,20 @@ def test_the_samples_show_each_turn_with_the_prms_score_of_it(run, judges):
         assert sample["turn_rewards"] == REWARDS and sum(sample["step_rewards"]) == pytest.approx(sum(REWARDS))
         assert sample["step_scores"] == pytest.approx(again.step_scores, abs=1e-4)
         assert "<eos>" not in "".join(sample["steps"])
+
+
+def test_inspect_shows_each_turn_as_the_loss_saw_it(run):
+    (path,) = run.folder.glob("loss-*.jsonl")
+    seen = [(row["ids"], pytest.approx(row["advantages"], abs=1e-6)) for row in follow_jsonl(path)()]
+    responses = json.loads(mshep(f"inspect {run.folder}/out --json").stdout)["responses"]
+    assert len(responses) == 16
+    for response in responses:
+        ids, advantages = (
+            list(compress(response[name], response["is_action"])) for name in ("token_ids", "advantages")
+        )
+        assert (ids, advantages) in seen and len(ids) < len(response["tokens"])
+        assert [response["terms"]["turns"][end] for end in response["step_ends"]] == REWARDS
+        assert "baseline" not in response["terms"]
 
 
 def test_evaluation_tells_success_from_the_summed_reward(run):

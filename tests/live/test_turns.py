@@ -3,6 +3,7 @@
 import asyncio
 import math
 import random
+from dataclasses import replace
 from itertools import accumulate, chain
 from pathlib import Path
 from types import SimpleNamespace
@@ -258,6 +259,19 @@ def test_in_a_recipe_an_agent_gets_the_records_label(in_process):
     row = {"input": record.problem, "gold": "", RECORD_COLUMN: record.model_dump_json()}
     sent = in_process.assignment(parse(), TOKENIZER, row)
     assert play(in_process, None, sent, executor=in_process.agent())["reward"] == 3
+
+
+@pytest.mark.parametrize(("shaping", "paid"), [("turns", [1, 0, 4]), ("turns-summed", [0, 0, 5])])
+def test_the_batchs_sample_has_the_first_observation_and_the_turns_rewards(in_process, shaping, paid):
+    from mshep_rl.ppo.openrlhf.recording import draw_sample
+
+    args = parse(f"--mshep.shaping {shaping}")
+    output = play(in_process, args, {"rewards": [1, 0, 4]})
+    output["label"] = replace(output["label"], episode=output["label"].episode._replace(first_observation="a door"))
+    maker, _ = in_process.make("ours", args, [output, output])
+    response = draw_sample(maker.loss_inputs, 1, args, TOKENIZER).responses[0]
+    assert response.problem == "a door" and response.terms == {"turns": response.rewards}
+    assert [response.rewards[end] for end in response.step_ends] == paid
 
 
 def test_labelling_plays_an_agent_file_as_ppo_does(in_process):

@@ -105,8 +105,9 @@ class _Batch:
     def summary(self, index: int) -> dict[str, object]:
         """Returns the fields of a `SampledResponse` that do not grow with its tokens."""
         rollout, row = self._inputs.rollouts[index], self._rows[index]
+        first_observation = rollout.episode.first_observation if rollout.episode else None
         return {
-            "problem": rollout.problem,
+            "problem": first_observation or rollout.problem,
             "answer": rollout.answer,
             "correct": rollout.facts.correct,
             "answered": rollout.facts.answered,
