@@ -18,8 +18,8 @@ _OTHER_OPERATOR = {
     **{"*": "/", "/": "*", "x": "/", "×": "÷", "÷": "×", r"\times": r"\div", r"\cdot": r"\div", r"\div": r"\times"},
 }
 _OTHER_OPENING = {
-    **{"So": "Thus", "Thus": "So", "Therefore": "Hence", "Hence": "Therefore", "Then": "Next", "Next": "Then"},
-    **{"Now": "Next", "First": "Firstly", "Second": "Secondly", "Third": "Thirdly", "Finally": "Lastly"},
+    **{"So": "Thus", "Thus": "So", "Therefore": "Hence", "Hence": "Therefore", "Then": "Next", "Finally": "Lastly"},
+    **{"Now,": "Next,", "Next,": "Then,", "First,": "Firstly,", "Second,": "Secondly,", "Third,": "Thirdly,"},
 }
 _COMMON_WORD = re.compile(r"(?:A|The|There|This|That|Each|He|She|It|They|We|If|In|To|For|Since|After)\b")
 _EQUALS = re.compile(r"<<.*?>>|(?<=[\w )}])(=)(?![=>])")
@@ -83,7 +83,7 @@ def changed_operator(place: Place) -> list[str] | None:
     telling = [
         match
         for match in found
-        if 0 not in numbers(f"{match['left']} {match['right']} {match['rest']}")
+        if 0 not in numbers(place.step[: match.end("rest")])
         and (value(match["right"]) != 1 or match["operator"] in "+-−–")
     ]
     if not telling:
@@ -146,11 +146,11 @@ def spacing(place: Place) -> list[str] | None:
 def wording(place: Place) -> list[str] | None:
     """Swaps the step's opening word for a synonym, or else opens it with `Next,`."""
     marker, rest = split_marker(place.step)
-    opening = re.match(r"\w+", rest)
-    if not opening:  # It opens with markup, which a word before it could spoil.
+    if not rest[:1].isalnum():  # It opens with markup, which a word before it could spoil.
         return None
-    if opening[0] in _OTHER_OPENING:
-        return place.with_step(marker + _OTHER_OPENING[opening[0]] + rest[opening.end() :])
+    for opening, synonym in _OTHER_OPENING.items():
+        if re.match(rf"{opening}[ ,]", rest):
+            return place.with_step(marker + synonym + rest.removeprefix(opening))
     if _COMMON_WORD.match(rest):
         rest = rest[0].lower() + rest[1:]
     return place.with_step(f"{marker}Next, {rest}")

@@ -69,6 +69,7 @@ def test_markers_suppositions_and_numbers_that_are_no_result_are_not_broken(kind
         ("5 + 0 = 5", None),
         ("5 * 1 = 5", None),
         ("5 + 3 * 0 = 5", None),
+        ("0 * 3 * 4 = 0", None),
     ],
 )
 def test_an_operator_is_changed_only_where_that_changes_the_value(step, edited):
@@ -111,6 +112,8 @@ def test_a_foreign_step_takes_the_marker_and_could_not_belong_here():
         ("spacing", "Step 1: 2+1=<<2+1=3>>3\n", "Step 1: 2+1 = <<2+1=3>>3\n"),
         ("spacing", "Step 1: so x<=y and a==b", "Step 1: so  x<=y and a==b"),
         ("wording", "Step 2: So it is 3.", "Step 2: Thus it is 3."),
+        ("wording", "First, add 3.", "Firstly, add 3."),
+        ("wording", "Second pile: 3", "Next, Second pile: 3"),
         ("wording", "She has 3.", "Next, she has 3."),
         ("wording", "Janet has 3.", "Next, Janet has 3."),
         ("wording", "```python\nx = 3\n```", None),
