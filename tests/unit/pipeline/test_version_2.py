@@ -17,7 +17,7 @@ from mshep_rl.pipeline.recipe import load_recipe
 from mshep_rl.pipeline.run_folder import RunFolder
 from tests.helpers import mshep, unpack_saved
 
-ADDED_SINCE = {"one-gpu-gsm8k"}
+ADDED_SINCE = {"calculator", "one-gpu-gsm8k"}
 
 
 @pytest.fixture(autouse=True)
