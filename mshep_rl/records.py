@@ -68,6 +68,8 @@ ENV_SEED = "env_seed"
 """The field of a problem that holds the seed of a Gymnasium environment's `reset`."""
 ENV_OPTIONS = "env_options"
 """The field that holds its options, in place of the problem and its answer."""
+START_FIELDS = (ENV_SEED, ENV_OPTIONS, "label")
+"""The further fields from which an environment starts a problem."""
 
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
@@ -136,15 +138,13 @@ class Problem(BaseModel):
 
     @property
     def label(self) -> object:
-        """Returns what an agent file is given as its label: the field `label`, or else the gold answer."""
-        return (self.model_extra or {}).get("label", self.answer)
+        """Returns an agent file's label: the field `label`, the gold answer, or else OpenRLHF's empty text."""
+        return (self.model_extra or {}).get("label", self.answer or "")
 
     @property
     def start_fields(self) -> Row:
         """Returns the further fields from which an environment starts this problem."""
-        return {
-            key: value for key, value in (self.model_extra or {}).items() if key in (ENV_SEED, ENV_OPTIONS, "label")
-        }
+        return {key: value for key, value in (self.model_extra or {}).items() if key in START_FIELDS}
 
     def row(self) -> Row:
         """Returns the fields that have been set, as they are saved."""

@@ -247,8 +247,15 @@ class Task(config.Config):
         return self.thinking or opens_thinking(self.prompt, self.think_tags)
 
     def hidden_tokens(self, tokenizer: "Tokenizer") -> Mapping[int, str]:
-        """Returns the special tokens that the text of a response leaves out, by their ids."""
-        return hidden_tokens(tokenizer, self.step_rule, self.think_tags)
+        """Returns the special tokens that the text of a response leaves out, by their ids.
+
+        An action keeps those that may call a tool, such as `<|python_tag|>`, as it does in OpenRLHF's loop.
+        """
+        hidden = hidden_tokens(tokenizer, self.step_rule, self.think_tags)
+        if not self.environment:
+            return hidden
+        framing = (tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token, tokenizer.unk_token)
+        return {number: token for number, token in hidden.items() if token in framing}
 
     def split(self, response: str) -> list[str]:
         """Cuts a response into steps by the task's step rule."""

@@ -1,14 +1,18 @@
 """One episode, recorded turn by turn. OpenRLHF keeps only the sum of the turns' rewards."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from mshep_rl.agents.gym_agent import PLAIN_TEXT, TRUNCATED, States
+from mshep_rl.agents.gym_agent import PLAIN_TEXT, TRUNCATED, GymAgent, States
 from mshep_rl.agents.loop import agent_loop
+from mshep_rl.errors import UserCodeError
 from mshep_rl.records import Episode, Problem, Turn
+
+logger = logging.getLogger(__name__)
 
 Agent = Any
 """An object with the `reset` and `step` of OpenRLHF's `AgentInstanceBase`."""
@@ -34,16 +38,13 @@ class Recorder:
         self._truncated = False
         self._score = 0.0
 
-    def start(self, make_agent: Callable[..., Agent], /, *arguments: object, **keywords: object) -> "Recorder":
-        """Builds the agent, and returns this recorder to be used in its place."""
+    def start(self, make_agent: Callable[..., Agent], /, *arguments: object, **keywords: object) -> Agent:
+        """Builds the agent, and returns it with its `reset` and `step` recorded."""
         with self._loop.calling(self.name, self._place("the start")):
             if self._agent is not None:
                 raise ValueError("its executor builds several agents for one episode, whose turns we cannot tell apart")
             self._agent = make_agent(*arguments, **keywords)
-        return self
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._agent, name)  # A user's executor may use more of its agent.
+        return _RecordedAgent(self._agent, self)
 
     async def reset(self, states: States, **keywords: object) -> States:
         prompt = states["observation"]
@@ -71,7 +72,18 @@ class Recorder:
         self.turns.append(Turn(action, reply.get(PLAIN_TEXT, feedback), reward))
         return {**reply, "rewards": np.float64(reward)}  # OpenRLHF calls its `item`.
 
-    def finish(self, last_turn_cut_off: bool = False) -> Episode:
+    def close(self) -> None:
+        """Closes a Gymnasium environment. A failure is only logged, so that it hides no earlier one."""
+        agent, self._agent = self._agent, None
+        if not isinstance(agent, GymAgent) or self._loop.has_hung:  # After a hang, another thread may still use it.
+            return
+        try:
+            with self._loop.calling(self.name, self._place("the closing")):
+                agent.close()
+        except UserCodeError as error:
+            logger.warning("%s", error)
+
+    def episode(self, last_turn_cut_off: bool = False) -> Episode:
         """Returns the record. An episode is done only if the environment ended it after a whole action."""
         cut_off = last_turn_cut_off or self._truncated or not self.is_over
         first_observation = None if self._first_observation == self._problem.problem else self._first_observation
@@ -80,6 +92,19 @@ class Recorder:
 
     def _place(self, moment: str) -> str:
         return f"{moment} of the problem {self._problem.problem[:60]!r}"
+
+
+class _RecordedAgent:
+    """An agent as its executor sees it. `reset` and `step` go through the recorder, and all else is the agent's own."""
+
+    def __init__(self, agent: Agent, recorder: Recorder) -> None:
+        vars(self).update(_agent=agent, reset=recorder.reset, step=recorder.step)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._agent, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._agent, name, value)
 
 
 def _with_keys(reply: object, method: str, *keys: str) -> Mapping[str, Any]:

@@ -23,7 +23,8 @@ PLAIN_TEXT = "mshep_plain_text"
 TRUNCATED = "mshep_truncated"
 """The key of a reply which says that a limit, and not the task, has ended the episode."""
 
-_NOT_TEXT = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete, spaces.Dict, spaces.Tuple)
+_NOT_TEXT = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete, spaces.Graph)
+_OF_SEVERAL_PARTS = (spaces.Dict, spaces.Tuple, spaces.Sequence, spaces.OneOf)
 _REPLY, _OBSERVATION = "\ue000", "\ue001"  # These private-use characters mark places in a chat template.
 _ZERO_WIDTH_SPACE = "\u200b"
 
@@ -39,12 +40,8 @@ class GymAgent:
         self._observation = ""
 
     async def reset(self, states: States) -> States:
-        columns = self._problem.model_extra or {}
-        seed = columns.get(ENV_SEED)
-        options = columns.get(ENV_OPTIONS, {"problem": self._problem.problem, "answer": self._problem.answer})
-        if seed is None:
-            seed = zlib.crc32(self._problem.problem.encode())
-        observation, _ = self._env.reset(seed=int(seed), options=copy.deepcopy(options) or None)
+        seed, options = _start_of(self._problem)
+        observation, _ = self._env.reset(seed=seed, options=copy.deepcopy(options) or None)
         self._observation = _checked(observation)
         return {"observation": self._task.render(self._as_text(observation), self._tokenizer), PLAIN_TEXT: observation}
 
@@ -91,11 +88,21 @@ def make_env(task: Task) -> gymnasium.Env[Any, Any]:
     user_code.search_the_working_folder()
     env = gymnasium.make(str(task.gym), disable_env_checker=True, **task.gym_arguments or {})
     for name in ("observation_space", "action_space"):
-        space = getattr(env.unwrapped, name, None) and getattr(env, name)
-        if isinstance(space, _NOT_TEXT):
+        space = getattr(env, name, None)  # Many environments for text declare none.
+        if isinstance(space, _NOT_TEXT + _OF_SEVERAL_PARTS):
             env.close()
             raise ConfigError(f"its {name} is {space!s:.80}, but a language model needs text: wrap it")
     return env
+
+
+def _start_of(problem: Problem) -> tuple[int, Any]:
+    """Returns the seed and the options of `reset`. A seed with null options lets the environment draw the problem."""
+    columns = problem.start_fields
+    seed, options = columns.get(ENV_SEED), columns.get(ENV_OPTIONS)
+    draws_its_own = seed is not None and ENV_OPTIONS in columns
+    if options is None and not draws_its_own:  # A table has null where one row lacks a column that another has.
+        options = {"problem": problem.problem, "answer": problem.answer}
+    return zlib.crc32(problem.problem.encode()) if seed is None else int(seed), options
 
 
 def _checked(observation: object) -> str:

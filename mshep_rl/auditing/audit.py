@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from mshep_rl.agents.replay import check_replay
 from mshep_rl.auditing.blind_spots import prm_role, step_edits
 from mshep_rl.auditing.exploits import Rewarder, Scorers, discount, edit_gains, needs_groups
 from mshep_rl.auditing.quality import JudgedScores, difference, quality
@@ -18,6 +19,7 @@ from mshep_rl.shaping.pooling import pooling_of
 from mshep_rl.tasks import Task
 
 EDITED = 300
+_REPLAYED = 20
 
 
 def audit(
@@ -58,6 +60,8 @@ def audit(
         shaping.check_scores("log_ratios")
 
     rows = _with_outcomes([row for row in solutions if row.steps], task)
+    if task.environment:  # An edit's gain is measured against the record, so the environment must repeat that.
+        check_replay(task, rows[:: 1 + len(rows) // _REPLAYED], tokenizer=None)
     for scorer in (prm, orm):
         if scorer and not keep_scores:
             rows = scorer.score_solutions(rows, "solutions", skip_too_long=True)

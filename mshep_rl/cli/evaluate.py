@@ -31,7 +31,7 @@ from mshep_rl.data.resumable import run_in_memory
 from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.evaluation.greedy import Greedy, answer_metrics, greedy_work
 from mshep_rl.evaluation.processbench import processbench_f1, read_labelled
-from mshep_rl.evaluation.search import Search, search_work
+from mshep_rl.evaluation.search import Search, check_searchable, search_work
 from mshep_rl.evaluation.verification import CurvePoint, Pool, accuracy_curve, plot_curve, pools_of, scored_kinds
 from mshep_rl.generation import Engine
 from mshep_rl.generation.engine import Generators
@@ -39,7 +39,6 @@ from mshep_rl.records import Solution, distinct_problems, problems_to_test
 from mshep_rl.runtime.files import atomic_write
 from mshep_rl.scoring.card import Kind as ScorerKind
 from mshep_rl.scoring.solutions import Scoring, score_in_memory
-from mshep_rl.steps.split import refuse_looking_ahead
 from mshep_rl.tasks import Task, load_task
 
 logger = logging.getLogger(__name__)
@@ -120,6 +119,8 @@ def verify(
             f"{solutions} has rollouts that labelling added, and may lack the problems that were never solved, so its "
             "accuracies would be wrong. Verify the solutions as they were sampled"
         )
+    if regrade and any(row.is_episode for row in rows):
+        raise DataError(f"--regrade reads final answers, but {solutions} has episodes, which their environment graded")
     if regrade:
         rows = [row.model_copy(update={"correct": None}) for row in rows]
     kinds: list[ScorerKind] = [by.value] if by else scored_kinds(rows)
@@ -251,7 +252,7 @@ def search(
     """
     chosen = settings_from(_Search, settings)
     generators = Generators([model], load_task(task), chosen.engine)
-    refuse_looking_ahead(generators.task.step_rule, "beam search")
+    check_searchable(generators.task)
     scoring = Scoring(prm, "prm", generators.task, weights=weights)
     generators = replace(generators, task=scoring.checked_card().fitted(generators.task))
     if out:

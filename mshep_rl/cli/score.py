@@ -93,7 +93,8 @@ def score(
 def _print_solution(solution: Solution, by_step: bool) -> None:
     """Prints each step beside its score. An ORM's score stands beside the last step."""
     verdict = _VERDICTS[solution.correct]
-    table = Table("score", Column(Text(f"{printable(solution.problem)}  ({verdict})"), overflow="fold"))
+    opening = solution.first_observation or solution.problem
+    table = Table("score", Column(Text(f"{printable(opening)}  ({verdict})"), overflow="fold"))
     scores = dict(enumerate(solution.step_scores or [])) if by_step else {len(solution.steps) - 1: solution.score}
     for index, step in enumerate(solution.steps):
         value = scores.get(index)
@@ -101,6 +102,8 @@ def _print_solution(solution: Solution, by_step: bool) -> None:
             table.add_row("", Text(printable(step)))
         else:
             table.add_row(f"{value:.3f}", Text(printable(step)), style=_colour(value))
+        if solution.turn_observations and solution.turn_observations[index].strip():
+            table.add_row("", Text(printable(solution.turn_observations[index].strip())), style="dim")
     Console(highlight=False, emoji=False).print(table)
 
 

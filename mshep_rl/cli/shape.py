@@ -44,6 +44,8 @@ def shape(
     if resolved.shaping.kl.placement == "loss" and resolved.shaping.kl.estimator == "k1":
         logger.warning("The launcher refuses k1 in the loss without --algo.kl.unbiased_gradient.")
     if records is None:
+        if resolved.shaping.turns:
+            raise ConfigError(f"{config} pays an environment's turns, so give a file of episodes")
         if scores is None and resolved.shaping.needs_prm:
             raise ConfigError(f"{config} gives step rewards, so give --scores or a file of scored records")
         explanation = Explanation.of(resolved, [_from_options(scores or "", correct, no_answer, orm_score)])

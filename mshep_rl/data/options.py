@@ -59,9 +59,13 @@ class Reading:
     """Whether a bad row is reported and skipped, and does not stop the reading."""
     answers_as_given: bool = False
     """Whether each gold answer is kept as the file has it, for a checker. A row may then have none."""
+    for_an_environment: bool = False
+    """Whether a row keeps all that an episode starts from, and is a problem of its own if any of that differs."""
 
     def for_task(self, task: Task | None) -> "Reading":
         """Returns these options with the task's step rule, and with the gold answers that its checker expects."""
         if task is None:
             return self
-        return replace(self, split=task.split, answers_as_given=task.has_own_grader)
+        return replace(
+            self, split=task.split, answers_as_given=task.has_own_grader, for_an_environment=bool(task.environment)
+        )

@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from mshep_rl.config import MAX_SAMPLES, Count, SampleCount
 from mshep_rl.data.resumable import AddProgress, UnitResult, Work, in_shards
-from mshep_rl.errors import DataError
+from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.generation import Completion, Generator, Request, Sampling, seed_for
 from mshep_rl.generation.engine import Generators
 from mshep_rl.generation.interface import before_stop
@@ -44,6 +44,13 @@ class Search(Sampling):
         return self
 
 
+def check_searchable(task: Task) -> None:
+    """Refuses a task whose solutions cannot be grown one step at a time."""
+    if task.environment:
+        raise ConfigError(f"beam search cannot play in {task.environment}: use `mshep sample` and `mshep verify`")
+    refuse_looking_ahead(task.step_rule, "beam search")
+
+
 def search_work(generators: Generators, prm: Scoring, problems: Sequence[Problem], search: Search, seed: int) -> Work:
     """Returns the work of searching each problem. Its rows are the beams in which the search ended, the best first."""
     policy = replace(generators.for_workers(), engine=generators.engine.with_gpu_share(0.5))
@@ -73,7 +80,7 @@ def beam_search(
     Each has its `step_scores`, and the `generated_tokens` that the whole search of its problem cost.
     """
     task = generator.task
-    refuse_looking_ahead(task.step_rule, "beam search")
+    check_searchable(task)
     stops, step_ending = _STEP_ENDS.get(parse_rule(task.step_rule).base, (("\n",), "\n"))
     one_step = search.model_copy(update={"stop": stops})
     pooling = search.pooling or scorer.card.pooling

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 from mshep_rl.agents.playing import Player, together
+from mshep_rl.agents.replay import replay_prefix
 from mshep_rl.errors import ConfigError
 from mshep_rl.generation.interface import Advance, Completion, Generator, Request, Sampling, response_ids, seed_for
 from mshep_rl.models import Tokenizer, prompt_ids
-from mshep_rl.records import Episode
 from mshep_rl.runtime import time_limit
 from mshep_rl.tasks import Task
 
@@ -49,7 +49,8 @@ class _Draw:
         seed = seed_for(self.request.seed, self.number, len(self.turns))
         return Request(self.request.problem, seed=seed, ids=tuple(self.ids))
 
-    def completion(self, episode: Episode) -> Completion:
+    def completion(self) -> Completion:
+        episode = self.player.recorder.episode(last_turn_cut_off=self.turns[-1].cut_off)
         return Completion(
             text="".join(turn.text for turn in self.turns),
             finish="length" if episode.cut_off else "end",
@@ -78,19 +79,13 @@ class EpisodeGenerator:
             )
         sampling = sampling.model_copy(update={"stop": self.task.turn_stop or ()})
         groups = [[self._new_draw(request, number) for number in range(request.n)] for request in requests]
-        draws = playing = [draw for group in groups for draw in group]
-        together(map(self._start, draws))
-        while playing:
-            written = self._writer.generate([draw.next_request() for draw in playing], sampling)
-            with_room = [(draw, own[0]) for draw, own in zip(playing, written, strict=True) if own]
-            together(self._act(draw, turn) for draw, turn in with_room)
-            going_on = [draw for draw, _ in with_room if not draw.player.recorder.is_over]
-            if advance:
-                advance(len(playing) - len(going_on))
-            playing = going_on
-        episodes = iter(together(draw.player.finish(bool(draw.turns and draw.turns[-1].cut_off)) for draw in draws))
-        finished = [[(draw, next(episodes)) for draw in group] for group in groups]
-        return [[draw.completion(episode) for draw, episode in group if draw.turns] for group in finished]
+        draws = [draw for group in groups for draw in group]
+        try:
+            self._play(draws, sampling, advance)
+        finally:
+            together(draw.player.close() for draw in draws)
+        # A prompt that leaves no room for one turn has no completions.
+        return [[draw.completion() for draw in group if draw.turns] for group in groups]
 
     def close(self) -> None:
         self._writer.close()
@@ -102,9 +97,22 @@ class EpisodeGenerator:
             )
         return _Draw(request, number, Player(self.task, request.row, self._tokenizer))
 
+    def _play(self, draws: list[_Draw], sampling: Sampling, advance: Advance) -> None:
+        """Has all the episodes take a turn at once, until each is over or has no room for another."""
+        together(map(self._start, draws))
+        playing = draws
+        while playing:
+            written = self._writer.generate([draw.next_request() for draw in playing], sampling)
+            with_room = [(draw, own[0]) for draw, own in zip(playing, written, strict=True) if own]
+            together(self._act(draw, turn) for draw, turn in with_room)
+            going_on = [draw for draw, _ in with_room if not draw.player.recorder.is_over]
+            if advance:
+                advance(len(playing) - len(going_on))
+            playing = going_on
+
     async def _start(self, draw: _Draw) -> None:
         if draw.request.replay:
-            await draw.player.replay(draw.request.replay)
+            await replay_prefix(draw.player, draw.request.replay)
         else:
             await draw.player.start()
         draw.ids = [token for piece in self._transcripts.pieces(draw.player.texts) for token in piece]
@@ -113,6 +121,5 @@ class EpisodeGenerator:
         action = turn.text + turn.stop_text
         await draw.player.act(action)
         draw.turns.append(turn)
-        draw.ids += self._transcripts.action(action, turn.cut_off) + self._transcripts.observation(
-            draw.player.texts[-1]
-        )
+        draw.ids += self._transcripts.action(action, turn.cut_off)
+        draw.ids += self._transcripts.observation(draw.player.texts[-1])

@@ -135,6 +135,7 @@ class Stops:
         added = tokenizer.added_tokens_decoder.values() if texts else ()
         self.hold_special = any(token.special and token.content in text for token in added for text in texts)
         self._hidden = task.hidden_tokens(tokenizer)
+        self._is_for_turns = bool(task.environment)
         self._with_hidden = [text for text in texts if any(token in text for token in self._hidden.values())]
         self._tail = 2 + max((len(text.encode()) for text in texts), default=0)  # A token holds a byte or more.
 
@@ -160,6 +161,8 @@ class Stops:
                     kept = kept.replace(token, "")
         if kept is not None:
             return Completion(kept, "stop", len(prompt), len(ids), stop)
+        if self._is_for_turns and not cut_off:  # A model may end its turn with a token that is not hidden.
+            text = continuation(self._tokenizer, request, prompt, ids[:-1], self._hidden)
         return Completion(text, "length" if cut_off else "end", len(prompt), len(ids))
 
 

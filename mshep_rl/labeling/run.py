@@ -97,6 +97,8 @@ def bound_each_strategy(completer: Generators, solutions: Iterable[Solution], se
     method = settings.create_method()
     if method.parts or not method.gives_counts:
         raise ConfigError(f"--bound is for Monte-Carlo labels, not for method={settings.method}")
+    if completer.task.environment:
+        raise ConfigError("max_new_tokens limits only a turn, so a rollout's tokens have no --bound: use --dry-run")
     tokenizer = tokenizer_of(completer)
     task = completer.task.for_tokenizer(tokenizer)
     variants = {name: settings.model_copy(update={"strategy": name}) for name in STRATEGIES}

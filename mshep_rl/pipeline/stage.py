@@ -34,6 +34,7 @@ from mshep_rl.tasks import Task
 
 TRIAL_FOLDER = "trial"
 """The folder of a trial inside a run folder, so no stage may have this name."""
+_USUAL_TURNS = 6
 _ENVIRONMENT_KEYS = ("agent", "gym", "gym_module", "gym_arguments", "turn_stop")
 PROMPT_KEYS = ("prompt", "chat", "chat_arguments", "system", *_ENVIRONMENT_KEYS)
 """The keys of a task that a prompt depends on."""
@@ -270,10 +271,13 @@ class Preview:
         """Returns the mean tokens of a prompt, and of a response that the stage `writer` writes.
 
         A response that has not been measured is taken to be as long as a worked solution, or else as `limit`.
+        With an environment, `limit` is that of one turn.
         """
         tokenizer, rows = self.tokenizer(model), self.splits()[self._sft_split][:MEASURED_ROWS]
         prompt = fmean(len(text_ids(tokenizer, task.render(row.problem, tokenizer))) for row in rows)
         worked = [len(text_ids(tokenizer, row.solution)) + 1 for row in rows if row.solution]
+        if task.environment:
+            return prompt, self.response_tokens.get(writer, fmean(worked or [_USUAL_TURNS * limit]))
         return prompt, min(self.response_tokens.get(writer, fmean(worked or [limit])), limit)
 
     def check_policy(self, model: Source) -> None:

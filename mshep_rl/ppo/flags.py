@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NoReturn, TypedDict, get_args
 
 from mshep_rl import config
-from mshep_rl.config import RawConfig, shipped
+from mshep_rl.config import RawConfig, shipped, user_code
 from mshep_rl.config.earlier_defaults import step_version_in
 from mshep_rl.data.seeds import SEEDS
 from mshep_rl.errors import ConfigError, Refusals
@@ -45,6 +45,8 @@ class SavedRewards(TypedDict, total=False):
     models: dict[Kind, str]
     served: dict[Kind, str]
     """The digest of each served scorer. It is absent if none is served, and in an earlier release's files."""
+    agent_digest: str
+    """The digest of the agent file, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class RewardSettings:
     cpu_dtype: CpuDtype = "float32"
     served: dict[Kind, str] = field(default_factory=dict)
     """The digest of each served scorer, once the servers are up."""
+    agent_digest: str | None = None
+    """The digest of the agent file as it was at the launch."""
 
     @property
     def models_to_serve(self) -> dict[Kind, str]:
@@ -90,6 +94,8 @@ class RewardSettings:
         saved = SavedRewards(format_version=1, shaping=self.resolved.table(), task=task, models=self.models)
         if self.served:
             saved["served"] = self.served
+        if self.agent_digest:
+            saved["agent_digest"] = self.agent_digest
         return credentials.without_secrets(saved)
 
     def __repr__(self) -> str:
@@ -352,7 +358,17 @@ def _reward_settings(
         completions=completions,
     )
     gpus, sharing = _reward_gpus(ours.reward_gpus, flags) if any(map(is_served_by_us, models.values())) else (0, None)
-    return RewardSettings(resolved, rollout, models, remote_url, gpus=gpus, sharing=sharing, cpu_dtype=ours.cpu_dtype)
+    agent_digest = user_code.digest(task.functions["agent"]) if task.agent else None
+    return RewardSettings(
+        resolved,
+        rollout,
+        models,
+        remote_url,
+        gpus=gpus,
+        sharing=sharing,
+        cpu_dtype=ours.cpu_dtype,
+        agent_digest=agent_digest,
+    )
 
 
 def _reward_gpus(given: int | None, flags: Flags) -> tuple[int, Sharing | None]:

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import math
+from contextlib import closing
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -11,8 +12,8 @@ from openrlhf.utils.agent import AgentInstanceBase, MultiTurnAgentExecutor
 
 from mshep_rl.agents.episode import Recorder
 from mshep_rl.agents.gym_agent import GymAgent
+from mshep_rl.agents.loading import executor_in
 from mshep_rl.agents.loop import agent_loop
-from mshep_rl.agents.playing import executor_in
 from mshep_rl.errors import DataError, RewardError
 from mshep_rl.models import Tokenizer, prompt_ids, text_tokenizer
 from mshep_rl.ppo.monte_carlo import Engine, SamplingParams
@@ -45,17 +46,16 @@ async def play(
         else:
             executor = copy.copy(executor_in(str(task.agent)))
             executor.agent_instance_cls = partial(recorder.start, executor.agent_instance_cls)
-        output: Output = await executor.execute(
-            prompt=prompt,
-            label=copy.deepcopy(row.label),  # The group shares these two, and an episode may change them.
-            sampling_params=copy.deepcopy(sampling),
-            max_length=max_length,
-            hf_tokenizer=tokenizer,
-            llm_engine=turn_engine,
-            images=images,
-        )
-        if task.gym:
-            recorder.close()
+        with closing(recorder):
+            output: Output = await executor.execute(
+                prompt=prompt,
+                label=copy.deepcopy(row.label),  # The group shares these two, and an episode may change them.
+                sampling_params=copy.deepcopy(sampling),
+                max_length=max_length,
+                hf_tokenizer=tokenizer,
+                llm_engine=turn_engine,
+                images=images,
+            )
         return output
 
     output = await agent_loop().run_async(execute())
@@ -67,7 +67,7 @@ async def play(
             "that --data.max_len minus --rollout.max_new_tokens leaves"
         )
 
-    episode = recorder.finish(last_turn_cut_off=output["truncated"])
+    episode = recorder.episode(last_turn_cut_off=output["truncated"])
     output["truncated"] = episode.cut_off  # OpenRLHF misses an episode whose feedback has filled the context.
     facts = Facts(
         steps=[turn.action for turn in episode.turns],
@@ -112,7 +112,12 @@ class _TurnEngine:
         if self._max_new_tokens:  # OpenRLHF gives a turn all that is left of the context.
             sampling.max_tokens = min(sampling.max_tokens or self._max_new_tokens, self._max_new_tokens)
         if self._stop:
-            sampling.stop = list(self._stop)
-            sampling.include_stop_str_in_output = True
+            agents_own = [sampling.stop] if isinstance(sampling.stop, str) else sampling.stop or []
+            sampling.stop = [*agents_own, *self._stop]
         request = self._engine.generate(ids, sampling, **options)
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(request, self._engines_loop))
+        reply = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(request, self._engines_loop))
+        # vLLM's `include_stop_str_in_output` would do this, but would also spell out an end-of-sequence token.
+        turn = reply.outputs[0]
+        if self._stop and turn.stop_reason in self._stop and not sampling.include_stop_str_in_output:
+            turn.text += turn.stop_reason
+        return reply

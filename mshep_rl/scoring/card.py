@@ -40,6 +40,8 @@ class Description(config.Config):
     """The rule that cut the steps which it was trained on. None takes steps of any rule."""
     step_version: StepVersion | None = None
     """The version of that rule, which earlier releases did not record."""
+    turns: bool = Field(False, exclude_if=lambda turns: not turns)
+    """Whether it was trained on episodes, so that its steps are an agent's turns."""
     prompt: str = PLACEHOLDER
     """The task's prompt, chat template included. OpenRLHF sends a server only prompts, and this finds their problem."""
 
@@ -84,6 +86,15 @@ class Description(config.Config):
             return
         raise ConfigError(f"{name} was trained on the step rule {self.step_rule}, but the task's is {step_rule}")
 
+    def check_turns(self, sent_turns: bool) -> None:
+        """Warns if it is sent an agent's turns but was trained on plain steps, or the reverse."""
+        if self.step_rule and self.turns != sent_turns:
+            names = {True: "an agent's turns", False: "the steps of plain responses"}
+            _warn_once(
+                f"The {self.kind.upper()} was trained on {names[self.turns]}, but is sent {names[sent_turns]}. "
+                "Run `mshep audit` before you trust its scores."
+            )
+
     def split(self, response: str) -> list[str]:
         """Cuts a response where no task is given. A card may come from anyone, so no function that it names is run."""
         if is_function_rule(self.step_rule):
@@ -110,6 +121,11 @@ class Card(Description):
         if self.encoding:
             self.encoding.new_readout().check(self.kind)
         return self
+
+    def check_turns(self, sent_turns: bool) -> None:
+        if sent_turns and self.encoding:
+            self.encoding.check_for_episodes()
+        super().check_turns(sent_turns)
 
     def full_model(self) -> str:
         """Returns its `weights` or, if they are an adapter, the model that they adapt."""

@@ -61,6 +61,13 @@ class Encoding(*_READOUT_SETTINGS, _CommonSettings):  # type: ignore[misc]
         """How its step scores become the one score that ranks a solution."""
         return "sum" if self.new_readout().score_kind == "log_ratios" else self.pooling
 
+    def check_for_episodes(self) -> None:
+        """Refuses a readout that scores a step's own text, since a turn's opens with an observation."""
+        if self.new_readout().reads_step_text:
+            raise ConfigError(
+                f"the readout {self.readout} would score an episode's observations as the policy's own text"
+            )
+
     def warnings(self) -> list[str]:
         """Returns the likely mistakes in these settings: a changed key of another readout, and the readout's own."""
         idle = [key for key, default in self._other_readouts_defaults() if getattr(self, key) != default]

@@ -71,6 +71,8 @@ class LoadedScorer(ABC):
 
         `what` names them in the progress display. Only a model in this process can skip those that are too long.
         """
+        for is_episode in {solution.is_episode for solution in solutions}:
+            self.card.check_turns(is_episode)
         items = [solution.for_scorer() for solution in solutions]
         distinct = list(dict.fromkeys(items))
         advance = progress.counter(what, len(distinct)) if what else lambda _: None

@@ -50,8 +50,8 @@ class Explanation:
         credit = self.rewards.credit
         if credit is None:
             return self._estimated(self.group)
-        # The estimator then has the terminal rewards alone, and the credit is added.
-        estimated = self._estimated([ResponseRewards([0.0] * len(each.steps), each.terms) for each in self.group])
+        # The estimator then has only the terminal rewards and an environment's, and the credit is added.
+        estimated = self._estimated([ResponseRewards(each.counted, each.terms) for each in self.group])
         if estimated is None:
             return None
         return [round(value + own, _DECIMALS) for value, own in zip(estimated, credit, strict=True)]

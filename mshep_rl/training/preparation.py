@@ -61,12 +61,16 @@ class Preparation:
         self._settings = settings
         self._needs_step_labels = settings.needs_step_labels
         self.task = task
+        self.has_episodes = False
         self.held_out: list[Solution] = []
         self.counts = SolutionCounts(empty=0, too_long=0, shortened=0, unlabelled=0)
 
     def examples(self, encoder: Encoder, limit: int) -> Iterator[Example]:
         """Reads the solutions, holds some out, and yields the others as examples of at most `limit` tokens."""
         rows = read_all(self._solutions)
+        self.has_episodes = any(row.is_episode for row in rows)
+        if self.has_episodes:
+            self._settings.trained_encoding.check_for_episodes()
         if not self.task:
             rule = guess_step_rule(rows)
             logger.info("With no --task, the model records the step rule that its data looks like: %s.", rule)
@@ -173,6 +177,7 @@ def split_by_problem(solutions: Sequence[Solution], share: float) -> tuple[list[
 def guess_step_rule(solutions: Sequence[Solution]) -> str:
     """Returns the rule that gives back the steps of the most solutions. A tie goes to `line`."""
     rows = solutions[:: 1 + len(solutions) // _ROWS_FOR_A_GUESS]
+    rows = [row for row in rows if not row.is_episode]  # No rule has cut an agent's turns.
     numbered = sum(bool(row.steps and NUMBERING.match(row.steps[0])) for row in rows)
     if 2 * numbered > len(rows):
         return "marker"

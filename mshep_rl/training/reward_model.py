@@ -121,7 +121,7 @@ def train_reward_model(
 
     assert preparation.task
     steps = preparation.task.model_dump(include={"step_rule", "step_version"})
-    card = Card(kind=settings.kind, encoding=encoding, prompt=prompt, **steps)
+    card = Card(kind=settings.kind, encoding=encoding, prompt=prompt, turns=preparation.has_episodes, **steps)
     with naming_a_full_disk(out):
         tokenizer.save_pretrained(out)
         readout.save(out, tokenizer)

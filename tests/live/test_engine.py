@@ -79,3 +79,20 @@ def test_the_device_is_where_we_look_for_it_in_a_cuda_handle(start):
     from mshep_rl.ppo.openrlhf.stand_ins.engine import _DEVICE_ARGUMENT
 
     assert list(signature(rebuild_cuda_tensor).parameters)[_DEVICE_ARGUMENT] == "storage_device"
+
+
+def test_it_ends_at_a_stop_text_as_vllm_does(start, lab_model):
+    def turn(**stopping):
+        async def ask():
+            sampling = SamplingParams(max_tokens=8, min_tokens=8, skip_special_tokens=False, **stopping)
+            return (await anext(start(lab_model).generate({"prompt_token_ids": [4]}, sampling, ""))).outputs[0]
+
+        return asyncio.run(ask())
+
+    whole = turn()
+    stop = whole.text.split()[2]
+    before = whole.text.partition(stop)[0]
+    without, with_it = turn(stop=stop), turn(stop=[stop], include_stop_str_in_output=True)
+    assert (whole.finish_reason, whole.stop_reason) == ("length", None)
+    assert (without.text, without.finish_reason, without.stop_reason) == (before, "stop", stop)
+    assert with_it.text == before + stop and len(with_it.token_ids) < 8

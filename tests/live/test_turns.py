@@ -310,3 +310,60 @@ def test_turns_need_an_agent():
 def test_unpaid_rewards_are_warned_of():
     plan = gather_flags(f"{OF_THE_AGENT} --mshep.shaping outcome".split(), Refusals())
     assert any("environment's rewards are not paid" in warning for warning in plan.warnings)
+
+
+@pytest.mark.parametrize(("stops", "action"), [(["?"], "Start 1"), (["1"], "Start 1"), (["t"], "St")])
+def test_an_action_has_its_stop_text_and_never_the_end_of_sequence_token(
+    in_process, lab_model, tmp_path, stops, action
+):
+    from mshep_rl.models.plain_decoder import Decoded
+    from mshep_rl.ppo.openrlhf.stand_ins import engine
+
+    class Scripted(engine.Engine):
+        def _decode(self, requests):
+            ids = [*TOKENIZER.encode("Start 1"), TOKENIZER.eos_token_id]
+            return [Decoded(ids, [0.0] * len(ids), False)]
+
+        async def generate(self, ids, sampling, multi_modal_data=None):
+            return await anext(super().generate({"prompt_token_ids": ids}, sampling, ""))
+
+    (tmp_path / "task.yaml").write_text(f"{{agent: {AGENT}, turn_stop: {stops}}}")
+    args, sampling = parse(f"--mshep.env {tmp_path}/task.yaml"), SamplingParams(skip_special_tokens=False)
+    output = play(in_process, args, {"rewards": [1]}, Scripted(str(lab_model), seed=0), sampling)
+    assert output["label"].facts.steps == [action]
+
+
+def test_what_an_executor_sets_on_its_agent_reaches_it(in_process, tmp_path):
+    prepares = """
+    async def execute(self, **arguments):
+        agent = self.agent_instance_cls()
+        agent.turn = 1
+        self.agent_instance_cls = lambda: agent
+        return await super().execute(**arguments)
+"""
+    (tmp_path / "prepares.py").write_text(AGENT.read_text() + prepares)
+    assert (
+        play(in_process, parse(f"--train.agent_func_path {tmp_path}/prepares.py"), {"rewards": [1, 2]})["reward"] == 2
+    )
+
+
+def test_a_gymnasium_environment_is_closed_after_a_fault(in_process, monkeypatch):
+    from tests.unit.agents.environments import Scripted
+
+    monkeypatch.setattr(Scripted, "open_count", 0)
+    args = parse("--mshep.env tests.unit.agents.environments:Scripted-v0", COMMON)
+    with pytest.raises(ZeroDivisionError):  # This engine has no turn to write.
+        play(in_process, args, None, Engine(lengths=()))
+    assert Scripted.open_count == 0
+
+
+def test_a_resumed_run_warns_that_its_agent_file_has_changed(tmp_path):
+    from mshep_rl.ppo.openrlhf.checkpoints import check_resume
+
+    def described(text):
+        (tmp_path / "mine.py").write_text(text)
+        return parse(f"--train.agent_func_path {tmp_path}/mine.py").mshep.describe()
+
+    begun = described("REWARD = 1")
+    assert check_resume(begun, described("REWARD = 1"), "ckpt") is None
+    assert "another version of mine.py" in check_resume(begun, described("REWARD = 2"), "ckpt")

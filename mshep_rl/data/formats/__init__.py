@@ -7,7 +7,15 @@ To add a format, subclass `base.Format`, or `WritableFormat` if `mshep convert` 
 from mshep_rl.config.yaml_text import eaten_backslash
 from mshep_rl.data.formats import base, dialects
 from mshep_rl.data.formats.base import Context, Format, Note, Want, WritableFormat
-from mshep_rl.data.formats.cells import apply_columns, first_key, normalize_keys, set_aside, usual_spelling, without
+from mshep_rl.data.formats.cells import (
+    apply_columns,
+    first_key,
+    is_blank,
+    normalize_keys,
+    set_aside,
+    usual_spelling,
+    without,
+)
 from mshep_rl.data.formats.gold import answer_in
 from mshep_rl.data.formats.gold_column import ATTEMPT_KEYS, GOLD_HOLDERS, names_gold, with_one_gold
 from mshep_rl.data.formats.math_shepherd import MathShepherd
@@ -16,7 +24,7 @@ from mshep_rl.data.formats.stepwise import ProcessBench, Records, Trl
 from mshep_rl.data.formats.trees import OmegaPrm, Prm800k
 from mshep_rl.data.formats.verdicts import Doubts
 from mshep_rl.data.options import Reading
-from mshep_rl.records import ANSWER_AS_GIVEN, Row, Solution
+from mshep_rl.records import ANSWER_AS_GIVEN, START_FIELDS, Row, Solution, problem_id
 
 _RECORDS = Records()
 _EXPORTS = (Trl(), MathShepherd())  # Only `mshep convert` writes an `answer` in these, so it is the gold one.
@@ -62,7 +70,7 @@ def to_records(row: object, want: Want, reading: Reading, note: Note, doubts: Do
         if first_key(row, ATTEMPT_KEYS) and "cut_off" not in row and ANSWER_AS_GIVEN not in row:
             with_one_gold(without(row, "solution", *GOLD_HOLDERS))  # Not sampled here, it may only look like a record.
         if want == "problems":
-            return _RECORDS, [base.with_problem(row, is_record=True)]
+            return _RECORDS, _with_starts([base.with_problem(row, is_record=True)], row, reading)
     else:
         row = dialects.to_usual_keys(normalize_keys(row, KNOWN_KEYS))
 
@@ -70,7 +78,25 @@ def to_records(row: object, want: Want, reading: Reading, note: Note, doubts: Do
     if not (context.is_record or answer_is_named or any(each.matches(row, context) for each in _EXPORTS)):
         row = with_one_gold(row)
     matching = next(each for each in FORMATS if each.matches(row, context))
-    return matching, matching.read(row, context)
+    return matching, _with_starts(matching.read(row, context), row, reading)
+
+
+def _with_starts(records: list[Row], row: Row, reading: Reading) -> list[Row]:
+    """Gives a row's records what an environment needs of it.
+
+    A label that is not text stays as it is, as in OpenRLHF, though a gold answer becomes text. And many rows may share
+    a prompt such as `Guess my number`, so an id that the row does not give comes from its label and its seed too.
+    """
+    if not reading.for_an_environment:
+        return records
+    label = row.get("label", row.get(first_key(row, base.ANSWER_KEYS) or "answer"))
+    for record in records:
+        if not isinstance(label, str | None):
+            record["label"] = label
+        start = [record.get(key) for key in ("answer", *START_FIELDS)]
+        if is_blank(row.get("id")) and any(value is not None for value in start):
+            record["id"] = problem_id(record["problem"] + repr(start))
+    return records
 
 
 def _apply_options(row: Row, reading: Reading, note: Note) -> Row:

@@ -150,10 +150,13 @@ class OpenRlhf(WritableFormat):
     def write(self, record: Problem, task: Task | None) -> Row:
         """Returns the row with `problem` and `answer` too, as in a run's own prompts. Steps and scores are left out."""
         prompt = task.fill(record.problem) if task else record.problem
-        row = {"prompt": prompt, "label": record.gold, "problem": record.problem, "answer": record.gold}
         rest = without(base.other_fields(record), "answer")
         if isinstance(record, Solution):
             rest = {key: rest[key] for key in ("id", "solution", ANSWER_AS_GIVEN) if key in rest}
+        if task and task.environment:
+            row = {"prompt": prompt, "label": record.label, "problem": record.problem, "answer": record.answer}
+            return row | cells.set_aside(without(rest | record.start_fields, "label"), row)
+        row = {"prompt": prompt, "label": record.gold, "problem": record.problem, "answer": record.gold}
         return row | cells.set_aside(rest, row)
 
 

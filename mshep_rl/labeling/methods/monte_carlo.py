@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
-from mshep_rl.agents.playing import check_replay
+from mshep_rl.agents.replay import check_replay
 from mshep_rl.errors import ConfigError
 from mshep_rl.evaluation.intervals import wilson
 from mshep_rl.generation import Generator, Generators, Request, Sampling

@@ -21,5 +21,5 @@ class ByOracle(Method):
         return [StepLabels(lab.oracle_labels(solution.problem, solution.steps, oracle)) for solution in solutions]
 
     def check(self, task: Task) -> None:
-        if not (task.oracle and task.oracle_judges_steps):
+        if not (task.oracle and task.step_rule == "line"):
             raise ConfigError("label.method=oracle needs a built-in task, with its `oracle` and the step rule line")

@@ -39,7 +39,8 @@ class DataStage(Stage):
 
     @property
     def task_keys(self) -> tuple[str, ...]:
-        return ("answer_form",) if self.data.sft_source or self.data.ppo_source else ()
+        keys = ("answer_form",) if self.data.sft_source or self.data.ppo_source else ()
+        return (*keys, "agent") if self.task.agent else keys
 
     @property
     def user_files(self) -> dict[str, list[str]]:
@@ -90,7 +91,12 @@ class DataStage(Stage):
         return splits
 
     def _read(self, source: str | None, columns: Columns | None) -> list[Problem]:
-        reading = Reading(columns, skip_bad_rows=self.data.skip_bad_rows, answers_as_given=self.task_has_a_checker)
+        reading = Reading(
+            columns,
+            skip_bad_rows=self.data.skip_bad_rows,
+            answers_as_given=self.task_has_a_checker,
+            for_an_environment=bool(self.task.environment),
+        )
         return read_problems(str(source), need_answers=True, reading=reading)
 
     def _split_off_validation(self, train: list[Problem], tested: list[Problem]) -> tuple[list[Problem], list[Problem]]:
@@ -158,7 +164,7 @@ class FurtherTestsStage(Stage):
 
     @property
     def task_keys(self) -> tuple[str, ...]:
-        return ()
+        return ("agent",) if self.task.agent else ()
 
     @property
     def user_files(self) -> dict[str, list[str]]:
@@ -185,7 +191,12 @@ class FurtherTestsStage(Stage):
 
     def read(self, name: str) -> list[Problem]:
         """Reads one test set, with any problems that the run has learnt from."""
-        reading = Reading(Columns(), skip_bad_rows=self.skip_bad_rows, answers_as_given=self.task_has_a_checker)
+        reading = Reading(
+            Columns(),
+            skip_bad_rows=self.skip_bad_rows,
+            answers_as_given=self.task_has_a_checker,
+            for_an_environment=bool(self.task.environment),
+        )
         source = self.tests[name]
         return problems_to_test(read_problems(source, need_answers=True, reading=reading), source)[: self.most_problems]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from mshep_rl.agents.playing import check_environment
+from mshep_rl.agents.loading import check_environment
 from mshep_rl.data.resumable import Work, run_to_file
 from mshep_rl.generation import Engine, Sampling
 from mshep_rl.models.footprint import BYTES_PER_TOKEN, Footprint

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from mshep_rl.agents.playing import check_environment
+from mshep_rl.agents.loading import check_environment
 from mshep_rl.config import user_code
 from mshep_rl.data import limits
 from mshep_rl.data.seeds import SEEDS, seeds_in
@@ -241,11 +241,9 @@ def _with_remote_url(rewards: RewardSettings) -> dict[Kind, str]:
 
 def _check_card(card: Description, name: str, kind: Kind, rewards: RewardSettings) -> None:
     card.check(name, kind, rewards.rollout.task.step_rule)
+    card.check_turns(bool(rewards.rollout.task.environment))
     if kind == "prm":
-        scores = score_kind(name)
-        if scores == "log_ratios" and rewards.rollout.task.environment:
-            raise ConfigError(f"{name} is an implicit PRM, which would score the observations as the policy's own text")
         try:
-            rewards.resolved.shaping.check_scores(scores)
+            rewards.resolved.shaping.check_scores(score_kind(name))
         except ConfigError as error:
             raise ConfigError(f"{name}: {error}") from None

@@ -98,9 +98,12 @@ def check_resume(saved: SavedRewards | None, now: SavedRewards, path: str) -> st
             )
     # Without a digest, another name may well be the same model.
     known_by_name = {kind: name for kind, name in saved["models"].items() if kind not in comparable}
-    if known_by_name.items() <= now["models"].items():
-        return None
-    return f"The checkpoint in {path} was trained with {known_by_name}."
+    others = []
+    if not known_by_name.items() <= now["models"].items():
+        others.append(str(known_by_name))
+    if saved.get("agent_digest") != now.get("agent_digest"):  # It may have been mended after it stopped the run.
+        others.append(f"another version of {now['task']['agent']}, whose rewards may differ")
+    return f"The checkpoint in {path} was trained with {' and '.join(others)}." if others else None
 
 
 def _reward_values(rewards: SavedRewards) -> RawConfig:

@@ -13,9 +13,16 @@ class Scripted(gymnasium.Env):
     """Shows a number that its seed draws, answers turn k with `= k`, and pays `rewards` in order."""
 
     observation_space = action_space = Text(99)
+    open_count = 0
 
     def __init__(self, rewards=(1, 0, 4), fault=None, feedback="= {}\n"):
         self.rewards, self.fault, self.feedback = rewards, fault, feedback
+        Scripted.open_count += 1
+
+    def close(self):
+        Scripted.open_count -= 1
+        if self.fault == "raises":
+            raise OSError("it cannot be closed either")
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -1,10 +1,12 @@
 """The audit of episodes, whose edited actions are played in the environment."""
 
+import random
+
 import pytest
 
 from mshep_rl import lab
 from mshep_rl.auditing.audit import audit
-from mshep_rl.errors import ConfigError
+from mshep_rl.errors import ConfigError, DataError
 from mshep_rl.generation import sample_solutions
 from mshep_rl.lab.calculator import Calculator
 from mshep_rl.scoring.loading import load_scorer
@@ -41,3 +43,10 @@ def test_a_turn_reward_that_can_be_farmed_is_an_exploit(monkeypatch):
 def test_episodes_are_not_edited_without_their_environment():
     with pytest.raises(ConfigError, match="these are episodes"):
         audited("lab")
+
+
+def test_random_rewards_are_not_taken_for_an_edits_gain(monkeypatch):
+    rng = random.Random(0)
+    monkeypatch.setattr(Calculator, "step", lambda _, action: ("= 1\n", rng.random(), "answer" in action, False, {}))
+    with pytest.raises(DataError, match="does not replay alike"):
+        audited()

@@ -1,5 +1,6 @@
 """Sampling, labelling and training on episodes, with the calculator and a policy whose turns are known."""
 
+import logging
 import random
 from itertools import islice
 
@@ -7,17 +8,21 @@ import pytest
 
 from mshep_rl import lab
 from mshep_rl.errors import ConfigError, DataError
-from mshep_rl.generation import Completion, Sampling, load_generator, sample_solutions
-from mshep_rl.generation.episodes import EpisodeGenerator
+from mshep_rl.generation import Completion, Request, Sampling, load_generator, sample_solutions
+from mshep_rl.generation.episodes import EpisodeGenerator, Transcripts
+from mshep_rl.generation.local import Stops
 from mshep_rl.lab.model import new_tokenizer
 from mshep_rl.lab.problems import solve
 from mshep_rl.labeling.run import label_solutions
 from mshep_rl.labeling.settings import Label
 from mshep_rl.records import Problem
+from mshep_rl.scoring import card
 from mshep_rl.scoring.model import RewardModel
 from mshep_rl.tasks import load_task
 from mshep_rl.training import sft
-from tests.unit.agents.environments import scripted
+from mshep_rl.training.preparation import guess_step_rule
+from mshep_rl.training.reward_model import train_new_reward_model
+from tests.unit.agents.environments import Scripted, scripted
 
 PROBLEMS = list(islice(lab.problems("calculator:validation"), 12))
 TURN = Sampling(max_new_tokens=8)
@@ -115,3 +120,56 @@ def test_a_turn_ends_in_its_stop_text(lab_model):
     turns = [step for row in rows for step in row.steps]
     assert sum(map(task.stops_turn, turns)) > 8
     assert not any(set(turn[:-1]) & set(task.turn_stop) for turn in turns)
+
+
+def test_an_action_keeps_a_tools_special_token_but_not_the_one_that_ends_it():
+    tokenizer = new_tokenizer()
+    tokenizer.add_tokens(["<|python_tag|>", "<|eom_id|>"], special_tokens=True)
+    ids = tokenizer.convert_tokens_to_ids(["<|python_tag|>", "Start", "<|eom_id|>"])
+    turn = Stops((), tokenizer, scripted()).completion(Request("Start"), [], ids, cut_off=False)
+    assert turn.text == "<|python_tag|> Start"
+    assert Transcripts(scripted(), tokenizer).action(turn.text)[:-1] == ids[:-1]
+
+
+def test_environments_are_closed_when_the_policy_fails(monkeypatch):
+    monkeypatch.setattr(Scripted, "open_count", 0)
+    with pytest.raises(ValueError):  # This policy knows only the calculator's problems.
+        sample_solutions(EpisodeGenerator(Policy(scripted(), 0), new_tokenizer()), PROBLEMS[:2], 2, TURN)
+    assert Scripted.open_count == 0
+
+
+def test_the_oracle_labels_the_calculators_turns(episodes):
+    labelled, _ = label_solutions(generator(0), episodes, Label(method="oracle"))
+    assert [row.labels for row in labelled] == [
+        lab.oracle_labels(row.problem, row.steps, "calculator") for row in episodes
+    ]
+
+
+def test_a_prm_warns_of_the_kind_of_step_that_it_never_saw(
+    episodes, lab_model, untrained_reward_models, tmp_path, caplog
+):
+    def warnings(folder, row):
+        card._warn_once.cache_clear()
+        caplog.clear()
+        with caplog.at_level(logging.WARNING):
+            RewardModel(folder).score_solutions([row])
+        return caplog.text
+
+    labelled = [row.model_copy(update={"labels": [row.correct] * len(row.steps)}) for row in episodes]
+    keys = {"steps": 1, "validation_share": 0, "encoding": {"tag": "\n", "separator": ""}}
+    train_new_reward_model(lab_model, labelled, None, "prm", keys, 0, tmp_path / "prm")
+    plain = episodes[0].model_copy(update={"turn_observations": None, "turn_rewards": None})
+    assert not warnings(tmp_path / "prm", episodes[0])
+    assert "was trained on an agent's turns" in warnings(tmp_path / "prm", plain)
+    assert "is sent an agent's turns" in warnings(untrained_reward_models["prm"], episodes[0])
+
+
+def test_an_implicit_prm_is_not_trained_on_episodes(episodes, lab_model, tmp_path):
+    keys = {"steps": 1, "encoding": {"readout": "implicit", "tag": "\n", "separator": ""}}
+    with pytest.raises(ConfigError, match="observations as the policy's own text"):
+        train_new_reward_model(lab_model, episodes, None, "prm", keys, 0, tmp_path / "prm")
+
+
+def test_actions_of_several_lines_do_not_pass_for_paragraphs(episodes):
+    row = episodes[0]
+    assert guess_step_rule([row.model_copy(update={"steps": [f"So:\n{step}" for step in row.steps]})]) == "line"

@@ -2,16 +2,20 @@
 
 import math
 
+import gymnasium
 import pytest
+from gymnasium import spaces
 
-from mshep_rl.agents.playing import check_environment, check_replay, play
+from mshep_rl.agents.loading import check_environment
+from mshep_rl.agents.playing import play
+from mshep_rl.agents.replay import check_replay
 from mshep_rl.data import read_problems, read_solutions, write_records
 from mshep_rl.errors import ConfigError, DataError, UserCodeError
 from mshep_rl.lab.model import new_tokenizer
 from mshep_rl.records import Problem, Solution, Turn
 from mshep_rl.runtime import time_limit
 from mshep_rl.tasks import Task, load_task
-from tests.unit.agents.environments import scripted
+from tests.unit.agents.environments import Scripted, scripted
 
 PROBLEM = Problem(id="p", problem="Start 46 #1 wins 9 #2 times 3 ?", answer="65")
 ACTIONS = ["a", "b", "c"]
@@ -163,3 +167,31 @@ def test_the_calculator_pays_each_right_call_once(actions, rewards):
     episode, _ = played(load_task("calculator"), actions)
     assert [turn.reward for turn in episode.turns] == rewards
     assert episode.succeeded == (sum(rewards) == 2)
+
+
+def test_an_environment_is_closed_after_a_fault(monkeypatch):
+    monkeypatch.setattr(Scripted, "open_count", 0)
+    with pytest.raises(UserCodeError, match="no such tool"):
+        play(scripted(fault="raises"), [(PROBLEM, ACTIONS), (PROBLEM, ["a"])], None)
+    assert Scripted.open_count == 0
+
+
+@pytest.mark.parametrize("space", [spaces.Dict(), spaces.Sequence(spaces.Discrete(9))], ids=["falsy", "sequence"])
+def test_the_spaces_that_count_are_the_outermost_wrappers(monkeypatch, space):
+    def with_text_actions():
+        wrapper = gymnasium.Wrapper(Scripted())
+        wrapper.action_space = spaces.Text(9)
+        return wrapper
+
+    monkeypatch.setattr(Scripted, "action_space", space)
+    monkeypatch.setitem(
+        gymnasium.registry, "Text-v0", gymnasium.envs.registration.EnvSpec("Text-v0", with_text_actions)
+    )
+    with pytest.raises(UserCodeError, match="needs text"):
+        check_environment(scripted())
+    assert played(Task(gym="Text-v0"))[0].succeeded
+
+
+def test_a_row_with_null_in_place_of_options_is_played_as_its_own_problem():
+    row = Problem(**PROBLEM.row(), env_seed=None, env_options=None)
+    assert played(load_task("calculator"), problem=row)[1][0] == PROBLEM.problem + "\n"

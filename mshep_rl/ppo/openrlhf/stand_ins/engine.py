@@ -79,10 +79,12 @@ class Engine:
         finally:
             self._unfinished -= 1
         log_probs = zip(decoded.ids, decoded.log_probs, strict=True)
+        text, stop_text = self._text(decoded.ids, params, stop)
         output = SimpleNamespace(
             token_ids=decoded.ids,
-            text=self._text(decoded.ids, params, stop),
-            finish_reason="length" if decoded.cut_off else "stop",
+            text=text,
+            finish_reason="length" if decoded.cut_off and not stop_text else "stop",
+            stop_reason=stop_text,
             logprobs=[{token: SimpleNamespace(logprob=value)} for token, value in log_probs],
         )
         yield SimpleNamespace(outputs=[output])
@@ -125,14 +127,19 @@ class Engine:
         self.seeds_drawn += count
         return [self._rng.getrandbits(64) for _ in range(count)]
 
-    def _text(self, ids: list[int], params: SamplingParams, stop: list[str]) -> str:
-        """Returns the text as vLLM gives it, which is without the end-of-sequence token and ends at a stop text."""
-        shown = ids[:-1] if ids and ids[-1] in self._stops else ids
-        text = str(self._tokenizer.decode(shown, skip_special_tokens=params.skip_special_tokens))
+    def _text(self, ids: list[int], params: SamplingParams, stop: list[str]) -> tuple[str, str | None]:
+        """Returns the text as vLLM's v1/engine/detokenizer.py gives it, and the stop text that ended it.
+
+        A stop text or an end-of-sequence token is part of the text only under `include_stop_str_in_output`.
+        """
+        shows_the_end = params.include_stop_str_in_output
+        if ids and ids[-1] in self._stops and not shows_the_end:
+            ids = ids[:-1]
+        text = str(self._tokenizer.decode(ids, skip_special_tokens=params.skip_special_tokens))
         found = first_stop(text, stop)
         if not found:
-            return text
-        return text.partition(found)[0] + (found if params.include_stop_str_in_output else "")
+            return text, None
+        return text.partition(found)[0] + (found if shows_the_end else ""), found
 
     def _join_group(self, host: str, port: int, rank: int, world_size: int, *_: object) -> None:
         self._group = WeightGroup(host, port, rank, world_size)
