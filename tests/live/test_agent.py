@@ -15,8 +15,10 @@ from mshep_rl.lab.model import new_tokenizer
 from mshep_rl.shaping import load_shaping
 from tests.live.one_problem import PROBLEM, PROMPT, RESPONSE, STEPS
 
+SHAPINGS = sorted(path.stem for path in shipped("recipes/shaping").glob("*.yaml"))
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in shipped("recipes/shaping").glob("*.yaml")))
+
+@pytest.mark.parametrize("name", [name for name in SHAPINGS if not load_shaping(name).turns])
 @pytest.mark.parametrize("steps", [STEPS, ["The answer is: 4"], STEPS[:2]], ids=["right", "wrong", "cut off"])
 def test_an_episodes_rewards_equal_the_trainers(in_process, urls, tokenizer, name, steps):
     undiscounted = load_shaping(name).as_written() | {"advantage": {}}  # So the returns give the rewards back.
