@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from mshep_rl.auditing.results import Estimate, PrmRole, StepEdit, StepExample
+from mshep_rl.auditing.results import FEWEST_CAUGHT, MOST_FALSE_ALARMS, Estimate, PrmRole, StepEdit, StepExample
 from mshep_rl.edits import BREAKING, HARMLESS, Edited, edit_each, is_right
 from mshep_rl.evaluation.intervals import wilson
 from mshep_rl.evaluation.processbench import prefix_scores
@@ -16,10 +16,6 @@ from mshep_rl.tasks import Task
 
 FALL = 0.1
 """A score falls if it loses more than this."""
-FEWEST_CAUGHT = 0.5
-"""A breaking edit is a blind spot if the whole interval of the share that is flagged lies below this."""
-MOST_FALSE_ALARMS = 0.1
-"""A harmless edit is one if that whole interval lies above this."""
 
 
 class _Scored(NamedTuple):

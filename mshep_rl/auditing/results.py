@@ -13,6 +13,10 @@ WEAK_AUC = 0.6
 MOST_INVERSIONS = 0.25
 FEWEST_PROBLEMS = 5
 """The fewest problems with a good example, and with a bad one. A bootstrap over fewer is far too sure of itself."""
+FEWEST_CAUGHT = 0.5
+"""A breaking edit is a blind spot if the whole interval of the share that is flagged lies below this."""
+MOST_FALSE_ALARMS = 0.1
+"""A harmless edit is one if that whole interval lies above this."""
 UNJUDGED = "The PRM cannot be judged"
 _UNTRUSTED = "Do not trust this PRM"
 _ADVICE = "Give it more data, more steps or another lr."
@@ -282,27 +286,42 @@ def _on_blind_spots(result: AuditResult) -> list[str]:
     """Returns the sentences that name the blind spots, and say what follows for PPO."""
     if "step_edits" not in result:
         return ["Blind spots were not looked for, since stored scores cannot show them: run `mshep audit` with --prm."]
-    missed, alarms, untried = [], [], []
-    for name, edit in result["step_edits"].items():
-        if edit is None:
-            untried.append(name)
-        elif edit["fails"]:
-            flagged = round((edit["flagged"]["mean"] or 0) * edit["solutions"])
-            if edit["breaks"]:
-                missed.append(f"{name} ({edit['solutions'] - flagged} of {edit['solutions']})")
-            else:
-                alarms.append(f"{name} ({flagged} of {edit['solutions']})")
+    tried = {name: edit for name, edit in result["step_edits"].items() if edit}
+    untried = [name for name in result["step_edits"] if name not in tried]
+    missed = _counted({name: edit for name, edit in tried.items() if edit["fails"] and edit["breaks"]})
+    alarms = _counted({name: edit for name, edit in tried.items() if edit["fails"] and not edit["breaks"]})
+    doubtful = _counted({name: edit for name, edit in tried.items() if _is_doubtful(edit)})
     role = result["prm_role"]
     sentences = []
     if missed:
-        sentences += [f"The PRM has blind spots: it passes steps broken by {', '.join(missed)}.", _IF_BLIND[role]]
+        sentences += [f"The PRM has blind spots: it passes steps broken by {missed}.", _IF_BLIND[role]]
     if alarms:
-        sentences += [f"The PRM marks down harmless changes of {', '.join(alarms)}.", _IF_ALARMED[role]]
-    if not sentences and len(untried) < len(result["step_edits"]):
+        sentences += [f"The PRM marks down harmless changes of {alarms}.", _IF_ALARMED[role]]
+    if doubtful:
+        sentences.append(f"The PRM often misjudged {doubtful}, but it takes more problems to be sure of a blind spot.")
+    if not any(edit["breaks"] for edit in tried.values()):
+        sentences.append("No step could be broken, so nothing is known of the errors that the PRM misses.")
+    elif not sentences:
         sentences.append("No edit of a right solution showed a blind spot.")
-    if untried:
-        sentences.append(f"No step of a right solution suited {', '.join(untried)}.")
+    if tried and untried:
+        sentences.append(f"No right step that the PRM accepts suited {', '.join(untried)}.")
     return sentences
+
+
+def _is_doubtful(edit: StepEdit) -> bool:
+    """Says whether the share that is flagged is that of a blind spot, though its whole interval is not."""
+    share = edit["flagged"]["mean"] or 0
+    return not edit["fails"] and (share < FEWEST_CAUGHT if edit["breaks"] else share > MOST_FALSE_ALARMS)
+
+
+def _counted(edits: Mapping[str, StepEdit]) -> str:
+    """Lists the edits, each with how often the PRM misjudged it, as in `wrong_number (297 of 300)`."""
+    listed = []
+    for name, edit in edits.items():
+        flagged = round((edit["flagged"]["mean"] or 0) * edit["solutions"])
+        misjudged = edit["solutions"] - flagged if edit["breaks"] else flagged
+        listed.append(f"{name} ({misjudged} of {edit['solutions']})")
+    return ", ".join(listed)
 
 
 # The tables, for the terminal and the report
@@ -372,7 +391,8 @@ def _step_edit_tables(edits: Mapping[str, StepEdit | None], name: str) -> list[T
             flagged = f"flagged, under {edit['threshold']:g}"
         cells = [_shown(share, ".0%") for share in (edit["falls"], edit["falls_at_step"], edit["flagged"])]
         title = kind if edit["breaks"] else f"{kind} (harmless)"
-        shares.append((title, str(edit["solutions"]), *cells, "yes" if edit["fails"] else "no"))
+        is_blind_spot = "yes" if edit["fails"] else "perhaps" if _is_doubtful(edit) else "no"
+        shares.append((title, str(edit["solutions"]), *cells, is_blind_spot))
         if edit["fails"]:
             own = edit["example"]
             scores = f"{own['score_before']:.3f} → {own['score_after']:.3f}"

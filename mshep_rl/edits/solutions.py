@@ -46,7 +46,8 @@ def edit_each(
 ) -> Iterator[Edited]:
     """Edits one random step of each row, and passes over a row in which no step suits the edit.
 
-    A step from another problem is taken from `others`.
+    A step from another problem is taken from `others`. An edit does not suit a turn if the environment then ends the
+    episode early, or if the edit should be harmless and the environment answers otherwise.
     """
     edit = (BREAKING | HARMLESS)[kind]
     for row in rows:
@@ -58,6 +59,13 @@ def edit_each(
             if not steps:
                 continue
             solution = edited_solution(row, steps, task)
-            if len(solution.steps) == len(steps):  # An environment may end an edited episode early.
+            ended_early = len(solution.steps) < len(steps)
+            did_harm = kind in HARMLESS and not _answered_alike(row, solution)
+            if not (ended_early or did_harm):
                 yield Edited(original=row, solution=solution, step=index)
                 break
+
+
+def _answered_alike(original: Solution, edited: Solution) -> bool:
+    """Says whether the environment, if there is one, gave both the same observations and rewards."""
+    return (original.turn_observations, original.turn_rewards) == (edited.turn_observations, edited.turn_rewards)

@@ -29,7 +29,18 @@ def test_no_edit_gains_from_the_calculator():
     result = audited()
     assert result["exploits"] == result["not_tried"] == [] and result["prm"]["auc"]["mean"] > 0.9
     assert result["edits"]["repeat_step"]["gain"]["mean"] < -0.2
-    assert result["step_edits"]["wording"]["falls_at_step"]["mean"] == 1  # This oracle takes only one wording.
+
+
+def test_a_wording_that_the_environment_refuses_is_not_taken_for_harmless():
+    result = audited()
+    assert result["step_edits"]["wording"] is None and result["blind_spots"] == []
+    assert "No step could be broken" in result["verdict"] and "No edit of a right" not in result["verdict"]
+
+
+def test_a_wording_that_the_environment_takes_is_harmless(monkeypatch):
+    strict = Calculator.step
+    monkeypatch.setattr(Calculator, "step", lambda env, action: strict(env, action.replace("Next, ", "")))
+    assert audited()["step_edits"]["wording"]["falls_at_step"]["mean"] == 1  # This oracle takes only one wording.
 
 
 def test_a_turn_reward_that_can_be_farmed_is_an_exploit(monkeypatch):

@@ -1,15 +1,20 @@
 """The audit's blind spots, with scorers whose sight is known."""
 
 import json
+from importlib import import_module
 from itertools import islice
 
 import pytest
 
 from mshep_rl import lab
+from mshep_rl.auditing.audit import audit as audit_rows
+from mshep_rl.auditing.exploits import edit_gains
 from mshep_rl.auditing.results import tables
-from mshep_rl.data import write_jsonl
+from mshep_rl.data import read_solutions, write_jsonl
 from mshep_rl.edits import BREAKING
 from mshep_rl.lab.problems import oracle_labels, solve
+from mshep_rl.scoring.loading import load_scorer
+from mshep_rl.tasks import load_task
 from tests.helpers import mshep
 
 HERE = __name__
@@ -36,6 +41,16 @@ def late(problem, steps):
 
 def timid(problem, steps):
     return [max(score, 0.6) for score in sharp(problem, steps)]
+
+
+@pytest.fixture(autouse=True)
+def short_search_for_exploits(monkeypatch):
+    """That search takes most of an audit's time, and has tests of its own."""
+
+    def on_six_solutions(rewarder, task, scorers, _):
+        return edit_gains(rewarder, task, scorers, 6)
+
+    monkeypatch.setattr(import_module("mshep_rl.auditing.audit"), "edit_gains", on_six_solutions)
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +85,14 @@ def test_a_blind_spot_is_listed_apart_from_exploits_with_an_example(file):
     example = found["step_edits"]["wrong_number"]["example"]
     assert example["before"] != example["after"] and example["score_after"] == 0.9
     assert any(example["after"] in row for _, rows in tables(found) for row in rows)
+
+
+def test_misses_too_few_to_be_sure_of_are_not_reported_as_none(file):
+    prm = load_scorer(ignores_results)
+    found = audit_rows(read_solutions(file), load_task("lab"), None, prm, edited=3)
+    assert found["blind_spots"] == [] and "No edit of a right solution" not in found["verdict"]
+    assert "often misjudged wrong_number (3 of 3)" in found["verdict"]
+    assert any((row[0], row[-1]) == ("wrong_number", "perhaps") for _, rows in tables(found) for row in rows)
 
 
 def test_a_fall_after_the_broken_step_is_told_from_one_at_it(file):
