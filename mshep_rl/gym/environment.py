@@ -77,6 +77,8 @@ class MathSteps(gymnasium.Env[str, str]):
         if isinstance(task, str | Path):
             task = _load_task_once(str(task), _version(config.find(str(task), "envs")))
         self.task = load_task(task)
+        if self.task.environment:
+            raise ConfigError(f"this task has an environment of its own, {self.task.environment}: use that one")
         self.own_problem: dict[str, Any] | None = None
         """The options of each `reset` that is given none. A vector's `set_attr` gives each environment its own."""
         refuse_looking_ahead(self.task.step_rule, "the environment")

@@ -22,7 +22,7 @@ ShapingSource = str | Path | dict[str, Any] | Shaping
 
 
 @dataclass
-class Episode:
+class Tally:
     """What one wrapper remembers of an episode."""
 
     total: float = 0.0
@@ -40,10 +40,10 @@ class Episode:
 
 
 @dataclass
-class Turn:
+class Transition:
     """What one environment returned for an action. A wrapper changes its `reward`, and fills in `added`."""
 
-    episode: Episode
+    tally: Tally
     reward: float
     is_last: bool
     info: Info
@@ -64,14 +64,15 @@ class Scores:
         self.model = for_task(load_scorer(model, kind), tasks[0])
         self._loaded_here = self.model is not model
 
-    def reward(self, turns: Sequence[Turn]) -> None:
-        """Scores all the turns in one call. An ORM scores only those that end an episode."""
-        asked = [turn for turn in turns if self.kind == "prm" or turn.is_last]
+    def reward(self, transitions: Sequence[Transition]) -> None:
+        """Scores all the transitions in one call. An ORM scores only those that end an episode."""
+        asked = [transition for transition in transitions if self.kind == "prm" or transition.is_last]
         if not asked:
             return
-        for turn, scores in zip(asked, self.model.score([_item(turn.info) for turn in asked]), strict=True):
-            turn.reward += turn.episode.raise_total_to(sum(scores))
-            turn.added = {"step_scores": scores} if self.kind == "prm" else {"orm_score": scores[0]}
+        items = [_item(transition.info) for transition in asked]
+        for transition, scores in zip(asked, self.model.score(items), strict=True):
+            transition.reward += transition.tally.raise_total_to(sum(scores))
+            transition.added = {"step_scores": scores} if self.kind == "prm" else {"orm_score": scores[0]}
 
     def close(self) -> None:
         if self._loaded_here:
@@ -105,12 +106,12 @@ class Shaper:
             gymnasium.logger.warn(f"{', '.join(look_ahead)} needs later steps, so step rewards come at the end.")
         self._steps_alone = self.shaping.model_copy(update={"terminal": Terminal()})
 
-    def reward(self, turns: Sequence[Turn]) -> None:
-        for turn in turns:
-            info = turn.info
-            turn.episode.lengths.append(len("".join(info["steps"]).rstrip()))
+    def reward(self, transitions: Sequence[Transition]) -> None:
+        for transition in transitions:
+            info = transition.info
+            transition.tally.lengths.append(len("".join(info["steps"]).rstrip()))
             facts = Facts(steps=info["steps"], correct=False, answered=False, step_scores=info.get("step_scores"))
-            if turn.is_last:
+            if transition.is_last:
                 # A wrapper such as `TimeLimit` may have ended it, and then the environment has given no verdict.
                 facts = replace(
                     facts,
@@ -120,17 +121,17 @@ class Shaper:
                 )
                 (rewards,) = pay(self.shaping, [facts])
                 total = rewards.total
-                turn.added = {
+                transition.added = {
                     "step_rewards": rewards.steps,
                     "step_credit": rewards.credit,
                     "terminal_reward": float(rewards.terminal),
-                    "action_rewards": _by_action(turn.episode.lengths, facts.steps, rewards),
+                    "action_rewards": _by_action(transition.tally.lengths, facts.steps, rewards),
                 }
             elif self.pays_at_end:
                 total = 0.0
             else:
                 total = pay(self._steps_alone, [facts])[0].total
-            turn.reward = turn.episode.raise_total_to(total)
+            transition.reward = transition.tally.raise_total_to(total)
 
 
 def _scores_inside(env: object) -> dict[Kind, Scores]:

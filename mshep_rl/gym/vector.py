@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from mshep_rl.gym.rewards import Episode, Info, Scores, Shaper, ShapingSource, Turn
+from mshep_rl.gym.rewards import Info, Scores, Shaper, ShapingSource, Tally, Transition
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.loading import ScorerSource
 
@@ -19,7 +19,7 @@ class _Rewarding(VectorWrapper):
 
     def __init__(self, env: VectorEnv) -> None:
         super().__init__(env)
-        self._episodes: dict[int, Episode] = {}
+        self._tallies: dict[int, Tally] = {}
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
         observations, infos = self.env.reset(seed=seed, options=options)
@@ -28,26 +28,26 @@ class _Rewarding(VectorWrapper):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
-        turns = {}
+        transitions = {}
         for index in range(self.num_envs):
             own = _infos_of_the_action(infos, index)
             if own["actions"][index]:  # Otherwise this step has only reset it.
-                turns[index] = Turn(
-                    self._episodes[index],
+                transitions[index] = Transition(
+                    self._tallies[index],
                     reward=float(rewards[index]),
                     is_last=bool(terminated[index] or truncated[index]),
                     info={key: own[key][index] for key in _KEYS_READ if _has(own, key, index)},
                 )
-        self.rewarder.reward(list(turns.values()))
-        for index, turn in turns.items():
-            rewards[index] = turn.reward
-            self._add_info(_infos_of_the_action(infos, index), turn.added, index)
+        self.rewarder.reward(list(transitions.values()))
+        for index, transition in transitions.items():
+            rewards[index] = transition.reward
+            self._add_info(_infos_of_the_action(infos, index), transition.added, index)
         self._begin_episodes(infos)
         return observations, rewards, terminated, truncated, infos
 
     def _begin_episodes(self, infos: Info) -> None:
         for index in np.flatnonzero(infos["_actions"] & (infos["actions"] == 0)):
-            self._episodes[int(index)] = Episode()
+            self._tallies[int(index)] = Tally()
 
 
 def _infos_of_the_action(infos: Info, index: int) -> Info:

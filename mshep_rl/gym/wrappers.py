@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium.utils import RecordConstructorArgs
 
 from mshep_rl.errors import ConfigError
-from mshep_rl.gym.rewards import Episode, Info, Scores, Shaper, ShapingSource, Turn
+from mshep_rl.gym.rewards import Info, Scores, Shaper, ShapingSource, Tally, Transition
 from mshep_rl.scoring.card import Kind
 from mshep_rl.scoring.loading import ScorerSource
 
@@ -25,14 +25,14 @@ class _Rewarding(gymnasium.Wrapper[str, str, str, str], RecordConstructorArgs):
         super().__init__(env)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
-        self._episode = Episode()
+        self._tally = Tally()
         return super().reset(seed=seed, options=options)
 
     def step(self, action: str) -> tuple[str, SupportsFloat, bool, bool, Info]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        turn = Turn(self._episode, reward=float(reward), is_last=terminated or truncated, info=info)
-        self.rewarder.reward([turn])
-        return observation, turn.reward, terminated, truncated, info | turn.added
+        transition = Transition(self._tally, reward=float(reward), is_last=terminated or truncated, info=info)
+        self.rewarder.reward([transition])
+        return observation, transition.reward, terminated, truncated, info | transition.added
 
 
 class _WithScorer(_Rewarding):

@@ -27,10 +27,15 @@ def problems(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("task", sorted(path.stem for path in shipped("envs").glob("*.yaml")))
+@pytest.mark.parametrize("task", sorted({path.stem for path in shipped("envs").glob("*.yaml")} - {"calculator"}))
 def test_every_task_passes_gymnasiums_checker_with_no_warning(task, problems):
     options = {"split": "validation"} if task == "lab" else {"problems": problems}
     check_env(gymnasium.make(ID, task=task, render_mode="ansi", **options).unwrapped)
+
+
+def test_an_agents_task_is_refused_with_its_own_environment():
+    with pytest.raises(ConfigError, match="mshep_rl:Calculator-v0"):
+        MathSteps("calculator")
 
 
 def test_gymnasium_finds_it_by_name_without_torch():
