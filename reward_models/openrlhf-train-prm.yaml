@@ -1,5 +1,6 @@
 # A checkpoint or a LoRA adapter from OpenRLHF's former `train_prm`, with the tokens and the data of its example script.
-# Such a folder records none of this. Copy this file, add `weights: FOLDER`, and change what your training changed.
+# Such a folder records none of this. If your training changed none of it, give `openrlhf-train-prm --weights FOLDER`.
+# Otherwise, or for a recipe or the launcher, copy this file, add `weights: FOLDER`, and change what differs.
 kind: prm
 step_rule: line
 layout:

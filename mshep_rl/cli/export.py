@@ -14,6 +14,7 @@ from mshep_rl.data.sources import PARQUET, files_under, format_suffix
 from mshep_rl.errors import ConfigError
 from mshep_rl.exporting.labels import export_labels
 from mshep_rl.models import adapters
+from mshep_rl.pipeline.recipe import CONFIG_FILE
 from mshep_rl.scoring.card import CARD_FILE
 from mshep_rl.scoring.client import is_url
 from mshep_rl.scoring.loading import is_function
@@ -36,6 +37,9 @@ def export(
     if not source.startswith("hub:") and (is_url(source) or is_function(source)):
         raise ConfigError(f"{source} cannot be exported: it is a server or a function, and has no weights here")
     if _is_data(source):
+        if (Path(source).expanduser() / CONFIG_FILE).is_file():
+            stages = f"{Path(source, 'prm')} or {Path(source, 'label')}"
+            raise ConfigError(f"{source} is a whole run: give one of its stages, such as {stages}")
         written = export_labels(source, out, reading_from(column, neutral=neutral), credit)
     elif credit or column or neutral is not Neutral.good:
         raise ConfigError("--credit, --column and --neutral are for labels, not for a reward model")

@@ -7,6 +7,7 @@ from contextlib import suppress
 from mshep_rl.exporting.folder import table
 from mshep_rl.models import saved_file
 from mshep_rl.scoring.card import CARD_FILE, Card
+from mshep_rl.scoring.encoding import Encoding
 
 EXAMPLE = ("What is 2 + 3 * 4?", ["3 * 4 = 12", "2 + 12 = 15", "The answer is: 15"])
 """A problem and its steps."""
@@ -25,6 +26,8 @@ and label 1 is good. {meaning}
 
 ## Scoring
 
+This needs transformers 5. An earlier one may misread `config.json`, and give other scores with no error.
+
 ```python
 import torch
 from transformers import AutoModelForTokenClassification, AutoTokenizer
@@ -39,7 +42,9 @@ def encode(text, as_text=True):
     return tokenizer(text, add_special_tokens=False, split_special_tokens=as_text)["input_ids"]
 
 
-after_problem, tag, separator = (encode(text, as_text={as_text}) for text in {pieces!r})
+after_problem = encode({encoding.after_problem!r}, as_text={as_text})
+tag = encode({encoding.tag!r}, as_text={as_text})
+separator = encode({encoding.separator!r}, as_text={as_text})
 
 
 def score(problem, steps):
@@ -57,12 +62,17 @@ def score(problem, steps):
 
 
 print(score{example!r})
+# It should print about {scores}.
 ```
 
 Encode each piece alone, since the joined text may give other tokens.
-TRL's `step_separator` is the `tag` here, {tag}. {unlike_trl}
 
 `mshep score` and `mshep_rl.load_scorer` read this folder too, by its `{card_file}`.
+
+## In TRL
+
+TRL reads BOS, the prompt, and each step followed by its `step_separator`. Set that to `{encoding.tag!r}`, and strip
+the problem and the steps. {for_trl}
 
 ## Training
 
@@ -72,12 +82,14 @@ The licences of the base model and of the training data still apply.
 '''
 
 
-def model_card(card: Card, source: str, context_length: int) -> str:
-    """Returns the README of the export that has this card. `source` is the folder or the hub name it was made from."""
+def model_card(card: Card, source: str, context_length: int, scores: list[float]) -> str:
+    """Returns the README of the export that has this card, and gives these `scores` to the example.
+
+    `source` is the folder or the hub name that it was made from.
+    """
     encoding = card.encoding
     assert encoding
     is_prm = card.kind == "prm"
-    more_pieces = [f"`{key}`" for key in ("after_problem", "separator") if getattr(encoding, key)]
     facts = {
         "step rule": card.step_rule,
         "version of the step rule": card.step_version,
@@ -93,18 +105,29 @@ def model_card(card: Card, source: str, context_length: int) -> str:
             else "A solution's one score is the probability of good at its last token."
         ),
         as_text=not encoding.reserved_tokens,
-        pieces=(encoding.after_problem, encoding.tag, encoding.separator),
+        encoding=encoding,
         steps="steps" if is_prm else 'steps or [""]',
         read="positions" if is_prm else "positions[-1:]",
         example=EXAMPLE,
-        tag=f"`{encoding.tag!r}`",
-        unlike_trl=(
-            f"TRL's own encoding leaves out {' and '.join(more_pieces)}, and so gives other scores."
-            if more_pieces
-            else "TRL's own encoding of stripped texts gives the same tokens."
-        ),
+        scores=[round(score, 4) for score in scores],
+        for_trl=_for_trl(encoding),
         card_file=CARD_FILE,
         facts=table(facts | _training_facts(source)),
+    )
+
+
+def _for_trl(encoding: Encoding) -> str:
+    """Says what TRL's texts must have added, since its encoding has no `after_problem` and no `separator`."""
+    additions = []
+    if encoding.after_problem:
+        additions.append(f"end the prompt with `{encoding.after_problem!r}`")
+    if encoding.separator:
+        additions.append(f"open each step but the first with `{encoding.separator!r}`")
+    if not additions:
+        return "TRL then gives the snippet's tokens."
+    return (
+        f"Then {', and '.join(additions)}, or the scores will differ. TRL then gives the snippet's tokens, except "
+        "where the tokenizer joins such an addition to the text beside it."
     )
 
 

@@ -75,7 +75,8 @@ def _write(card: Card, folder: Path) -> tuple[list[float], str]:
     changes = {"exported": True, "weights": None, "step_version": card.trained_step_version}
     exported = card.model_copy(update=changes | {"step_rule": without_folder(card.step_rule)})
     exported.save(folder)
-    (folder / "README.md").write_text(model_card(exported, str(card.weights), original.context_length), "utf-8")
+    readme = model_card(exported, str(card.weights), original.context_length, scores)
+    (folder / "README.md").write_text(readme, "utf-8")
     return scores, str(dtype).removeprefix("torch.")
 
 

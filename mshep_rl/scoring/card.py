@@ -203,7 +203,7 @@ def _from_folder(folder: Path) -> Card:
     if not path.is_file():
         raise ConfigError(
             f"{folder} is not a reward model's folder: there is no {CARD_FILE}. "
-            f"For a copy of a released model, give its name and --weights FOLDER. {_how_to_name_tokens()}"
+            f"For a copy of a released model, give its name and --weights FOLDER. {_how_to_load_train_prm()}"
         )
     try:
         keys = json.loads(path.read_bytes())
@@ -220,18 +220,21 @@ def _download_card(name: str) -> Path:
     try:
         return Path(hf_hub_download(name, CARD_FILE)).parent
     except (OSError, ValueError) as error:
-        error_class = ConfigError if isinstance(error, RemoteEntryNotFoundError) else hub_error(name, error)
         cause = str(error).strip().splitlines()[0]
-        raise error_class(
+        message = (
             f"{name}: no such folder or file, none of {', '.join(shipped_cards())}, and the hub gave no model of that "
-            f"name with a {CARD_FILE} ({cause}). {_how_to_name_tokens()}"
-        ) from None
+            f"name with a {CARD_FILE} ({cause})"
+        )
+        if isinstance(error, RemoteEntryNotFoundError):  # The model is there, but has no card.
+            raise ConfigError(f"{message}. {_how_to_load_train_prm()}") from None
+        raise hub_error(name, error)(message) from None
 
 
-def _how_to_name_tokens() -> str:
+def _how_to_load_train_prm() -> str:
     return (
-        "A language model or its LoRA adapter, as OpenRLHF's train_prm saved, does not record its placeholder and "
-        f"reward tokens: set them and its `weights` in a copy of {shipped_cards()[_TRAIN_PRM]}, and give that file"
+        "A model from OpenRLHF's train_prm does not record its placeholder and reward tokens. If it has those of the "
+        f"example script, give `{_TRAIN_PRM} --weights FOLDER`. Otherwise, or in a recipe or the launcher, give a "
+        f"copy of {shipped_cards()[_TRAIN_PRM]} with its `weights` and tokens"
     )
 
 

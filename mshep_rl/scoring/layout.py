@@ -188,6 +188,11 @@ class LayoutEncoder:
                 f"layout.placeholder {placeholder!r} is {len(self._placeholder_ids)} tokens for "
                 f"{self._tokenizer.name_or_path}, and train_prm takes only one: give the one that it was trained with"
             )
+        if self._placeholder_ids == [self._tokenizer.unk_token_id] and placeholder != self._tokenizer.unk_token:
+            raise ConfigError(
+                f"the tokenizer of {self._tokenizer.name_or_path} cannot write layout.placeholder {placeholder!r}: "
+                "give the one that it was trained with"
+            )
         try:
             self("1 + 1?", ["It is 2", "So 2"])
         except DataError as error:

@@ -8,6 +8,6 @@ from tests.unit.scoring.fakes import SHORT_TRAINING, uneven_solutions
 def test_the_card_has_what_training_recorded(lab_model, tmp_path):
     write_records(tmp_path / "in.jsonl", uneven_solutions(5))
     mshep(f"train-rm {lab_model} {tmp_path}/in.jsonl {SHORT_TRAINING} steps=1 --task lab --out {tmp_path}/prm")
-    text = model_card(load_card(tmp_path / "prm"), str(tmp_path / "prm"), 256)
+    text = model_card(load_card(tmp_path / "prm"), str(tmp_path / "prm"), 256, [0.5])
     assert f"| base model | `{lab_model.name}` |" in text and "| updates | `1` |" in text
     assert "| held out: accuracy |" in text and str(lab_model.parent) not in text

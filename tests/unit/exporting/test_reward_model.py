@@ -1,13 +1,16 @@
+import ast
 import json
 import re
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import peft
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import AutoModelForTokenClassification, AutoTokenizer
 
 from mshep_rl.errors import ConfigError, RunError
 from mshep_rl.exporting.reward_model import export_reward_model
@@ -69,6 +72,9 @@ def test_the_cards_snippet_gives_our_scores_without_our_package(smollm2_tokenize
     ran = subprocess.run(command, input=json.dumps([ITEMS, snippets]), capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     theirs = json.loads(ran.stdout.splitlines()[-1])
+    printed = [json.loads(line) for line in ran.stdout.splitlines()[:-1]]
+    promised = [json.loads(re.search(r"print about (.*)\.", snippet)[1]) for snippet in snippets.values()]
+    assert printed == close_to(promised, 2e-4)
     assert theirs == {out: close_to(scores, 1e-4) for out, scores in ours.items()}
     assert all(scores[0][0] != pytest.approx(scores[1][0], abs=1e-3) for scores in ours.values())
 
@@ -80,6 +86,33 @@ def test_we_read_an_export_as_we_read_its_source(cpu_dtype, tmp_path):
     before, after = (load_scorer(folder, cpu_dtype=cpu_dtype) for folder in (source, tmp_path / "out"))
     assert after.score([(PROBLEM, STEPS)]) == close_to(before.score([(PROBLEM, STEPS)]), 1e-6)
     assert (after.card.step_rule, after.card.trained_step_version, after.card.pooling) == ("paragraph", 1, "mean")
+
+
+@pytest.mark.parametrize(("after_problem", "separator"), [("", ""), ("\n", ""), ("\n", "\n")])
+def test_trls_encoding_gives_our_scores_if_the_card_is_followed(after_problem, separator, tmp_path):
+    encoding = Encoding(after_problem=after_problem, tag="+", separator=separator)
+    source, out = save(tmp_path / "prm", new_tokenizer(), encoding=encoding), tmp_path / "out"
+    export_reward_model(source, out)
+    card = (out / "README.md").read_text()
+
+    def text_after(words):
+        found = re.search(f"{words} `(.*?)`", card)
+        return ast.literal_eval(found[1]) if found else ""
+
+    tokenizer = AutoTokenizer.from_pretrained(out)
+    ids, ends = tokenizer.encode(PROBLEM.strip() + text_after("end the prompt with"), add_special_tokens=False), []
+    for step in STEPS:
+        opening = text_after("but the first with") if ends else ""
+        for piece in (opening + step.strip(), text_after("Set that to")):
+            ids += tokenizer.encode(piece, add_special_tokens=False)
+        ends.append(len(ids) - 1)
+    logits = AutoModelForTokenClassification.from_pretrained(out)(torch.tensor([ids])).logits[0, ends]
+    assert [logits.softmax(-1)[:, 1].tolist()] == close_to(load_scorer(source).score([(PROBLEM, STEPS)]), 1e-5)
+
+
+def test_a_whole_run_is_refused_with_the_folders_to_give(tmp_path):
+    (tmp_path / "config.yaml").write_text("model: lab")
+    assert f"such as {tmp_path}/prm" in " ".join(mshep(f"export {tmp_path} --out {tmp_path}/out").stderr.split())
 
 
 def test_weights_keep_their_precision(tmp_path):
@@ -134,7 +167,7 @@ def test_other_scorers_are_refused_with_the_reason(source, reason, tmp_path):
 def test_an_export_whose_scores_differ_is_not_kept(tmp_path, monkeypatch):
     source = save(tmp_path / "prm", new_tokenizer())
     # The head is then copied from other tokens than the labels.
-    monkeypatch.setattr("mshep_rl.exporting.reward_model.Encoder", lambda *_: type("", (), {"label_ids": [5, 6]}))
+    monkeypatch.setattr("mshep_rl.exporting.reward_model.Encoder", lambda *_: SimpleNamespace(label_ids=[5, 6]))
     with pytest.raises(ConfigError, match="moves a score by"):
         export_reward_model(source, tmp_path / "out")
     assert list(tmp_path.iterdir()) == [source]

@@ -144,9 +144,20 @@ def test_a_score_is_read_only_at_the_placeholder(shepherd, layout, cause, tmp_pa
         RewardModel(train_prm_card(tmp_path, shepherd[0], **layout))
 
 
+def test_a_placeholder_that_the_tokenizer_does_not_know_is_refused(lab_model):
+    with pytest.raises(ConfigError, match="cannot write"):
+        RewardModel(load_card("openrlhf-train-prm", str(lab_model)))
+
+
 def test_the_tokens_of_train_prm_are_never_guessed(shepherd):
-    with pytest.raises(ConfigError, match=r"does not record its placeholder.*openrlhf-train-prm\.yaml"):
+    with pytest.raises(ConfigError, match=r"not record its placeholder.*--weights FOLDER.*openrlhf-train-prm\.yaml"):
         load_card(shepherd[0])
+
+
+def test_a_mistyped_folder_is_not_blamed_on_train_prm(tmp_path):
+    with pytest.raises(ConfigError, match="no such folder") as raised:
+        load_card(tmp_path / "prn")
+    assert "placeholder" not in str(raised.value)
 
 
 def test_text_that_looks_like_the_tag_or_a_special_token_adds_and_moves_no_step(shepherd):
