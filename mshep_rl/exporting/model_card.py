@@ -65,7 +65,7 @@ print(score{example!r})
 # It should print about {scores}.
 ```
 
-Encode each piece alone, since the joined text may give other tokens.
+Encode each piece alone, since the joined text may give other tokens.{for_turns}
 
 `mshep score` and `mshep_rl.load_scorer` read this folder too, by its `{card_file}`.
 
@@ -80,6 +80,11 @@ the problem and the steps. {for_trl}
 
 The licences of the base model and of the training data still apply.
 '''
+
+_FOR_TURNS = """
+
+It was trained on an agent's episodes. Give each action as a step, opened by what the environment answered to the action
+before: `observations[k - 1] + actions[k]`. The problem is the first observation, if there is one."""
 
 
 def model_card(card: Card, source: str, context_length: int, scores: list[float]) -> str:
@@ -110,6 +115,7 @@ def model_card(card: Card, source: str, context_length: int, scores: list[float]
         read="positions" if is_prm else "positions[-1:]",
         example=EXAMPLE,
         scores=[round(score, 4) for score in scores],
+        for_turns=_FOR_TURNS if card.turns else "",
         for_trl=_for_trl(encoding),
         card_file=CARD_FILE,
         facts=table(facts | _training_facts(source)),
