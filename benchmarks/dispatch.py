@@ -47,7 +47,7 @@ def main(tokenizer_name: str, prompts: int = 256, rounds: int = 3) -> None:
             from openrlhf.trainer.ray import create_vllm_engines
             from openrlhf.utils import get_tokenizer
 
-            from mshep_rl.ppo.openrlhf.trainer import StepSamplesGenerator
+            from mshep_rl.ppo.openrlhf.sampler import StepSamplesGenerator
 
             engines = create_vllm_engines(1, 1, model, 0, False, False, True, 64)
             original = SamplesGenerator(SimpleNamespace(args=args), None, None, get_tokenizer(model, None), engines)

@@ -1,14 +1,13 @@
 """A Gymnasium environment with text observations and actions, behind the interface of OpenRLHF's agents."""
 
 import copy
-import re
 import zlib
-from functools import lru_cache
 from typing import Any
 
 import gymnasium
 from gymnasium import spaces
 
+from mshep_rl.agents import chat
 from mshep_rl.config import user_code
 from mshep_rl.errors import ConfigError
 from mshep_rl.models import Tokenizer, text_tokenizer
@@ -25,8 +24,6 @@ TRUNCATED = "mshep_truncated"
 
 _NOT_TEXT = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete, spaces.Graph)
 _OF_SEVERAL_PARTS = (spaces.Dict, spaces.Tuple, spaces.Sequence, spaces.OneOf)
-_REPLY, _OBSERVATION = "\ue000", "\ue001"  # These private-use characters mark places in a chat template.
-_ZERO_WIDTH_SPACE = "\u200b"
 
 
 class GymAgent:
@@ -69,18 +66,10 @@ class GymAgent:
         """Returns the text that stands between two actions. In a chat, the observation is the user's turn."""
         if not self._task.chat or self._tokenizer is None:
             return observation
-        between = _between_replies(self._task, self._tokenizer)
-        if not self._task.stops_turn(action):  # The policy has closed its turn itself.
-            between = between.removeprefix(self._tokenizer.eos_token or "")
-        return between.replace(_OBSERVATION, observation)
+        return chat.as_users_turn(observation, action, self._task, self._tokenizer)
 
     def _as_text(self, observation: str) -> str:
-        """Breaks up whatever spells a special token, so that a tool's output cannot open or close a turn."""
-        if self._tokenizer is None:
-            return observation
-        return _special_tokens(self._tokenizer).sub(
-            lambda token: token[0][0] + _ZERO_WIDTH_SPACE + token[0][1:], observation
-        )
+        return observation if self._tokenizer is None else chat.as_plain_text(observation, self._tokenizer)
 
 
 def make_env(task: Task) -> gymnasium.Env[Any, Any]:
@@ -109,25 +98,3 @@ def _checked(observation: object) -> str:
     if not isinstance(observation, str):
         raise ValueError(f"an observation must be text, not {observation!r:.200}")
     return observation
-
-
-@lru_cache(maxsize=8)
-def _special_tokens(tokenizer: Tokenizer) -> re.Pattern[str]:
-    tokens = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-    return re.compile("|".join(map(re.escape, tokens)) or "(?!)")
-
-
-@lru_cache(maxsize=8)
-def _between_replies(task: Task, tokenizer: Tokenizer) -> str:
-    """Returns what the chat template writes from the end of one reply to the start of the next."""
-    turns = [("user", "Begin."), ("assistant", _REPLY), ("user", _OBSERVATION)]
-    text = tokenizer.apply_chat_template(
-        [{"role": role, "content": content} for role, content in turns],
-        tokenize=False,
-        add_generation_prompt=True,
-        **task.chat_arguments,
-    )
-    between = str(text).partition(_REPLY)[2]
-    if _OBSERVATION not in between:
-        raise ConfigError(f"the chat template of {tokenizer.name_or_path} does not keep a chat's earlier turns")
-    return between

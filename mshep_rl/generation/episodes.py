@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
+from mshep_rl.agents.chat import end_of_turn
 from mshep_rl.agents.playing import Player, together
 from mshep_rl.agents.replay import replay_prefix
 from mshep_rl.errors import ConfigError
@@ -20,13 +21,13 @@ class Transcripts:
 
     def __init__(self, task: Task, tokenizer: Tokenizer) -> None:
         self._task = task
-        self._end = [tokenizer.eos_token_id]
+        self._end = prompt_ids(tokenizer, end_of_turn(task, tokenizer))
         self.observation = lru_cache(_TEXTS_KEPT)(partial(prompt_ids, tokenizer))
         """Returns the ids of an opening or of feedback."""
         self._text = lru_cache(_TEXTS_KEPT)(partial(response_ids, task=task, tokenizer=tokenizer))
 
     def action(self, text: str, cut_off: bool = False) -> list[int]:
-        """Returns the ids of an action, with the end-of-sequence token unless something else ended it."""
+        """Returns the ids of an action, with the token that closes a turn unless something else ended it."""
         return self._text(text) if cut_off or self._task.stops_turn(text) else self._text(text) + self._end
 
     def pieces(self, texts: Sequence[str]) -> list[list[int]]:

@@ -15,7 +15,8 @@ from mshep_rl.ppo.checks.inputs import check_reward_models
 from mshep_rl.ppo.flags import read_flags
 from mshep_rl.ppo.launcher import prepare
 from mshep_rl.ppo.openrlhf.experience_maker import StepExperienceMaker
-from mshep_rl.ppo.openrlhf.trainer import ProblemDataset, StepSamplesGenerator
+from mshep_rl.ppo.openrlhf.prompts import ProblemDataset
+from mshep_rl.ppo.openrlhf.sampler import StepSamplesGenerator
 from mshep_rl.ppo.stack import CPU
 from mshep_rl.shaping import Shaping, load_shaping
 

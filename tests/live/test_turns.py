@@ -239,13 +239,11 @@ def test_an_executor_with_no_turns_is_refused(in_process, tmp_path):
 
 
 def test_a_gymnasium_environment_needs_only_its_id(in_process):
-    from mshep_rl.ppo.openrlhf import trainer
+    from mshep_rl.ppo.openrlhf.prompts import ProblemDataset, load_prompts
 
     args = parse("--mshep.env tests.unit.agents.environments:Scripted-v0 --data.max_samples 2", COMMON)
     strategy = SimpleNamespace(args=args, is_rank_0=lambda: False)
-    prompts = trainer.ProblemDataset(
-        trainer._load_prompts(args.data.prompt_dataset, None, strategy), TOKENIZER, strategy
-    )
+    prompts = ProblemDataset(load_prompts(args.data.prompt_dataset, None, strategy), TOKENIZER, strategy)
     outputs = [
         asyncio.run(in_process.agent().execute(text, label, SamplingParams(), 256, TOKENIZER, Engine()))
         for _, text, label, _ in (prompts[0], prompts[1])

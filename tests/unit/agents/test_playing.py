@@ -1,6 +1,8 @@
 """Episodes outside PPO: what is recorded, what is refused, and what a policy reads."""
 
+import copy
 import math
+from itertools import chain
 
 import gymnasium
 import pytest
@@ -11,6 +13,7 @@ from mshep_rl.agents.playing import play
 from mshep_rl.agents.replay import check_replay
 from mshep_rl.data import read_problems, read_solutions, write_records
 from mshep_rl.errors import ConfigError, DataError, UserCodeError
+from mshep_rl.generation.episodes import Transcripts
 from mshep_rl.lab.model import new_tokenizer
 from mshep_rl.records import Problem, Solution, Turn
 from mshep_rl.runtime import time_limit
@@ -129,6 +132,15 @@ def test_in_a_chat_the_policy_reads_the_template_of_the_whole_conversation(smoll
     turns = [{"role": ("user", "assistant")[k % 2], "content": text} for k, text in enumerate(contents)]
     read = "".join(text + smollm2_tokenizer.eos_token * (k % 2) for k, text in enumerate(texts[:5]))
     assert read == smollm2_tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+
+
+def test_a_turn_is_closed_once_where_the_chat_has_a_token_of_its_own_for_that(smollm2_tokenizer):
+    tokenizer = copy.deepcopy(smollm2_tokenizer)
+    tokenizer.eos_token = "<|endoftext|>"
+    task = scripted().model_copy(update={"chat": True})
+    _, texts = played(task, tokenizer=tokenizer)
+    read = tokenizer.decode(list(chain(*Transcripts(task, tokenizer).pieces(texts)[1:3])))
+    assert read.startswith("a<|im_end|>\n<|im_start|>user\n= 1")
 
 
 def test_a_tools_output_cannot_close_a_turn(smollm2_tokenizer):
