@@ -1,4 +1,5 @@
 """Every subclass of, patch to and stand-in for OpenRLHF. Each names the upstream code that makes it necessary.
 
-`experience_maker.py`, `trainer.py` and `checkpoints.py` serve a run with step rewards. The rest serve every run.
+`trainer.py` serves a run with step rewards, and installs `prompts.py`, `sampler.py`, `experience_maker.py`,
+`recording.py` and `checkpoints.py`. The rest serve every run.
 """
