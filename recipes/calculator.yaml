@@ -20,7 +20,7 @@ label: {n: 8, temperature: 0.7, max_new_tokens: 8, batch_size: 256}
 prm:
   lr: 1e-3
   batch_size: 16
-  steps: 600
+  steps: 1600  # With 600, it ranks solutions worse than a vote.
   warmup_steps: 50
   until_first_bad: true
   encoding: {tag: "\n", separator: ""}
