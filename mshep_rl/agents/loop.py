@@ -10,6 +10,7 @@ from concurrent import futures
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from mshep_rl.agents.relay import run_on
 from mshep_rl.config import user_code
 from mshep_rl.runtime import time_limit
 
@@ -37,7 +38,7 @@ class AgentLoop:
 
     async def run_async(self, work: Coroutine[Any, Any, Result]) -> Result:
         """Does the same as `run`, for a caller on another event loop."""
-        future = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+        future = asyncio.create_task(run_on(self._loop, work))
         while not future.done():
             self._refuse_a_hang()
             await asyncio.wait([future], timeout=_POLL_S)

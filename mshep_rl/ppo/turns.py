@@ -14,6 +14,7 @@ from mshep_rl.agents.episode import Recorder
 from mshep_rl.agents.gym_agent import GymAgent
 from mshep_rl.agents.loading import executor_in
 from mshep_rl.agents.loop import agent_loop
+from mshep_rl.agents.relay import run_on
 from mshep_rl.errors import DataError, RewardError
 from mshep_rl.models import Tokenizer, prompt_ids, text_tokenizer
 from mshep_rl.ppo.monte_carlo import Engine, SamplingParams
@@ -114,8 +115,7 @@ class _TurnEngine:
         if self._stop:
             agents_own = [sampling.stop] if isinstance(sampling.stop, str) else sampling.stop or []
             sampling.stop = [*agents_own, *self._stop]
-        request = self._engine.generate(ids, sampling, **options)
-        reply = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(request, self._engines_loop))
+        reply = await run_on(self._engines_loop, self._engine.generate(ids, sampling, **options))
         # vLLM's `include_stop_str_in_output` would do this, but would also spell out an end-of-sequence token.
         turn = reply.outputs[0]
         if self._stop and turn.stop_reason in self._stop and not sampling.include_stop_str_in_output:

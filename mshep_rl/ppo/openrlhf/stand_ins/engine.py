@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
@@ -55,6 +56,7 @@ class Engine:
         self._rng = random.Random(seed)
         self.seeds_drawn = 0
         self._waiting: list[_Request] = []
+        self._last_request_at = 0.0
         self._unfinished = 0
         self._paused = False
         self._batcher: asyncio.Task[None] | None = None
@@ -71,6 +73,7 @@ class Engine:
         )
         result = asyncio.get_running_loop().create_future()
         self._waiting.append(_Request(prompt["prompt_token_ids"], sampling, params.min_tokens, result))
+        self._last_request_at = time.monotonic()
         if self._batcher is None or self._batcher.done():
             self._batcher = asyncio.create_task(self._run_batches())
         self._unfinished += 1
@@ -170,9 +173,10 @@ class Engine:
             raise RunError("the engine was given work while it slept")
 
     async def _run_batches(self) -> None:
-        while seen := len(self._waiting):
-            await asyncio.sleep(QUIET_S)
-            if self._paused or len(self._waiting) > seen:
+        while self._waiting:
+            quiet_for = time.monotonic() - self._last_request_at
+            if self._paused or quiet_for < QUIET_S:
+                await asyncio.sleep(QUIET_S if self._paused else QUIET_S - quiet_for)
                 continue
             alike = defaultdict(list)  # Requests that differ only in their limit on tokens can share a batch.
             for request in sorted(self._waiting, key=lambda own: own.prompt):  # Ray may deliver them in any order.
