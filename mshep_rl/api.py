@@ -173,6 +173,7 @@ def train_rm(
     labels: str = DEFAULT,
     until_first_bad: bool = DEFAULT,
     inferred: bool = DEFAULT,
+    broken_steps: Mapping[str, float] | None = DEFAULT,
     every_step: bool = DEFAULT,
     curriculum_share: float = DEFAULT,
     validation_share: float = DEFAULT,
@@ -204,7 +205,7 @@ def train_rm(
         kind: "prm", "orm", or "implicit" for a PRM that learns from outcomes alone.
         seed: The seed of the shuffling and of any new weights.
         encoding: How the model reads a solution.
-        labels, until_first_bad, inferred: For a PRM, which labels it learns from.
+        labels, until_first_bad, inferred, broken_steps: For a PRM, which labels it learns from.
         every_step, curriculum_share: For an ORM, where it learns the outcome and which problems it sees first.
         validation_share, by_problem, max_length: Which examples are held out, how they are shuffled, and their limit.
         epochs, steps, batch_size, checkpoint_steps: How long it trains, and how often it saves.

@@ -151,11 +151,11 @@ def test_the_run_resumes_from_its_finished_stages_and_its_checkpoint(interrupted
     assert rows[:4] == interrupted.iterations[:4] and [row["iteration"] for row in rows] == list(range(1, 17))
 
 
-def test_inspect_has_each_iteration_of_the_resumed_run_and_the_stage_does_not_depend_on_them(finished):
+def test_inspect_has_each_iteration_of_the_resumed_run_and_the_stage_does_not_depend_on_them(finished, monkeypatch):
+    monkeypatch.chdir(finished.out)
     for row in follow_jsonl(finished.out / "ppo/metrics.jsonl")():
-        responses = json.loads(mshep(f"inspect {finished.out} --iteration {row['iteration']} --json").stdout)[
-            "responses"
-        ]
+        shown = mshep(f"inspect . --iteration {row['iteration']} --json")
+        responses = json.loads(shown.stdout)["responses"]
         rewards = [sum(response["rewards"]) for response in responses]
         assert sum(rewards) / len(rewards) == pytest.approx(row["mshep/reward"], abs=1e-4)
         assert {(response["kl"], response["values"]) for response in responses} == {(None, None)}

@@ -272,6 +272,16 @@ def test_the_batchs_sample_has_the_first_observation_and_the_turns_rewards(in_pr
     assert [response.rewards[end] for end in response.step_ends] == paid
 
 
+def test_the_example_agent_pays_the_answer_and_charges_a_bad_call(in_process):
+    from mshep_rl.agents.playing import play as play_actions
+
+    task = Task(agent=Path(__file__).parents[2] / "examples" / "calculator_agent.py")
+    problem = Problem(id="", problem="Start 46 #1 wins 9 ?", answer="55")
+    ((episode, _),) = play_actions(task, [(problem, ["46 and 9", "#1 46 +9", "The answer is: 55"])], TOKENIZER)
+    assert [turn.observation for turn in episode.turns] == ["?\n", "= 55\n", ""]
+    assert [turn.reward for turn in episode.turns] == pytest.approx([-0.1, 0, 1])
+
+
 def test_labelling_plays_an_agent_file_as_ppo_does(in_process):
     from mshep_rl.agents.playing import play as play_actions
     from mshep_rl.generation.episodes import Transcripts

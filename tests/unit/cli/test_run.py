@@ -9,7 +9,7 @@ from tests.helpers import mshep
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("labb", "labb: no such file, and no such name in recipes/ (which has lab, lab-long, "),
+        ("labb", "labb: no such file, and no such name in recipes/ (which has calculator, lab, lab-long, "),
         ("lab sft.stpes=1", "unknown key sft.stpes (did you mean sft.steps?)"),
         ("lab prn.lr=1", "unknown key prn.lr (did you mean prm.lr?)"),
         ("lab ppo.shaping.terminal.outcom_weight=1", "unknown key ppo.shaping.terminal.outcom_weight"),

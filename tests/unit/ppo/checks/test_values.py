@@ -28,7 +28,7 @@ from tests.unit.ppo.fakes import plan_of, plan_with_shaping
         ("", "--reward.remote_url reward.py", "reward.py would be ignored"),
         ("", "--reward.remote_url reward", "reward would be ignored"),
         ("", "--reward.model_name_or_path rm", "model_name_or_path would be ignored"),
-        ("", "--train.agent_func_path a.py", "agent_func_path would be ignored"),
+        ("", "--train.agent_func_path a.py", "there is no Python file a.py"),
         ("", "--reward.clip_range 1 -1", "from low to high"),
         ("", "--train.max_tokens_per_gpu 0", "max_tokens_per_gpu must be more than 0"),
         ("step.weight=0 terminal.outcome_weight=1", "--reward.stop_properly_penalty_coef 2", "at most 1"),
